@@ -1,0 +1,30 @@
+//! The harness: each test makes a [`World`], runs rowtide in it, and asks the oracle whether both sides agree.
+//!
+//! Helpers panic on failure, with what is needed to see why. None of them uses rowtide's own code.
+
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the tests and the benchmark each use a part"
+)]
+
+mod globals;
+mod oracle;
+mod outcome;
+mod process;
+mod proxy;
+mod server;
+mod session;
+mod wait;
+mod world;
+
+pub use globals::GlobalGuard;
+pub use oracle::Difference;
+pub use outcome::Outcome;
+pub use process::{Invocation, Process, Signal};
+pub use proxy::Proxy;
+pub(crate) use server::on_both_targets;
+pub use server::{Flavor, certificate_authority};
+pub use session::Session;
+pub use wait::eventually;
+pub use world::World;
