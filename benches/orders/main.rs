@@ -1,0 +1,54 @@
+//! The benchmark: each scenario in turn on the same servers, several times. Run it with `scripts/bench`.
+
+mod bed;
+mod measure;
+mod report;
+mod scenarios;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use clap::{Parser, ValueEnum, value_parser};
+
+use crate::{bed::Bed, scenarios::Scenario};
+
+/// Times rowtide against its baselines, and checks each target against the source.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Options {
+    /// Rows in the source table
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
+    rows: u64,
+    /// Runs of each scenario
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    runs: u32,
+    /// What to run [default: all]
+    scenarios: Vec<Scenario>,
+    /// Cargo always passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main]
+async fn main() {
+    let options = Options::parse();
+    let chosen =
+        |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
+    let mut results: Vec<_> = Scenario::value_variants()
+        .iter()
+        .filter(chosen)
+        .map(|&scenario| (scenario, Vec::new()))
+        .collect();
+
+    eprintln!("loading {} rows", options.rows);
+    let bed = Bed::load(options.rows).await;
+    // Scenarios take turns, so that a machine that slows down slows them all.
+    for run in 1..=options.runs {
+        for (scenario, samples) in &mut results {
+            let sample = scenario.run(&bed).await;
+            bed.assert_equal().await;
+            eprintln!("run {run}: {scenario} took {:.2} s", sample.seconds);
+            samples.push(sample);
+        }
+    }
+    report::print(&bed, &results).await;
+}

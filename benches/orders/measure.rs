@@ -1,0 +1,71 @@
+//! Measures one run.
+
+use std::{
+    fs,
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use tempfile::NamedTempFile;
+use wait4::Wait4;
+
+use crate::support::Invocation;
+
+#[derive(Default)]
+pub struct Sample {
+    pub seconds: f64,
+    /// rowtide's own, user and system together.
+    pub cpu_seconds: Option<f64>,
+    pub peak_bytes: Option<u64>,
+    /// Between rowtide and both servers.
+    pub moved_bytes: Option<u64>,
+}
+
+pub fn rowtide(Invocation(mut command): Invocation) -> Sample {
+    let log = NamedTempFile::new().expect("a log file");
+    let handle = || log.as_file().try_clone().expect("a second handle");
+    command
+        .stdin(Stdio::null())
+        .stdout(handle())
+        .stderr(handle());
+
+    let began = Instant::now();
+    let ended = command
+        .spawn()
+        .and_then(|mut child| child.wait4())
+        .expect("rowtide runs");
+    let seconds = began.elapsed().as_secs_f64();
+    assert!(
+        ended.status.success(),
+        "rowtide ended with {}:\n{}",
+        ended.status,
+        fs::read_to_string(&log).unwrap_or_default()
+    );
+    Sample {
+        seconds,
+        cpu_seconds: Some((ended.rusage.utime + ended.rusage.stime).as_secs_f64()),
+        peak_bytes: Some(ended.rusage.maxrss),
+        moved_bytes: None,
+    }
+}
+
+/// Times `from | into`.
+pub fn pipe(from: &mut Command, into: &mut Command) -> Sample {
+    let began = Instant::now();
+    let mut reader = from
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("the first client is on PATH");
+    let written = into.stdin(reader.stdout.take().expect("a pipe")).status();
+    // `into` still holds the pipe, and would leave the reader blocked if the writer failed.
+    into.stdin(Stdio::null());
+    let read = reader.wait().expect("the first client's status");
+    assert!(
+        written.expect("the second client is on PATH").success() && read.success(),
+        "the pipe failed"
+    );
+    Sample {
+        seconds: began.elapsed().as_secs_f64(),
+        ..Sample::default()
+    }
+}
