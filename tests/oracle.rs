@@ -2,19 +2,10 @@
 
 use crate::support::{Difference, World, on_both_targets};
 
-on_both_targets!(
-    each_type_is_compared_by_meaning,
-    missing_and_extra_things_are_named
-);
+on_both_targets!(each_type_is_compared_by_meaning, missing_and_extra_things_are_named);
 
 /// A PostgreSQL type and value, the MySQL type, the value that equals it, and near misses.
-type Case = (
-    &'static str,
-    &'static str,
-    &'static str,
-    &'static str,
-    &'static [&'static str],
-);
+type Case = (&'static str, &'static str, &'static str, &'static str, &'static [&'static str]);
 
 #[rustfmt::skip]
 const CASES: &[Case] = &[
@@ -69,8 +60,7 @@ async fn each_type_is_compared_by_meaning(world: World) {
         SET TimeZone = 'Asia/Tokyo'; SET IntervalStyle = iso_8601; SET bytea_output = escape; SET DateStyle = German";
     world.source.execute(set_up).await;
 
-    for (number, &(source_type, value, target_type, equal, near_misses)) in CASES.iter().enumerate()
-    {
+    for (number, &(source_type, value, target_type, equal, near_misses)) in CASES.iter().enumerate() {
         let table = format!("t{number}");
         let source = format!(
             "CREATE TABLE {table} (id int PRIMARY KEY, v {source_type}); INSERT INTO {table} VALUES (10, {value})"
@@ -81,20 +71,10 @@ async fn each_type_is_compared_by_meaning(world: World) {
         );
         world.source.execute(&source).await;
         world.target.execute(&target).await;
-        assert_eq!(
-            world.differences(&table).await,
-            [],
-            "{source_type} {value} against {equal}"
-        );
+        assert_eq!(world.differences(&table).await, [], "{source_type} {value} against {equal}");
 
-        for wrong in near_misses
-            .iter()
-            .chain((equal != "NULL").then_some(&"NULL"))
-        {
-            world
-                .target
-                .execute(&format!("UPDATE {table} SET v = {wrong}"))
-                .await;
+        for wrong in near_misses.iter().chain((equal != "NULL").then_some(&"NULL")) {
+            world.target.execute(&format!("UPDATE {table} SET v = {wrong}")).await;
             let found = world.differences(&table).await;
             assert!(
                 matches!(found.as_slice(), [Difference::Value { key, column, .. }] if key == "10" && column == "v"),
@@ -111,10 +91,7 @@ async fn missing_and_extra_things_are_named(world: World) {
     let differences = async || world.differences("Odd 'name").await;
     assert_eq!(differences().await, [Difference::NoTable]);
 
-    world
-        .target
-        .execute("CREATE TABLE `Odd 'name` (a INT, b TEXT)")
-        .await;
+    world.target.execute("CREATE TABLE `Odd 'name` (a INT, b TEXT)").await;
     assert_eq!(differences().await, [Difference::NoColumn("v`".into())]);
 
     let target = "ALTER TABLE `Odd 'name` ADD `v``` INT;
@@ -132,13 +109,7 @@ async fn missing_and_extra_things_are_named(world: World) {
 #[should_panic(expected = "t has 1 differences")]
 async fn a_duplicate_missing_from_a_keyless_table_fails_the_assertion() {
     let world = World::new().await;
-    world
-        .source
-        .execute("CREATE TABLE t (v int); INSERT INTO t VALUES (1), (1), (2)")
-        .await;
-    world
-        .target
-        .execute("CREATE TABLE t (v int); INSERT INTO t VALUES (2), (1)")
-        .await;
+    world.source.execute("CREATE TABLE t (v int); INSERT INTO t VALUES (1), (1), (2)").await;
+    world.target.execute("CREATE TABLE t (v int); INSERT INTO t VALUES (2), (1)").await;
     world.assert_equal("t").await;
 }

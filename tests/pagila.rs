@@ -30,22 +30,14 @@ const TABLES: [&str; 15] = [
 async fn pagila_arrives_whole_with_one_command_and_no_configuration() {
     let Some(folder) = env::var_os("ROWTIDE_TEST_PAGILA").map(PathBuf::from) else {
         // Not eprintln!, which the test runner hides for a passing test.
-        let notice = "\nSKIPPED Pagila: set ROWTIDE_TEST_PAGILA to the folder with pagila-schema.sql and pagila-data.sql";
+        let notice =
+            "\nSKIPPED Pagila: set ROWTIDE_TEST_PAGILA to the folder with pagila-schema.sql and pagila-data.sql";
         return writeln!(stderr(), "{notice}").unwrap();
     };
     let world = World::new().await;
     for file in ["pagila-schema.sql", "pagila-data.sql"] {
-        let psql = world
-            .psql()
-            .arg("--file")
-            .arg(folder.join(file))
-            .output()
-            .expect("psql is on PATH");
-        assert!(
-            psql.status.success(),
-            "{}",
-            String::from_utf8_lossy(&psql.stderr)
-        );
+        let psql = world.psql().arg("--file").arg(folder.join(file)).output().expect("psql is on PATH");
+        assert!(psql.status.success(), "{}", String::from_utf8_lossy(&psql.stderr));
     }
 
     world.run("sync --once").await.succeeds();
@@ -53,15 +45,9 @@ async fn pagila_arrives_whole_with_one_command_and_no_configuration() {
     let mut created = world.target.lines("SHOW TABLES").await;
     created.retain(|table| !table.starts_with("_rowtide_"));
     created.sort();
-    assert_eq!(
-        created, TABLES,
-        "views and partitions must not become tables"
-    );
+    assert_eq!(created, TABLES, "views and partitions must not become tables");
     for table in TABLES {
-        assert!(
-            world.source.count(table).await > 0,
-            "{table} was not loaded"
-        );
+        assert!(world.source.count(table).await > 0, "{table} was not loaded");
         world.assert_equal(table).await;
     }
 }

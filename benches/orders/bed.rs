@@ -29,38 +29,18 @@ pub struct Bed {
 impl Bed {
     pub async fn load(rows: u64) -> Self {
         let world = World::new().await;
-        world
-            .source
-            .execute(&include_str!("orders.sql").replace(":rows", &rows.to_string()))
-            .await;
+        world.source.execute(&include_str!("orders.sql").replace(":rows", &rows.to_string())).await;
         // Otherwise the first scenario would pay for hint bits, autovacuum and a checkpoint.
-        world
-            .source
-            .execute("VACUUM (FREEZE, ANALYZE) orders")
-            .await;
+        world.source.execute("VACUUM (FREEZE, ANALYZE) orders").await;
         world.source.execute("CHECKPOINT").await;
-        let table_bytes = world
-            .source
-            .value("SELECT pg_table_size('orders')")
-            .await
-            .parse()
-            .expect("a size");
-        Self {
-            world,
-            rows,
-            table_bytes,
-        }
+        let table_bytes = world.source.value("SELECT pg_table_size('orders')").await.parse().expect("a size");
+        Self { world, rows, table_bytes }
     }
 
     pub async fn assert_equal(&self) {
-        let (source, target) = tokio::join!(
-            self.world.source.value(SOURCE_DIGEST),
-            self.world.target.value(TARGET_DIGEST)
-        );
-        assert_eq!(
-            source, target,
-            "the target's row count or digest differs from the source's"
-        );
+        let (source, target) =
+            tokio::join!(self.world.source.value(SOURCE_DIGEST), self.world.target.value(TARGET_DIGEST));
+        assert_eq!(source, target, "the target's row count or digest differs from the source's");
     }
 
     /// The `mysql` client, logged in to the target as rowtide is.
@@ -68,18 +48,8 @@ impl Bed {
         let url = &self.world.target_url;
         let mut mysql = Command::new("mysql");
         mysql
-            .args([
-                "--no-defaults",
-                "--protocol=tcp",
-                "--local-infile=1",
-                "--default-character-set=utf8mb4",
-            ])
-            .args([
-                "--host",
-                url.host_str().expect("a host"),
-                "--port",
-                &url.port().unwrap_or(3306).to_string(),
-            ])
+            .args(["--no-defaults", "--protocol=tcp", "--local-infile=1", "--default-character-set=utf8mb4"])
+            .args(["--host", url.host_str().expect("a host"), "--port", &url.port().unwrap_or(3306).to_string()])
             .args(["--user", &self.world.name, &self.world.name])
             .env("MYSQL_PWD", &self.world.password);
         mysql

@@ -31,13 +31,9 @@ struct Options {
 #[tokio::main]
 async fn main() {
     let options = Options::parse();
-    let chosen =
-        |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
-    let mut results: Vec<_> = Scenario::value_variants()
-        .iter()
-        .filter(chosen)
-        .map(|&scenario| (scenario, Vec::new()))
-        .collect();
+    let chosen = |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
+    let mut results: Vec<_> =
+        Scenario::value_variants().iter().filter(chosen).map(|&scenario| (scenario, Vec::new())).collect();
 
     eprintln!("loading {} rows", options.rows);
     let bed = Bed::load(options.rows).await;

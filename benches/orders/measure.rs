@@ -24,16 +24,10 @@ pub struct Sample {
 pub fn rowtide(Invocation(mut command): Invocation) -> Sample {
     let log = NamedTempFile::new().expect("a log file");
     let handle = || log.as_file().try_clone().expect("a second handle");
-    command
-        .stdin(Stdio::null())
-        .stdout(handle())
-        .stderr(handle());
+    command.stdin(Stdio::null()).stdout(handle()).stderr(handle());
 
     let began = Instant::now();
-    let ended = command
-        .spawn()
-        .and_then(|mut child| child.wait4())
-        .expect("rowtide runs");
+    let ended = command.spawn().and_then(|mut child| child.wait4()).expect("rowtide runs");
     let seconds = began.elapsed().as_secs_f64();
     assert!(
         ended.status.success(),
@@ -52,20 +46,11 @@ pub fn rowtide(Invocation(mut command): Invocation) -> Sample {
 /// Times `from | into`.
 pub fn pipe(from: &mut Command, into: &mut Command) -> Sample {
     let began = Instant::now();
-    let mut reader = from
-        .stdout(Stdio::piped())
-        .spawn()
-        .expect("the first client is on PATH");
+    let mut reader = from.stdout(Stdio::piped()).spawn().expect("the first client is on PATH");
     let written = into.stdin(reader.stdout.take().expect("a pipe")).status();
     // `into` still holds the pipe, and would leave the reader blocked if the writer failed.
     into.stdin(Stdio::null());
     let read = reader.wait().expect("the first client's status");
-    assert!(
-        written.expect("the second client is on PATH").success() && read.success(),
-        "the pipe failed"
-    );
-    Sample {
-        seconds: began.elapsed().as_secs_f64(),
-        ..Sample::default()
-    }
+    assert!(written.expect("the second client is on PATH").success() && read.success(), "the pipe failed");
+    Sample { seconds: began.elapsed().as_secs_f64(), ..Sample::default() }
 }

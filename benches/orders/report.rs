@@ -10,33 +10,15 @@ const MIB: f64 = 1024.0 * 1024.0;
 
 pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
     let mut table = Table::new();
-    table.load_preset(ASCII_MARKDOWN).set_header([
-        "Scenario",
-        "Time",
-        "Ratio",
-        "CPU",
-        "Peak memory",
-        "Bytes moved",
-    ]);
+    table.load_preset(ASCII_MARKDOWN).set_header(["Scenario", "Time", "Ratio", "CPU", "Peak memory", "Bytes moved"]);
     for (scenario, samples) in results {
         let time = median(samples.iter().map(|sample| sample.seconds));
         let cpu = median(samples.iter().filter_map(|sample| sample.cpu_seconds));
         let peak = samples.iter().filter_map(|sample| sample.peak_bytes).max();
-        let moved = median(
-            samples
-                .iter()
-                .filter_map(|sample| Some(sample.moved_bytes? as f64)),
-        );
-        let ratio = results
-            .iter()
-            .find(|(other, _)| Some(*other) == scenario.baseline())
-            .and_then(|(baseline, theirs)| {
-                let ratio = median(
-                    samples
-                        .iter()
-                        .zip(theirs)
-                        .map(|(ours, theirs)| ours.seconds / theirs.seconds),
-                )?;
+        let moved = median(samples.iter().filter_map(|sample| Some(sample.moved_bytes? as f64)));
+        let ratio =
+            results.iter().find(|(other, _)| Some(*other) == scenario.baseline()).and_then(|(baseline, theirs)| {
+                let ratio = median(samples.iter().zip(theirs).map(|(ours, theirs)| ours.seconds / theirs.seconds))?;
                 Some(format!("{ratio:.2} x {baseline}"))
             });
         let cells = [
@@ -46,11 +28,7 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
             cpu.map(|seconds| format!("{seconds:.2} s")),
             peak.map(|bytes| format!("{:.0} MiB", bytes as f64 / MIB)),
             moved.map(|bytes| {
-                format!(
-                    "{:.2} MiB, {:.2}% of the table",
-                    bytes / MIB,
-                    100.0 * bytes / bed.table_bytes as f64
-                )
+                format!("{:.2} MiB, {:.2}% of the table", bytes / MIB, 100.0 * bytes / bed.table_bytes as f64)
             }),
         ];
         table.add_row(cells.map(Option::unwrap_or_default));
@@ -61,10 +39,7 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
         bed.rows,
         bed.table_bytes as f64 / MIB,
         bed.world.source.value("SHOW server_version").await,
-        bed.world
-            .target
-            .value("SELECT concat(if(version() LIKE '%MariaDB%', '', 'MySQL '), version())")
-            .await,
+        bed.world.target.value("SELECT concat(if(version() LIKE '%MariaDB%', '', 'MySQL '), version())").await,
         thread::available_parallelism().map_or(1, usize::from),
     );
     println!(

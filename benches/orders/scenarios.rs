@@ -71,10 +71,7 @@ async fn pipe(bed: &Bed) -> Sample {
     let _setting = bed.world.set_global("local_infile", "ON").await;
     bed.world.reset_target().await;
     bed.world.target.execute(create).await;
-    measure::pipe(
-        bed.world.psql().args(["--command", copy]),
-        bed.mysql().args(["--execute", load]),
-    )
+    measure::pipe(bed.world.psql().args(["--command", copy]), bed.mysql().args(["--execute", load]))
 }
 
 async fn backfill(bed: &Bed, local_infile: &str) -> Sample {
@@ -88,31 +85,14 @@ async fn verify(bed: &Bed) -> Sample {
     catch_up(bed).await;
     let timed = measure::rowtide(world.rowtide("verify"));
     // Bytes are counted in a second run, so that the proxies don't slow the timed one.
-    let (source, target) = (
-        Proxy::to(&world.source_url).await,
-        Proxy::to(&world.target_url).await,
-    );
-    measure::rowtide(
-        world
-            .rowtide("verify")
-            .source(&source.url)
-            .target(&target.url),
-    );
-    Sample {
-        moved_bytes: Some(source.bytes() + target.bytes()),
-        ..timed
-    }
+    let (source, target) = (Proxy::to(&world.source_url).await, Proxy::to(&world.target_url).await);
+    measure::rowtide(world.rowtide("verify").source(&source.url).target(&target.url));
+    Sample { moved_bytes: Some(source.bytes() + target.bytes()), ..timed }
 }
 
 /// Leaves the target written by rowtide and with nothing pending, reusing an earlier scenario's work.
 async fn catch_up(bed: &Bed) {
-    if bed
-        .world
-        .target
-        .lines(r"SHOW TABLES LIKE '\_rowtide%'")
-        .await
-        .is_empty()
-    {
+    if bed.world.target.lines(r"SHOW TABLES LIKE '\_rowtide%'").await.is_empty() {
         bed.world.reset_target().await;
     }
     measure::rowtide(bed.world.rowtide(SWEEP));

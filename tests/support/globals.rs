@@ -26,10 +26,7 @@ impl ServerLock {
     pub(super) async fn shared(server: &Url) -> Arc<Self> {
         let name = format!("rowtide-test-{}.lock", server.port().unwrap_or(3306));
         let file = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
-        let lock = Arc::new(Self {
-            file: file.expect("a lock file"),
-            exclusive: AtomicBool::new(false),
-        });
+        let lock = Arc::new(Self { file: file.expect("a lock file"), exclusive: AtomicBool::new(false) });
         lock.take(File::lock_shared).await;
         lock
     }
@@ -37,17 +34,14 @@ impl ServerLock {
     async fn make_exclusive(self: &Arc<Self>) {
         if !self.exclusive.swap(true, Ordering::Relaxed) {
             // Letting go first, or two tests that both want the server alone would wait for each other.
-            self.take(|file| file.unlock().and_then(|()| file.lock()))
-                .await;
+            self.take(|file| file.unlock().and_then(|()| file.lock())).await;
         }
     }
 
     async fn take(self: &Arc<Self>, how: fn(&File) -> io::Result<()>) {
         let lock = Arc::clone(self);
         let taken = tokio::task::spawn_blocking(move || how(&lock.file)).await;
-        taken
-            .expect("no panic while locking")
-            .expect("the server's lock");
+        taken.expect("no panic while locking").expect("the server's lock");
     }
 }
 
@@ -64,19 +58,10 @@ impl World {
     /// expression: `set_global("sql_mode", "''")`. A test that calls this must have no second world there.
     pub async fn set_global(&self, variable: &str, value: &str) -> GlobalGuard {
         self.lock.make_exclusive().await;
-        let old = self
-            .target
-            .value(&format!("SELECT @@GLOBAL.{variable}"))
-            .await;
+        let old = self.target.value(&format!("SELECT @@GLOBAL.{variable}")).await;
         // Numeric settings refuse a quoted number.
-        let old = if old.parse::<f64>().is_ok() {
-            old
-        } else {
-            format!("'{old}'")
-        };
-        self.target
-            .execute(&format!("SET GLOBAL {variable} = {value}"))
-            .await;
+        let old = if old.parse::<f64>().is_ok() { old } else { format!("'{old}'") };
+        self.target.execute(&format!("SET GLOBAL {variable} = {value}")).await;
         GlobalGuard {
             server: self.flavor.admin_url(),
             restore: format!("SET GLOBAL {variable} = {old}"),
@@ -87,11 +72,6 @@ impl World {
 
 impl Drop for GlobalGuard {
     fn drop(&mut self) {
-        clean_up(async || {
-            Session::open(&self.server)
-                .await
-                .execute(&self.restore)
-                .await
-        });
+        clean_up(async || Session::open(&self.server).await.execute(&self.restore).await);
     }
 }

@@ -2,11 +2,7 @@
 //!
 //! Helpers panic on failure, with what is needed to see why. None of them uses rowtide's own code.
 
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "the tests and the benchmark each use a part"
-)]
+#![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod globals;
 mod oracle;

@@ -19,40 +19,28 @@ impl Outcome {
 
     #[track_caller]
     pub fn exits_with(&self, code: i32) -> &Self {
-        assert!(
-            self.code == Some(code),
-            "expected exit code {code} from {self}"
-        );
+        assert!(self.code == Some(code), "expected exit code {code} from {self}");
         self
     }
 
     /// Standard output holds this text.
     #[track_caller]
     pub fn prints(&self, text: &str) -> &Self {
-        assert!(
-            self.stdout.contains(text),
-            "expected {text:?} on standard output of {self}"
-        );
+        assert!(self.stdout.contains(text), "expected {text:?} on standard output of {self}");
         self
     }
 
     /// Standard error holds this text.
     #[track_caller]
     pub fn logs(&self, text: &str) -> &Self {
-        assert!(
-            self.stderr.contains(text),
-            "expected {text:?} on standard error of {self}"
-        );
+        assert!(self.stderr.contains(text), "expected {text:?} on standard error of {self}");
         self
     }
 
     /// Neither stream holds this text.
     #[track_caller]
     pub fn never_mentions(&self, text: &str) -> &Self {
-        assert!(
-            !self.stdout.contains(text) && !self.stderr.contains(text),
-            "did not expect {text:?} from {self}"
-        );
+        assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "did not expect {text:?} from {self}");
         self
     }
 
@@ -68,18 +56,8 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            command,
-            code,
-            stdout,
-            stderr,
-        } = self;
-        let end = code.map_or("ended by a signal".to_owned(), |code| {
-            format!("exit code {code}")
-        });
-        write!(
-            f,
-            "`{command}` ({end})\n--- standard output\n{stdout}--- standard error\n{stderr}"
-        )
+        let Self { command, code, stdout, stderr } = self;
+        let end = code.map_or("ended by a signal".to_owned(), |code| format!("exit code {code}"));
+        write!(f, "`{command}` ({end})\n--- standard output\n{stdout}--- standard error\n{stderr}")
     }
 }

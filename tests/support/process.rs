@@ -33,21 +33,14 @@ impl World {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rowtide"));
         // The developer's own settings must not reach the tests.
         for (variable, _) in env::vars_os() {
-            if ["ROWTIDE_", "PG", "RUST_LOG"]
-                .iter()
-                .any(|prefix| variable.to_string_lossy().starts_with(prefix))
-            {
+            if ["ROWTIDE_", "PG", "RUST_LOG"].iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(variable);
             }
         }
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(self.directory());
+        command.args(arguments.split_whitespace()).current_dir(self.directory());
         // Neither UTC nor any server's zone, so that relying on one shows.
         command.env("TZ", "Pacific/Chatham");
-        Invocation(command)
-            .source(&self.source_url)
-            .target(&self.target_url)
+        Invocation(command).source(&self.source_url).target(&self.target_url)
     }
 }
 
@@ -89,18 +82,8 @@ impl Invocation {
         let handle = |file: &NamedTempFile| file.reopen().expect("a second handle");
         let arguments: Vec<_> = self.0.get_args().map(OsStr::to_string_lossy).collect();
         let command = format!("rowtide {}", arguments.join(" "));
-        let child = self
-            .0
-            .stdin(Stdio::null())
-            .stdout(handle(&stdout))
-            .stderr(handle(&stderr))
-            .spawn();
-        Process {
-            command,
-            child: child.expect("rowtide starts"),
-            stdout,
-            stderr,
-        }
+        let child = self.0.stdin(Stdio::null()).stdout(handle(&stdout)).stderr(handle(&stderr)).spawn();
+        Process { command, child: child.expect("rowtide starts"), stdout, stderr }
     }
 }
 
@@ -119,10 +102,7 @@ impl Process {
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child
-            .try_wait()
-            .expect("the process's status")
-            .is_none()
+        self.child.try_wait().expect("the process's status").is_none()
     }
 
     /// Its standard error so far.
@@ -132,11 +112,7 @@ impl Process {
 
     pub async fn wait_for_log(&mut self, text: &str) {
         holds_in_time(async || !self.is_running() || self.log().contains(text)).await;
-        assert!(
-            self.log().contains(text),
-            "`{}` never logged {text:?}",
-            self.command
-        );
+        assert!(self.log().contains(text), "`{}` never logged {text:?}", self.command);
     }
 
     /// Fails if the process has ended by itself, which the test did not expect.
@@ -160,11 +136,7 @@ impl Process {
 
     pub async fn wait(mut self) -> Outcome {
         let ended = holds_in_time(async || !self.is_running()).await;
-        assert!(
-            ended,
-            "`{}` was still running after {PATIENCE:?}",
-            self.command
-        );
+        assert!(ended, "`{}` was still running after {PATIENCE:?}", self.command);
         Outcome {
             command: self.command.clone(),
             code: self.child.wait().expect("the process's status").code(),

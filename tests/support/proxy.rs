@@ -37,30 +37,16 @@ struct Shared {
 
 impl Proxy {
     pub async fn to(server: &Url) -> Self {
-        let usual_port = if server.scheme().starts_with("postgres") {
-            5432
-        } else {
-            3306
-        };
-        let upstream = format!(
-            "{}:{}",
-            server.host_str().expect("a host"),
-            server.port().unwrap_or(usual_port)
-        );
+        let usual_port = if server.scheme().starts_with("postgres") { 5432 } else { 3306 };
+        let upstream = format!("{}:{}", server.host_str().expect("a host"), server.port().unwrap_or(usual_port));
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let address = listener.local_addr().expect("a bound address");
         let mut url = server.clone();
-        url.set_ip_host(address.ip())
-            .and(url.set_port(Some(address.port())))
-            .expect("a URL with a host");
+        url.set_ip_host(address.ip()).and(url.set_port(Some(address.port()))).expect("a URL with a host");
 
         let shared = Arc::<Shared>::default();
         let listener = tokio::spawn(listen(listener, upstream, Arc::clone(&shared)));
-        Self {
-            url,
-            shared,
-            listener,
-        }
+        Self { url, shared, listener }
     }
 
     /// Closes every open connection. New ones work.

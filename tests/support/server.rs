@@ -36,8 +36,7 @@ fn announced_url(variable: &str) -> Url {
 }
 
 fn announced(variable: &str) -> String {
-    env::var(variable)
-        .unwrap_or_else(|_| panic!("{variable} is not set: run this through scripts/test"))
+    env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run this through scripts/test"))
 }
 
 /// Defines a module whose tests `mysql` and `mariadb` each call the `async fn(World)` of the same name.

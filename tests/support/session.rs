@@ -20,9 +20,7 @@ type RawRow = Vec<Option<Vec<u8>>>;
 impl Session {
     pub async fn open(url: &Url) -> Self {
         let server = &url[url::Position::BeforeHost..url::Position::AfterPath];
-        let connection = connect(url)
-            .await
-            .unwrap_or_else(|error| panic!("cannot connect to {server}: {error}"));
+        let connection = connect(url).await.unwrap_or_else(|error| panic!("cannot connect to {server}: {error}"));
         Self(Mutex::new(connection))
     }
 
@@ -33,27 +31,19 @@ impl Session {
 
     /// Like `execute`, but hands back the server's error.
     pub async fn try_execute(&self, sql: &str) -> Result<(), String> {
-        self.query(sql)
-            .await
-            .map(drop)
-            .map_err(|error| error.to_string())
+        self.query(sql).await.map(drop).map_err(|error| error.to_string())
     }
 
     pub async fn rows(&self, sql: &str) -> Vec<Vec<Option<String>>> {
-        let text =
-            |bytes: Vec<u8>| String::from_utf8(bytes).expect("text; select binary columns as hex");
+        let text = |bytes: Vec<u8>| String::from_utf8(bytes).expect("text; select binary columns as hex");
         let rows = self.raw_rows(sql).await.into_iter();
-        rows.map(|row| row.into_iter().map(|value| value.map(text)).collect())
-            .collect()
+        rows.map(|row| row.into_iter().map(|value| value.map(text)).collect()).collect()
     }
 
     /// Each row as one string such as `1|Ada|NULL`, to compare with an array of literals.
     pub async fn lines(&self, sql: &str) -> Vec<String> {
         let line = |row: &Vec<Option<String>>| {
-            let values: Vec<_> = row
-                .iter()
-                .map(|value| value.as_deref().unwrap_or("NULL"))
-                .collect();
+            let values: Vec<_> = row.iter().map(|value| value.as_deref().unwrap_or("NULL")).collect();
             values.join("|")
         };
         self.rows(sql).await.iter().map(line).collect()
@@ -62,31 +52,20 @@ impl Session {
     /// The line of a query that returns exactly one row.
     pub async fn value(&self, sql: &str) -> String {
         let mut lines = self.lines(sql).await;
-        assert!(
-            lines.len() == 1,
-            "expected one row, got {lines:?} from: {sql}"
-        );
+        assert!(lines.len() == 1, "expected one row, got {lines:?} from: {sql}");
         lines.remove(0)
     }
 
     /// Counts the rows of `orders`, or of `orders WHERE paid`.
     pub async fn count(&self, from: &str) -> u64 {
-        self.value(&format!("SELECT count(*) FROM {from}"))
-            .await
-            .parse()
-            .expect("a count")
+        self.value(&format!("SELECT count(*) FROM {from}")).await.parse().expect("a count")
     }
 
     /// Waits until `count(from)` is as expected, also through errors such as a table not created yet.
     pub async fn wait_count(&self, from: &str, expected: u64) {
         let sql = format!("SELECT 1 FROM {from} HAVING count(*) = {expected}");
-        if !holds_in_time(async || self.query(&sql).await.is_ok_and(|rows| !rows.is_empty())).await
-        {
-            assert_eq!(
-                self.count(from).await,
-                expected,
-                "gave up waiting for the rows of {from}"
-            );
+        if !holds_in_time(async || self.query(&sql).await.is_ok_and(|rows| !rows.is_empty())).await {
+            assert_eq!(self.count(from).await, expected, "gave up waiting for the rows of {from}");
         }
     }
 
@@ -99,29 +78,17 @@ impl Session {
     }
 
     pub(super) async fn raw_rows(&self, sql: &str) -> Vec<RawRow> {
-        self.query(sql)
-            .await
-            .unwrap_or_else(|error| panic!("{error}\nin: {sql:.2000}"))
+        self.query(sql).await.unwrap_or_else(|error| panic!("{error}\nin: {sql:.2000}"))
     }
 
     /// Both drivers use their text protocol here, so values arrive as the server prints them.
-    async fn query(
-        &self,
-        sql: &str,
-    ) -> Result<Vec<RawRow>, Box<dyn std::error::Error + Send + Sync>> {
+    async fn query(&self, sql: &str) -> Result<Vec<RawRow>, Box<dyn std::error::Error + Send + Sync>> {
         let mut rows = Vec::new();
         match &mut *self.0.lock().await {
             Connection::Postgres(connection) => {
-                for row in sqlx::raw_sql(AssertSqlSafe(sql))
-                    .fetch_all(connection)
-                    .await?
-                {
+                for row in sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(connection).await? {
                     let text = |index| row.get_unchecked::<Option<String>, _>(index);
-                    rows.push(
-                        (0..row.len())
-                            .map(|index| text(index).map(String::into_bytes))
-                            .collect(),
-                    );
+                    rows.push((0..row.len()).map(|index| text(index).map(String::into_bytes)).collect());
                 }
             }
             Connection::MySql(connection) => {
@@ -145,16 +112,10 @@ impl Session {
 
 async fn connect(url: &Url) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
     if url.scheme().starts_with("postgres") {
-        return Ok(Connection::Postgres(
-            PgConnection::connect(url.as_str()).await?,
-        ));
+        return Ok(Connection::Postgres(PgConnection::connect(url.as_str()).await?));
     }
-    let options = OptsBuilder::from_opts(Opts::from_url(&url.as_str().replacen(
-        "mariadb://",
-        "mysql://",
-        1,
-    ))?)
-    .prefer_socket(false)
-    .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'"]);
+    let options = OptsBuilder::from_opts(Opts::from_url(&url.as_str().replacen("mariadb://", "mysql://", 1))?)
+        .prefer_socket(false)
+        .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'"]);
     Ok(Connection::MySql(mysql_async::Conn::new(options).await?))
 }

@@ -9,10 +9,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Polls until the condition holds: `eventually("the row arrives", async || ...).await`.
 pub async fn eventually(description: &str, mut condition: impl AsyncFnMut() -> bool) {
-    assert!(
-        holds_in_time(&mut condition).await,
-        "gave up after {PATIENCE:?} waiting until {description}"
-    );
+    assert!(holds_in_time(&mut condition).await, "gave up after {PATIENCE:?} waiting until {description}");
 }
 
 pub(super) async fn holds_in_time(mut condition: impl AsyncFnMut() -> bool) -> bool {
@@ -33,9 +30,7 @@ pub(super) async fn holds_in_time(mut condition: impl AsyncFnMut() -> bool) -> b
 /// Runs asynchronous clean-up from `drop`, where the test's own runtime cannot be re-entered.
 pub(super) fn clean_up(work: impl AsyncFnOnce() + Send) {
     let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.expect("a runtime for cleaning up").block_on(work());
     };
     let result = thread::scope(|scope| scope.spawn(run).join());

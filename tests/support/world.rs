@@ -37,10 +37,7 @@ impl World {
         let (postgres, mysql) = (postgres_admin_url(), flavor.admin_url());
         let lock = ServerLock::shared(&mysql).await;
 
-        Session::open(&postgres)
-            .await
-            .execute(&format!("CREATE DATABASE {name}"))
-            .await;
+        Session::open(&postgres).await.execute(&format!("CREATE DATABASE {name}")).await;
         let source = Session::open(&in_database(&postgres, &name)).await;
         let reader = format!(
             "CREATE ROLE {name} LOGIN PASSWORD '{password}';
@@ -61,32 +58,17 @@ impl World {
 
         let as_rowtide = |server: &Url| {
             let mut url = in_database(server, &name);
-            url.set_username(&name)
-                .and(url.set_password(Some(&password)))
-                .expect("a URL with a host");
+            url.set_username(&name).and(url.set_password(Some(&password))).expect("a URL with a host");
             url
         };
         let (source_url, target_url) = (as_rowtide(&postgres), as_rowtide(&mysql));
         let directory = TempDir::new().expect("a working directory");
-        Self {
-            source,
-            target,
-            source_url,
-            target_url,
-            name,
-            password,
-            flavor,
-            lock,
-            directory,
-        }
+        Self { source, target, source_url, target_url, name, password, flavor, lock, directory }
     }
 
     /// Asks the server, because MariaDB stands in for MySQL on a machine that has none.
     pub async fn target_is_mariadb(&self) -> bool {
-        self.target
-            .value("SELECT version()")
-            .await
-            .contains("MariaDB")
+        self.target.value("SELECT version()").await.contains("MariaDB")
     }
 
     pub fn source_admin_url(&self) -> Url {
@@ -117,23 +99,14 @@ impl World {
     /// An administrator's `psql` on the source, for what only it can run, such as a dump.
     pub fn psql(&self) -> Command {
         let mut psql = Command::new("psql");
-        psql.args([
-            "--no-psqlrc",
-            "--quiet",
-            "--set=ON_ERROR_STOP=1",
-            self.source_admin_url().as_str(),
-        ]);
+        psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", self.source_admin_url().as_str()]);
         psql
     }
 
     /// Drops everything in the target, rowtide's state included.
     pub async fn reset_target(&self) {
         let name = &self.name;
-        self.target
-            .execute(&format!(
-                "DROP DATABASE {name}; CREATE DATABASE {name}; USE {name}"
-            ))
-            .await;
+        self.target.execute(&format!("DROP DATABASE {name}; CREATE DATABASE {name}; USE {name}")).await;
     }
 
     /// rowtide's working directory.
@@ -143,8 +116,7 @@ impl World {
 
     /// Writes the `rowtide.toml` that rowtide finds by default.
     pub fn config(&self, toml: &str) {
-        fs::write(self.directory().join("rowtide.toml"), toml)
-            .expect("a writable working directory");
+        fs::write(self.directory().join("rowtide.toml"), toml).expect("a writable working directory");
     }
 }
 
@@ -160,34 +132,22 @@ impl Drop for World {
 async fn drop_source(name: &str) {
     let server = Session::open(&postgres_admin_url()).await;
     // Even FORCE won't drop a database that has prepared transactions.
-    let prepared =
-        format!("SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = '{name}'");
+    let prepared = format!("SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = '{name}'");
     for transaction in server.lines(&prepared).await {
         let database = Session::open(&in_database(&postgres_admin_url(), name)).await;
-        database
-            .execute(&format!("ROLLBACK PREPARED {transaction}"))
-            .await;
+        database.execute(&format!("ROLLBACK PREPARED {transaction}")).await;
     }
-    server
-        .execute(&format!("DROP DATABASE {name} WITH (FORCE)"))
-        .await;
+    server.execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await;
     server.execute(&format!("DROP ROLE {name}")).await;
 }
 
 async fn drop_target(name: &str, flavor: Flavor) {
     let server = Session::open(&flavor.admin_url()).await;
     // A transaction left open would block the drop for ever.
-    for id in server
-        .lines(&format!(
-            "SELECT id FROM information_schema.processlist WHERE db = '{name}'"
-        ))
-        .await
-    {
+    for id in server.lines(&format!("SELECT id FROM information_schema.processlist WHERE db = '{name}'")).await {
         let _already_gone = server.try_execute(&format!("KILL {id}")).await;
     }
-    server
-        .execute(&format!("DROP DATABASE IF EXISTS {name}; DROP USER {name}"))
-        .await;
+    server.execute(&format!("DROP DATABASE IF EXISTS {name}; DROP USER {name}")).await;
 }
 
 fn in_database(server: &Url, database: &str) -> Url {

@@ -28,13 +28,7 @@ impl Kind {
             "SELECT oid::regtype, typbasetype, typoutput = 'array_out'::regproc, typelem, typdelim
              FROM pg_type WHERE oid = {oid}"
         );
-        let row: Vec<_> = source
-            .rows(&sql)
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
+        let row: Vec<_> = source.rows(&sql).await.into_iter().flatten().flatten().collect();
         let [name, base, is_array, element, delimiter] = row.as_slice() else {
             panic!("no type has the oid {oid}");
         };
@@ -43,10 +37,7 @@ impl Kind {
         }
         if is_array == "t" {
             let element = Box::new(Box::pin(Self::of_type(source, element)).await);
-            return Self::Array {
-                element,
-                delimiter: delimiter.parse().expect("one character"),
-            };
+            return Self::Array { element, delimiter: delimiter.parse().expect("one character") };
         }
         match name.as_str() {
             "boolean" => Self::Boolean,

@@ -18,9 +18,7 @@ pub fn of_source(kind: &Kind, text: &str) -> String {
 
 pub fn of_target(kind: &Kind, bytes: &[u8]) -> String {
     match (kind, str::from_utf8(bytes)) {
-        (Kind::Bytes, _) => bytes
-            .iter()
-            .fold(r"\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
+        (Kind::Bytes, _) => bytes.iter().fold(r"\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
         (_, Ok(text)) => of_either(kind, text),
         // PostgreSQL's text never holds a NUL, so this equals nothing.
         (_, Err(_)) => format!("\0{}", bytes.escape_ascii()),
@@ -33,9 +31,7 @@ fn of_either(kind: &Kind, text: &str) -> String {
         Kind::Real | Kind::Double => double(text),
         Kind::Clock | Kind::Instant => clock(text),
         // The servers may print one double with different digits.
-        Kind::Array { element, .. } if matches!(**element, Kind::Real | Kind::Double) => {
-            json(text, double)
-        }
+        Kind::Array { element, .. } if matches!(**element, Kind::Real | Kind::Double) => json(text, double),
         Kind::Json | Kind::Array { .. } => json(text, decimal),
         Kind::Boolean | Kind::Bytes | Kind::Text => text.to_owned(),
     }
@@ -44,9 +40,7 @@ fn of_either(kind: &Kind, text: &str) -> String {
 /// The JSON that an array, or one of its elements, should become.
 fn as_json(kind: &Kind, text: &str) -> String {
     match kind {
-        Kind::Array { element, delimiter } => {
-            array::to_json(text, *delimiter, |text| as_json(element, text))
-        }
+        Kind::Array { element, delimiter } => array::to_json(text, *delimiter, |text| as_json(element, text)),
         Kind::Boolean => (text == "t").to_string(),
         Kind::Decimal | Kind::Real | Kind::Double | Kind::Json => text.to_owned(),
         _ => Value::from(text).to_string(),
@@ -55,9 +49,7 @@ fn as_json(kind: &Kind, text: &str) -> String {
 
 /// Works on the digits, so that no precision is lost.
 fn decimal(text: &str) -> String {
-    let (sign, unsigned) = text
-        .strip_prefix('-')
-        .map_or(("", text), |rest| ("-", rest));
+    let (sign, unsigned) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = format!("{whole}{fraction}");
@@ -78,16 +70,11 @@ fn decimal(text: &str) -> String {
 
 fn double(text: &str) -> String {
     // Adding zero turns -0 into 0, which it equals.
-    text.parse::<f64>()
-        .map_or_else(|_| text.to_owned(), |number| format!("{:?}", number + 0.0))
+    text.parse::<f64>().map_or_else(|_| text.to_owned(), |number| format!("{:?}", number + 0.0))
 }
 
 fn clock(text: &str) -> String {
-    let trimmed = if text.contains('.') {
-        text.trim_end_matches('0').trim_end_matches('.')
-    } else {
-        text
-    };
+    let trimmed = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
     trimmed.to_owned()
 }
 
@@ -98,17 +85,9 @@ fn json(text: &str, number: fn(&str) -> String) -> String {
         let items: Vec<_> = items.iter().map(|item| json(item.get(), number)).collect();
         format!("[{}]", items.join(","))
     } else if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
-        let member = |(name, value): (String, &RawValue)| {
-            format!("{}:{}", Value::from(name), json(value.get(), number))
-        };
-        format!(
-            "{{{}}}",
-            members
-                .into_iter()
-                .map(member)
-                .collect::<Vec<_>>()
-                .join(",")
-        )
+        let member =
+            |(name, value): (String, &RawValue)| format!("{}:{}", Value::from(name), json(value.get(), number));
+        format!("{{{}}}", members.into_iter().map(member).collect::<Vec<_>>().join(","))
     } else if let Ok(string) = serde_json::from_str::<String>(text) {
         Value::from(string).to_string()
     } else {

@@ -19,25 +19,15 @@ use super::{World, wait::holds_in_time};
 pub enum Difference {
     NoTable,
     NoColumn(String),
-    Missing {
-        key: String,
-    },
-    Extra {
-        key: String,
-    },
-    Value {
-        key: String,
-        column: String,
-        source: Option<String>,
-        target: Option<String>,
-    },
+    Missing { key: String },
+    Extra { key: String },
+    Value { key: String, column: String, source: Option<String>, target: Option<String> },
 }
 
 /// Tables are named bare and unquoted: `orders`, `Odd name`.
 impl World {
     pub async fn differences(&self, table: &str) -> Vec<Difference> {
-        self.differences_between(&read::quote(table, '"'), table)
-            .await
+        self.differences_between(&read::quote(table, '"'), table).await
     }
 
     /// For a table in another schema, or under another name in the target. `source` is SQL: `sales."Orders"`.
@@ -47,10 +37,7 @@ impl World {
         if present.is_empty() {
             return vec![Difference::NoTable];
         }
-        if let Some(column) = columns
-            .iter()
-            .find(|column| !present.contains(&column.name))
-        {
+        if let Some(column) = columns.iter().find(|column| !present.contains(&column.name)) {
             return vec![Difference::NoColumn(column.name.clone())];
         }
         let source = read::source_rows(&self.source, source, &columns).await;
@@ -61,11 +48,7 @@ impl World {
     pub async fn assert_equal(&self, table: &str) {
         let differences = self.differences(table).await;
         let first = &differences[..differences.len().min(10)];
-        assert!(
-            differences.is_empty(),
-            "{table} has {} differences, first: {first:#?}",
-            differences.len()
-        );
+        assert!(differences.is_empty(), "{table} has {} differences, first: {first:#?}", differences.len());
     }
 
     pub async fn wait_equal(&self, table: &str) {
@@ -81,38 +64,21 @@ fn compare(columns: &[Column], source: Vec<Row>, target: Vec<Row>) -> Vec<Differ
     let mut by_key = BTreeMap::<Row, [Vec<Row>; 2]>::new();
     for (side, rows) in [source, target].into_iter().enumerate() {
         for row in rows {
-            let key = row
-                .iter()
-                .zip(columns)
-                .filter(|(_, column)| keyless || column.in_key);
-            by_key
-                .entry(key.map(|(value, _)| value.clone()).collect())
-                .or_default()[side]
-                .push(row);
+            let key = row.iter().zip(columns).filter(|(_, column)| keyless || column.in_key);
+            by_key.entry(key.map(|(value, _)| value.clone()).collect()).or_default()[side].push(row);
         }
     }
 
     let mut differences = Vec::new();
     for (key, [source, target]) in by_key {
-        let key = key
-            .iter()
-            .map(|value| value.as_deref().unwrap_or("NULL"))
-            .collect::<Vec<_>>()
-            .join("|");
-        differences
-            .extend((target.len()..source.len()).map(|_| Difference::Missing { key: key.clone() }));
-        differences
-            .extend((source.len()..target.len()).map(|_| Difference::Extra { key: key.clone() }));
+        let key = key.iter().map(|value| value.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|");
+        differences.extend((target.len()..source.len()).map(|_| Difference::Missing { key: key.clone() }));
+        differences.extend((source.len()..target.len()).map(|_| Difference::Extra { key: key.clone() }));
         for (source, target) in source.into_iter().zip(target) {
             for ((source, target), column) in source.into_iter().zip(target).zip(columns) {
                 if source != target {
                     let (key, column) = (key.clone(), column.name.clone());
-                    differences.push(Difference::Value {
-                        key,
-                        column,
-                        source,
-                        target,
-                    });
+                    differences.push(Difference::Value { key, column, source, target });
                 }
             }
         }

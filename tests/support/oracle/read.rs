@@ -13,8 +13,7 @@ pub struct Column {
 
 /// Tests change a database's defaults to trip rowtide up, which must not change the oracle's answer.
 /// `LOCAL` ends with the query string.
-const TEXT_FORMS: &str =
-    "SET LOCAL TimeZone = UTC; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres;
+const TEXT_FORMS: &str = "SET LOCAL TimeZone = UTC; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres;
     SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3;";
 
 pub async fn source_columns(source: &Session, table: &str) -> Vec<Column> {
@@ -28,11 +27,7 @@ pub async fn source_columns(source: &Session, table: &str) -> Vec<Column> {
         let Ok([Some(name), Some(oid), Some(in_key)]) = <[_; 3]>::try_from(row) else {
             unreachable!("the query returns three values");
         };
-        columns.push(Column {
-            name,
-            in_key: in_key == "t",
-            kind: Kind::of_type(source, &oid).await,
-        });
+        columns.push(Column { name, in_key: in_key == "t", kind: Kind::of_type(source, &oid).await });
     }
     columns
 }
@@ -52,9 +47,7 @@ pub async fn source_rows(source: &Session, table: &str, columns: &[Column]) -> V
         Kind::Money => format!("{name}::numeric"),
         _ => name,
     });
-    let rows = source
-        .rows(&format!("{TEXT_FORMS} SELECT {list} FROM {table}"))
-        .await;
+    let rows = source.rows(&format!("{TEXT_FORMS} SELECT {list} FROM {table}")).await;
     reduce(rows, columns, |kind, text| meaning::of_source(kind, &text))
 }
 
@@ -64,36 +57,20 @@ pub async fn target_rows(target: &Session, table: &str, columns: &[Column]) -> V
         Kind::Real => format!("CAST({name} AS DOUBLE)"),
         _ => name,
     });
-    let rows = target
-        .raw_rows(&format!("SELECT {list} FROM {}", quote(table, '`')))
-        .await;
-    reduce(rows, columns, |kind, bytes| {
-        meaning::of_target(kind, &bytes)
-    })
+    let rows = target.raw_rows(&format!("SELECT {list} FROM {}", quote(table, '`'))).await;
+    reduce(rows, columns, |kind, bytes| meaning::of_target(kind, &bytes))
 }
 
 pub fn quote(name: &str, mark: char) -> String {
-    format!(
-        "{mark}{}{mark}",
-        name.replace(mark, &format!("{mark}{mark}"))
-    )
+    format!("{mark}{}{mark}", name.replace(mark, &format!("{mark}{mark}")))
 }
 
 fn select_list(columns: &[Column], mark: char, expression: fn(String, &Kind) -> String) -> String {
-    let expressions = columns
-        .iter()
-        .map(|column| expression(quote(&column.name, mark), &column.kind));
+    let expressions = columns.iter().map(|column| expression(quote(&column.name, mark), &column.kind));
     expressions.collect::<Vec<_>>().join(", ")
 }
 
-fn reduce<T>(
-    rows: Vec<Vec<Option<T>>>,
-    columns: &[Column],
-    meaning: fn(&Kind, T) -> String,
-) -> Vec<Row> {
-    let value =
-        |(value, column): (Option<T>, &Column)| value.map(|value| meaning(&column.kind, value));
-    rows.into_iter()
-        .map(|row| row.into_iter().zip(columns).map(value).collect())
-        .collect()
+fn reduce<T>(rows: Vec<Vec<Option<T>>>, columns: &[Column], meaning: fn(&Kind, T) -> String) -> Vec<Row> {
+    let value = |(value, column): (Option<T>, &Column)| value.map(|value| meaning(&column.kind, value));
+    rows.into_iter().map(|row| row.into_iter().zip(columns).map(value).collect()).collect()
 }
