@@ -1,1 +1,19 @@
+//! rowtide's plain data. Nothing here does I/O.
 
+mod key;
+mod kind;
+mod number;
+mod offset;
+mod record;
+mod row;
+mod shape;
+mod time;
+
+pub use key::{Key, KeyRange};
+pub use kind::{Digits, Kind};
+pub use number::Number;
+pub use offset::{Edge, Offset, OpenTransaction, Pass, Sample, Window};
+pub use record::{Record, Version};
+pub use row::{Cell, Row, RowBuilder};
+pub use shape::{Column, TableName};
+pub use time::SourceTime;

@@ -1,0 +1,89 @@
+//! Rows, packed into shared buffers so that a page costs a few allocations.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+/// One value in the form that its [`Kind`](crate::Kind) describes, or SQL NULL.
+pub type Cell<'a> = Option<&'a [u8]>;
+
+const NULL: u32 = u32::MAX;
+const BUFFER_BYTES: usize = 64 * 1024;
+
+/// The cells of one row, each stored as a little-endian length and that many bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Row(Bytes);
+
+impl Row {
+    pub fn from_cells<'a>(cells: impl IntoIterator<Item = Cell<'a>>) -> Self {
+        let mut packed = BytesMut::new();
+        cells.into_iter().for_each(|cell| pack(&mut packed, cell));
+        Self(packed.freeze())
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        let mut rest: &[u8] = &self.0;
+        std::iter::from_fn(move || {
+            let (length, tail) = rest.split_first_chunk()?;
+            let length = u32::from_le_bytes(*length);
+            if length == NULL {
+                rest = tail;
+                return Some(None);
+            }
+            let (cell, tail) = tail.split_at_checked(length as usize)?;
+            rest = tail;
+            Some(Some(cell))
+        })
+    }
+
+    pub fn packed(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// A copy that does not keep its page's buffer alive.
+    pub(crate) fn detached(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0))
+    }
+}
+
+/// Builds many rows in one buffer.
+#[derive(Default)]
+pub struct RowBuilder(BytesMut);
+
+impl RowBuilder {
+    pub fn push(&mut self, cell: Cell<'_>) {
+        let needed = size_of::<u32>() + cell.map_or(0, <[u8]>::len);
+        if self.0.capacity() - self.0.len() < needed {
+            self.0.reserve(needed.max(BUFFER_BYTES));
+        }
+        pack(&mut self.0, cell);
+    }
+
+    /// The cells pushed since the last call.
+    pub fn finish(&mut self) -> Row {
+        Row(self.0.split().freeze())
+    }
+}
+
+fn pack(buffer: &mut BytesMut, cell: Cell<'_>) {
+    // No supported server sends a value of 4 GiB, so the length cannot wrap.
+    buffer.put_u32_le(cell.map_or(NULL, |bytes| bytes.len() as u32));
+    buffer.put_slice(cell.unwrap_or_default());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_from_one_builder_keep_their_cells_apart() {
+        let long = vec![7; 3 * BUFFER_BYTES];
+        let rows: [Vec<Cell<'_>>; 3] = [vec![None, Some(b"")], vec![Some(b"a"), Some(&long)], vec![]];
+        let mut builder = RowBuilder::default();
+        let built = rows.each_ref().map(|cells| {
+            cells.iter().for_each(|cell| builder.push(*cell));
+            builder.finish()
+        });
+        for (row, cells) in built.iter().zip(&rows) {
+            assert_eq!(&row.cells().collect::<Vec<_>>(), cells);
+        }
+    }
+}
