@@ -1,1 +1,34 @@
+//! rowtide's engine. It knows no driver and no SQL: connectors implement [`Source`], [`Sink`] and [`StateStore`].
 
+mod backfill;
+mod board;
+mod capture;
+mod compare;
+mod config;
+mod engine;
+mod error;
+mod finding;
+mod flow;
+mod latest;
+mod retry;
+mod run;
+mod sink;
+mod source;
+mod state;
+mod table;
+
+pub use board::{Board, Progress};
+pub use capture::recent_window;
+pub use compare::{Listed, Verdict};
+pub use config::*;
+pub use engine::{Connectors, Engine, Planned};
+pub use error::{Class, Error, Result};
+pub use finding::{Finding, Severity};
+pub use flow::MAX_ROW_BYTES;
+pub use run::*;
+pub use sink::*;
+pub use source::*;
+pub use state::{
+    Backfill, Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role,
+    StateStore, StoredTable, TableState, Tally, WorkerInfo,
+};

@@ -1,0 +1,156 @@
+//! The first copy of a table, by key ranges of about equal row count.
+//!
+//! The offset is stored before the highest key is read, so every row is either in a range or
+//! committed later and so captured. Ranges are read beside capture; the version guard settles each race.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rowtide_schemas::{Key, KeyRange};
+
+use crate::flow::{Flow, Lane, Route, faulty_key};
+use crate::state::{Ledger, Urgency, Worker, lease_lost};
+use crate::table::Table;
+use crate::{Backfill, Purpose, RangeLease, Result};
+
+const FIRST_STEP_ROWS: u64 = 10_000;
+const MOST_MARKS: usize = 128;
+/// Ranges for each worker. More than one, so that another process finds some to take.
+const RANGES_PER_WORKER: usize = 4;
+
+/// Takes the table through what is left of its backfill. For the holder of its lease.
+pub(crate) async fn complete(table: &Arc<Table>, worker: &Worker, ledger: &Arc<Ledger>) -> Result<()> {
+    let (engine, retry) = (&table.engine, &table.retry);
+    loop {
+        let phase = ledger.read(|state| state.backfill.clone());
+        let next = match phase {
+            Backfill::Due => {
+                let (ranges, rows) = divide(table).await?;
+                let id = table.clock().await?.0;
+                if !retry.run(|| engine.store.set_ranges(&ledger.lease, id, &ranges)).await? {
+                    return Err(lease_lost());
+                }
+                tracing::info!(table = %table.name(), rows, ranges = ranges.len(), "backfill started");
+                Backfill::Copying { id, rows }
+            }
+            Backfill::Copying { id, rows } => {
+                // Other processes may hold ranges. If one dies, its ranges come free.
+                while !copy_free_ranges(table, worker, id, rows).await? {
+                    retry.sleep(Duration::from_millis(200)).await?;
+                    retry.run(|| worker.roster()).await?;
+                }
+                Backfill::Finishing
+            }
+            Backfill::Finishing => {
+                let finish = || async {
+                    let _writer = engine.lanes.get(Lane::Bulk).writer().await?;
+                    table.target.finish_backfill().await
+                };
+                retry.run(finish).await?;
+                tracing::info!(table = %table.name(), "backfill finished");
+                Backfill::Done
+            }
+            Backfill::Done => return Ok(()),
+        };
+        ledger.update(Urgency::Soon, |state| {
+            // Unless the target was found emptied meanwhile.
+            if state.backfill == phase {
+                state.backfill = next;
+            }
+        });
+        retry.drain(|| worker.commit(ledger)).await?;
+    }
+}
+
+/// Walks the key's index in short statements, which also counts the rows.
+async fn divide(table: &Table) -> Result<(Vec<KeyRange>, u64)> {
+    let (source, spec) = (&table.engine.source, &*table.spec);
+    if !spec.key_is_enforced()
+        && let Some(key) = table.ask(|| source.faulty_key(spec)).await?
+    {
+        return Err(faulty_key(&key));
+    }
+    let mut rest = KeyRange::default();
+    let (mut marks, mut step) = (Vec::<Key>::new(), FIRST_STEP_ROWS);
+    while let Some(mark) = table.ask(|| source.nth_key(spec, &rest, step)).await? {
+        rest = rest.past(&mark);
+        marks.push(mark);
+        if marks.len() == MOST_MARKS {
+            marks = marks.into_iter().skip(1).step_by(2).collect();
+            step *= 2;
+        }
+    }
+    let tail = table.ask(|| source.last_key(spec, &rest)).await?;
+    let rows = marks.len() as u64 * step + tail.as_ref().map_or(0, |(_, rows)| *rows);
+    marks.extend(tail.map(|(key, _)| key));
+
+    let count = marks.len().min(table.engine.settings.workers * RANGES_PER_WORKER);
+    let mut after = None;
+    let ranges = (1..=count).map(|number| {
+        let through = Some(marks[number * marks.len() / count - 1].clone());
+        KeyRange { after: std::mem::replace(&mut after, through.clone()), through }
+    });
+    Ok((ranges.collect(), rows))
+}
+
+/// Copies ranges until none is free. True if all are then finished.
+pub(crate) async fn copy_free_ranges(table: &Arc<Table>, worker: &Worker, id: i64, rows: u64) -> Result<bool> {
+    let (engine, retry, name) = (&table.engine, &table.retry, table.name());
+    let worker = worker.id();
+    // Ranges that an earlier attempt of this process left behind.
+    retry.run(|| engine.store.release_ranges(name, &worker)).await?;
+    let progress = retry.run(|| engine.store.range_progress(name, id)).await?;
+    engine.board.update(name, |shown| shown.backfill = Some((progress.copied, rows)));
+    let copier = || async {
+        while let Some(range) = retry.run(|| engine.store.claim_range(name, id, &worker)).await? {
+            copy_range(table, range).await.inspect_err(|_| retry.stop.cancel())?;
+        }
+        Ok(())
+    };
+    let copiers = engine.settings.workers.min(progress.unfinished as usize);
+    let copied = crate::run::first_cause(join_all((0..copiers).map(|_| copier())).await);
+    engine.board.update(name, |shown| shown.backfill = None);
+    if copied.is_err() {
+        engine.store.release_ranges(name, &worker).await.ok();
+    }
+    copied?;
+    Ok(retry.run(|| engine.store.range_progress(name, id)).await?.unfinished == 0)
+}
+
+async fn copy_range(table: &Arc<Table>, lease: RangeLease) -> Result<()> {
+    let Some(range) = lease.remaining.clone() else { return Ok(()) };
+    let mut flow = Flow::new(table, Lane::Bulk, Purpose::Backfill, None);
+    let mut pager = flow.pager(Route::Range(range));
+    let mut copied = lease.copied;
+    let read: Result<()> = async {
+        while let Some(page) = pager.next().await? {
+            let rows = page.rows.len() as u64;
+            copied += rows;
+            let progress = |route: &Route| {
+                let remaining = if let Route::Range(range) = route { Some(range.clone()) } else { None };
+                RangeLease { remaining, copied, ..lease.clone() }
+            };
+            flow.forward(page, pager.resting_at(), progress).await?;
+            table
+                .engine
+                .board
+                .update(table.name(), |shown| shown.backfill.iter_mut().for_each(|(done, _)| *done += rows));
+            if !checkpoint(table, flow.take_released()).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+    .await;
+    // Also after a failure or a signal, what was sent is seen through and kept.
+    let settled = flow.settle().await;
+    let stored = checkpoint(table, flow.take_released()).await;
+    settled.and(read).and(stored.map(drop))
+}
+
+/// False if the range has passed to another worker.
+async fn checkpoint(table: &Table, progress: Option<RangeLease>) -> Result<bool> {
+    let Some(progress) = progress else { return Ok(true) };
+    table.retry.drain(|| table.engine.store.save_range(table.name(), &progress)).await
+}

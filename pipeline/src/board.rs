@@ -1,0 +1,28 @@
+//! What this process has done so far, for whoever displays it.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use rowtide_schemas::TableName;
+
+use crate::Tally;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub tally: Tally,
+    /// Rows copied and rows expected, while a backfill is under way.
+    pub backfill: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Board(Mutex<BTreeMap<TableName, Progress>>);
+
+impl Board {
+    pub fn snapshot(&self) -> BTreeMap<TableName, Progress> {
+        self.0.lock().clone()
+    }
+
+    pub(crate) fn update<T>(&self, table: &TableName, change: impl FnOnce(&mut Progress) -> T) -> T {
+        change(self.0.lock().entry(table.clone()).or_default())
+    }
+}

@@ -1,0 +1,14 @@
+//! Following a table by its cursor. The rule is in `rule`; the rest is the loop round it.
+
+mod pass;
+mod recent;
+mod rule;
+mod sampler;
+mod stamper;
+mod window;
+
+pub(crate) use pass::{Capture, resend};
+pub(crate) use sampler::Sampler;
+pub(crate) use stamper::Stamper;
+pub use window::recent_window;
+pub(crate) use window::{cursor_value, future_window, windows};

@@ -1,0 +1,81 @@
+//! The capture rule: which stamps must be read to get from one sample to the next.
+//!
+//! A change that commits between samples P and S was made by a transaction that either began after
+//! P's clock was read, and so stamped it later than that, or is listed in P and gone from S, and so
+//! stamped it no earlier than its bound. A transaction that is still in S has committed nothing, so
+//! it delays nothing: its stretch is read once, when it ends.
+
+use std::collections::{HashMap, HashSet};
+
+use rowtide_schemas::{OpenTransaction, Sample, SourceTime};
+
+use crate::Observation;
+
+/// Gives each observed transaction the earliest stamp that it can have written.
+pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> Sample {
+    // After the clock has gone back, nothing is known about when a new transaction began.
+    let trusted = previous.filter(|previous| previous.time <= observed.time);
+    let began_after = trusted.map_or(SourceTime::BEGINNING, |previous| previous.time);
+    // Preparing changes a transaction's id, so a newly prepared one may be any of the previous ones.
+    let prepared_after = trusted.map_or(SourceTime::BEGINNING, Sample::floor);
+    let known: HashMap<_, _> =
+        trusted.iter().flat_map(|previous| &previous.open).map(|open| (&open.id, open.bound)).collect();
+    let bounded = |ids: Vec<String>, if_new: SourceTime| {
+        let known = &known;
+        ids.into_iter().map(move |id| OpenTransaction { bound: known.get(&id).copied().unwrap_or(if_new), id })
+    };
+    let open = bounded(observed.open, began_after).chain(bounded(observed.prepared, prepared_after)).collect();
+    Sample { time: observed.time, open, tracked: true }
+}
+
+/// The earliest stamp, before allowing for lag, of a change that committed between `from` and `to`.
+pub(super) fn low(from: &Sample, to: &Sample) -> SourceTime {
+    if to.time < from.time {
+        return SourceTime::BEGINNING;
+    }
+    let still_open: HashSet<_> = to.open.iter().map(|open| &open.id).collect();
+    let ended = from.open.iter().filter(|open| !still_open.contains(&open.id));
+    ended.map(|open| open.bound).fold(from.time, SourceTime::min)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample(previous: Option<&Sample>, time: i64, open: &[&str], prepared: &[&str]) -> Sample {
+        let ids = |ids: &[&str]| ids.iter().map(ToString::to_string).collect();
+        next_sample(previous, Observation { time: SourceTime(time), open: ids(open), prepared: ids(prepared) })
+    }
+
+    #[test]
+    fn a_long_transaction_is_read_once_when_it_ends() {
+        let first = sample(None, 10, &[], &[]);
+        let begun = sample(Some(&first), 20, &["slow"], &[]);
+        let running = sample(Some(&begun), 30, &["slow"], &[]);
+        let ended = sample(Some(&running), 40, &[], &[]);
+        assert_eq!(low(&begun, &running), SourceTime(20));
+        assert_eq!(low(&running, &ended), SourceTime(10));
+    }
+
+    #[test]
+    fn a_prepared_transaction_inherits_the_oldest_bound() {
+        let first = sample(None, 10, &[], &[]);
+        let open = sample(Some(&first), 20, &["slow"], &[]);
+        let prepared = sample(Some(&open), 30, &[], &["gid"]);
+        assert_eq!(low(&prepared, &sample(Some(&prepared), 40, &[], &[])), SourceTime(10));
+    }
+
+    #[test]
+    fn a_transaction_older_than_the_first_sample_costs_a_full_read() {
+        let first = sample(None, 10, &["old"], &[]);
+        assert_eq!(low(&first, &sample(Some(&first), 20, &[], &[])), SourceTime::BEGINNING);
+    }
+
+    #[test]
+    fn a_clock_that_goes_back_costs_a_full_read() {
+        let before = sample(None, 50, &[], &[]);
+        let after = sample(Some(&before), 40, &["new"], &[]);
+        assert_eq!(low(&before, &after), SourceTime::BEGINNING);
+        assert_eq!(after.floor(), SourceTime::BEGINNING);
+    }
+}

@@ -1,0 +1,73 @@
+//! Takes the samples that all tables of a process share.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rowtide_schemas::{Sample, SourceTime};
+use tokio::time::{Instant, sleep};
+
+use super::rule::next_sample;
+use crate::latest::{Latest, Reading};
+use crate::{Result, Source};
+
+/// How long to wait for transactions that began at an unknown time. One that ends later costs a full read.
+const FIRST_WAIT: Duration = Duration::from_secs(5);
+/// How long to wait for transactions that began since the stored sample, which may be days old.
+const RESTART_WAIT: Duration = Duration::from_millis(200);
+
+pub(crate) struct Sampler {
+    source: Arc<dyn Source>,
+    tracks: bool,
+    poll: Duration,
+    started: Instant,
+    stored: OnceLock<Sample>,
+    latest: Latest<Sample>,
+}
+
+impl Sampler {
+    pub fn new(source: Arc<dyn Source>, tracks: bool, poll: Duration) -> Self {
+        Self { source, tracks, poll, started: Instant::now(), stored: OnceLock::new(), latest: Latest::default() }
+    }
+
+    /// Any stored sample of this source can serve as the previous one. The newest gives the tightest bounds.
+    pub fn resume<'a>(&self, stored: impl Iterator<Item = &'a Sample>) {
+        if let Some(newest) = stored.filter(|sample| sample.tracked).max_by_key(|sample| sample.time) {
+            self.stored.get_or_init(|| newest.clone());
+        }
+    }
+
+    /// The first poll after `instant`. All tables poll at the same moments, so that one sample serves them.
+    pub fn poll_after(&self, instant: Instant) -> Instant {
+        let into_interval = instant.duration_since(self.started).as_nanos() % self.poll.as_nanos().max(1);
+        instant + self.poll.saturating_sub(Duration::from_nanos(into_interval as u64))
+    }
+
+    pub async fn since(&self, not_before: Instant) -> Result<Arc<Reading<Sample>>> {
+        self.latest
+            .since(not_before, |previous| async move {
+                match previous {
+                    _ if !self.tracks => Ok(Sample::at(self.source.observe().await?.time)),
+                    Some(previous) => Ok(next_sample(Some(&previous.value), self.source.observe().await?)),
+                    None => self.first().await,
+                }
+            })
+            .await
+    }
+
+    async fn first(&self) -> Result<Sample> {
+        let stored = self.stored.get();
+        let mut sample = next_sample(stored, self.source.observe().await?);
+        let (first_time, give_up) =
+            (sample.time, Instant::now() + if stored.is_some() { RESTART_WAIT } else { FIRST_WAIT });
+        while sample.floor() < first_time && Instant::now() < give_up {
+            sleep(Duration::from_millis(20)).await;
+            sample = next_sample(Some(&sample), self.source.observe().await?);
+        }
+        if sample.floor() == SourceTime::BEGINNING {
+            tracing::warn!(
+                "a source transaction is older than this pipeline; when it ends, every table is read once more"
+            );
+        }
+        Ok(sample)
+    }
+}

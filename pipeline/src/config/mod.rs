@@ -1,0 +1,14 @@
+//! From what the user asked for, and the source's catalog, to what is done for each table.
+
+mod names;
+mod options;
+mod plan;
+mod select;
+mod spec;
+
+pub use options::{
+    ColumnOptions, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging, Settings, TableOptions,
+};
+pub(crate) use plan::plan_table;
+pub use select::Selector;
+pub use spec::{Cursor, DeleteLog, SpecColumn, TableRules, TableSpec, VERSION_COLUMN, Value};

@@ -1,0 +1,120 @@
+//! Which tables a run is about.
+
+use rowtide_schemas::TableName;
+use wildmatch::WildMatch;
+
+use super::names::find;
+use super::{Settings, TableOptions};
+use crate::{Error, Result, TableInfo};
+
+/// Matches the user's table names and globs. A name without a schema is in the default one.
+pub struct Selector<'a> {
+    pub settings: &'a Settings,
+    pub default_schema: &'a str,
+}
+
+impl Selector<'_> {
+    /// The selected tables. Views are selected only by their full names, and delete logs never.
+    pub fn select<'t>(&self, catalog: &'t [TableInfo]) -> Result<Vec<&'t TableInfo>> {
+        let mut left_out = self.matching_any(catalog, &self.settings.exclude)?;
+        for log in self.settings.tables.values().filter_map(|options| options.delete_log.as_ref()) {
+            left_out.extend(self.named(catalog, log)?.map(|table| &table.name));
+        }
+        let mut included = self.matching_any(catalog, &self.settings.include)?;
+        if self.settings.include.is_empty() {
+            let ordinary = catalog.iter().filter(|table| !table.is_view && table.name.schema == self.default_schema);
+            included.extend(ordinary.map(|table| &table.name));
+            for name in self.settings.tables.keys() {
+                included.extend(self.named(catalog, name)?.map(|table| &table.name));
+            }
+        }
+        let wanted = |table: &&TableInfo| {
+            included.contains(&&table.name)
+                && !left_out.contains(&&table.name)
+                && !table.name.name.starts_with("_rowtide_")
+        };
+        Ok(catalog.iter().filter(wanted).collect())
+    }
+
+    /// Refuses names that match nothing, as they are probably misspelt.
+    pub fn validate(&self, catalog: &[TableInfo]) -> Result<()> {
+        let unknown = |name: &str| {
+            let names: Vec<_> = catalog.iter().take(30).map(|table| table.name.to_string()).collect();
+            Error::usage(
+                format!("the source has no table {name:?}"),
+                format!("Check the spelling and the schema. It has: {}", names.join(", ")),
+            )
+        };
+        for pattern in &self.settings.include {
+            if self.matching(catalog, pattern)?.is_empty() {
+                return Err(unknown(pattern));
+            }
+        }
+        for name in self.settings.tables.keys() {
+            self.named(catalog, name)?.ok_or_else(|| unknown(name).about(format!("[tables.{name}]")))?;
+        }
+        for pattern in &self.settings.exclude {
+            if self.matching(catalog, pattern)?.is_empty() {
+                tracing::warn!(pattern, "this exclusion matches no table; check its spelling");
+            }
+        }
+        if self.select(catalog)?.is_empty() {
+            return Err(Error::usage(
+                format!("no table is selected (the source's default schema is {:?})", self.default_schema),
+                "Check the database in the source URL, or name tables with --table 'schema.*'",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The table's own section of the configuration.
+    pub(crate) fn section(&self, catalog: &[TableInfo], table: &TableName) -> Result<TableOptions> {
+        let lower = table.name.to_lowercase();
+        for (name, options) in &self.settings.tables {
+            let plausible = name.contains('"') || name.to_lowercase().ends_with(&lower);
+            if plausible && self.named(catalog, name)?.is_some_and(|found| found.name == *table) {
+                return Ok(options.clone());
+            }
+        }
+        Ok(TableOptions::default())
+    }
+
+    pub(crate) fn named<'t>(&self, catalog: &'t [TableInfo], name: &str) -> Result<Option<&'t TableInfo>> {
+        find(catalog.iter(), name, |table| self.spellings(&table.name))
+    }
+
+    /// Selection among tables that are known only from the state.
+    pub fn admits(&self, table: &TableName) -> bool {
+        let matches = |patterns: &[String]| patterns.iter().any(|pattern| self.glob_matches(pattern, table));
+        (self.settings.include.is_empty() || matches(&self.settings.include)) && !matches(&self.settings.exclude)
+    }
+
+    fn matching_any<'t>(&self, catalog: &'t [TableInfo], patterns: &[String]) -> Result<Vec<&'t TableName>> {
+        let each: Result<Vec<_>> = patterns.iter().map(|pattern| self.matching(catalog, pattern)).collect();
+        Ok(each?.concat())
+    }
+
+    fn matching<'t>(&self, catalog: &'t [TableInfo], pattern: &str) -> Result<Vec<&'t TableName>> {
+        if let Some(table) = self.named(catalog, pattern)? {
+            return Ok(vec![&table.name]);
+        }
+        let tables = catalog.iter().filter(|table| !table.is_view).map(|table| &table.name);
+        Ok(tables.filter(|table| self.glob_matches(pattern, table)).collect())
+    }
+
+    fn glob_matches(&self, pattern: &str, table: &TableName) -> bool {
+        let matches = |pattern: &str, text: &str| WildMatch::new_case_insensitive(pattern).matches(text);
+        let (schema, name) = pattern.split_once('.').unwrap_or((self.default_schema, pattern));
+        self.spellings(table).iter().any(|spelling| spelling == pattern)
+            || matches(schema, &table.schema) && matches(name, &table.name)
+    }
+
+    fn spellings(&self, table: &TableName) -> Vec<String> {
+        let TableName { schema, name } = table;
+        let mut spellings = vec![table.to_string(), format!("{schema}.{name}"), format!("{schema}.\"{name}\"")];
+        if schema == self.default_schema {
+            spellings.extend([name.clone(), format!("\"{name}\"")]);
+        }
+        spellings
+    }
+}

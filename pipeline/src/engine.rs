@@ -1,0 +1,213 @@
+//! What all tables of one process share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::TableName;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::capture::Sampler;
+use crate::config::plan_table;
+use crate::flow::{Budget, Lanes, RowRate};
+use crate::latest::{Latest, Reading};
+use crate::retry::Retry;
+use crate::{
+    Board, Class, Error, PipelineState, Result, Selector, Settings, Sink, Source, SourceInfo, SpecColumn, StateStore,
+    StoredTable, TableInfo, TableSpec,
+};
+
+pub struct Connectors {
+    pub source: Arc<dyn Source>,
+    pub sink: Arc<dyn Sink>,
+    pub store: Arc<dyn StateStore>,
+}
+
+pub struct Engine {
+    pub source: Arc<dyn Source>,
+    pub sink: Arc<dyn Sink>,
+    pub store: Arc<dyn StateStore>,
+    pub settings: Settings,
+    pub info: SourceInfo,
+    pub board: Board,
+    pub(crate) retry: Retry,
+    pub(crate) lanes: Lanes,
+    pub(crate) rate: RowRate,
+    pub(crate) budget: Budget,
+    pub(crate) sampler: Sampler,
+    pub(crate) paused: watch::Sender<bool>,
+    catalog: Latest<Vec<TableInfo>>,
+}
+
+pub(crate) type Catalog = Arc<Reading<Vec<TableInfo>>>;
+
+/// A selected table, with its plan or the reason why it has none.
+pub struct Planned {
+    pub name: TableName,
+    pub spec: Result<Arc<TableSpec>>,
+    pub stored: Option<StoredTable>,
+}
+
+impl Engine {
+    /// Cancelling `stop` makes whatever runs finish the writes that it has begun, and return.
+    pub async fn start(connectors: Connectors, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
+        let Connectors { source, sink, store } = connectors;
+        let retry = Retry::new(stop.child_token(), settings.patience);
+        let info = retry.run(|| source.describe()).await?;
+        Ok(Arc::new(Self {
+            lanes: Lanes::new(settings.workers),
+            rate: RowRate::new(settings.max_rows_per_second),
+            sampler: Sampler::new(source.clone(), settings.track_transactions && info.blind.is_none(), settings.poll),
+            budget: Budget::default(),
+            board: Board::default(),
+            paused: watch::Sender::new(false),
+            catalog: Latest::default(),
+            source,
+            sink,
+            store,
+            settings,
+            info,
+            retry,
+        }))
+    }
+
+    pub fn selector(&self) -> Selector<'_> {
+        Selector { settings: &self.settings, default_schema: &self.info.default_schema }
+    }
+
+    pub(crate) async fn catalog_since(&self, not_before: Instant) -> Result<Catalog> {
+        self.catalog.since(not_before, |_| self.source.catalog()).await
+    }
+
+    pub(crate) async fn recent_catalog(&self) -> Result<Catalog> {
+        self.catalog.recent(Duration::from_secs(1), |_| self.source.catalog()).await
+    }
+
+    /// Plans every selected table, changing nothing. A mistake in the settings fails the whole.
+    pub async fn plan(&self) -> Result<Vec<Planned>> {
+        let stored = self.retry.run(|| self.stored_tables()).await?;
+        self.plan_over(stored).await
+    }
+
+    /// As [`plan`](Self::plan), given what is stored.
+    pub async fn plan_over(&self, stored: Vec<StoredTable>) -> Result<Vec<Planned>> {
+        let asked = Instant::now();
+        let catalog = self.retry.run(|| self.catalog_since(asked)).await?;
+        self.selector().validate(&catalog.value)?;
+        let mut stored: HashMap<_, _> = stored.into_iter().map(|table| (table.lease.table.clone(), table)).collect();
+        let mut planned = Vec::new();
+        for table in self.selector().select(&catalog.value)? {
+            let stored = stored.remove(&table.name);
+            let before = stored.as_ref().map_or(&[][..], |stored| &stored.state.columns);
+            let spec = self.retry.run(|| self.plan_one(&catalog, &table.name, before)).await;
+            // Settings that a dropped column has outdated stop that table alone.
+            let spec = match spec {
+                Err(error) if error.class == Class::Usage && has_lost_column(table, before) => {
+                    Err(error.classed(Class::NeedsPerson))
+                }
+                Err(error) if !error.is_about_one_table() => return Err(error.about(&table.name)),
+                spec => spec,
+            };
+            planned.push(Planned { name: table.name.clone(), spec, stored });
+        }
+        self.require_flagged_cursor(&planned)?;
+        Ok(planned)
+    }
+
+    async fn stored_tables(&self) -> Result<Vec<StoredTable>> {
+        if self.store.pipeline().await?.is_some() { self.store.tables().await } else { Ok(Vec::new()) }
+    }
+
+    /// A shared `cursor` applies to the tables that have that column. If none has, it is misspelt.
+    fn require_flagged_cursor(&self, planned: &[Planned]) -> Result<()> {
+        let shared = self.settings.flags.or(&self.settings.defaults).cursor;
+        let Some(name) = shared.filter(|name| !name.is_empty()) else { return Ok(()) };
+        let specs: Vec<_> = planned.iter().filter_map(|table| table.spec.as_ref().ok()).collect();
+        let mut columns = specs.iter().flat_map(|spec| &spec.source.columns);
+        if specs.is_empty() || columns.any(|column| column.name.to_lowercase() == name.to_lowercase()) {
+            return Ok(());
+        }
+        Err(Error::usage(
+            format!("no selected table has the cursor column {name:?}"),
+            "Check its spelling; `rowtide check` shows the cursors that are found without it",
+        ))
+    }
+
+    pub(crate) async fn plan_one(
+        &self,
+        catalog: &Catalog,
+        name: &TableName,
+        before: &[SpecColumn],
+    ) -> Result<Arc<TableSpec>> {
+        let table = catalog.value.iter().find(|table| table.name == *name).ok_or_else(|| {
+            Error::needs_person(
+                "it is no longer in the source; the target keeps its rows",
+                "Restore it, or restart rowtide without it",
+            )
+        })?;
+        let selector = self.selector();
+        let mut computed = HashMap::new();
+        for sql in
+            selector.section(&catalog.value, name)?.column.into_iter().flatten().filter_map(|(_, column)| column.sql)
+        {
+            let column = self.source.type_of(name, &sql).await?;
+            computed.insert(sql, column);
+        }
+        let spec = plan_table(&selector, &self.info, &catalog.value, table, &computed, before)?;
+        for condition in spec.conditions() {
+            self.source.type_of(name, &format!("({condition}) IS TRUE")).await?;
+        }
+        Ok(Arc::new(spec))
+    }
+
+    /// Refuses tables that would share a target table, but for one that is already synced into it.
+    pub async fn refuse_shared_targets(&self, planned: &mut [Planned]) -> Result<()> {
+        let mut by_target: HashMap<_, Vec<usize>> = HashMap::new();
+        for (position, table) in planned.iter().enumerate() {
+            if let Ok(spec) = &table.spec {
+                let name = self.retry.run(|| self.sink.name_for(spec)).await?;
+                by_target.entry((name, spec.constants.clone())).or_default().push(position);
+            }
+        }
+        for ((target, _), group) in by_target.into_iter().filter(|(_, group)| group.len() > 1) {
+            let names: Vec<_> = group.iter().map(|&position| planned[position].name.to_string()).collect();
+            for position in group {
+                let table = &mut planned[position];
+                if table.stored.as_ref().is_none_or(|stored| stored.state.binding.is_none()) {
+                    table.spec = Err(Error::needs_person(
+                        format!("{} would share the target table {target:?}", names.join(" and ")),
+                        format!("Give it another with `target = \"...\"` under [tables.{:?}]", table.name.to_string()),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to write for a pipeline that has never run, or is sealed or paused.
+    pub(crate) async fn require_running_order(&self) -> Result<()> {
+        admit(&self.retry.run(|| self.store.pipeline()).await?.ok_or_else(never_run)?, false)
+    }
+}
+
+fn has_lost_column(table: &TableInfo, before: &[SpecColumn]) -> bool {
+    before.iter().any(|old| old.sql.is_none() && table.columns.iter().all(|column| column.name != old.source.name))
+}
+
+pub(crate) fn never_run() -> Error {
+    Error::usage("this pipeline has no stored state", "Check --name and --target, or run `rowtide sync` first")
+}
+
+/// Whether the pipeline may write. A process that `waits` sits a pause out.
+pub(crate) fn admit(pipeline: &PipelineState, waits: bool) -> Result<()> {
+    if let Some(at) = pipeline.sealed_at {
+        return Err(Error::new(Class::Refused, format!("this pipeline was sealed by `rowtide finish` at {at}"))
+            .next("If the target is still only a copy, `rowtide finish --undo` opens it again"));
+    }
+    if pipeline.paused && !waits {
+        return Err(Error::new(Class::Refused, "this pipeline is paused").next("Run `rowtide resume`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Failures, classed by what should happen next.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Try the whole operation again.
+    Transient,
+    /// One of the rows or keys in the statement is at fault.
+    Row,
+    /// A table is no longer as it was when opened. Open it again.
+    Changed,
+    /// Stop this table. Whatever a connector does not list is in this class.
+    NeedsPerson,
+    /// Wrong usage, configuration or credentials. Stop the process.
+    Usage,
+    /// The pipeline may not run now: it is sealed, paused or held. Stop the process.
+    Refused,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Error {
+    pub class: Class,
+    pub cause: String,
+    pub next_step: Option<String>,
+}
+
+impl Error {
+    pub fn new(class: Class, cause: impl Into<String>) -> Self {
+        Self { class, cause: cause.into(), next_step: None }
+    }
+
+    pub fn needs_person(cause: impl Into<String>, next_step: impl Into<String>) -> Self {
+        Self::new(Class::NeedsPerson, cause).next(next_step)
+    }
+
+    pub fn usage(cause: impl Into<String>, next_step: impl Into<String>) -> Self {
+        Self::new(Class::Usage, cause).next(next_step)
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Class::Interrupted, "interrupted").next("Run it again: it resumes where it stopped")
+    }
+
+    pub fn next(mut self, next_step: impl Into<String>) -> Self {
+        self.next_step = Some(next_step.into());
+        self
+    }
+
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.cause = format!("{subject}: {}", self.cause);
+        self
+    }
+
+    pub fn classed(mut self, class: Class) -> Self {
+        self.class = class;
+        self
+    }
+
+    /// Whether it concerns one table alone, so that the others can go on.
+    pub fn is_about_one_table(&self) -> bool {
+        matches!(self.class, Class::NeedsPerson | Class::Changed | Class::Row)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.next_step.iter().try_for_each(|step| write!(f, ". {step}"))
+    }
+}

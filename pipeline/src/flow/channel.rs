@@ -1,0 +1,73 @@
+//! The way from readers to writers. It is bounded in bytes: a batch carries its page's share of
+//! the lane's memory until the sink has committed it.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rowtide_schemas::Version;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Lane, parking};
+use crate::state::Urgency;
+use crate::table::Table;
+use crate::{Batch, Error, Outcome, Purpose, Rejection, Result, Tally};
+
+/// Resolves once every record is durable in the target or in the error table. Dropping it abandons the batch.
+pub(super) type Receipt = BoxFuture<'static, Result<()>>;
+
+pub(super) struct Parcel {
+    pub batch: Batch,
+    /// Rows that could not even be read.
+    pub refused: Vec<Rejection>,
+    pub memory: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) fn send(table: &Arc<Table>, lane: Lane, parcel: Parcel) -> Receipt {
+    let writer = AbortOnDropHandle::new(tokio::spawn(deliver(table.clone(), lane, parcel)));
+    let vanished = |error| Err(Error::needs_person(format!("a writer failed: {error}"), "Please report this as a bug"));
+    writer.map(move |joined| joined.unwrap_or_else(vanished)).boxed()
+}
+
+async fn deliver(table: Arc<Table>, lane: Lane, parcel: Parcel) -> Result<()> {
+    let Parcel { mut batch, refused, memory: _memory } = parcel;
+    let kept_deletes: Vec<_> =
+        batch.records.extract_if(.., |record| record.row.is_none() && !table.spec.rules.deletes).collect();
+    let mut attempts = 0;
+    let write = || {
+        attempts += 1;
+        write(&table, lane, &batch)
+    };
+    let mut outcome = table.retry.drain(write).await?;
+    outcome.rejected.extend(refused);
+
+    let rows = batch.records.len() as u64;
+    table.count(Tally {
+        written: outcome.written,
+        stale: outcome.stale,
+        deleted: outcome.deleted,
+        rejected: outcome.rejected.len() as u64,
+        retried: rows * (attempts - 1 + u64::from(batch.purpose == Purpose::Retry)),
+        ..Tally::default()
+    });
+    let newest = batch.records.iter().map(|record| record.version).max();
+    table.note(Urgency::Soon, |state| {
+        state.last_commit = state.last_commit.max(newest.map(|Version(micros)| rowtide_schemas::SourceTime(micros)));
+        // Without tombstones, nothing would tell these deletes from somebody emptying the table.
+        if outcome.deleted > 0 && table.spec.version_column.is_some() {
+            state.witnesses.clear();
+        }
+    });
+    batch.records.extend(kept_deletes);
+    parking::record(&table, &batch.records, &outcome.rejected).await
+}
+
+async fn write(table: &Table, lane: Lane, batch: &Batch) -> Result<Outcome> {
+    if batch.records.is_empty() {
+        return Ok(Outcome::default());
+    }
+    // Held for one attempt only, so that a table that keeps failing does not keep a writer.
+    let _writer = table.engine.lanes.get(lane).writer().await?;
+    table.target.write(batch).await
+}

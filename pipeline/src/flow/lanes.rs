@@ -1,0 +1,63 @@
+//! The bounds on what is being read, held and written at one time.
+//!
+//! Bulk work and capture have lanes of their own, so a backfill never holds up a change. Within a
+//! lane every page queues anew, first come first served, so a big table cannot starve a small one.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{Error, Result};
+
+/// The most that one page holds. A reader reserves this much before it reads.
+pub(crate) const PAGE_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Bulk,
+    Live,
+    /// For rows too large to share a page. It carries one at a time.
+    Large,
+}
+
+pub(crate) struct Lanes([Limits; 3]);
+
+pub(crate) struct Limits {
+    readers: Arc<Semaphore>,
+    bytes: Arc<Semaphore>,
+    writers: Arc<Semaphore>,
+}
+
+impl Lanes {
+    pub fn new(workers: usize) -> Self {
+        // Each reader can always get its reservation once the writers are done, so nothing deadlocks.
+        let limits = |workers: usize, pages: usize| Limits {
+            readers: Arc::new(Semaphore::new(workers)),
+            bytes: Arc::new(Semaphore::new(pages * PAGE_BYTES)),
+            writers: Arc::new(Semaphore::new(workers)),
+        };
+        Self([limits(workers, 2 * workers), limits(workers, workers.max(2)), limits(1, 1)])
+    }
+
+    pub fn get(&self, lane: Lane) -> &Limits {
+        &self.0[lane as usize]
+    }
+}
+
+impl Limits {
+    pub async fn reader(&self) -> Result<OwnedSemaphorePermit> {
+        acquire(&self.readers, 1).await
+    }
+
+    pub async fn page(&self) -> Result<OwnedSemaphorePermit> {
+        acquire(&self.bytes, PAGE_BYTES as u32).await
+    }
+
+    pub async fn writer(&self) -> Result<OwnedSemaphorePermit> {
+        acquire(&self.writers, 1).await
+    }
+}
+
+async fn acquire(semaphore: &Arc<Semaphore>, permits: u32) -> Result<OwnedSemaphorePermit> {
+    semaphore.clone().acquire_many_owned(permits).await.map_err(|_| Error::interrupted())
+}

@@ -1,0 +1,19 @@
+//! Moving rows: pages out of the source, batches into the sink, acknowledgements back.
+
+mod channel;
+mod forward;
+mod in_flight;
+mod lanes;
+mod pager;
+mod parking;
+mod throttle;
+
+pub(crate) use forward::{Flow, faulty_key, refresh};
+pub(crate) use lanes::{Lane, Lanes};
+pub use pager::MAX_ROW_BYTES;
+pub(crate) use pager::{Page, Pager, Route};
+pub(crate) use parking::retry_parked;
+pub(crate) use throttle::{Budget, Pace, RowRate};
+
+/// How many keys one statement looks up.
+pub(crate) const KEYS_AT_ONCE: usize = 1_000;

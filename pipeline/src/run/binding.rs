@@ -1,0 +1,73 @@
+//! Decides what a table's stored state is still good for, now that the table has been opened.
+
+use rowtide_schemas::{Kind, Offset, Sample};
+
+use crate::state::{Binding, Fingerprint};
+use crate::{Backfill, SpecColumn, TableSpec, TableState, TargetIdentity};
+
+/// What opening the table found.
+pub(super) struct Opened<'a> {
+    pub spec: &'a TableSpec,
+    pub fingerprint: Fingerprint,
+    pub target: &'a TargetIdentity,
+    pub target_is_empty: bool,
+    /// Taken after the table was opened.
+    pub sample: &'a Sample,
+}
+
+/// Returns why the table is backfilled again, if it is.
+pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
+    let Opened { spec, fingerprint, target, target_is_empty, sample } = opened;
+    let binding = Binding {
+        fingerprint,
+        source_table: spec.source.id.clone(),
+        target_table: target.id.clone(),
+        target_definition: target.definition.clone(),
+    };
+    let before = std::mem::replace(&mut state.columns, spec.columns.clone());
+    let old = state.binding.replace(binding);
+    let start_over = match &old {
+        None => Some(None),
+        Some(old) if old.target_table != target.id => Some(Some("the target table is a new one")),
+        Some(old) if old.source_table != spec.source.id => Some(Some("the source table is a new one")),
+        Some(_) => None,
+    };
+    if let Some(reason) = start_over {
+        let follows_anything = spec.cursor.is_some() || spec.delete_log.is_some();
+        state.offset = follows_anything.then(|| Offset::at(sample.clone()));
+        state.backfill = Backfill::Due;
+        state.witnesses.clear();
+        state.witnessed_at = state.tally.written;
+        // Into an empty table, the copy is as good as a comparison.
+        (state.compared_at, state.swept_at) = (Some(sample.time), Some(sample.time));
+        (state.comparison, state.comparison_due) = (None, !target_is_empty);
+        return reason;
+    }
+    if state.offset.is_none() && spec.delete_log.is_some() {
+        (state.offset, state.comparison_due) = (Some(Offset::at(sample.clone())), true);
+    }
+    if !spec.columns.iter().all(|column| before.iter().any(|old| holds_same_values(old, column))) {
+        state.backfill = Backfill::Due;
+        return Some("it has new or changed columns, and old rows' stamps do not show that");
+    }
+    // Changing a type can rewrite values without stamping them.
+    let retyped = |column: &SpecColumn| {
+        !before.iter().any(|old| old.source.name == column.source.name && old.source.declared == column.source.declared)
+    };
+    state.comparison_due |= spec.columns.iter().any(retyped);
+    None
+}
+
+/// Whether what was copied for `old` is still right for `new`.
+fn holds_same_values(old: &SpecColumn, new: &SpecColumn) -> bool {
+    let same_text = match (&old.source.kind, &new.source.kind) {
+        (Kind::Timestamp { zoned: was_zoned, .. }, Kind::Timestamp { zoned, .. }) => was_zoned == zoned,
+        (old @ Kind::Text { padded: true, .. }, new) | (old, new @ Kind::Text { padded: true, .. }) => old == new,
+        _ => true,
+    };
+    let mapping = |column: &SpecColumn| {
+        let SpecColumn { source, sql, target, target_type, misfit } = column.clone();
+        (source.name, source.id, sql, target, target_type, misfit)
+    };
+    same_text && new.source.kind.widens(&old.source.kind) && mapping(old) == mapping(new)
+}

@@ -1,0 +1,299 @@
+//! What the holder of a table's lease does: backfill, capture, and the upkeep that goes with them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use rowtide_schemas::SourceTime;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::binding::{Opened, rebind};
+use super::first_cause;
+use crate::capture::{Capture, Stamper};
+use crate::compare::{compare_in_full, mend_strays, sweep};
+use crate::engine::Catalog;
+use crate::flow::{Pace, retry_parked};
+use crate::state::{Fingerprint, Ledger, Urgency, Worker, lease_lost};
+use crate::table::Table;
+use crate::{Access, Backfill, Class, Engine, Error, Result, Role, TableState, backfill};
+
+pub(super) struct Holder {
+    pub table: Arc<Table>,
+    worker: Arc<Worker>,
+    ledger: Arc<Ledger>,
+    caught_up: watch::Sender<Option<Instant>>,
+    /// This run copies the table from its start into an empty target, so there is nothing old to find.
+    fresh: bool,
+    /// The target's definition has changed, so any parked row may fit now.
+    refitted: bool,
+}
+
+impl Holder {
+    pub async fn open(
+        engine: &Arc<Engine>,
+        worker: &Arc<Worker>,
+        ledger: &Arc<Ledger>,
+        catalog: &Catalog,
+    ) -> Result<Self> {
+        let (retry, name) = (&engine.retry, &ledger.lease.table);
+        let (before, binding) = ledger.read(|state| (state.columns.clone(), state.binding.clone()));
+        // By now only a change in the source can have made the settings wrong, which stops this table alone.
+        let alone = |error: Error| if error.class == Class::Usage { error.classed(Class::NeedsPerson) } else { error };
+        let spec = retry.run(|| engine.plan_one(catalog, name, &before)).await.map_err(alone)?;
+        if let Some(log) = spec.delete_log.as_ref().filter(|log| log.spec.is_none()) {
+            return Err(Error::needs_person(
+                format!("its delete log {} does not exist", log.name),
+                "Run the statements that `rowtide schema` prints for the source",
+            ));
+        }
+        let fingerprint = Fingerprint::of(&spec, &engine.info.identity);
+        binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
+        // Reading no rows proves the privileges before anything is created.
+        let nothing = rowtide_schemas::KeyRange::default();
+        retry.run(|| engine.source.nth_key(&spec, &nothing, 1)).await?;
+
+        let table = Table::open(engine, spec, Access::Own { before: &before }, Some(ledger.clone())).await?;
+        let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
+        let opened_at = Instant::now();
+        let sample = retry.run(|| engine.sampler.since(opened_at)).await?;
+        let target = table.target.identity();
+        let opened = Opened { spec: &table.spec, fingerprint, target, target_is_empty, sample: &sample.value };
+        if let Some(reason) = ledger.update(Urgency::Soon, |state| rebind(state, opened)) {
+            tracing::info!(table = %name, reason, "backfilling again");
+        }
+        let mut holder = Self {
+            refitted: binding.is_some_and(|binding| binding.target_definition != target.definition),
+            fresh: false,
+            table: table.clone(),
+            worker: worker.clone(),
+            ledger: ledger.clone(),
+            caught_up: watch::Sender::default(),
+        };
+        holder.check_witnesses().await?;
+        holder.fresh = target_is_empty && ledger.read(|state| state.backfill == Backfill::Due);
+        ledger.update(Urgency::Soon, |state| state.stopped = false);
+        retry.drain(|| worker.commit(ledger)).await?;
+        Ok(holder)
+    }
+
+    pub async fn run(&self) -> Result<()> {
+        let done = CancellationToken::new();
+        let work = async {
+            let outcome = match self.worker.role {
+                Role::Follow => self.follow().await,
+                Role::Once => self.once().await,
+                Role::Backfill => self.backfill().await,
+            };
+            done.cancel();
+            outcome
+        };
+        let watch = done.run_until_cancelled(self.watch()).map(|ended| ended.unwrap_or(Ok(())));
+        self.together([work.boxed(), watch.boxed()]).await?;
+        if self.check_witnesses().await? { Err(emptied()) } else { Ok(()) }
+    }
+
+    /// Runs all `parts`. When one fails, the others finish what they have begun and stop.
+    async fn together<const N: usize>(&self, parts: [BoxFuture<'_, Result<()>>; N]) -> Result<()> {
+        let stop = &self.table.retry.stop;
+        first_cause(join_all(parts.map(|part| part.map(|outcome| outcome.inspect_err(|_| stop.cancel())))).await)
+    }
+
+    async fn backfill(&self) -> Result<()> {
+        backfill::complete(&self.table, &self.worker, &self.ledger).await
+    }
+
+    fn capture(&self) -> Capture<'_> {
+        Capture::new(&self.table, Stamper { worker: self.worker.clone(), ledger: self.ledger.clone() }, &self.caught_up)
+    }
+
+    async fn once(&self) -> Result<()> {
+        let mut capture = self.capture();
+        if self.ledger.read(|state| state.backfill != Backfill::Done) {
+            let copied = CancellationToken::new();
+            let copy = self.backfill().inspect(|_| copied.cancel());
+            self.together([copy.boxed(), capture.follow(&copied).boxed()]).await?;
+        }
+        capture.pass(Instant::now()).await?;
+        let (table, pace) = (&self.table, &mut Pace::flat_out());
+        if !self.fresh {
+            let now = table.clock().await?;
+            if table.spec.cursor.is_none() {
+                self.ledger.update(Urgency::Idle, |state| state.comparison_due = true);
+            }
+            mend_strays(table, pace).await?;
+            // A comparison that is resumed has passed some keys already, so it cannot stand for the sweep.
+            let resumed = self.ledger.read(|state| state.comparison.is_some() && !state.comparison_due);
+            let compares = self.comparison_is_due(now);
+            if compares {
+                compare_in_full(table, pace, true).await?;
+            }
+            if table.spec.rules.sweep && (resumed || !compares) {
+                sweep(table, pace).await?;
+            }
+            self.purge_tombstones(now).await?;
+        }
+        if self.refitted {
+            retry_parked(table, false).await?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&self) -> Result<()> {
+        let (mut capture, never) = (self.capture(), CancellationToken::new());
+        let upkeep = async {
+            self.backfill().await?;
+            self.together([self.serve_requests().boxed(), self.keep_sweeping().boxed(), self.keep_comparing().boxed()])
+                .await
+        };
+        self.together([capture.follow(&never).boxed(), upkeep.boxed(), self.keep_retrying().boxed()]).await
+    }
+
+    /// Catches up for `sync --once`, `verify` and `finish` in other processes.
+    async fn serve_requests(&self) -> Result<()> {
+        let (table, retry, pace) = (&self.table, &self.table.retry, &mut Pace::flat_out());
+        let (mut requests, mut caught_up) = (self.ledger.requests.subscribe(), self.caught_up.subscribe());
+        loop {
+            let served = self.ledger.read(|state| state.served);
+            retry.unless_stopped(requests.wait_for(|requests| requests.latest > served)).await?.ok();
+            let request = *requests.borrow();
+            let asked = Instant::now();
+            // Wakes capture if it is resting.
+            self.ledger.requests.send_modify(|_| ());
+            retry.unless_stopped(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked))).await?.ok();
+            mend_strays(table, pace).await?;
+            if request.thorough > served {
+                if table.spec.cursor.is_none() {
+                    compare_in_full(table, pace, false).await?;
+                } else if table.spec.rules.sweep {
+                    sweep(table, pace).await?;
+                }
+                while retry_parked(table, true).await? > 0 {}
+            }
+            self.ledger.update(Urgency::Soon, |state| state.served = request.latest);
+            retry.drain(|| self.worker.commit(&self.ledger)).await?;
+        }
+    }
+
+    async fn keep_sweeping(&self) -> Result<()> {
+        let (table, rules) = (&self.table, &self.table.spec.rules);
+        let mut pace = table.engine.budget.pace();
+        // Comparing a table without a cursor sweeps it too.
+        let sweeps = rules.sweep && table.spec.cursor.is_some();
+        let since_last = self.ledger.read(|state| state.swept_at);
+        let since_last = table.clock().await?.since(since_last.unwrap_or(SourceTime::BEGINNING));
+        let (mut wait, mut purged) = (rules.sweep_every.saturating_sub(since_last), None::<Instant>);
+        loop {
+            table.retry.sleep(wait.max(table.engine.settings.poll)).await?;
+            wait = rules.sweep_every;
+            if rules.compare_every.is_some() {
+                mend_strays(table, &mut pace).await?;
+            }
+            if sweeps {
+                sweep(table, &mut pace).await?;
+            }
+            if rules.deletes && purged.is_none_or(|at| at.elapsed() >= rules.tombstone_retention / 24) {
+                self.purge_tombstones(table.clock().await?).await?;
+                purged = Some(Instant::now());
+            }
+        }
+    }
+
+    async fn purge_tombstones(&self, now: SourceTime) -> Result<()> {
+        let before = now.minus(self.table.spec.rules.tombstone_retention).into();
+        self.table.retry.run(|| self.table.target.purge_tombstones(before)).await
+    }
+
+    async fn keep_comparing(&self) -> Result<()> {
+        let table = &self.table;
+        let mut pace = table.engine.budget.pace();
+        let (mut clock, mut read_at) = (table.clock().await?, Instant::now());
+        let glance = table
+            .spec
+            .comparison_interval()
+            .unwrap_or(Duration::MAX)
+            .clamp(table.engine.settings.poll.min(Duration::from_secs(1)), Duration::from_secs(1));
+        loop {
+            if self.comparison_is_due(clock.plus(read_at.elapsed())) {
+                compare_in_full(table, &mut pace, true).await?;
+                (clock, read_at) = (table.clock().await?, Instant::now());
+            }
+            table.retry.sleep(glance).await?;
+        }
+    }
+
+    fn comparison_is_due(&self, now: SourceTime) -> bool {
+        let interval = self.table.spec.comparison_interval();
+        self.ledger.read(|state: &TableState| {
+            let overdue = |interval| state.compared_at.is_none_or(|at| now.since(at) >= interval || now < at);
+            state.comparison_due || state.comparison.is_some() || interval.is_some_and(overdue)
+        })
+    }
+
+    /// Retries the parked rows that waiting can help, less and less often while it does not.
+    async fn keep_retrying(&self) -> Result<()> {
+        const SOONEST: Duration = Duration::from_millis(500);
+        const LATEST: Duration = Duration::from_secs(30);
+        let table = &self.table;
+        retry_parked(table, !self.refitted).await?;
+        let rejected = || self.ledger.read(|state| state.tally.rejected);
+        let (mut wait, mut retried, mut known) = (SOONEST, Instant::now(), rejected());
+        loop {
+            table.retry.sleep(SOONEST).await?;
+            if rejected() != known {
+                wait = SOONEST;
+            }
+            if retried.elapsed() >= wait {
+                let began = Instant::now();
+                let helped = retry_parked(table, true).await? > 0;
+                wait = if helped { SOONEST } else { (wait * 2).min(LATEST).max(began.elapsed() * 10) };
+                (retried, known) = (Instant::now(), rejected());
+            }
+        }
+    }
+
+    /// Ends with `Changed` when the lease, the source table or the target table is no longer what it was.
+    async fn watch(&self) -> Result<()> {
+        let (table, engine) = (&self.table, &self.table.engine);
+        loop {
+            let tables = self.worker.held() as u32;
+            let wait = Duration::from_secs(1).max(Duration::from_millis(60) * tables);
+            self.ledger.revoked.run_until_cancelled(table.retry.sleep(wait)).await.ok_or_else(lease_lost)??;
+            let catalog = table.retry.run(|| engine.recent_catalog()).await?;
+            let log = table.spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
+            if !log.chain([&table.spec]).all(|spec| catalog.value.contains(&spec.source)) {
+                return Err(Error::new(Class::Changed, "the source table has changed"));
+            }
+            if self.check_witnesses().await? {
+                return Err(emptied());
+            }
+        }
+    }
+
+    /// Makes the backfill due if somebody has emptied the target table, and says whether they have.
+    /// A count would not show it: capture may have refilled a few rows by now.
+    async fn check_witnesses(&self) -> Result<bool> {
+        let table = &self.table;
+        let (old, written_then, written) =
+            self.ledger.read(|state| (state.witnesses.clone(), state.witnessed_at, state.tally.written));
+        // The new ones first: a table that is emptied between the two looks must not lose its witnesses.
+        let new = table.retry.run(|| table.target.witnesses()).await?;
+        let left = if new == old { old.len() } else { table.retry.run(|| table.target.versions(&old)).await?.len() };
+        let unwitnessed = old.is_empty() && new.is_empty() && written > written_then;
+        let emptied = left * 2 < old.len() || unwitnessed;
+        self.ledger.update(if new == old { Urgency::Stored } else { Urgency::Idle }, |state| {
+            (state.witnesses, state.witnessed_at) = (new, written)
+        });
+        if emptied {
+            tracing::warn!(table = %table.name(), "the target table was emptied; backfilling again");
+            self.ledger.update(Urgency::Soon, |state| state.backfill = Backfill::Due);
+        }
+        Ok(emptied)
+    }
+}
+
+fn emptied() -> Error {
+    Error::new(Class::Changed, "the target table was emptied")
+}

@@ -1,0 +1,162 @@
+//! `sync`, `sync --once` and `backfill`: a task for each table, under one worker's leases.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::TableName;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::table_task::{Crew, run_table};
+use super::{TableReport, first_cause};
+use crate::engine::admit;
+use crate::latest::Latest;
+use crate::state::Worker;
+use crate::table::Table;
+use crate::{Class, Engine, Error, Paging, Planned, Result, Role, SourceNeed};
+
+/// Offsets that cannot be stored within this time on the way out are left behind, which loses nothing.
+const RETIRE_WITHIN: Duration = Duration::from_secs(10);
+
+type Tasks = JoinSet<(TableName, Result<Option<Arc<Table>>>)>;
+
+/// With `Role::Follow` it returns only when the engine is told to stop, or cannot go on.
+pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> {
+    let planned_at = Instant::now();
+    let mut planned = engine.plan().await?;
+    let had_plans: Vec<_> = planned.iter().map(|table| table.spec.is_ok()).collect();
+    engine.refuse_shared_targets(&mut planned).await?;
+    prepare(engine, role, &planned).await?;
+
+    let worker = engine.retry.run(|| Worker::register(engine.store.clone(), role, engine.settings.lease)).await?;
+    let crew =
+        Arc::new(Crew { engine: engine.clone(), worker: Arc::new(worker), planned_at, stored: Latest::default() });
+    let (mut tasks, mut errors) = (Tasks::new(), BTreeMap::new());
+    for (table, had_plan) in planned.into_iter().zip(had_plans) {
+        errors.insert(table.name.clone(), None);
+        // A table without a plan is planned again by its task, as a person may have added its key by then.
+        spawn(&crew, &mut tasks, table.name, table.spec.err().filter(|_| had_plan));
+    }
+
+    // Leases are kept alive while the tables drain.
+    let drained = CancellationToken::new();
+    let until_drained = engine.retry.under(drained.clone());
+    let keep_leases = async {
+        let ended =
+            tokio::try_join!(crew.worker.beat(&until_drained, &engine.paused), crew.worker.keep_saving(&until_drained));
+        engine.retry.stop.cancel();
+        ended.map(drop)
+    };
+    let work = async {
+        let outcome = run_tables(&crew, &mut tasks, &mut errors).await;
+        drained.cancel();
+        outcome
+    };
+    let (kept, worked) = tokio::join!(drained.run_until_cancelled(keep_leases), work);
+    let retired = timeout(RETIRE_WITHIN, crew.worker.retire())
+        .await
+        .unwrap_or_else(|_| Err(Error::new(Class::Transient, "the state store did not answer")));
+    match first_cause([kept.unwrap_or(Ok(())), worked]) {
+        Err(error) if error.class == Class::Interrupted && role == Role::Follow => {
+            retired.unwrap_or_else(
+                |error| tracing::warn!(%error, "the last offsets were not stored; some rows will be read again"),
+            );
+            return Ok(Vec::new());
+        }
+        outcome => outcome.and(retired)?,
+    }
+    super::jobs::reports(&engine.retry.under(CancellationToken::new()), engine, errors).await
+}
+
+async fn prepare(engine: &Engine, role: Role, planned: &[Planned]) -> Result<()> {
+    let (store, retry) = (&engine.store, &engine.retry);
+    retry.run(|| store.create()).await?;
+    let mut pipeline = retry.run(|| store.pipeline()).await?.unwrap_or_default();
+    admit(&pipeline, role == Role::Follow)?;
+    engine.paused.send_replace(pipeline.paused);
+    if pipeline.default_schema != engine.info.default_schema {
+        pipeline.default_schema.clone_from(&engine.info.default_schema);
+        retry.run(|| store.set_pipeline(&pipeline)).await?;
+    }
+    let states = planned.iter().filter_map(|table| Some(&table.stored.as_ref()?.state));
+    let of_this_source = states.filter(|state| {
+        state.binding.as_ref().is_some_and(|binding| binding.fingerprint.source == engine.info.identity)
+    });
+    engine.sampler.resume(of_this_source.filter_map(|state| Some(state.offset.as_ref()?.sample())));
+
+    if let Some(blind) = &engine.info.blind {
+        tracing::warn!(
+            why = blind.message,
+            fix = blind.fix,
+            "the guarantee is weaker: a transaction that outlasts the lag is found only by comparison"
+        );
+    }
+    for spec in planned
+        .iter()
+        .filter(|table| table.stored.is_none() || role == Role::Follow)
+        .filter_map(|table| table.spec.as_ref().ok())
+    {
+        match &spec.cursor {
+            None => tracing::info!(table = %spec.name(), "no cursor column; changes are found by comparison"),
+            Some(cursor) if cursor.paging == Paging::Stream && !spec.source.is_view => {
+                let fix = retry.run(|| engine.source.setup(spec, SourceNeed::CursorIndex)).await?.join(" ");
+                tracing::info!(table = %spec.name(), fix, "no index on the cursor; each poll reads the whole table");
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn spawn(crew: &Arc<Crew>, tasks: &mut Tasks, name: TableName, refusal: Option<Error>) {
+    let crew = crew.clone();
+    tasks.spawn(async move {
+        let outcome = run_table(&crew, &name, refusal).await;
+        (name, outcome)
+    });
+}
+
+async fn run_tables(
+    crew: &Arc<Crew>,
+    tasks: &mut Tasks,
+    errors: &mut BTreeMap<TableName, Option<Error>>,
+) -> Result<()> {
+    let engine = &crew.engine;
+    let (mut finished, mut failures) = (Vec::new(), Vec::new());
+    let picks_up = crew.worker.role == Role::Follow && engine.settings.new_tables;
+    loop {
+        let outcome = tokio::select! {
+                   joined = tasks.join_next() => match joined {
+                       None => break,
+                       Some(Ok((name, Err(error)))) if error.is_about_one_table() => {
+        errors.insert(name, Some(error));
+        Ok(())
+        }
+                       Some(Ok((_, outcome))) => outcome.map(|table| finished.extend(table)),
+                       Some(Err(panic)) => Err(Error::new(Class::Refused, format!("a table's task failed: {panic}")).next("Please report this as a bug")),
+                   },
+                   found = new_tables(engine, errors), if picks_up && failures.is_empty() => found.map(|names| {
+                       for name in names {
+                           tracing::info!(table = %name, "picking up a new table");
+                           errors.insert(name.clone(), None);
+                           spawn(crew, tasks, name, None);
+                       }
+                   }),
+               };
+        if outcome.is_err() {
+            engine.retry.stop.cancel();
+            failures.push(outcome);
+        }
+    }
+    first_cause(failures)?;
+    super::jobs::retry_waiting_rows(&finished, errors).await
+}
+
+async fn new_tables(engine: &Engine, known: &BTreeMap<TableName, Option<Error>>) -> Result<Vec<TableName>> {
+    engine.retry.sleep(Duration::from_secs(1)).await?;
+    let catalog = engine.retry.run(|| engine.recent_catalog()).await?;
+    let selected = engine.selector().select(&catalog.value).unwrap_or_default();
+    Ok(selected.into_iter().map(|table| table.name.clone()).filter(|name| !known.contains_key(name)).collect())
+}

@@ -1,0 +1,16 @@
+//! What rowtide remembers, and who may change it.
+
+mod ledger;
+mod process;
+mod store;
+mod table_state;
+mod worker;
+
+pub(crate) use ledger::{Ledger, Urgency};
+pub(crate) use process::is_dead;
+pub use store::{
+    Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
+    StoredTable, WorkerInfo,
+};
+pub use table_state::{Backfill, Binding, Fingerprint, TableState, Tally};
+pub(crate) use worker::{Worker, lease_lost};

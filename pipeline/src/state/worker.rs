@@ -1,0 +1,222 @@
+//! This process's registration, which keeps all its leases alive.
+//!
+//! A lease ends only when its worker's entry is removed, and the store removes an entry only once
+//! it has expired or its process is dead. This side counts the lifetime from before each renewal
+//! was sent, so it stops trusting its leases before anyone else can take them. A worker that finds
+//! itself removed registers under a new id, so a lost lease never comes back to life.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rowtide_schemas::TableName;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::process::{is_dead, this_process};
+use super::{Ledger, Role, StateStore, Urgency, WorkerInfo};
+use crate::retry::Retry;
+use crate::{Class, Error, Result};
+
+const SAVE_EVERY: Duration = Duration::from_millis(250);
+const SAVE_IDLE_EVERY: Duration = Duration::from_secs(10);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+const BEAT_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+struct Registration {
+    id: String,
+    trusted_until: Instant,
+}
+
+pub(crate) struct Worker {
+    pub role: Role,
+    store: Arc<dyn StateStore>,
+    lifetime: Duration,
+    registration: watch::Sender<Registration>,
+    ledgers: Mutex<HashMap<TableName, Arc<Ledger>>>,
+    /// Keeps an older copy of a state from being stored after a newer one.
+    saving: tokio::sync::Mutex<()>,
+    roster: tokio::sync::Mutex<Option<(Instant, Vec<WorkerInfo>)>>,
+}
+
+impl Worker {
+    pub async fn register(store: Arc<dyn StateStore>, role: Role, lifetime: Duration) -> Result<Self> {
+        let registration = enrol(&*store, role, lifetime).await?;
+        Ok(Self {
+            role,
+            store,
+            lifetime,
+            registration: watch::Sender::new(registration),
+            ledgers: Mutex::default(),
+            saving: tokio::sync::Mutex::default(),
+            roster: tokio::sync::Mutex::default(),
+        })
+    }
+
+    pub fn id(&self) -> String {
+        self.registration.borrow().id.clone()
+    }
+
+    /// How many tables this worker holds.
+    pub fn held(&self) -> usize {
+        self.ledgers.lock().len()
+    }
+
+    /// The live workers, after dismissing the others. Tables share one look.
+    pub async fn roster(&self) -> Result<Vec<WorkerInfo>> {
+        let mut roster = self.roster.lock().await;
+        if let Some((seen, workers)) = &*roster
+            && seen.elapsed() < SAVE_EVERY
+        {
+            return Ok(workers.clone());
+        }
+        let mut live = Vec::new();
+        for worker in self.store.workers().await? {
+            match (is_dead(&worker.process), worker.micros_left < 0) {
+                (false, false) => live.push(worker),
+                (dead, _) => self.store.dismiss(&worker.id, !dead).await?,
+            }
+        }
+        *roster = Some((Instant::now(), live.clone()));
+        Ok(live)
+    }
+
+    pub async fn claim(&self, table: &TableName) -> Result<Option<Arc<Ledger>>> {
+        self.roster().await?;
+        let id = self.id();
+        let ledger = self.store.claim(table, &id).await?.map(|stored| Arc::new(Ledger::new(stored, id)));
+        self.ledgers.lock().extend(ledger.clone().map(|ledger| (table.clone(), ledger)));
+        Ok(ledger)
+    }
+
+    /// Returns at a moment when the lease certainly holds.
+    pub async fn confirm(&self, ledger: &Ledger) -> Result<()> {
+        let mut registration = self.registration.subscribe();
+        let settled = registration.wait_for(|now| now.id != ledger.worker || now.trusted_until > Instant::now());
+        let held = settled.await.is_ok_and(|now| now.id == ledger.worker);
+        if held && !ledger.revoked.is_cancelled() { Ok(()) } else { Err(lease_lost()) }
+    }
+
+    /// Stores one table's state now. Fails if the lease is no longer the current one.
+    pub async fn commit(&self, ledger: &Arc<Ledger>) -> Result<()> {
+        self.put_down(ledger).await?;
+        if ledger.revoked.is_cancelled() { Err(lease_lost()) } else { Ok(()) }
+    }
+
+    /// Stores one table's state now, if the lease still allows it.
+    pub async fn put_down(&self, ledger: &Arc<Ledger>) -> Result<()> {
+        self.save(std::slice::from_ref(ledger), Urgency::Idle).await
+    }
+
+    /// Renews the registration, and passes on what it hears. Ends only with an error.
+    pub async fn beat(&self, retry: &Retry, paused: &watch::Sender<bool>) -> Result<()> {
+        loop {
+            sleep(BEAT_EVERY.min(self.lifetime / 4)).await;
+            let pipeline = retry.run(|| self.renew()).await?;
+            if let Some(pipeline) = pipeline {
+                crate::engine::admit(&pipeline, self.role == Role::Follow)?;
+                paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
+            }
+        }
+    }
+
+    async fn renew(&self) -> Result<Option<super::PipelineState>> {
+        let (ledgers, asked) = (self.ledgers(), Instant::now());
+        let Some(heartbeat) = self.store.renew(&self.id(), self.lifetime).await? else {
+            tracing::warn!("this process was silent for longer than its lease; claiming its tables anew");
+            self.registration.send_replace(enrol(&*self.store, self.role, self.lifetime).await?);
+            ledgers.iter().for_each(|ledger| ledger.revoked.cancel());
+            return Ok(None);
+        };
+        self.registration.send_modify(|registration| registration.trusted_until = trusted_until(asked, self.lifetime));
+        let held: HashMap<_, _> = heartbeat.held.iter().map(|held| (&held.0.table, held)).collect();
+        for ledger in ledgers {
+            match held.get(&ledger.lease.table) {
+                Some((lease, requests)) if *lease == ledger.lease => {
+                    ledger.requests.send_if_modified(|known| std::mem::replace(known, *requests) != *requests);
+                }
+                _ => ledger.revoked.cancel(),
+            }
+        }
+        Ok(Some(heartbeat.pipeline))
+    }
+
+    /// Stores changed states, and now and then a checkpoint. Ends only with an error.
+    pub async fn keep_saving(&self, retry: &Retry) -> Result<()> {
+        let (mut idle_saved, mut checkpointed) = (Instant::now(), Instant::now());
+        let mut tallies = HashMap::new();
+        loop {
+            sleep(SAVE_EVERY).await;
+            let mut urgency = Urgency::Soon;
+            if idle_saved.elapsed() >= SAVE_IDLE_EVERY {
+                (urgency, idle_saved) = (Urgency::Idle, Instant::now());
+            }
+            let mut ledgers = self.ledgers();
+            retry.run(|| self.save(&ledgers, urgency)).await?;
+            if checkpointed.elapsed() >= CHECKPOINT_EVERY {
+                checkpointed = Instant::now();
+                ledgers.retain(|ledger| {
+                    let moved = ledger.read(|state| state.tally.written + state.tally.deleted);
+                    tallies.insert(ledger.lease.table.clone(), moved) != Some(moved)
+                });
+                retry.run(|| self.checkpoint(&ledgers)).await?;
+            }
+        }
+    }
+
+    /// Stores everything and gives up all leases.
+    pub async fn retire(&self) -> Result<()> {
+        let ledgers = self.ledgers();
+        self.save(&ledgers, Urgency::Idle).await?;
+        self.checkpoint(&ledgers).await?;
+        self.store.dismiss(&self.id(), false).await
+    }
+
+    fn ledgers(&self) -> Vec<Arc<Ledger>> {
+        self.ledgers.lock().values().filter(|ledger| !ledger.revoked.is_cancelled()).cloned().collect()
+    }
+
+    async fn save(&self, ledgers: &[Arc<Ledger>], urgency: Urgency) -> Result<()> {
+        let _in_order = self.saving.lock().await;
+        let changed = ledgers.iter().filter_map(|ledger| Some((ledger, (ledger.lease.clone(), ledger.take(urgency)?))));
+        let (ledgers, states): (Vec<_>, Vec<_>) = changed.unzip();
+        if states.is_empty() {
+            return Ok(());
+        }
+        // Also when this future is dropped, what was taken must count as unsaved again.
+        let unsaved =
+            scopeguard::guard((), |()| ledgers.iter().for_each(|ledger| ledger.update(Urgency::Soon, |_| ())));
+        let accepted = self.store.save(&states).await?;
+        scopeguard::ScopeGuard::into_inner(unsaved);
+        ledgers.iter().zip(accepted).filter(|(_, accepted)| !accepted).for_each(|(ledger, _)| ledger.revoked.cancel());
+        Ok(())
+    }
+
+    async fn checkpoint(&self, ledgers: &[Arc<Ledger>]) -> Result<()> {
+        let sample = |ledger: &Arc<Ledger>| {
+            let sample = ledger.read(|state| Some(state.offset.as_ref()?.sample().clone()))?;
+            Some((ledger.lease.table.clone(), sample))
+        };
+        let samples: Vec<_> = ledgers.iter().filter_map(sample).collect();
+        if samples.is_empty() { Ok(()) } else { self.store.add_checkpoint(&samples).await }
+    }
+}
+
+pub(crate) fn lease_lost() -> Error {
+    Error::new(Class::Changed, "its state was changed by another process")
+}
+
+async fn enrol(store: &dyn StateStore, role: Role, lifetime: Duration) -> Result<Registration> {
+    // Ids sort by age, which settles who gives way.
+    let (id, asked) = (format!("{:014x}{:08x}", store.now().await?.0, fastrand::u32(..)), Instant::now());
+    let worker = WorkerInfo { id: id.clone(), role, process: this_process(), micros_left: 0, renewals: 0 };
+    store.register(&worker, lifetime).await?;
+    Ok(Registration { id, trusted_until: trusted_until(asked, lifetime) })
+}
+
+/// Leaves a margin for clocks that run at different speeds.
+fn trusted_until(asked: Instant, lifetime: Duration) -> Instant {
+    asked + lifetime * 4 / 5
+}

@@ -1,0 +1,114 @@
+//! An open table: its plan, its target, and the reason to stop working on it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use rowtide_schemas::{SourceTime, TableName};
+use tokio::time::Instant;
+
+use crate::flow::Lane;
+use crate::retry::{Retry, Sparingly};
+use crate::state::{Fingerprint, Ledger, Urgency};
+use crate::{Access, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally};
+
+pub(crate) struct Table {
+    pub engine: Arc<Engine>,
+    pub spec: Arc<TableSpec>,
+    pub target: Arc<dyn SinkTable>,
+    /// Set in the process that holds the table's lease.
+    pub ledger: Option<Arc<Ledger>>,
+    pub retry: Retry,
+    /// How many rows fill a page, going by the last one.
+    pub page_rows: AtomicUsize,
+    pub parking_warnings: Sparingly,
+}
+
+impl Table {
+    pub async fn open(
+        engine: &Arc<Engine>,
+        spec: Arc<TableSpec>,
+        access: Access<'_>,
+        ledger: Option<Arc<Ledger>>,
+    ) -> Result<Arc<Self>> {
+        const FIRST_PAGE_ROWS: usize = 1_000;
+        let retry = engine.retry.under(engine.retry.stop.child_token());
+        let target = retry.run(|| engine.sink.open(spec.clone(), access)).await?;
+        Ok(Arc::new(Self {
+            engine: engine.clone(),
+            spec,
+            target,
+            ledger,
+            retry,
+            page_rows: AtomicUsize::new(FIRST_PAGE_ROWS),
+            parking_warnings: Sparingly::default(),
+        }))
+    }
+
+    /// Opens a table for writing without its lease, which is safe for readers that stamp before they read.
+    pub async fn visit(engine: &Arc<Engine>, spec: Arc<TableSpec>, state: &TableState) -> Result<Arc<Self>> {
+        let binding = state.binding.as_ref().ok_or_else(not_synced)?;
+        binding.fingerprint.admit(&Fingerprint::of(&spec, &engine.info.identity))?;
+        let table = Self::open(engine, spec, Access::Write, None).await?;
+        if table.target.identity().id != binding.target_table {
+            return Err(Error::needs_person(
+                "its state belongs to another target table",
+                "Run `rowtide sync`, which backfills it",
+            ));
+        }
+        Ok(table)
+    }
+
+    pub async fn visit_planned(engine: &Arc<Engine>, planned: &Planned) -> Result<Arc<Self>> {
+        Self::visit(engine, planned.spec.clone()?, &planned.stored.as_ref().ok_or_else(not_synced)?.state).await
+    }
+
+    pub fn name(&self) -> &TableName {
+        self.spec.name()
+    }
+
+    pub async fn clock(&self) -> Result<SourceTime> {
+        self.retry.run(|| self.engine.source.clock()).await
+    }
+
+    /// Asks the source a question that reads many rows, taking a turn among the bulk readers.
+    pub async fn ask<T, F: Future<Output = Result<T>>>(&self, question: impl FnMut() -> F) -> Result<T> {
+        Ok(self.ask_timed(question).await?.0)
+    }
+
+    /// As [`ask`](Self::ask), also giving the time that the answer took.
+    pub async fn ask_timed<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut question: impl FnMut() -> F,
+    ) -> Result<(T, Duration)> {
+        let in_turn = || {
+            let answer = question();
+            async {
+                self.engine.paused.subscribe().wait_for(|paused| !paused).await.ok();
+                let _reader = self.engine.lanes.get(Lane::Bulk).reader().await?;
+                let asked = Instant::now();
+                Ok((answer.await?, asked.elapsed()))
+            }
+        };
+        self.retry.run(in_turn).await
+    }
+
+    pub fn count(&self, tally: Tally) {
+        self.engine.board.update(self.name(), |progress| progress.tally += tally);
+        self.note(Urgency::Idle, |state| state.tally += tally);
+    }
+
+    /// Changes the stored state, if this process holds the lease.
+    pub fn note(&self, urgency: Urgency, change: impl FnOnce(&mut TableState)) {
+        if let Some(ledger) = &self.ledger {
+            ledger.update(urgency, change);
+        }
+    }
+}
+
+fn not_synced() -> Error {
+    Error::needs_person(
+        "this pipeline has not synced it yet",
+        "Run `rowtide sync` first, with --adopt if the target table has rows",
+    )
+}
