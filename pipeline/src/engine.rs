@@ -196,7 +196,8 @@ fn has_lost_column(table: &TableInfo, before: &[SpecColumn]) -> bool {
     before.iter().any(|old| old.sql.is_none() && table.columns.iter().all(|column| column.name != old.source.name))
 }
 
-pub(crate) fn never_run() -> Error {
+/// The refusal of a command that needs stored state.
+pub fn never_run() -> Error {
     Error::usage("this pipeline has no stored state", "Check --name and --target, or run `rowtide sync` first")
 }
 

@@ -21,7 +21,7 @@ pub use board::{Board, Progress};
 pub use capture::recent_window;
 pub use compare::{Listed, Verdict};
 pub use config::*;
-pub use engine::{Connectors, Engine, Planned};
+pub use engine::{Connectors, Engine, Planned, never_run};
 pub use error::{Class, Error, Result};
 pub use finding::{Finding, Severity};
 pub use flow::MAX_ROW_BYTES;
@@ -30,5 +30,5 @@ pub use sink::*;
 pub use source::*;
 pub use state::{
     Backfill, Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role,
-    StateStore, StoredTable, TableState, Tally, WorkerInfo,
+    StateStore, StoredTable, TableState, Tally, WorkerInfo, is_dead,
 };

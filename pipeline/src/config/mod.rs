@@ -9,6 +9,6 @@ mod spec;
 pub use options::{
     ColumnOptions, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging, Settings, TableOptions,
 };
-pub(crate) use plan::plan_table;
+pub use plan::plan_table;
 pub use select::Selector;
 pub use spec::{Cursor, DeleteLog, SpecColumn, TableRules, TableSpec, VERSION_COLUMN, Value};

@@ -46,7 +46,7 @@ const CURSOR_NAMES: &[&str] = &[
 
 /// `computed` gives the type of each `sql` expression in the table's options.
 /// `before` is the table's columns when it was last opened.
-pub(crate) fn plan_table(
+pub fn plan_table(
     selector: &Selector<'_>,
     source: &SourceInfo,
     catalog: &[TableInfo],

@@ -7,7 +7,7 @@ mod table_state;
 mod worker;
 
 pub(crate) use ledger::{Ledger, Urgency};
-pub(crate) use process::is_dead;
+pub use process::is_dead;
 pub use store::{
     Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
     StoredTable, WorkerInfo,
