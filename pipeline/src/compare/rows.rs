@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::flow::{Lane, Page, Pager, Route};
 use crate::table::Table;
-use crate::{Content, Difference, Mismatch, Result};
+use crate::{Content, Difference, Found, Mismatch, Result};
 
 /// The rows of a source page that the target lacks or holds with other values.
 pub(super) async fn differences_in(table: &Table, page: Page) -> Result<Vec<Difference>> {
@@ -75,22 +75,25 @@ pub(super) async fn source_states(table: &Table, keys: &[Key]) -> Result<HashMap
     let mut pager = Pager::new(table, Lane::Bulk, Route::Keys(keys.to_vec()));
     let mut states = HashMap::new();
     while let Some(page) = pager.next().await? {
-        for found in page.rows {
-            let mut hasher = Xxh3Default::new();
-            found.hash(&mut hasher);
-            states.insert(found.key.detached(), hasher.finish());
-        }
+        states.extend(page.rows.iter().map(state_of));
     }
     Ok(states)
 }
 
-/// How `suspects` differ now.
-pub(super) async fn look_again(table: &Table, suspects: &[Difference]) -> Result<Vec<Difference>> {
+fn state_of(found: &Found) -> (Key, u64) {
+    let mut hasher = Xxh3Default::new();
+    found.hash(&mut hasher);
+    (found.key.detached(), hasher.finish())
+}
+
+/// How `suspects` differ now, and the [`source_states`] that they were compared in.
+pub(super) async fn look_again(table: &Table, suspects: &[Difference]) -> Result<(Vec<Difference>, HashMap<Key, u64>)> {
     let keys: Vec<_> = suspects.iter().map(|suspect| suspect.key.clone()).collect();
     let mut differences = Vec::new();
     let mut pager = Pager::new(table, Lane::Bulk, Route::Keys(keys.clone()));
-    let mut large = Vec::new();
+    let (mut large, mut states) = (Vec::new(), HashMap::new());
     while let Some(page) = pager.next().await? {
+        states.extend(page.rows.iter().map(state_of));
         let (found, left) = compare_page(table, page).await?;
         differences.extend(found);
         large.extend(left);
@@ -98,5 +101,5 @@ pub(super) async fn look_again(table: &Table, suspects: &[Difference]) -> Result
     differences.extend(large_differences(table, large).await?);
     let live = table.retry.run(|| table.target.live_among(&keys)).await?;
     differences.extend(extras_among(table, live).await?.0);
-    Ok(differences)
+    Ok((differences, states))
 }

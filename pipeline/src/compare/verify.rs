@@ -103,10 +103,11 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, has_state: bool) 
         let live = has_state && await_catch_up(&table.engine, table.name(), thorough).await?;
         let mut unsettled = Vec::new();
         for suspects in suspects.chunks(KEYS_AT_ONCE) {
-            let differences = look_again(table, suspects).await?;
+            let (differences, during) = look_again(table, suspects).await?;
             let after = source_states(table, &keys_of(&differences)).await?;
             for difference in differences {
-                let still = before.get(&difference.key) == after.get(&difference.key);
+                let still =
+                    [&during, &after].iter().all(|then| then.get(&difference.key) == before.get(&difference.key));
                 // A row that came and went between the looks leaves no trace but its version.
                 let rewritten = live && difference.seen >= began && difference.seen <= table.clock().await?.into();
                 let awaited = !live || thorough || !needs_thorough(&difference);
