@@ -40,7 +40,9 @@ pub(crate) async fn complete(table: &Arc<Table>, worker: &Worker, ledger: &Arc<L
                     retry.sleep(Duration::from_millis(200)).await?;
                     retry.run(|| worker.roster()).await?;
                 }
-                Backfill::Finishing
+                // With none under this id, they were replaced by a backfill whose start was not stored.
+                let ranges = retry.run(|| engine.store.range_progress(table.name(), id)).await?.ranges;
+                if ranges == 0 && rows > 0 { Backfill::Due } else { Backfill::Finishing }
             }
             Backfill::Finishing => {
                 let finish = || async {

@@ -87,6 +87,13 @@ pub struct TableInfo {
     pub types: Vec<UserType>,
 }
 
+impl TableInfo {
+    /// Whether to expect [`Found::writer`]. A wrong answer costs some writes, and loses none.
+    pub(crate) fn names_writers(&self) -> bool {
+        self.engine == "postgres" && !self.is_view
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserType {
     /// As columns declare it.

@@ -5,23 +5,29 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use rowtide_schemas::{SourceTime, TableName};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use crate::capture::Stamper;
 use crate::flow::Lane;
 use crate::retry::{Retry, Sparingly};
-use crate::state::{Fingerprint, Ledger, Urgency};
+use crate::state::{Fingerprint, Urgency, edit};
 use crate::{Access, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally};
+
+/// How far ahead a process without the lease announces its reads. Each announcement makes the holder reopen the table.
+const ANNOUNCE_AHEAD: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) struct Table {
     pub engine: Arc<Engine>,
     pub spec: Arc<TableSpec>,
     pub target: Arc<dyn SinkTable>,
     /// Set in the process that holds the table's lease.
-    pub ledger: Option<Arc<Ledger>>,
+    pub held: Option<Stamper>,
     pub retry: Retry,
     /// How many rows fill a page, going by the last one.
     pub page_rows: AtomicUsize,
     pub parking_warnings: Sparingly,
+    announced_until: Mutex<SourceTime>,
 }
 
 impl Table {
@@ -29,7 +35,7 @@ impl Table {
         engine: &Arc<Engine>,
         spec: Arc<TableSpec>,
         access: Access<'_>,
-        ledger: Option<Arc<Ledger>>,
+        held: Option<Stamper>,
     ) -> Result<Arc<Self>> {
         const FIRST_PAGE_ROWS: usize = 1_000;
         let retry = engine.retry.under(engine.retry.stop.child_token());
@@ -38,10 +44,11 @@ impl Table {
             engine: engine.clone(),
             spec,
             target,
-            ledger,
+            held,
             retry,
             page_rows: AtomicUsize::new(FIRST_PAGE_ROWS),
             parking_warnings: Sparingly::default(),
+            announced_until: Mutex::new(SourceTime::BEGINNING),
         }))
     }
 
@@ -69,6 +76,27 @@ impl Table {
 
     pub async fn clock(&self) -> Result<SourceTime> {
         self.retry.run(|| self.engine.source.clock()).await
+    }
+
+    /// Tells capture that rows are about to be read, and written at version `clock`. Where rows name
+    /// no writer, capture may not otherwise skip a row for being as it last sent it.
+    pub async fn announce_read(&self, clock: SourceTime) -> Result<()> {
+        if self.spec.source.names_writers() || self.spec.cursor.is_none() {
+            return Ok(());
+        }
+        let raise = |until| move |state: &mut TableState| state.others_until = state.others_until.max(Some(until));
+        if let Some(held) = &self.held {
+            held.ledger.update(Urgency::Idle, raise(clock));
+            // The next holder's versions are then all later.
+            return held.worker.confirm(&held.ledger).await;
+        }
+        let mut announced = self.announced_until.lock().await;
+        if *announced < clock {
+            let until = clock.plus(ANNOUNCE_AHEAD);
+            edit(&*self.engine.store, self.name(), raise(until)).await?;
+            *announced = until;
+        }
+        Ok(())
     }
 
     /// Asks the source a question that reads many rows, taking a turn among the bulk readers.
@@ -100,8 +128,8 @@ impl Table {
 
     /// Changes the stored state, if this process holds the lease.
     pub fn note(&self, urgency: Urgency, change: impl FnOnce(&mut TableState)) {
-        if let Some(ledger) = &self.ledger {
-            ledger.update(urgency, change);
+        if let Some(held) = &self.held {
+            held.ledger.update(urgency, change);
         }
     }
 }

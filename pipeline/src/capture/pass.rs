@@ -33,14 +33,19 @@ impl<'a> Capture<'a> {
     /// Makes a pass at every poll, and between passes gives way to `enough`.
     pub async fn follow(&mut self, enough: &CancellationToken) -> Result<()> {
         let engine = &self.table.engine;
-        let costly = self.table.spec.cursor.as_ref().is_none_or(|cursor| cursor.is_costly());
+        let spec = &self.table.spec;
+        let log = spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
+        let cursors: Vec<_> = log.chain([spec]).filter_map(|spec| spec.cursor.as_ref()).collect();
         let mut requests = self.stamper.ledger.requests.subscribe();
         let mut pace = engine.budget.pace();
         let mut due = Instant::now();
         loop {
             let (begun, busy) = self.pass(due).await?;
             let wait = async {
-                if costly {
+                if cursors.is_empty() {
+                    // Nothing to poll, and so no share of the budget to take.
+                    requests.changed().await.ok();
+                } else if cursors.iter().any(|cursor| cursor.is_costly()) {
                     // Somebody who is waiting for this table cuts the rest short.
                     tokio::select! { () = pace.rest(busy) => {}, _ = requests.changed() => {} }
                 }
@@ -62,7 +67,7 @@ impl<'a> Capture<'a> {
         let (table, ledger) = (self.table, self.stamper.ledger.clone());
         let Some(Offset::Polled { sample: mut from, pass }) = ledger.read(|state| state.offset.clone()) else {
             self.caught_up.send_replace(Some(Instant::now()));
-            return Ok((Instant::now(), Duration::from_secs(1)));
+            return Ok((Instant::now(), Duration::ZERO));
         };
         if let Some(unfinished) = pass {
             self.run(&from, &unfinished.to, unfinished.remaining).await?;
@@ -98,7 +103,9 @@ impl<'a> Capture<'a> {
         let mut sent = false;
         let read: Result<()> = async {
             while let Some(mut page) = pager.next().await? {
-                self.recent.retain_unsent(&mut page.rows, to.time, false);
+                let others_until = ledger.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
+                let announced = !table.spec.source.names_writers();
+                self.recent.retain_unsent(&mut page.rows, to.time, announced.then_some(others_until));
                 sent |= !page.rows.is_empty();
                 let remaining = |route: &Route| {
                     if let Route::Windows(windows, _) = route { Some(windows.clone().into()) } else { None }
@@ -141,7 +148,7 @@ async fn follow_delete_log(
     while let Some(page) = pager.next().await? {
         let mut entries = page.rows;
         drop(page.memory);
-        recent.retain_unsent(&mut entries, high, false);
+        recent.retain_unsent(&mut entries, high, None);
         for entries in entries.chunks(KEYS_AT_ONCE) {
             refresh(table, Lane::Live, Purpose::Change, entries.iter().map(|entry| (entry.key.clone(), None))).await?;
         }

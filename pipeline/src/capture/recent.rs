@@ -3,7 +3,8 @@
 //! Forgetting is always safe. Remembering is safe when the row names the transaction that wrote it:
 //! an equal fingerprint then means that the row has not changed since it was sent, so whatever
 //! another reader sent meanwhile was that same state, or is outranked. A row that names no writer
-//! may have changed and changed back, so it is remembered only while nobody else writes to the table.
+//! may have changed and changed back, with another reader sending the state between. So what was
+//! sent of it counts only if it outranks every version that other readers have announced.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -27,12 +28,17 @@ pub(super) struct Recent {
 
 impl Recent {
     /// Drops the rows that were sent before, and remembers the others as sent by the pass to `time`.
-    pub fn retain_unsent(&mut self, rows: &mut Vec<Found>, time: SourceTime, sole_writer: bool) {
+    /// `others_until` is the highest version that other readers may have used, as known after `rows` were read.
+    pub fn retain_unsent(&mut self, rows: &mut Vec<Found>, time: SourceTime, others_until: Option<SourceTime>) {
         let before = self.sent.len();
         let room = MOST_ENTRIES.saturating_sub(ENTRIES.load(Ordering::Relaxed));
         rows.retain(|found| {
             let key = xxh3_64(found.key.packed());
-            if found.writer.is_none() && (!sole_writer || matches!(found.content, Content::Large(_))) {
+            let counts = |sent_at| {
+                let is_whole = !matches!(found.content, Content::Large(_));
+                found.writer.is_some() || is_whole && others_until.is_some_and(|until| sent_at > until)
+            };
+            if !counts(time) {
                 self.sent.remove(&key);
                 return true;
             }
@@ -40,7 +46,7 @@ impl Recent {
             found.hash(&mut hasher);
             let fingerprint = hasher.finish();
             match self.sent.get(&key) {
-                Some((sent, _)) if *sent == fingerprint => return false,
+                Some((sent, sent_at)) if *sent == fingerprint && counts(*sent_at) => return false,
                 None if self.sent.len() >= before + room => {}
                 _ => drop(self.sent.insert(key, (fingerprint, time))),
             }
@@ -80,28 +86,32 @@ mod tests {
 
     use super::*;
 
-    fn is_sent(recent: &mut Recent, writer: Option<u64>, sole_writer: bool) -> bool {
+    fn is_sent(recent: &mut Recent, writer: Option<u64>, time: i64, others_until: Option<i64>) -> bool {
         let mut rows = vec![Found { key: Key::new(&["1"]), content: Content::Row(Row::from_cells([None])), writer }];
-        recent.retain_unsent(&mut rows, SourceTime(5), sole_writer);
+        recent.retain_unsent(&mut rows, SourceTime(time), others_until.map(SourceTime));
         !rows.is_empty()
     }
 
     #[test]
     fn a_row_is_sent_again_only_when_it_was_written_again_or_forgotten() {
         let mut recent = Recent::default();
-        assert!(is_sent(&mut recent, Some(1), false));
-        assert!(!is_sent(&mut recent, Some(1), false));
-        assert!(is_sent(&mut recent, Some(2), false));
+        assert!(is_sent(&mut recent, Some(1), 5, None));
+        assert!(!is_sent(&mut recent, Some(1), 5, None));
+        assert!(is_sent(&mut recent, Some(2), 5, None));
         recent.forget_before(SourceTime(6));
-        assert!(is_sent(&mut recent, Some(2), false));
+        assert!(is_sent(&mut recent, Some(2), 7, None));
     }
 
     #[test]
-    fn a_row_without_a_writer_is_not_trusted_while_others_write() {
+    fn a_row_without_a_writer_is_sent_until_it_outranks_other_readers() {
         let mut recent = Recent::default();
-        assert!(is_sent(&mut recent, None, true));
-        assert!(!is_sent(&mut recent, None, true));
-        assert!(is_sent(&mut recent, None, false));
-        assert!(is_sent(&mut recent, None, true));
+        assert!(is_sent(&mut recent, None, 10, Some(0)));
+        assert!(!is_sent(&mut recent, None, 20, Some(0)));
+        assert!(is_sent(&mut recent, None, 30, Some(25)), "another reader came between");
+        assert!(!is_sent(&mut recent, None, 40, Some(25)));
+        assert!(is_sent(&mut recent, None, 50, Some(99)));
+        assert!(is_sent(&mut recent, None, 60, Some(99)), "another reader may still be at work");
+        assert!(is_sent(&mut recent, None, 100, None));
+        assert!(is_sent(&mut recent, None, 110, None), "other readers do not announce themselves");
     }
 }

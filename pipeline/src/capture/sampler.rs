@@ -1,8 +1,9 @@
 //! Takes the samples that all tables of a process share.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rowtide_schemas::{Sample, SourceTime};
 use tokio::time::{Instant, sleep};
 
@@ -20,20 +21,19 @@ pub(crate) struct Sampler {
     tracks: bool,
     poll: Duration,
     started: Instant,
-    stored: OnceLock<Sample>,
+    stored: Mutex<Option<Sample>>,
     latest: Latest<Sample>,
 }
 
 impl Sampler {
     pub fn new(source: Arc<dyn Source>, tracks: bool, poll: Duration) -> Self {
-        Self { source, tracks, poll, started: Instant::now(), stored: OnceLock::new(), latest: Latest::default() }
+        Self { source, tracks, poll, started: Instant::now(), stored: Mutex::default(), latest: Latest::default() }
     }
 
     /// Any stored sample of this source can serve as the previous one. The newest gives the tightest bounds.
     pub fn resume<'a>(&self, stored: impl Iterator<Item = &'a Sample>) {
-        if let Some(newest) = stored.filter(|sample| sample.tracked).max_by_key(|sample| sample.time) {
-            self.stored.get_or_init(|| newest.clone());
-        }
+        let mut newest = self.stored.lock();
+        *newest = stored.filter(|sample| sample.tracked).cloned().chain(newest.take()).max_by_key(|sample| sample.time);
     }
 
     /// The first poll after `instant`. All tables poll at the same moments, so that one sample serves them.
@@ -55,8 +55,8 @@ impl Sampler {
     }
 
     async fn first(&self) -> Result<Sample> {
-        let stored = self.stored.get();
-        let mut sample = next_sample(stored, self.source.observe().await?);
+        let stored = self.stored.lock().clone();
+        let mut sample = next_sample(stored.as_ref(), self.source.observe().await?);
         let (first_time, give_up) =
             (sample.time, Instant::now() + if stored.is_some() { RESTART_WAIT } else { FIRST_WAIT });
         while sample.floor() < first_time && Instant::now() < give_up {

@@ -11,6 +11,7 @@ use rowtide_schemas::{Key, Record, Version};
 
 use super::channel::{Parcel, Receipt, send};
 use super::in_flight::InFlight;
+use super::pager::Stamping;
 use super::{Lane, MAX_ROW_BYTES, Page, Pager, Route};
 use crate::capture::Stamper;
 use crate::table::Table;
@@ -34,7 +35,12 @@ impl<'a, P> Flow<'a, P> {
     }
 
     pub fn pager(&self, route: Route) -> Pager<'a> {
-        Pager::new(self.table, self.lane, route).stamping_after(self.stamper.is_some())
+        self.pager_in(self.lane, route)
+    }
+
+    fn pager_in(&self, lane: Lane, route: Route) -> Pager<'a> {
+        let stamping = if self.stamper.is_some() { Stamping::AfterSnapshot } else { Stamping::BeforeSnapshot };
+        Pager::new(self.table, lane, route).stamping(stamping)
     }
 
     /// Sends a page of `pager`. Where that ends a statement, `position` names the place to resume from.
@@ -65,8 +71,7 @@ impl<'a, P> Flow<'a, P> {
 
     async fn send_large_rows(&mut self) -> Result<()> {
         for key in std::mem::take(&mut self.large) {
-            let mut pager =
-                Pager::new(self.table, Lane::Large, Route::Keys(vec![key])).stamping_after(self.stamper.is_some());
+            let mut pager = self.pager_in(Lane::Large, Route::Keys(vec![key]));
             while let Some(page) = pager.next().await? {
                 self.send_page(page, Lane::Large).await?;
             }

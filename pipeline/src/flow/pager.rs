@@ -33,10 +33,20 @@ pub(crate) enum Route {
 
 pub(crate) struct Page {
     pub rows: Vec<Found>,
-    /// The source's clock: after the snapshot for the capture reader, before it for all others.
+    /// The source's clock, as [`Stamping`] asked for it.
     pub clock: SourceTime,
     /// The page's share of its lane's bytes.
     pub memory: OwnedSemaphorePermit,
+}
+
+/// When the source's clock is read, to become the version of a statement's rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stamping {
+    /// The rows are only looked at.
+    Never,
+    BeforeSnapshot,
+    /// Only for the capture reader.
+    AfterSnapshot,
 }
 
 pub(crate) struct Pager<'a> {
@@ -45,7 +55,7 @@ pub(crate) struct Pager<'a> {
     lane: Lane,
     route: Route,
     fetch: Fetch,
-    stamp_after: bool,
+    stamping: Stamping,
     statement: Option<Statement>,
     busy: Duration,
 }
@@ -68,7 +78,7 @@ impl<'a> Pager<'a> {
             lane,
             route,
             fetch,
-            stamp_after: false,
+            stamping: Stamping::Never,
             statement: None,
             busy: Duration::ZERO,
         }
@@ -83,9 +93,8 @@ impl<'a> Pager<'a> {
         Self { fetch: Fetch::KeyOnly, ..self }
     }
 
-    /// Only for the holder of the table's lease.
-    pub fn stamping_after(self, stamp_after: bool) -> Self {
-        Self { stamp_after, ..self }
+    pub fn stamping(self, stamping: Stamping) -> Self {
+        Self { stamping, ..self }
     }
 
     /// What is left, unless a statement is still open.
@@ -146,12 +155,16 @@ impl<'a> Pager<'a> {
             self.table.page_rows.load(Ordering::Relaxed).min(engine.settings.batch_rows).min(engine.rate.burst());
         let asked = Instant::now();
         let Some((selection, limit, then)) = self.choose(rows).await? else { return Ok(None) };
-        let clock = if self.stamp_after { SourceTime::BEGINNING } else { engine.source.clock().await? };
         self.busy += asked.elapsed();
+        let mut clock = SourceTime::BEGINNING;
+        if self.stamping == Stamping::BeforeSnapshot {
+            clock = engine.source.clock().await?;
+            self.table.announce_read(clock).await?;
+        }
+        let stamp = self.stamping == Stamping::AfterSnapshot;
         // Keys that were asked for together stay together: parked rows may depend on each other.
         let chunk_rows = if let Selection::Keys(keys) = &selection { keys.len() } else { rows };
-        let read =
-            Read { selection, limit, fetch: self.fetch, stamp: self.stamp_after, chunk_rows, chunk_bytes: PAGE_BYTES };
+        let read = Read { selection, limit, fetch: self.fetch, stamp, chunk_rows, chunk_bytes: PAGE_BYTES };
         let chunks = engine.source.read(self.spec.clone(), read);
         Ok(Some((Statement { chunks, clock, limit, then, _reader: reader }, memory)))
     }

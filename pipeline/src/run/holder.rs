@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use rowtide_schemas::SourceTime;
+use rowtide_schemas::{KeyRange, Offset, SourceTime};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -52,10 +52,14 @@ impl Holder {
         let fingerprint = Fingerprint::of(&spec, &engine.info.identity);
         binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
         // Reading no rows proves the privileges before anything is created.
-        let nothing = rowtide_schemas::KeyRange::default();
+        let nothing = KeyRange::default();
         retry.run(|| engine.source.nth_key(&spec, &nothing, 1)).await?;
 
-        let table = Table::open(engine, spec, Access::Own { before: &before }, Some(ledger.clone())).await?;
+        if binding.is_some() {
+            ledger.read(|state| engine.sampler.resume(state.offset.iter().map(Offset::sample)));
+        }
+        let held = Stamper { worker: worker.clone(), ledger: ledger.clone() };
+        let table = Table::open(engine, spec, Access::Own { before: &before }, Some(held)).await?;
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
         let opened_at = Instant::now();
         let sample = retry.run(|| engine.sampler.since(opened_at)).await?;

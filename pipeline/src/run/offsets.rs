@@ -2,6 +2,7 @@
 
 use rowtide_schemas::{Offset, Sample, TableName};
 
+use crate::state::edit;
 use crate::{Backfill, Checkpoint, Engine, Error, Result, StateStore, TableState};
 
 /// The sample of checkpoint `id` for `table`. A sample speaks for the whole source, so a table that
@@ -61,14 +62,4 @@ pub async fn rebind(engine: &Engine) -> Result<Vec<TableName>> {
         rebound.push(table.name);
     }
     Ok(rebound)
-}
-
-async fn edit(store: &dyn StateStore, table: &TableName, change: impl Fn(&mut TableState)) -> Result<()> {
-    while let Some(mut stored) = store.table(table).await? {
-        change(&mut stored.state);
-        if store.edit(table, stored.lease.revision, &stored.state).await? {
-            break;
-        }
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_schemas::TableName;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -128,23 +128,23 @@ async fn run_tables(
     let picks_up = crew.worker.role == Role::Follow && engine.settings.new_tables;
     loop {
         let outcome = tokio::select! {
-                   joined = tasks.join_next() => match joined {
-                       None => break,
-                       Some(Ok((name, Err(error)))) if error.is_about_one_table() => {
-        errors.insert(name, Some(error));
-        Ok(())
-        }
-                       Some(Ok((_, outcome))) => outcome.map(|table| finished.extend(table)),
-                       Some(Err(panic)) => Err(Error::new(Class::Refused, format!("a table's task failed: {panic}")).next("Please report this as a bug")),
-                   },
-                   found = new_tables(engine, errors), if picks_up && failures.is_empty() => found.map(|names| {
-                       for name in names {
-                           tracing::info!(table = %name, "picking up a new table");
-                           errors.insert(name.clone(), None);
-                           spawn(crew, tasks, name, None);
-                       }
-                   }),
-               };
+            joined = tasks.join_next() => match joined {
+                None => break,
+                Some(Ok((name, Err(error)))) if error.is_about_one_table() => {
+                    errors.insert(name, Some(error));
+                    Ok(())
+                }
+                Some(Ok((_, outcome))) => outcome.map(|table| finished.extend(table)),
+                Some(Err(panic)) => Err(task_failed(&panic)),
+            },
+            found = new_tables(engine, errors), if picks_up && failures.is_empty() => found.map(|names| {
+                for name in names {
+                    tracing::info!(table = %name, "picking up a new table");
+                    errors.insert(name.clone(), None);
+                    spawn(crew, tasks, name, None);
+                }
+            }),
+        };
         if outcome.is_err() {
             engine.retry.stop.cancel();
             failures.push(outcome);
@@ -152,6 +152,10 @@ async fn run_tables(
     }
     first_cause(failures)?;
     super::jobs::retry_waiting_rows(&finished, errors).await
+}
+
+fn task_failed(panic: &JoinError) -> Error {
+    Error::new(Class::Refused, format!("a table's task failed: {panic}")).next("Please report this as a bug")
 }
 
 async fn new_tables(engine: &Engine, known: &BTreeMap<TableName, Option<Error>>) -> Result<Vec<TableName>> {

@@ -8,6 +8,7 @@ mod worker;
 
 pub(crate) use ledger::{Ledger, Urgency};
 pub use process::is_dead;
+pub(crate) use store::edit;
 pub use store::{
     Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
     StoredTable, WorkerInfo,

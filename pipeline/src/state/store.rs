@@ -71,6 +71,17 @@ pub trait StateStore: Send + Sync {
     async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>>;
 }
 
+/// Changes a table's state from outside. Its holder can store nothing more until it has opened the table again.
+pub(crate) async fn edit(store: &dyn StateStore, table: &TableName, change: impl Fn(&mut TableState)) -> Result<()> {
+    while let Some(mut stored) = store.table(table).await? {
+        change(&mut stored.state);
+        if store.edit(table, stored.lease.revision, &stored.state).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PipelineState {

@@ -18,6 +18,8 @@ pub struct TableState {
     pub offset: Option<Offset>,
     /// Capture's versions rise from here, whatever the clock does.
     pub last_version: Version,
+    /// No reader but capture has used a later version. Kept for tables whose rows name no writer.
+    pub others_until: Option<SourceTime>,
     pub backfill: Backfill,
     /// Target keys whose disappearance shows that the table was emptied.
     pub witnesses: Vec<Key>,
