@@ -146,6 +146,8 @@ pub struct Observation {
     pub time: SourceTime,
     pub open: Vec<String>,
     pub prepared: Vec<String>,
+    /// Open transactions that may have been listed under another id before, each with how that id began.
+    pub grown_from: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug)]

@@ -20,9 +20,16 @@ pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> S
     let prepared_after = trusted.map_or(SourceTime::BEGINNING, Sample::floor);
     let known: HashMap<_, _> =
         trusted.iter().flat_map(|previous| &previous.open).map(|open| (&open.id, open.bound)).collect();
+    let inherited = |id: &String| {
+        let (_, former) = observed.grown_from.iter().find(|(grown, _)| grown == id)?;
+        known.iter().filter(|(id, _)| id.starts_with(former)).map(|(_, bound)| *bound).min()
+    };
     let bounded = |ids: Vec<String>, if_new: SourceTime| {
         let known = &known;
-        ids.into_iter().map(move |id| OpenTransaction { bound: known.get(&id).copied().unwrap_or(if_new), id })
+        ids.into_iter().map(move |id| OpenTransaction {
+            bound: known.get(&id).copied().or_else(|| inherited(&id)).unwrap_or(if_new),
+            id,
+        })
     };
     let open = bounded(observed.open, began_after).chain(bounded(observed.prepared, prepared_after)).collect();
     Sample { time: observed.time, open, tracked: true }
@@ -44,7 +51,10 @@ mod tests {
 
     fn sample(previous: Option<&Sample>, time: i64, open: &[&str], prepared: &[&str]) -> Sample {
         let ids = |ids: &[&str]| ids.iter().map(ToString::to_string).collect();
-        next_sample(previous, Observation { time: SourceTime(time), open: ids(open), prepared: ids(prepared) })
+        next_sample(
+            previous,
+            Observation { time: SourceTime(time), open: ids(open), prepared: ids(prepared), grown_from: Vec::new() },
+        )
     }
 
     #[test]
@@ -63,6 +73,17 @@ mod tests {
         let open = sample(Some(&first), 20, &["slow"], &[]);
         let prepared = sample(Some(&open), 30, &[], &["gid"]);
         assert_eq!(low(&prepared, &sample(Some(&prepared), 40, &[], &[])), SourceTime(10));
+    }
+
+    #[test]
+    fn a_transaction_inherits_the_bound_of_the_statement_that_it_grew_from() {
+        let first = sample(None, 10, &[], &[]);
+        let waiting = sample(Some(&first), 20, &["7 statement 1"], &[]);
+        let grown_from = vec![("a".into(), "7 statement ".into()), ("b".into(), "8 statement ".into())];
+        let observed =
+            Observation { time: SourceTime(30), open: vec!["a".into(), "b".into()], prepared: Vec::new(), grown_from };
+        let bounds: Vec<_> = next_sample(Some(&waiting), observed).open.iter().map(|open| open.bound.0).collect();
+        assert_eq!(bounds, [10, 20]);
     }
 
     #[test]

@@ -1,0 +1,145 @@
+//! Server URLs. No message made here holds a password, or any text that might be part of one.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use rowtide_pipeline::{Error, Result};
+use url::Url;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    Postgres,
+    MySql,
+}
+
+#[derive(Clone)]
+pub struct Address {
+    pub(crate) scheme: Scheme,
+    /// Which of the pipeline's servers this is: `source`, `target` or `state`.
+    pub(crate) role: &'static str,
+    pub(crate) url: Url,
+}
+
+impl Address {
+    pub fn parse(role: &'static str, text: &str) -> Result<Self> {
+        let malformed = |why: &dyn fmt::Display| {
+            Error::usage(
+                format!("the {role} URL is not valid: {why}"),
+                "Write it as postgres://user:password@host:5432/database or mysql://user:password@host:3306/database, with any of / ? # @ in the password percent-encoded",
+            )
+        };
+        let url = Url::parse(text.trim()).map_err(|why| malformed(&why))?;
+        let scheme = match url.scheme() {
+            "postgres" | "postgresql" => Scheme::Postgres,
+            "mysql" | "mariadb" => Scheme::MySql,
+            _ => return Err(malformed(&"its scheme is none of postgres, postgresql, mysql and mariadb")),
+        };
+        // A password with a bare `/`, `?` or `#` spills into the parts that are printed.
+        let in_parameter_name = url.query_pairs().any(|(name, _)| name.contains('@'));
+        if url.cannot_be_a_base() || url.path().contains('@') || in_parameter_name || url.fragment().is_some() {
+            return Err(malformed(&"it has a stray `@` or `#`, or lacks `//`"));
+        }
+        Ok(Self { scheme, role, url })
+    }
+
+    pub(crate) fn user(&self) -> Option<String> {
+        Some(decoded(self.url.username())).filter(|user| !user.is_empty())
+    }
+
+    pub(crate) fn database(&self) -> Option<String> {
+        Some(decoded(self.url.path().trim_matches('/'))).filter(|database| !database.is_empty())
+    }
+
+    /// The password in the URL, or else the contents of the file that `password_file` names.
+    /// Asked for each new connection, so that a file can be rotated.
+    pub(crate) fn password(&self) -> Result<Option<String>> {
+        if let Some(password) = self.url.password().map(decoded).or_else(|| self.parameter(&["password"])) {
+            return Ok(Some(password));
+        }
+        let Some(path) = self.parameter(&["password_file"]) else { return Ok(None) };
+        let text = std::fs::read_to_string(&path).map_err(|why| {
+            Error::usage(
+                format!("cannot read the {} password file {path:?}: {why}", self.role),
+                "Check its path and permissions",
+            )
+        })?;
+        Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()))
+    }
+
+    /// The last value given under any of `names`, which match whatever their case and separators.
+    pub(crate) fn parameter(&self, names: &[&str]) -> Option<String> {
+        let pairs = self.url.query_pairs().filter(|(name, _)| names.iter().any(|known| same_name(known, name)));
+        pairs.last().map(|(_, value)| value.into_owned())
+    }
+
+    /// A misspelt TLS parameter must not quietly weaken the connection.
+    pub(crate) fn refuse_parameters_other_than(&self, known: &[&str]) -> Result<()> {
+        let is_known =
+            |name: &str| known.iter().chain(&["password", "password_file"]).any(|known| same_name(known, name));
+        match self.url.query_pairs().find(|(name, _)| !is_known(name)) {
+            None => Ok(()),
+            Some((name, _)) => Err(Error::usage(
+                format!("the {} URL has the unknown parameter {name:?}", self.role),
+                format!("Use one of: {}, password_file", known.join(", ")),
+            )),
+        }
+    }
+
+    /// The URL as it was given, but for its password.
+    pub fn without_password(&self) -> String {
+        let mut url = self.url.clone();
+        url.set_password(None).ok();
+        let kept: Vec<_> = self.url.query_pairs().filter(|(name, _)| !same_name(name, "password")).collect();
+        url.set_query(None);
+        if !kept.is_empty() {
+            url.query_pairs_mut().extend_pairs(kept);
+        }
+        url.into()
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.url.password().is_some() || self.parameter(&["password"]).is_some()
+    }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn same_name(left: &str, right: &str) -> bool {
+    let letters = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+    letters(left) == letters(right)
+}
+
+/// Such as `the source (db:5432/shop)`.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        write!(f, "the {} ({}{port}{})", self.role, self.url.host_str().unwrap_or_default(), self.url.path())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_a_url_shows_its_password() {
+        for text in [
+            "postgres://app:s3cret@db/shop?sslmode=require",
+            "postgres://app@db/shop?password=s3cret",
+            "postgres://app:12/s3cret@db/shop",
+            "postgres://app:12?s3cret@db/shop",
+            "postgres://app:12#s3cret@db/shop",
+            "mysql://app:s3cret@db:port/shop",
+            "s3cret:s3cret@db/shop",
+            "mysql:app:s3cret",
+        ] {
+            let shown = match Address::parse("source", text) {
+                Ok(address) => format!("{address} {}", address.without_password()),
+                Err(error) => error.to_string(),
+            };
+            assert!(!shown.contains("s3cret"), "{shown}");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The types that columns are created with, within MySQL's limits on a key and on a row.
+
+use rowtide_pipeline::{Error, Result, TableSpec};
+use rowtide_schemas::{Column, Kind};
+
+use super::types::Type;
+use crate::sql::{Dialect, Ident, list};
+
+const MOST_COLUMNS: usize = 1_017;
+const MOST_INDEX_COLUMNS: usize = 16;
+const INDEX_BYTES: u32 = 3_072;
+/// The server's limit of 65,535, less NULL flags, the version, and room for columns that are added later.
+const ROW_BYTES: u32 = 64_000;
+/// InnoDB's limit of 8,126 on what stays in the page, less the same.
+const PAGE_BYTES: u32 = 7_800;
+/// What a value leaves in the page when it is stored outside it.
+const POINTER_BYTES: u32 = 41;
+/// Characters of a long text that an index holds.
+const PREFIX: u32 = 191;
+
+pub(super) fn types(dialect: Dialect, table: &TableSpec) -> Result<Vec<String>> {
+    let own =
+        usize::from(table.version_column.is_none()) + usize::from(table.rules.mark_deleted) + table.constants.len();
+    if table.columns.len() + own > MOST_COLUMNS {
+        return Err(Error::needs_person(
+            format!("it would have {} columns in the target, which allows {MOST_COLUMNS}", table.columns.len() + own),
+            "Leave some out with `exclude_columns`",
+        ));
+    }
+    let mut types: Vec<_> =
+        table.columns.iter().map(|column| default(dialect, &table.source.engine, &column.source)).collect();
+    let chosen = |position: &usize| table.columns[*position].target_type.as_ref().map(|chosen| chosen.to_lowercase());
+    for (position, declared) in types.iter_mut().enumerate() {
+        *declared = chosen(&position).unwrap_or(std::mem::take(declared));
+    }
+
+    let constants: u32 = table.constants.iter().map(|(_, value)| 4 * value.chars().count().max(64) as u32).sum();
+    let key: Vec<_> = table.key.iter().map(|&position| Type::parse(&types[position])).collect();
+    let lengths = share_index(&key, INDEX_BYTES.saturating_sub(constants), u32::MAX);
+    for (&position, length) in table.key.iter().zip(lengths) {
+        if let Some(length) = length {
+            let is_binary = table.columns[position].source.kind == Kind::Bytes;
+            types[position] = format!("{}({length})", if is_binary { "varbinary" } else { "varchar" });
+        }
+    }
+
+    let free: Vec<_> =
+        (0..types.len()).filter(|position| !table.key.contains(position) && chosen(position).is_none()).collect();
+    for (limit, size) in [(ROW_BYTES, row_bytes as fn(&Type<'_>) -> u32), (PAGE_BYTES, page_bytes)] {
+        let mut sizes: Vec<_> = types.iter().map(|declared| size(&Type::parse(declared))).collect();
+        let long = size(&Type::parse("longtext"));
+        // A table that the source's server holds as it is needs no change.
+        while sizes.iter().sum::<u32>() + constants > limit && table.source.engine != dialect.engine() {
+            let shrinkable =
+                free.iter().filter(|&&position| types[position].starts_with("varchar") && sizes[position] > long);
+            let Some(&largest) = shrinkable.max_by_key(|&&position| sizes[position]) else { break };
+            (types[largest], sizes[largest]) = ("longtext".into(), long);
+        }
+    }
+    Ok(types)
+}
+
+fn default(dialect: Dialect, engine: &str, column: &Column) -> String {
+    if engine == dialect.engine() {
+        return column.declared.clone();
+    }
+    // MySQL and MariaDB share their types, but not their collations.
+    if engine != Dialect::Postgres.engine() && column.kind != Kind::Other {
+        let bare = column.declared.rsplit_once(" CHARACTER SET ").map_or(&*column.declared, |(bare, _)| bare);
+        return if bare.ends_with("text") { "longtext".into() } else { bare.to_owned() };
+    }
+    match column.kind {
+        Kind::Bool => "tinyint(1)".into(),
+        Kind::Int { bits: ..=16, .. } => "smallint".into(),
+        Kind::Int { bits: ..=32, .. } => "int".into(),
+        Kind::Int { .. } => "bigint".into(),
+        Kind::Decimal(Some(digits)) if digits.fraction <= 30 && digits.whole + digits.fraction <= 65 => {
+            format!("decimal({},{})", digits.whole + digits.fraction, digits.fraction)
+        }
+        Kind::Decimal(_) => "decimal(65,30)".into(),
+        Kind::Float32 => "float".into(),
+        Kind::Float64 => "double".into(),
+        Kind::Text { length: Some(length), .. } => format!("varchar({length})"),
+        Kind::Bytes => "longblob".into(),
+        Kind::Uuid => "char(36) CHARACTER SET ascii COLLATE ascii_bin".into(),
+        Kind::Date => "date".into(),
+        Kind::Time { .. } | Kind::Duration { .. } => "time(6)".into(),
+        Kind::Timestamp { .. } => "datetime(6)".into(),
+        Kind::Json { .. } | Kind::Array { .. } => "json".into(),
+        Kind::Text { .. } | Kind::Bits { .. } | Kind::Other => "longtext".into(),
+    }
+}
+
+fn character_bytes(declared: &Type<'_>) -> u32 {
+    match declared.characters {
+        Some(("ascii" | "latin1", _)) => 1,
+        Some(("utf8mb3", _)) => 3,
+        _ if declared.name.ends_with("binary") || declared.name.ends_with("blob") => 1,
+        _ => 4,
+    }
+}
+
+/// The most bytes that a value takes, or `None` for a long type.
+fn value_bytes(declared: &Type<'_>) -> Option<u32> {
+    Some(match declared.name {
+        "char" | "varchar" | "binary" | "varbinary" => declared.length().saturating_mul(character_bytes(declared)),
+        "decimal" => declared.length() / 2 + 2,
+        "tinyint" | "year" => 1,
+        "smallint" => 2,
+        "int" | "mediumint" | "float" | "date" => 4,
+        "uuid" | "inet6" => 16,
+        _ if declared.name == "json" || declared.long_bytes().is_some() || declared.is_spatial() => return None,
+        _ => 8,
+    })
+}
+
+fn row_bytes(declared: &Type<'_>) -> u32 {
+    value_bytes(declared).map_or(12, |bytes| bytes + if declared.name.starts_with("var") { 2 } else { 0 })
+}
+
+/// Only a value that can be longer than 255 bytes may move out of the page.
+fn page_bytes(declared: &Type<'_>) -> u32 {
+    value_bytes(declared)
+        .filter(|bytes| *bytes <= 255)
+        .map_or(POINTER_BYTES, |bytes| bytes + u32::from(declared.name.starts_with("var")))
+}
+
+/// For each column of an index, the length that it must be cut to, if it must. Short ones are
+/// served first, and the others share what is left of `room`.
+fn share_index(columns: &[Type<'_>], mut room: u32, longest: u32) -> Vec<Option<u32>> {
+    let mut by_size: Vec<_> = columns.iter().enumerate().collect();
+    by_size.sort_by_key(|(_, declared)| value_bytes(declared).unwrap_or(u32::MAX));
+    let mut lengths = vec![None; columns.len()];
+    let whole = columns.iter().map(value_bytes).sum::<Option<u32>>().is_some_and(|bytes| bytes <= room);
+    for (served, (position, declared)) in by_size.into_iter().enumerate().filter(|_| !whole) {
+        let share = room / (columns.len() - served) as u32;
+        let bytes = value_bytes(declared).filter(|bytes| *bytes <= share).unwrap_or_else(|| {
+            let length = (share / character_bytes(declared))
+                .min(longest)
+                .min(declared.long_bytes().map_or(u32::MAX, |bytes| bytes as u32));
+            lengths[position] = Some(length);
+            length * character_bytes(declared)
+        });
+        room -= bytes;
+    }
+    lengths
+}
+
+/// The parts of an index over `columns`, long ones by a prefix.
+pub(super) fn index_parts(columns: &[(Ident, &str)]) -> Option<String> {
+    let declared: Vec<_> = columns.iter().map(|(_, declared)| declared.to_lowercase()).collect();
+    let types: Vec<_> = declared.iter().map(|declared| Type::parse(declared)).collect();
+    if columns.len() > MOST_INDEX_COLUMNS
+        || types.iter().any(|declared| declared.name == "json" || declared.is_spatial())
+    {
+        return None;
+    }
+    let parts = columns.iter().zip(share_index(&types, INDEX_BYTES, PREFIX));
+    Some(list(
+        parts.map(|((name, _), length)| length.map_or_else(|| name.to_string(), |length| format!("{name}({length})"))),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_key_columns_share_what_the_short_ones_leave() {
+        let lengths = |types: &[&str]| {
+            share_index(&types.iter().map(|declared| Type::parse(declared)).collect::<Vec<_>>(), INDEX_BYTES, u32::MAX)
+        };
+        assert_eq!(lengths(&["longtext"]), [Some(768)]);
+        assert_eq!(lengths(&["varchar(700)", "varchar(60)"]), [None, None]);
+        assert_eq!(lengths(&["longtext", "bigint", "varchar(9000)", "varchar(6)"]), [Some(380), None, Some(380), None]);
+    }
+}

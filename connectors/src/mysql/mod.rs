@@ -1,0 +1,14 @@
+//! MySQL and MariaDB, through mysql_async.
+
+mod catalog;
+mod connect;
+mod defaults;
+mod errors;
+mod sample;
+mod source;
+mod target;
+mod types;
+
+pub(crate) use connect::MyDriver;
+
+pub(crate) struct MySql;

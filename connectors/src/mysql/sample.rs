@@ -1,0 +1,131 @@
+//! The clock and the open transactions, by the best means that the user's grants allow.
+
+use std::collections::BTreeMap;
+
+use rowtide_pipeline::{Class, Error, Observation, Result};
+use rowtide_schemas::SourceTime;
+
+use crate::source::Sight;
+use crate::sql::{Dialect, Session, TextRow};
+
+/// A writer asks for such a lock before it touches a row, and keeps it until it ends. The event that
+/// took a thread's first lock tells its transactions apart. This statement's own lock proves the instrument.
+const LOCKS: &str = "
+    SELECT object_schema = 'performance_schema' AND object_name = 'metadata_locks', owner_thread_id, owner_event_id
+    FROM performance_schema.metadata_locks WHERE object_type = 'TABLE'
+      AND (lock_type IN ('SHARED_WRITE', 'SHARED_WRITE_LOW_PRIO', 'SHARED_NO_READ_WRITE')
+           OR object_schema = 'performance_schema' AND object_name = 'metadata_locks')";
+
+/// `innodb_trx` is a cache, which stays stale while anyone reads it often. This is made afresh.
+const TRANSACTIONS: &str = "SHOW ENGINE INNODB STATUS";
+
+/// What this user can see.
+pub(super) async fn sight(session: &mut Session) -> Result<Sight> {
+    let latest_own_event = |rows: Option<Vec<TextRow>>| {
+        rows?.iter().filter(|row| row.flag(0)).filter_map(|row| row.number::<u64>(2).ok()).collect::<Vec<_>>().into()
+    };
+    let (first, second): (Option<Vec<u64>>, Option<Vec<u64>>) =
+        (latest_own_event(allowed(session, LOCKS).await?), latest_own_event(allowed(session, LOCKS).await?));
+    // Without statement events, one connection's transactions would all look like one.
+    let by_locks = first.zip(second).is_some_and(|(first, second)| second.iter().any(|event| !first.contains(event)));
+    let prepared = allowed(session, "XA RECOVER").await?.is_some();
+    Ok(match by_locks {
+        true => Sight::Locks { prepared },
+        false if allowed(session, TRANSACTIONS).await?.is_some() => Sight::Engine { prepared },
+        false => Sight::Blind,
+    })
+}
+
+/// `None` if the server refuses the statement.
+pub(super) async fn allowed(session: &mut Session, sql: &str) -> Result<Option<Vec<TextRow>>> {
+    match session.run(sql).await {
+        Ok(reply) => Ok(Some(reply.rows)),
+        Err(failure) if failure.error.is_about_one_table() => Ok(None),
+        Err(failure) => Err(failure.error),
+    }
+}
+
+pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Observation> {
+    let time = SourceTime(session.run(format!("SELECT {}", session.dialect().now())).await?.only_row()?.number(0)?);
+    let mut observed = Observation { time, open: Vec::new(), prepared: Vec::new(), grown_from: Vec::new() };
+    match sight {
+        Sight::Locks { .. } => observed.open = lock_holders(session).await?,
+        Sight::Engine { .. } => engine_transactions(session, &mut observed).await?,
+        _ => {}
+    }
+    if let Sight::Locks { prepared: true } | Sight::Engine { prepared: true } = sight {
+        let name = |row: &TextRow| {
+            format!("xa {} {} {}", row.text(0), row.text(1), hex::encode(row.cell(3).unwrap_or_default()))
+        };
+        observed.prepared = session.run("XA RECOVER").await?.rows.iter().map(name).collect();
+    }
+    Ok(observed)
+}
+
+async fn lock_holders(session: &mut Session) -> Result<Vec<String>> {
+    let locks = session.run(LOCKS).await?.rows;
+    if !locks.iter().any(|lock| lock.flag(0)) {
+        return Err(Error::new(Class::Refused, "the source's metadata lock instrument was switched off")
+            .next("Switch wait/lock/metadata/sql/mdl on again, or restart rowtide to do without it"));
+    }
+    let mut first_events = BTreeMap::new();
+    for lock in locks.iter().filter(|lock| !lock.flag(0)) {
+        let event = lock.number::<u64>(2).unwrap_or_default();
+        first_events.entry(lock.text(1)).and_modify(|first: &mut u64| *first = event.min(*first)).or_insert(event);
+    }
+    Ok(first_events.into_iter().map(|(thread, event)| format!("thread {thread} event {event}")).collect())
+}
+
+/// A statement has its `NOW()` before InnoDB knows of it, as while it waits for a metadata lock. So
+/// running statements are listed first, and a transaction takes over from its connection's statement.
+async fn engine_transactions(session: &mut Session, observed: &mut Observation) -> Result<()> {
+    let statement = if session.dialect() == Dialect::MariaDb { "query_id" } else { "CRC32(info)" };
+    let running = format!(
+        "SELECT id, {statement} FROM information_schema.processlist
+         WHERE id <> CONNECTION_ID() AND info IS NOT NULL AND LEFT(info, 64) NOT REGEXP '^[[:space:](]*(select|show|set|commit|begin)[^[:alpha:]]'"
+    );
+    let statement_of = |connection: &str| format!("connection {connection} statement ");
+    observed.open.extend(session.run(running).await?.rows.iter().map(|row| statement_of(&row.text(0)) + &row.text(1)));
+
+    let status = session.run(TRANSACTIONS).await?.only_row()?.text(2);
+    if status.contains("\n... truncated...\n") {
+        return Err(Error::new(Class::Transient, "the source has too many open transactions to list")
+            .next("Grant SELECT on performance_schema.metadata_locks"));
+    }
+    for (id, connection) in writing_transactions(&status) {
+        observed.open.push(format!("transaction {id}"));
+        observed
+            .grown_from
+            .extend(connection.map(|connection| (format!("transaction {id}"), statement_of(connection))));
+    }
+    Ok(())
+}
+
+/// Each active transaction that has an id, as those that write do, and its connection if it has one.
+fn writing_transactions(status: &str) -> impl Iterator<Item = (u64, Option<&str>)> {
+    /// Transactions without an id are numbered from here.
+    const NO_ID: u64 = 1 << 48;
+    status.split("\n---TRANSACTION ").skip(1).filter_map(|entry| {
+        let (id, rest) = entry.split_once(", ")?;
+        let connection = rest.split_once(" thread id ").and_then(|(_, rest)| rest.split(',').next());
+        id.parse().ok().filter(|id| *id < NO_ID && rest.starts_with("ACTIVE")).map(|id| (id, connection))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_transactions_that_write_are_listed() {
+        let status = "LIST OF TRANSACTIONS FOR EACH SESSION:
+---TRANSACTION 421875, ACTIVE (PREPARED) 9 sec
+---TRANSACTION (0x7f01), ACTIVE 3 sec
+MariaDB thread id 4, OS thread handle 1
+---TRANSACTION 421937468456000, not started
+---TRANSACTION 77, ACTIVE 2 sec
+1 lock struct(s), undo log entries 1
+MySQL thread id 12, OS thread handle 2";
+        assert_eq!(writing_transactions(status).collect::<Vec<_>>(), [(421_875, None), (77, Some("12"))]);
+    }
+}

@@ -1,0 +1,219 @@
+//! What is MySQL's own about being a source.
+
+use async_trait::async_trait;
+use rowtide_pipeline::{
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Observation, Result, SourceInfo, TableInfo, TableSpec,
+    Trimmings,
+};
+use rowtide_schemas::{Column, Number, TableName};
+
+use super::catalog::{self, Listed};
+use super::types::Type;
+use super::{MySql, sample};
+use crate::source::{Described, Flavor, Sight, enclosed};
+use crate::sql::{Dialect, Facts, Session, list};
+
+#[async_trait]
+impl Flavor for MySql {
+    async fn describe(&self, session: &mut Session) -> Result<Described> {
+        let facts = session.facts.clone();
+        let server = if facts.dialect == Dialect::MySql { "@@server_uuid" } else { "@@server_id" };
+        // The zone's name may be one that only its host knows, so its offsets through the year stand for it.
+        let offset = |months| {
+            let then = format!("UTC_TIMESTAMP() + INTERVAL {months} MONTH");
+            format!("TIMESTAMPDIFF(MINUTE, {then}, CONVERT_TZ({then}, '+00:00', @@global.time_zone))")
+        };
+        let about =
+            session.run(format!("SELECT {server}, @@global.read_only, {}", list([0, 3, 6, 9].map(offset)))).await?;
+        let about = about.only_row()?;
+        let zone = |minutes: i32| {
+            format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60)
+        };
+        let mut zones: Vec<_> = (2..6).filter_map(|position| about.number(position).ok()).map(zone).collect();
+        zones.sort();
+        zones.dedup();
+
+        let sight = if about.flag(1) { Sight::Replica } else { sample::sight(session).await? };
+        let grant = match facts.dialect {
+            Dialect::MySql => format!(
+                "GRANT SELECT ON performance_schema.metadata_locks TO {0}; GRANT XA_RECOVER_ADMIN ON *.* TO {0};",
+                facts.grantee
+            ),
+            _ => format!("GRANT PROCESS ON *.* TO {};", facts.grantee),
+        };
+        let blind = match sight {
+            Sight::Replica => Some(Finding::warning(
+                "the source is read-only, and so probably a replica, which cannot see the primary's open transactions",
+                "Read from the primary, or keep `lag` above the longest transaction and the replica's delay together",
+            )),
+            Sight::Blind => Some(Finding::warning("the source's user may not see open transactions", grant)),
+            _ => None,
+        };
+        let info = SourceInfo {
+            product: facts.product.clone(),
+            identity: format!("{}/{}", about.text(0), facts.schema),
+            default_schema: facts.schema.clone(),
+            zones,
+            blind,
+        };
+        Ok(Described { info, sight, can_digest: true })
+    }
+
+    async fn catalog(&self, session: &mut Session) -> Result<Vec<TableInfo>> {
+        let engine = session.dialect().engine();
+        let info = |(name, table): (TableName, catalog::Table)| {
+            let indexes = table.indexes.into_iter().filter(|index| !index.columns.is_empty());
+            TableInfo {
+                name,
+                // Nothing that every user may read outlasts an ALTER TABLE.
+                id: String::new(),
+                engine: engine.into(),
+                is_view: table.is_view,
+                is_partitioned: false,
+                columns: table.columns.into_iter().map(|listed| listed.column).collect(),
+                indexes: indexes
+                    .map(|index| Index {
+                        primary: index.name == "PRIMARY",
+                        name: index.name,
+                        columns: index.columns,
+                        unique: index.unique,
+                    })
+                    .collect(),
+                types: Vec::new(),
+            }
+        };
+        Ok(catalog::tables(session, catalog::USER_TABLES)
+            .await?
+            .into_iter()
+            .map(info)
+            .filter(|table| !table.columns.is_empty())
+            .collect())
+    }
+
+    async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column> {
+        let dialect = session.dialect();
+        let reply =
+            session.run(format!("SELECT {} FROM {} LIMIT 0", enclosed(expression), dialect.table(table))).await?;
+        let declared = reply.first_type.unwrap_or_default();
+        Ok(Column {
+            name: String::new(),
+            kind: Type::parse(&declared).kind(dialect),
+            declared,
+            nullable: true,
+            id: None,
+        })
+    }
+
+    async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation> {
+        sample::observe(session, described.sight).await
+    }
+
+    async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
+        let (dialect, only) = (session.dialect(), catalog::only(session, table.name()));
+        let definition = catalog::definition(session, table.name()).await?.unwrap_or_default();
+        let foreign_key = |link: catalog::Link| {
+            let line = definition
+                .split_once(&format!("CONSTRAINT {} FOREIGN KEY", dialect.name(&link.name)))
+                .and_then(|(_, rest)| rest.lines().next());
+            let actions = line
+                .and_then(|line| line.rsplit_once(')'))
+                .map_or("", |(_, actions)| actions.trim_matches([' ', ',']))
+                .to_owned();
+            let (columns, parent_columns) = link.columns.into_iter().unzip();
+            ForeignKey { name: link.name, columns, parent: link.parent, parent_columns, actions }
+        };
+        let columns = catalog::tables(session, &only).await?.remove(table.name()).unwrap_or_default().columns;
+        let is_special = |line: &&str| {
+            line.starts_with("FULLTEXT")
+                || line.starts_with("SPATIAL")
+                || [" CHECK (", " ON UPDATE current", " ON UPDATE CURRENT", " GENERATED ALWAYS "]
+                    .iter()
+                    .any(|mark| line.contains(mark))
+        };
+        let special = definition
+            .lines()
+            .map(|line| line.trim_matches([' ', ',']))
+            .filter(is_special)
+            .filter(|line| !line.contains("CHECK (json_valid("));
+        let triggers = catalog::triggers(session, table.name()).await?;
+        Ok(Trimmings {
+            foreign_keys: catalog::links(session, &only).await?.into_iter().map(foreign_key).collect(),
+            defaults: columns
+                .iter()
+                .filter_map(|listed| Some((listed.column.name.clone(), column_default(dialect, listed)?)))
+                .collect(),
+            others: special
+                .map(str::to_owned)
+                .chain(triggers.iter().map(|trigger| format!("TRIGGER {}", trigger.join(" "))))
+                .collect(),
+        })
+    }
+
+    async fn explain(&self, session: &mut Session, query: &str) -> Result<(String, bool)> {
+        // MySQL has a column for partitions before the others, and a setting for the format.
+        let (format, at) = if session.dialect() == Dialect::MySql { ("FORMAT=TRADITIONAL ", 4) } else { ("", 3) };
+        let reply = session.run(format!("EXPLAIN {format}{query}")).await?;
+        let row = reply.only_row()?;
+        let plan = row
+            .optional(at + 2)
+            .map_or_else(|| "a scan of the table".to_owned(), |index| format!("{} of the index {index}", row.text(at)));
+        Ok((plan, row.text(at) == "range"))
+    }
+
+    async fn keeps_cursor_current(&self, session: &mut Session, table: &TableSpec, cursor: &str) -> Result<bool> {
+        let only = catalog::only(session, table.name());
+        let columns = catalog::tables(session, &only).await?.remove(table.name()).unwrap_or_default().columns;
+        let sets_it = |[_, timing, event, body]: &[String; 4]| {
+            timing == "BEFORE" && event == "UPDATE" && body.to_lowercase().contains(&cursor.to_lowercase())
+        };
+        Ok(columns.iter().any(|listed| listed.column.name == cursor && listed.extra.contains("on update"))
+            || catalog::triggers(session, table.name()).await?.iter().any(sets_it))
+    }
+
+    fn delete_log(&self, facts: &Facts, table: &TableSpec, log: &TableName) -> Vec<String> {
+        let (dialect, stamp) = (facts.dialect, DeleteLog::CURSOR);
+        let key: Vec<_> = table.key_columns().map(|column| dialect.name(&column.source.name)).collect();
+        let declared =
+            table.key_columns().zip(&key).map(|(column, name)| format!("{name} {} NOT NULL", column.source.declared));
+        let (source, quoted, columns) = (dialect.table(table.name()), dialect.table(log), list(&key));
+        let old = list(key.iter().map(|column| format!("OLD.{column}")));
+        let bytes = |row| list(key.iter().map(|column| format!("CAST({row}.{column} AS BINARY)")));
+        let trigger = |event: &str, rest: String| {
+            let name = dialect.table(&TableName {
+                schema: table.name().schema.clone(),
+                name: format!("{}_{}", log.name, event.to_lowercase()),
+            });
+            format!(
+                "CREATE TRIGGER {name} AFTER {event} ON {source} FOR EACH ROW INSERT INTO {quoted} ({columns}) SELECT {old}{rest};"
+            )
+        };
+        vec![
+            format!(
+                "CREATE TABLE {quoted} (rowtide_entry bigint AUTO_INCREMENT PRIMARY KEY, {}, {stamp} timestamp(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6), INDEX ({stamp}));",
+                list(declared)
+            ),
+            trigger("DELETE", String::new()),
+            trigger("UPDATE", format!(" FROM DUAL WHERE ({}) <> ({})", bytes("OLD"), bytes("NEW"))),
+        ]
+    }
+}
+
+/// MariaDB quotes a constant; MySQL marks what is not one.
+fn column_default(dialect: Dialect, listed: &Listed) -> Option<ColumnDefault> {
+    if listed.extra.contains("auto_increment") {
+        return Some(ColumnDefault::Serial);
+    }
+    let default = listed.default.clone()?;
+    let quoted =
+        default.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).filter(|text| !text.contains('\\'));
+    Some(match quoted {
+        _ if default.to_lowercase().starts_with("current_timestamp") => ColumnDefault::Now,
+        _ if Number::parse(&default).is_some()
+            || dialect == Dialect::MySql && !listed.extra.contains("default_generated") =>
+        {
+            ColumnDefault::Constant(default)
+        }
+        Some(text) => ColumnDefault::Constant(text.replace("''", "'")),
+        None => ColumnDefault::Expression(default),
+    })
+}

@@ -1,0 +1,189 @@
+//! What is MySQL's own about being a target.
+
+use async_trait::async_trait;
+use rowtide_pipeline::{Class, Error, Finding, Result, TableSpec};
+use rowtide_schemas::TableName;
+
+use super::catalog::{self, Listed};
+use super::types::Type;
+use super::{MySql, defaults};
+use crate::sql::{Dialect, Facts, Ident, Reply, Session};
+use crate::target::{Existing, Flavor, Reference, TargetColumn, shortened};
+
+const NAME_CHARS: usize = 64;
+/// Warnings about the statement and not its values: deprecated syntax, and unsafety for a binary log of statements.
+const HARMLESS_WARNINGS: [&str; 3] = ["1287", "1592", "1681"];
+
+fn own(session: &Session, table: &str) -> TableName {
+    TableName { schema: session.facts.schema.clone(), name: table.to_owned() }
+}
+
+#[async_trait]
+impl Flavor for MySql {
+    async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        if !session.facts.can_load {
+            let note = Finding::note(
+                "the target has local_infile off, so backfills use statements, which are slower than its bulk loader",
+            );
+            findings.push(Finding { fix: Some("SET GLOBAL local_infile = ON".into()), ..note });
+        }
+        // Preparing a statement checks its privileges and changes nothing.
+        let probe = "PREPARE rowtide FROM 'CREATE TABLE IF NOT EXISTS _rowtide_probe (id int PRIMARY KEY)'; DEALLOCATE PREPARE rowtide";
+        match session.run(probe).await.map_err(Error::from) {
+            Err(error) if !error.is_about_one_table() => return Err(error),
+            Err(error) if ddl => findings.push(Finding::warning(
+                format!("the target's user cannot create tables ({})", error.cause),
+                "Grant CREATE, ALTER and INDEX, or have an administrator run what `rowtide schema` prints",
+            )),
+            _ => {}
+        }
+        Ok(findings)
+    }
+
+    /// A name cannot end in a space, or hold a character beyond the basic plane.
+    fn legal_name(&self, name: &str) -> String {
+        let is_illegal = |at: usize, c: char| c > '\u{ffff}' || c.is_ascii_whitespace() && at + 1 == name.len();
+        let spelt = name
+            .char_indices()
+            .map(|(at, c)| if is_illegal(at, c) { format!("_u{:04x}", u32::from(c)) } else { c.into() });
+        shortened(spelt.collect(), |name| name.chars().count() <= NAME_CHARS)
+    }
+
+    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
+        let (dialect, name) = (session.dialect(), own(session, table));
+        let only = catalog::only(session, &name);
+        let Some(table) = catalog::tables(session, &only).await?.remove(&name) else { return Ok(None) };
+        let Some(definition) = catalog::definition(session, &name).await? else { return Ok(None) };
+        let column = |listed: Listed| {
+            let declared = Type::parse(&listed.column.declared);
+            let start = format!("\n  {} {}", dialect.name(&listed.column.name), listed.column_type);
+            let attributes =
+                definition.split_once(&start).and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
+            TargetColumn {
+                holds: declared.holds(dialect),
+                generated: ["virtual generated", "stored generated"].iter().any(|mark| listed.extra.contains(mark)),
+                has_default: listed.default.is_some() || listed.extra.contains("auto_increment"),
+                set_on_update: listed.extra.contains("on update"),
+                insert_only: false,
+                merging_collation: declared.merging_collation().map(str::to_owned),
+                cast: None,
+                sequence: None,
+                attributes: attributes.trim_end_matches(',').to_owned(),
+                column: listed.column,
+            }
+        };
+        let unsafe_kind = match table.engine.as_str() {
+            _ if table.is_view => Some("a view".to_owned()),
+            "InnoDB" => None,
+            engine => Some(format!("a table of the {engine} engine")),
+        };
+        let links = catalog::links(session, &only).await?;
+        Ok(Some(Existing {
+            columns: table.columns.into_iter().map(column).collect(),
+            indexes: table.indexes,
+            unsafe_kind,
+            triggers: catalog::triggers(session, &name).await?.into_iter().map(|[name, ..]| name).collect(),
+            foreign_keys: links
+                .into_iter()
+                .map(|link| link.columns.into_iter().map(|(own, _)| own).collect())
+                .collect(),
+            signature: signature(&definition),
+        }))
+    }
+
+    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
+        let name = own(session, table);
+        Ok(catalog::definition(session, &name).await?.as_deref().map(signature))
+    }
+
+    async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
+        let (dialect, name) = (session.dialect(), own(session, table));
+        let schema = dialect.text(&name.schema);
+        // MariaDB would open every table of the server to look further.
+        let nearby = if dialect == Dialect::MariaDb { format!(" AND table_schema = {schema}") } else { String::new() };
+        let links = catalog::links(
+            session,
+            &format!("referenced_table_schema = {schema} AND referenced_table_name = {}{nearby}", dialect.text(table)),
+        )
+        .await?;
+        Ok(links
+            .into_iter()
+            .filter(|link| link.parent == name)
+            .map(|link| Reference { child: dialect.table(&link.child), columns: link.columns })
+            .collect())
+    }
+
+    fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>> {
+        defaults::types(facts.dialect, table)
+    }
+
+    async fn missing_types(&self, _: &mut Session, _: &TableSpec) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
+        let mut attributes = column.attributes.as_str();
+        if new_type.to_uppercase().contains(" CHARACTER SET ")
+            || !new_type.to_lowercase().contains("char") && !new_type.to_lowercase().contains("text")
+        {
+            for clause in [" CHARACTER SET ", " COLLATE "] {
+                attributes = attributes
+                    .strip_prefix(clause)
+                    .map_or(attributes, |rest| &rest[rest.find(' ').unwrap_or(rest.len())..]);
+            }
+        }
+        format!("MODIFY {} {new_type}{attributes}", Dialect::MySql.name(&column.column.name))
+    }
+
+    fn make_nullable(&self, column: &TargetColumn) -> String {
+        self.retype(
+            &TargetColumn { attributes: column.attributes.replacen(" NOT NULL", " NULL", 1), ..column.clone() },
+            &column.column.declared,
+        )
+    }
+
+    fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+        Some(format!("CREATE INDEX {} ON {table} ({});", Dialect::MySql.name(name), defaults::index_parts(columns)?))
+    }
+
+    async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
+        let too_wide = match session.run(statement).await {
+            Err(failure) if failure.error.class == Class::Row && failure.error.cause.contains("Row size too large") => {
+                failure.error
+            }
+            outcome => return Ok(outcome.map(drop)?),
+        };
+        // InnoDB refuses a table whose longest row would not fit. Without that check it refuses only such a row.
+        if session.run("SET innodb_strict_mode = OFF").await.is_err() {
+            return Err(Error::new(
+                Class::NeedsPerson,
+                format!("{} (with innodb_strict_mode off, which this user may not set, it may fit)", too_wide.cause),
+            ));
+        }
+        let outcome = session.run(statement).await;
+        session.run("SET innodb_strict_mode = DEFAULT").await?;
+        Ok(outcome.map(drop)?)
+    }
+
+    async fn complaint(&self, session: &mut Session, reply: &Reply) -> Result<Option<String>> {
+        if reply.warnings == 0 {
+            return Ok(None);
+        }
+        let warnings = session.run("SHOW WARNINGS").await?.rows;
+        let real = warnings.iter().find(|warning| !HARMLESS_WARNINGS.contains(&warning.text(1).as_str()));
+        let unlisted =
+            || (warnings.is_empty()).then(|| "the server warned of the row, and max_error_count hides why".to_owned());
+        Ok(real.map(|warning| warning.text(2)).or_else(unlisted))
+    }
+}
+
+/// The definition, less plain indexes and the next automatic number.
+fn signature(definition: &str) -> String {
+    let lines = definition.lines().filter(|line| !line.starts_with("  KEY ")).map(|line| line.trim_end_matches(','));
+    lines
+        .flat_map(|line| line.split(' '))
+        .filter(|word| !word.starts_with("AUTO_INCREMENT="))
+        .collect::<Vec<_>>()
+        .join(" ")
+}

@@ -1,0 +1,183 @@
+//! Connections. They use the simple protocol and keep no session state, so a pooler in transaction mode is no obstacle.
+
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
+use rowtide_pipeline::{Chunk, Error, Result};
+use rowtide_schemas::{Cell, Row};
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row as _};
+
+use super::errors::classify;
+use crate::Address;
+use crate::source::ChunkBuilder;
+use crate::sql::{Connection, Dialect, Driver, Facts, Failure, Reply, TextRow, Usage};
+
+const PARAMETERS: &[&str] = &[
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "application_name",
+    "options",
+];
+
+/// Fixes how values are printed. A row-level policy must fail a read, not thin it out.
+const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres; \
+    SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3; SET LOCAL row_security = off; SET LOCAL jit = off; \
+    SET LOCAL lock_timeout = '5s'; ";
+
+pub(crate) struct PgDriver {
+    address: Address,
+    settings: Arc<str>,
+}
+
+impl PgDriver {
+    pub fn new(address: &Address, usage: Usage) -> Result<Self> {
+        address.refuse_parameters_other_than(PARAMETERS)?;
+        let access = if usage == Usage::Source { "READ ONLY" } else { "READ WRITE" };
+        let driver = Self {
+            address: address.clone(),
+            settings: format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED, {access}; {SETTINGS}").into(),
+        };
+        driver.options().map(|_| driver)
+    }
+
+    /// Made anew for each connection, which reads the password files again.
+    fn options(&self) -> Result<PgConnectOptions> {
+        let mut url = self.address.url.clone();
+        url.set_query(None);
+        url.query_pairs_mut()
+            .extend_pairs(PARAMETERS.iter().filter_map(|name| Some((name, self.address.parameter(&[name])?))));
+        let invalid =
+            |why| Error::usage(format!("the {} URL is not valid: {why}", self.address.role), "Check its parameters");
+        let mut options =
+            PgConnectOptions::from_url(&url).map_err(invalid)?.extra_float_digits(None).disable_statement_logging();
+        if options.get_application_name().is_none() {
+            options = options.application_name("rowtide");
+        }
+        // As in libpq, naming a certificate authority asks for it to be used.
+        if self.address.parameter(&["sslrootcert"]).is_some()
+            && matches!(options.get_ssl_mode(), sqlx::postgres::PgSslMode::Require)
+        {
+            options = options.ssl_mode(sqlx::postgres::PgSslMode::VerifyCa);
+        }
+        Ok(self.address.password()?.iter().fold(options, |options, password| options.password(password)))
+    }
+}
+
+#[async_trait]
+impl Driver for PgDriver {
+    fn address(&self) -> &Address {
+        &self.address
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let failed = |error| Error::from(classify(&self.address, error));
+        let mut inner =
+            self.options()?.connect().await.map_err(|error| super::errors::while_connecting(failed(error)))?;
+        let about = "SELECT current_setting('server_version_num'), current_schema(), quote_ident(current_user)";
+        let about = text_row(&sqlx::raw_sql(about).fetch_one(&mut inner).await.map_err(failed)?);
+        let number: u32 = about.number(0)?;
+        let version = ((number / 10_000) as u16, (number % 10_000) as u16, 0);
+        let product = format!("PostgreSQL {}.{}", version.0, version.1);
+        if version.0 < 14 {
+            return Err(Error::usage(format!("{} is {product}", self.address), "rowtide needs version 14 or later"));
+        }
+        let facts = Facts {
+            dialect: Dialect::Postgres,
+            product,
+            version,
+            schema: about.optional(1).unwrap_or_else(|| "public".into()),
+            grantee: about.text(2),
+            statement_bytes: (1 << 30) - (1 << 20),
+            can_load: true,
+            folds_table_names: false,
+        };
+        Ok(Box::new(Pg {
+            inner,
+            facts: Arc::new(facts),
+            address: self.address.clone(),
+            settings: self.settings.clone(),
+        }))
+    }
+}
+
+struct Pg {
+    inner: PgConnection,
+    facts: Arc<Facts>,
+    address: Address,
+    settings: Arc<str>,
+}
+
+impl Pg {
+    /// Statements sent together are one transaction, so the settings last exactly as long as they do.
+    fn with_settings(&self, sql: &str, in_transaction: bool) -> AssertSqlSafe<String> {
+        AssertSqlSafe([if in_transaction { "" } else { &self.settings }, sql].concat())
+    }
+}
+
+#[async_trait]
+impl Connection for Pg {
+    fn facts(&self) -> &Arc<Facts> {
+        &self.facts
+    }
+
+    async fn run(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure> {
+        let sql = std::str::from_utf8(sql)
+            .map_err(|why| Failure::of_row(crate::sql::Fault::Value, format!("the text is not UTF-8: {why}")))?;
+        let mut results = sqlx::raw_sql(self.with_settings(sql, in_transaction)).fetch_many(&mut self.inner);
+        let mut reply = Reply::default();
+        while let Some(result) = results.try_next().await.map_err(|error| classify(&self.address, error))? {
+            match result {
+                Either::Left(done) => reply.affected = done.rows_affected(),
+                Either::Right(row) => reply.rows.push(text_row(&row)),
+            }
+        }
+        Ok(reply)
+    }
+
+    fn scan<'a>(
+        &'a mut self,
+        sql: String,
+        in_transaction: bool,
+        builder: &'a mut ChunkBuilder,
+    ) -> BoxStream<'a, Result<Chunk>> {
+        let sql = self.with_settings(&sql, in_transaction);
+        Box::pin(try_stream! {
+            let mut rows = sqlx::raw_sql(sql).fetch(&mut self.inner);
+            while let Some(row) = rows.try_next().await.map_err(|error| classify(&self.address, error))? {
+                if let Some(chunk) = builder.push(|position| cell(&row, position))? {
+                    yield chunk;
+                }
+            }
+            drop(rows);
+            sqlx::Connection::shrink_buffers(&mut self.inner);
+        })
+    }
+
+    async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
+        let copied = async {
+            let mut copy = self.inner.copy_in_raw(sql).await?;
+            copy.send(data).await?;
+            copy.finish().await
+        };
+        Ok(Reply { affected: copied.await.map_err(|error| classify(&self.address, error))?, ..Reply::default() })
+    }
+}
+
+fn cell(row: &PgRow, position: usize) -> Cell<'_> {
+    row.try_get_raw(position).ok().filter(|value| !sqlx::ValueRef::is_null(value))?.as_bytes().ok()
+}
+
+fn text_row(row: &PgRow) -> TextRow {
+    TextRow(Row::from_cells((0..row.len()).map(|position| cell(row, position))))
+}

@@ -1,0 +1,54 @@
+//! What each PostgreSQL error means for rowtide. Whatever is not listed needs a person.
+
+use rowtide_pipeline::{Class, Error};
+
+use crate::Address;
+use crate::sql::{Failure, Fault, is_tls_refusal, unreachable_server};
+
+pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
+    let sqlx::Error::Database(database) = &error else {
+        return match &error {
+            sqlx::Error::Io(io) if !is_tls_refusal(io) => unreachable_server(address, io),
+            sqlx::Error::Protocol(_) => unreachable_server(address, &error),
+            _ => Error::usage(format!("{address}: {error}"), "Check the URL and its TLS parameters"),
+        }
+        .into();
+    };
+    let words = database.message().to_owned();
+    let about = |class, next_step: &str| Error::new(class, format!("{address}: {words}")).next(next_step).into();
+    match database.code().as_deref().unwrap_or_default() {
+        "23505" | "23P01" => Failure::of_row(Fault::Duplicate, words),
+        "23503" | "23001" => Failure::of_row(Fault::Reference, words),
+        // Bad data, a broken constraint, a value past a limit of the server, or a trigger's RAISE.
+        code if code.starts_with("22") || code.starts_with("23") || code == "54000" || code == "P0001" => {
+            Failure::of_row(Fault::Value, words)
+        }
+        "28P01" | "28000" => {
+            about(Class::Usage, "Check the user and password in the URL, and the server's pg_hba.conf")
+        }
+        "3D000" => about(Class::Usage, "Check the database's name in the URL"),
+        "42P01" | "42P07" | "42701" | "42710" | "42P10" | "42703" | "42883" | "42804" => {
+            about(Class::Changed, "Check that the table and its columns still exist")
+        }
+        "42501" => about(
+            Class::NeedsPerson,
+            "Grant what `rowtide schema` prints; a table with row-level security needs a role with BYPASSRLS",
+        ),
+        // Lost connections, conflicts and deadlocks, too many clients, lock and statement timeouts, restarts, a standby after a failover.
+        code if code.starts_with("08") || code.starts_with("40") => about(Class::Transient, "Run it again"),
+        "53300" | "55P03" | "57014" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => {
+            about(Class::Transient, "Run it again once the server is ready")
+        }
+        _ => about(Class::NeedsPerson, "See the server's log"),
+    }
+}
+
+/// What keeps a connection from opening concerns no one table. A pooler reports a wrong password as a protocol violation.
+pub(super) fn while_connecting(error: Error) -> Error {
+    let refused = error.cause.contains("authentication failed") || error.cause.contains("no such database");
+    if error.is_about_one_table() || refused {
+        error.classed(Class::Usage).next("Check the URL's user, password and database")
+    } else {
+        error
+    }
+}

@@ -1,0 +1,13 @@
+//! PostgreSQL, through sqlx.
+
+mod catalog;
+mod connect;
+mod errors;
+mod sample;
+mod source;
+mod target;
+mod types;
+
+pub(crate) use connect::PgDriver;
+
+pub(crate) struct Postgres;

@@ -1,0 +1,199 @@
+//! What is PostgreSQL's own about being a source.
+
+use async_trait::async_trait;
+use rowtide_pipeline::{
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Observation, Result, SourceInfo, TableInfo, TableSpec, Trimmings,
+};
+use rowtide_schemas::{Column, Number, TableName};
+
+use super::types::Types;
+use super::{Postgres, catalog, sample};
+use crate::source::{Described, Flavor, Sight, enclosed};
+use crate::sql::{Dialect, Facts, Session, list};
+
+const PG: Dialect = Dialect::Postgres;
+
+#[async_trait]
+impl Flavor for Postgres {
+    async fn describe(&self, session: &mut Session) -> Result<Described> {
+        let reply = session
+            .run(
+                "SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || oid, pg_is_in_recovery(), pg_encoding_to_char(encoding) = 'UTF8'
+                 FROM pg_database WHERE datname = current_database()",
+            )
+            .await?;
+        // The driver overrides TimeZone, so the server's default cannot be read. initdb gives log_timezone the same value.
+        let zones = session
+            .run(
+                "SELECT current_setting('log_timezone') UNION
+                 SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting
+                 WHERE setting ILIKE 'timezone=%' AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))",
+            )
+            .await?;
+        let row = reply.only_row()?;
+        let on_replica = || {
+            Finding::warning(
+                "the source is a standby, which cannot see the primary's open transactions",
+                "Read from the primary, or keep `lag` above the longest transaction",
+            )
+        };
+        let info = SourceInfo {
+            product: session.facts.product.clone(),
+            identity: row.text(0),
+            default_schema: session.facts.schema.clone(),
+            zones: zones.rows.iter().map(|row| row.text(0)).collect(),
+            blind: row.flag(1).then(on_replica),
+        };
+        Ok(Described {
+            info,
+            sight: if row.flag(1) { Sight::Replica } else { Sight::Locks { prepared: true } },
+            can_digest: row.flag(2),
+        })
+    }
+
+    async fn catalog(&self, session: &mut Session) -> Result<Vec<TableInfo>> {
+        catalog::tables(session, catalog::USER_TABLES).await
+    }
+
+    async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column> {
+        let value = format!("pg_typeof((SELECT {} FROM {} LIMIT 0))", enclosed(expression), PG.table(table));
+        let reply = session.run(format!("SELECT {value}::oid, {value}::text")).await?;
+        let (oid, declared) = (reply.only_row()?.number(0)?, reply.only_row()?.text(1));
+        let declared = if declared == "character" { "bpchar".into() } else { declared };
+        Ok(Column {
+            name: String::new(),
+            kind: Types::load(session, [oid]).await?.kind(oid, -1),
+            declared,
+            nullable: true,
+            id: None,
+        })
+    }
+
+    async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation> {
+        sample::observe(session, described.sight == Sight::Replica).await
+    }
+
+    async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
+        let oid = PG.text(&table.source.id);
+        let foreign_keys = session
+            .run(format!(
+                "SELECT conname, {}, n.nspname, p.relname, {}, confdeltype, confupdtype
+                 FROM pg_constraint JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace n ON n.oid = p.relnamespace
+                 WHERE conrelid = {oid} AND contype = 'f' AND conparentid = 0 ORDER BY 1",
+                catalog::names_of("conrelid", "conkey"),
+                catalog::names_of("confrelid", "confkey"),
+            ))
+            .await?;
+        let defaults = session
+            .run(format!(
+                "SELECT attname, attidentity <> '', pg_get_expr(adbin, adrelid), attgenerated <> '' FROM pg_attribute
+                 LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+                 WHERE attrelid = {oid} AND NOT attisdropped AND (atthasdef OR attidentity <> '') ORDER BY attnum"
+            ))
+            .await?;
+        let others = session
+            .run(format!(
+                "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {oid} AND contype IN ('c', 'x') UNION ALL
+                 SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal UNION ALL
+                 SELECT pg_get_indexdef(indexrelid) FROM pg_index JOIN pg_class x ON x.oid = indexrelid JOIN pg_am am ON am.oid = x.relam
+                 WHERE indrelid = {oid} AND (amname <> 'btree' OR indpred IS NOT NULL OR indexprs IS NOT NULL)"
+            ))
+            .await?;
+        let action = |code: &str| match code {
+            "c" => "CASCADE",
+            "n" => "SET NULL",
+            "d" => "SET DEFAULT",
+            "r" => "RESTRICT",
+            _ => "NO ACTION",
+        };
+        let foreign_keys = foreign_keys.rows.iter().map(|row| ForeignKey {
+            name: row.text(0),
+            columns: serde_json::from_str(&row.text(1)).unwrap_or_default(),
+            parent: TableName { schema: row.text(2), name: row.text(3) },
+            parent_columns: serde_json::from_str(&row.text(4)).unwrap_or_default(),
+            actions: format!("ON DELETE {} ON UPDATE {}", action(&row.text(5)), action(&row.text(6))),
+        });
+        let defaults = defaults.rows.iter().map(|row| {
+            let default = match row.text(2) {
+                _ if row.flag(1) => ColumnDefault::Serial,
+                sql if row.flag(3) => ColumnDefault::Expression(format!("GENERATED ALWAYS AS ({sql})")),
+                sql => column_default(sql),
+            };
+            (row.text(0), default)
+        });
+        Ok(Trimmings {
+            foreign_keys: foreign_keys.collect(),
+            defaults: defaults.collect(),
+            others: others.rows.iter().map(|row| row.text(0)).collect(),
+        })
+    }
+
+    async fn explain(&self, session: &mut Session, query: &str) -> Result<(String, bool)> {
+        let reply = session.run(query.replacen("SELECT", "EXPLAIN (COSTS OFF) SELECT", 1)).await?;
+        let lines: Vec<_> = reply.rows.iter().map(|row| row.text(0)).collect();
+        let scans: Vec<_> = lines
+            .iter()
+            .filter(|line| line.contains(" Scan "))
+            .map(|line| line.trim_start_matches([' ', '-', '>']))
+            .take(3)
+            .collect();
+        Ok((scans.join("; "), lines.iter().any(|line| line.contains("Index Cond"))))
+    }
+
+    async fn keeps_cursor_current(&self, session: &mut Session, table: &TableSpec, cursor: &str) -> Result<bool> {
+        // Bits 1, 2 and 16: for each row, before, on update.
+        let reply = session
+            .run(format!(
+                "SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+                 WHERE t.tgrelid = {} AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D' AND strpos(lower(p.prosrc || encode(t.tgargs, 'escape')), lower({})) > 0",
+                PG.text(&table.source.id),
+                PG.text(cursor),
+            ))
+            .await?;
+        Ok(!reply.rows.is_empty())
+    }
+
+    fn delete_log(&self, _: &Facts, table: &TableSpec, log: &TableName) -> Vec<String> {
+        let key: Vec<_> = table.key_columns().map(|column| PG.name(&column.source.name)).collect();
+        let declared =
+            table.key_columns().zip(&key).map(|(column, name)| format!("{name} {} NOT NULL", column.source.declared));
+        let of = |row: &str| list(key.iter().map(|column| format!("{row}.{column}")));
+        let (source, trigger, log, stamp) =
+            (PG.table(table.name()), PG.name(&log.name), PG.table(log), DeleteLog::CURSOR);
+        let body = format!(
+            "BEGIN IF TG_OP = 'DELETE' OR ROW({old})::text <> ROW({})::text THEN INSERT INTO {log} ({}) VALUES ({old}); END IF; RETURN NULL; END",
+            of("NEW"),
+            list(&key),
+            old = of("OLD"),
+        );
+        vec![
+            format!("CREATE TABLE {log} ({}, {stamp} timestamptz NOT NULL DEFAULT clock_timestamp());", list(declared)),
+            format!("CREATE INDEX ON {log} ({stamp}, {});", list(&key)),
+            format!(
+                "CREATE FUNCTION {log}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS {};",
+                PG.text(&body)
+            ),
+            format!(
+                "CREATE TRIGGER {trigger} AFTER DELETE OR UPDATE OF {} ON {source} FOR EACH ROW EXECUTE FUNCTION {log}();",
+                list(&key)
+            ),
+        ]
+    }
+}
+
+fn column_default(sql: String) -> ColumnDefault {
+    let quoted = sql.strip_prefix('\'').and_then(|rest| rest.rsplit_once("'::")).filter(|(text, cast)| {
+        !text.replace("''", "").contains('\'') && cast.chars().all(|c| c.is_alphanumeric() || " _.\"[]".contains(c))
+    });
+    match sql.as_str() {
+        _ if sql.starts_with("nextval(") => ColumnDefault::Serial,
+        "now()" | "CURRENT_TIMESTAMP" | "clock_timestamp()" | "LOCALTIMESTAMP" => ColumnDefault::Now,
+        "true" => ColumnDefault::Constant("1".into()),
+        "false" => ColumnDefault::Constant("0".into()),
+        _ if Number::parse(&sql).is_some() => ColumnDefault::Constant(sql),
+        _ => match quoted {
+            Some((text, _)) => ColumnDefault::Constant(text.replace("''", "'")),
+            None => ColumnDefault::Expression(sql),
+        },
+    }
+}

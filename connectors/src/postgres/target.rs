@@ -1,0 +1,266 @@
+//! What is PostgreSQL's own about being a target.
+
+use async_trait::async_trait;
+use rowtide_pipeline::{Class, Error, Finding, Result, TableSpec};
+use rowtide_schemas::{Column, Kind, TableName};
+
+use super::Postgres;
+use super::catalog::names_of;
+use super::types::Types;
+use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
+use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetIndex, shortened};
+use crate::values::Holds;
+
+const PG: Dialect = Dialect::Postgres;
+const NAME_BYTES: usize = 63;
+const MOST_COLUMNS: usize = 1_600;
+
+/// The table's oid, as SQL.
+fn oid(session: &Session, table: &str) -> String {
+    format!("to_regclass({})", PG.text(&PG.name(&session.facts.schema).dot(&PG.name(table)).to_string()))
+}
+
+fn names(row: &TextRow, position: usize) -> Vec<String> {
+    serde_json::from_str(&row.text(position)).unwrap_or_default()
+}
+
+#[async_trait]
+impl Flavor for Postgres {
+    async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>> {
+        let may_create =
+            session.run("SELECT has_schema_privilege(current_schema(), 'CREATE')").await?.only_row()?.flag(0);
+        let grant = format!("GRANT CREATE ON SCHEMA {} TO {};", PG.name(&session.facts.schema), session.facts.grantee);
+        let finding = Finding::warning(
+            "the target's user cannot create tables",
+            format!("Have an administrator run what `rowtide schema` prints, or: {grant}"),
+        );
+        Ok((ddl && !may_create).then_some(finding).into_iter().collect())
+    }
+
+    fn legal_name(&self, name: &str) -> String {
+        // The system columns, which only another kind of server lets a user name.
+        let is_taken = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"].contains(&name);
+        shortened(format!("{name}{}", if is_taken { "_" } else { "" }), |name| name.len() <= NAME_BYTES)
+    }
+
+    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
+        let Some(signature) = self.signature(session, table).await? else { return Ok(None) };
+        let oid = oid(session, table);
+        let columns = session
+            .run(format!(
+                "SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '', atthasdef OR attidentity <> '',
+                        attidentity = 'a', (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
+                        seqrelid, seqmax, has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+                 FROM pg_attribute LEFT JOIN LATERAL (
+                     SELECT seqrelid, seqmax FROM pg_sequence WHERE seqincrement > 0 AND seqrelid IN (
+                         SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
+                         UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                         WHERE adrelid = attrelid AND adnum = attnum) LIMIT 1) s ON true
+                 WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+            ))
+            .await?
+            .rows;
+        let types =
+            Types::load(session, columns.iter().filter_map(|row| row.number(1).ok()).collect::<Vec<_>>()).await?;
+        let column = |row: &TextRow| {
+            let (kind, base) = (types.kind(row.number(1)?, row.number(2)?), types.base_name(row.number(1)?));
+            let sequence = |id| Some(Sequence { id, greatest: row.number(10).ok()?, may_set: row.flag(11) });
+            Ok(TargetColumn {
+                holds: Holds::of(&kind),
+                column: Column { name: row.text(0), kind, declared: row.text(3), nullable: !row.flag(4), id: None },
+                generated: row.flag(5),
+                has_default: row.flag(6),
+                set_on_update: false,
+                insert_only: row.flag(7),
+                merging_collation: row.optional(8).or_else(|| (base == "citext").then(|| base.to_owned())),
+                // Money is read by the rules of a locale.
+                cast: (base == "money").then_some("numeric"),
+                sequence: row.number(9).ok().and_then(sequence),
+                attributes: String::new(),
+            })
+        };
+        let rest = session
+            .run(format!(
+                "SELECT 'index', x.relname, {}, indisunique, indimmediate AND indpred IS NULL AND indexprs IS NULL
+                 FROM pg_index JOIN pg_class x ON x.oid = indexrelid WHERE indrelid = {oid} AND indisvalid;
+                 SELECT 'foreign', conname, {} FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f';
+                 SELECT 'trigger', tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal AND tgenabled <> 'D';
+                 SELECT 'unsafe' FROM pg_class WHERE oid = {oid} AND relkind NOT IN ('r', 'p')",
+                names_of("indrelid", "(indkey::int2[])[:indnkeyatts - 1]"),
+                names_of("conrelid", "conkey"),
+            ))
+            .await?
+            .rows;
+        let each = |what: &'static str| rest.iter().filter(move |row| row.text(0) == what);
+        Ok(Some(Existing {
+            columns: columns.iter().map(column).collect::<Result<_>>()?,
+            indexes: each("index")
+                .map(|row| TargetIndex {
+                    name: row.text(1),
+                    columns: names(row, 2),
+                    unique: row.flag(3),
+                    plain: row.flag(4),
+                })
+                .collect(),
+            unsafe_kind: each("unsafe").next().map(|_| "a view or a foreign table".into()),
+            triggers: each("trigger").map(|row| row.text(1)).collect(),
+            foreign_keys: each("foreign").map(|row| names(row, 2)).collect(),
+            signature,
+        }))
+    }
+
+    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
+        let query = format!(
+            "SELECT c.oid,
+                    (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull, attgenerated, attidentity, atthasdef,
+                            (SELECT count(*) FROM pg_enum WHERE enumtypid = atttypid)), ',' ORDER BY attnum)
+                     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+                    (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
+                    (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index WHERE indrelid = c.oid AND indisunique)
+             FROM pg_class c WHERE c.oid = {}",
+            oid(session, table)
+        );
+        Ok(session.run(query).await?.rows.first().map(|row| [0, 1, 2, 3].map(|position| row.text(position)).join(";")))
+    }
+
+    async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
+        let query = format!(
+            "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+             WHERE confrelid = {} AND contype = 'f' AND conparentid = 0",
+            names_of("conrelid", "conkey"),
+            names_of("confrelid", "confkey"),
+            oid(session, table),
+        );
+        let reference = |row: &TextRow| Reference {
+            child: PG.table(&TableName { schema: row.text(0), name: row.text(1) }),
+            columns: names(row, 2).into_iter().zip(names(row, 3)).collect(),
+        };
+        Ok(session.run(query).await?.rows.iter().map(reference).collect())
+    }
+
+    fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {
+        let columns = table.columns.len() + table.constants.len() + usize::from(table.version_column.is_none());
+        if columns > MOST_COLUMNS {
+            return Err(Error::needs_person(
+                format!("it would have {columns} columns in the target, which allows {MOST_COLUMNS}"),
+                "Leave some out with `exclude_columns`",
+            ));
+        }
+        let keeps_types = table.source.engine == PG.engine();
+        let declared = table
+            .columns
+            .iter()
+            .map(|column| if keeps_types { column.source.declared.clone() } else { default_type(&column.source) });
+        Ok(declared.collect())
+    }
+
+    async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>> {
+        let mut statements = Vec::new();
+        let overridden = |name: &str| {
+            let mut users =
+                table.source.columns.iter().filter(|column| column.declared.trim_end_matches("[]") == name).peekable();
+            let is_copied = |column: &Column| {
+                table.position_of(&column.name).is_some_and(|position| table.columns[position].target_type.is_none())
+            };
+            users.peek().is_some() && !users.any(is_copied)
+        };
+        for needed in table.source.types.iter().filter(|needed| !overridden(&needed.name)) {
+            let query = format!(
+                "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t WHERE oid = to_regtype({})",
+                PG.text(&needed.name)
+            );
+            let Some(labels) = session.run(query).await?.rows.first().map(|row| names(row, 1)) else {
+                statements.extend(needed.create.iter().cloned());
+                continue;
+            };
+            // From the last, so that each can be placed before its successor.
+            for (position, label) in needed
+                .labels
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, label)| !labels.is_empty() && !labels.contains(label))
+            {
+                let before = needed
+                    .labels
+                    .get(position + 1)
+                    .map(|next| format!(" BEFORE {}", PG.text(next)))
+                    .unwrap_or_default();
+                statements.push(format!(
+                    "ALTER TYPE {} ADD VALUE IF NOT EXISTS {}{before};",
+                    needed.name,
+                    PG.text(label)
+                ));
+            }
+        }
+        Ok(statements)
+    }
+
+    fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
+        format!("ALTER COLUMN {0} TYPE {new_type} USING {0}::{new_type}", PG.name(&column.column.name))
+    }
+
+    fn make_nullable(&self, column: &TargetColumn) -> String {
+        format!("ALTER COLUMN {} DROP NOT NULL", PG.name(&column.column.name))
+    }
+
+    /// Index names are shared by a whole schema, so each gets a mark of its table.
+    fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+        let name =
+            self.legal_name(&format!("{name}_{:06x}", xxhash_rust::xxh3::xxh3_64(table.to_string().as_bytes()) >> 40));
+        Some(format!(
+            "CREATE INDEX IF NOT EXISTS {} ON {table} ({});",
+            PG.name(&name),
+            list(columns.iter().map(|(name, _)| name))
+        ))
+    }
+
+    async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
+        // Two tables may both find a type missing. One lock makes the later see what the earlier has made.
+        let in_turn = if statement.starts_with("CREATE INDEX") || statement.starts_with("ALTER TABLE") {
+            ""
+        } else {
+            "SELECT pg_advisory_xact_lock(hashtext('rowtide')); "
+        };
+        match session.run(format!("{in_turn}{statement}")).await {
+            Err(failure)
+                if failure.error.class == Class::Changed && failure.error.cause.ends_with("already exists") =>
+            {
+                Ok(())
+            }
+            outcome => Ok(outcome.map(drop)?),
+        }
+    }
+
+    async fn complaint(&self, _: &mut Session, _: &Reply) -> Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// For a column of MySQL or MariaDB.
+fn default_type(column: &Column) -> String {
+    match column.kind {
+        Kind::Bool => "boolean".into(),
+        Kind::Int { bits, unsigned } => match bits + u8::from(unsigned) {
+            ..=16 => "smallint".into(),
+            17..=32 => "integer".into(),
+            33..=64 => "bigint".into(),
+            _ => "numeric(20,0)".into(),
+        },
+        Kind::Decimal(Some(digits)) => format!("numeric({},{})", digits.whole + digits.fraction, digits.fraction),
+        Kind::Decimal(None) => "numeric".into(),
+        Kind::Float32 => "real".into(),
+        Kind::Float64 => "double precision".into(),
+        Kind::Text { length: Some(length @ 1..), .. } => format!("character varying({length})"),
+        Kind::Bytes => "bytea".into(),
+        Kind::Bits { length } => format!("bit({length})"),
+        Kind::Date => "date".into(),
+        Kind::Time { .. } | Kind::Duration { .. } => "interval".into(),
+        Kind::Timestamp { precision, zoned } => {
+            format!("timestamp({precision}) {} time zone", if zoned { "with" } else { "without" })
+        }
+        Kind::Json { verbatim } => if verbatim { "json" } else { "jsonb" }.into(),
+        _ if column.declared == "uuid" => "uuid".into(),
+        Kind::Text { .. } | Kind::Uuid | Kind::Array { .. } | Kind::Other => "text".into(),
+    }
+}

@@ -1,0 +1,198 @@
+//! A SQL server as a source.
+
+mod chunks;
+mod query;
+mod review;
+
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use rowtide_pipeline::{
+    Chunk, Class, Digest, DigestOf, Error, Finding, Observation, Read, Result, Source, SourceInfo, SourceNeed,
+    TableInfo, TableSpec, Trimmings,
+};
+use rowtide_schemas::{Column, Key, KeyRange, SourceTime, TableName, Window};
+use tokio::sync::OnceCell;
+
+pub(crate) use chunks::ChunkBuilder;
+pub(crate) use query::{Queries, enclosed};
+
+use crate::sql::{Facts, Pool, Session, TextRow, decode, list, read_digest};
+
+/// What one kind of server does its own way as a source.
+#[async_trait]
+pub(crate) trait Flavor: Send + Sync {
+    async fn describe(&self, session: &mut Session) -> Result<Described>;
+    async fn catalog(&self, session: &mut Session) -> Result<Vec<TableInfo>>;
+    async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column>;
+    async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation>;
+    async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings>;
+    /// The server's plan for `query`, and whether it reads an index range.
+    async fn explain(&self, session: &mut Session, query: &str) -> Result<(String, bool)>;
+    /// Whether a trigger or the column's definition sets the cursor on every update.
+    async fn keeps_cursor_current(&self, session: &mut Session, table: &TableSpec, cursor: &str) -> Result<bool>;
+    /// The delete log's table and triggers.
+    fn delete_log(&self, facts: &Facts, table: &TableSpec, log: &TableName) -> Vec<String>;
+}
+
+#[derive(Clone)]
+pub(crate) struct Described {
+    pub info: SourceInfo,
+    pub sight: Sight,
+    /// Whether the server's text is UTF-8, as digests assume.
+    pub can_digest: bool,
+}
+
+/// How open transactions are seen, and whether prepared ones are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sight {
+    Locks {
+        prepared: bool,
+    },
+    /// In the storage engine's own list.
+    Engine {
+        prepared: bool,
+    },
+    Blind,
+    Replica,
+}
+
+pub(crate) struct SqlSource {
+    flavor: &'static dyn Flavor,
+    rows: Pool,
+    /// For the clock and the catalog, so that they never wait behind pages.
+    control: Pool,
+    described: OnceCell<Described>,
+}
+
+impl SqlSource {
+    pub fn new(flavor: &'static dyn Flavor, rows: Pool, control: Pool) -> Self {
+        Self { flavor, rows, control, described: OnceCell::new() }
+    }
+
+    async fn described(&self) -> Result<&Described> {
+        self.described
+            .get_or_try_init(|| async { self.flavor.describe(&mut self.control.session().await?).await })
+            .await
+    }
+
+    async fn queries<'a>(&self, table: &'a TableSpec) -> Result<Queries<'a>> {
+        Ok(Queries::new(self.control.dialect().await?, table))
+    }
+}
+
+#[async_trait]
+impl Source for SqlSource {
+    async fn describe(&self) -> Result<SourceInfo> {
+        Ok(self.described().await?.info.clone())
+    }
+
+    async fn catalog(&self) -> Result<Vec<TableInfo>> {
+        self.flavor.catalog(&mut self.control.session().await?).await
+    }
+
+    async fn type_of(&self, table: &TableName, expression: &str) -> Result<Column> {
+        self.flavor.type_of(&mut self.rows.session().await?, table, expression).await.map_err(|error| {
+            match error.class {
+                Class::Transient | Class::Usage => error,
+                _ => Error::usage(
+                    format!("the SQL {expression:?} does not work: {}", error.cause),
+                    "Correct it in the configuration",
+                ),
+            }
+        })
+    }
+
+    async fn observe(&self) -> Result<Observation> {
+        let described = self.described().await?;
+        self.flavor.observe(&mut self.control.session().await?, described).await
+    }
+
+    async fn clock(&self) -> Result<SourceTime> {
+        let now = self.control.dialect().await?.now();
+        Ok(SourceTime(self.control.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
+    }
+
+    fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+        let pool = self.rows.clone();
+        Box::pin(try_stream! {
+            let mut session = pool.session().await?;
+            let (sql, layout) = Queries::new(session.dialect(), &table).read(&read);
+            let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
+            let mut full_chunks = session.scan(sql, &mut builder);
+            while let Some(chunk) = full_chunks.next().await {
+                yield chunk?;
+            }
+            drop(full_chunks);
+            session.scanned();
+            drop(session);
+            yield builder.finish();
+        })
+    }
+
+    async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
+        let queries = self.queries(table).await?;
+        Ok(self.rows.run(queries.nth_key(range, n)).await?.rows.first().map(|row| key_in(&queries, row)))
+    }
+
+    async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
+        let queries = self.queries(table).await?;
+        let reply = self.rows.run(queries.last_key(range)).await?;
+        reply.rows.first().map(|row| Ok((key_in(&queries, row), row.number(table.key.len())?))).transpose()
+    }
+
+    async fn nth_cursor(&self, table: &TableSpec, window: &Window, n: u64) -> Result<Option<String>> {
+        let queries = self.queries(table).await?;
+        let Some(cursor) = &table.cursor else { return Ok(None) };
+        let reply = self.rows.run(queries.nth_cursor(&cursor.column, window, n)).await?;
+        let printed = reply.rows.first().and_then(|row| row.cell(0));
+        Ok(printed.map(|printed| {
+            String::from_utf8_lossy(&decode(queries.dialect, &cursor.column.kind, printed)).into_owned()
+        }))
+    }
+
+    async fn faulty_key(&self, table: &TableSpec) -> Result<Option<String>> {
+        let reply = self.rows.run(self.queries(table).await?.faulty_key()).await?;
+        let shown =
+            |row: &TextRow| list((0..table.key.len()).map(|part| row.optional(part).unwrap_or_else(|| "NULL".into())));
+        Ok(reply.rows.first().map(|row| format!("({})", shown(row))))
+    }
+
+    async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
+        let can_digest = self.described().await?.can_digest;
+        let Some(query) = self.queries(table).await?.digest(range, of).filter(|_| can_digest) else { return Ok(None) };
+        read_digest(&self.rows.run(query).await?).map(Some)
+    }
+
+    async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        review::review(self, table).await
+    }
+
+    async fn trimmings(&self, table: &TableSpec) -> Result<Trimmings> {
+        self.flavor.trimmings(&mut self.rows.session().await?, table).await
+    }
+
+    async fn setup(&self, table: &TableSpec, need: SourceNeed) -> Result<Vec<String>> {
+        let (facts, queries) = (self.control.facts().await?, self.queries(table).await?);
+        let grant = |table: &TableName| format!("GRANT SELECT ON {} TO {};", facts.dialect.table(table), facts.grantee);
+        Ok(match (need, &table.delete_log) {
+            (SourceNeed::Grant, _) => vec![grant(table.name())],
+            (SourceNeed::CursorIndex, _) => queries.cursor_index().into_iter().collect(),
+            (SourceNeed::DeleteLog, Some(log)) => {
+                [self.flavor.delete_log(facts, table, &log.name), vec![grant(&log.name)]].concat()
+            }
+            (SourceNeed::DeleteLog, None) => Vec::new(),
+        })
+    }
+}
+
+fn key_in(queries: &Queries<'_>, row: &TextRow) -> Key {
+    let parts = queries.table.key_columns().zip(row.0.cells()).map(|(column, cell)| {
+        let kind = &column.source.kind;
+        kind.key_form(&decode(queries.dialect, kind, cell.unwrap_or_default())).into_owned()
+    });
+    Key::new(&parts.collect::<Vec<_>>())
+}

@@ -1,0 +1,315 @@
+//! The statements that read a source table.
+
+use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableSpec, Value};
+use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Window};
+
+use crate::sql::{Dialect, Digested, Ident, all_of, any_key, digest_query, key_bound, list, ordered, read_expression};
+use crate::values::is_value_of;
+
+/// Where each part of a row stands in a statement's result.
+#[derive(Debug, Default)]
+pub(crate) struct Layout {
+    /// The table's columns that come first, by their position in the table's spec.
+    pub columns: Vec<usize>,
+    pub size: Option<usize>,
+    pub belongs: Option<usize>,
+    pub cursor: Option<usize>,
+    pub writer: Option<usize>,
+    pub clock: Option<usize>,
+}
+
+pub(crate) struct Queries<'a> {
+    pub dialect: Dialect,
+    pub table: &'a TableSpec,
+}
+
+impl<'a> Queries<'a> {
+    pub fn new(dialect: Dialect, table: &'a TableSpec) -> Self {
+        Self { dialect, table }
+    }
+
+    /// `ONLY`, because tables that inherit from this one are tables of their own, with keys of their own.
+    pub fn from(&self) -> String {
+        let source = &self.table.source;
+        let only = self.dialect == Dialect::Postgres && !source.is_partitioned && !source.is_view;
+        format!("{}{}", if only { "ONLY " } else { "" }, self.dialect.table(&source.name))
+    }
+
+    /// Qualified, so that `ORDER BY` never means an item of the select list.
+    pub fn column(&self, name: &str) -> Ident {
+        self.dialect.name(&self.table.name().name).dot(&self.dialect.name(name))
+    }
+
+    fn value(&self, column: &SpecColumn) -> String {
+        column.sql.as_deref().map_or_else(|| self.column(&column.source.name).to_string(), enclosed)
+    }
+
+    fn printed(&self, column: &SpecColumn) -> String {
+        read_expression(self.dialect, &column.source.kind, &self.value(column))
+    }
+
+    fn ordered(&self, column: &Column) -> String {
+        ordered(self.dialect, column, &self.column(&column.name))
+    }
+
+    fn key(&self) -> Vec<String> {
+        self.table.key_columns().map(|column| self.ordered(&column.source)).collect()
+    }
+
+    fn key_literals(&self, key: &Key) -> Vec<String> {
+        self.table
+            .key_columns()
+            .zip(key.parts())
+            .map(|(column, part)| self.dialect.literal(&column.source, part))
+            .collect()
+    }
+
+    /// `cursor`, then `of_key` less the part that is the cursor.
+    fn keyset(&self, cursor: &Column, of_cursor: String, of_key: Vec<String>) -> Vec<String> {
+        let rest = self.table.key_columns().zip(of_key).filter(|(column, _)| column.source.name != cursor.name);
+        std::iter::once(of_cursor).chain(rest.map(|(_, part)| part)).collect()
+    }
+
+    fn keyset_columns(&self, cursor: &Column) -> Vec<String> {
+        self.keyset(cursor, self.ordered(cursor), self.key())
+    }
+
+    fn in_range(&self, range: &KeyRange) -> String {
+        let bound = |operator, key: &Option<Key>| {
+            Some(key_bound(self.dialect, &self.key(), operator, &self.key_literals(key.as_ref()?)))
+        };
+        all_of(bound(">", &range.after).into_iter().chain(bound("<=", &range.through)))
+    }
+
+    fn in_window(&self, cursor: &Column, window: &Window) -> String {
+        let column = self.column(&cursor.name);
+        // A bare number, because it may lie outside the range of the column's own type.
+        let literal = |value: &str| match value.parse::<i128>() {
+            Ok(number) => number.to_string(),
+            Err(_) => self.dialect.text(value),
+        };
+        let edge = |edge: &Edge, direction: &str| match edge {
+            Edge::Open => format!("{column} IS NOT NULL"),
+            Edge::Including(value) => format!("{column} {direction}= {}", literal(value)),
+            Edge::Excluding(value) => format!("{column} {direction} {}", literal(value)),
+            Edge::AfterRow(value, key) => key_bound(
+                self.dialect,
+                &self.keyset_columns(cursor),
+                ">",
+                &self.keyset(cursor, literal(value), self.key_literals(key)),
+            ),
+        };
+        all_of([edge(&window.from, ">"), edge(&window.to, "<")])
+    }
+
+    /// True of the rows that the target should have.
+    fn belongs(&self) -> Option<String> {
+        let passes = self.table.filter.as_deref().map(|filter| format!("{} IS TRUE", enclosed(filter)));
+        let alive = self.table.soft_delete.as_ref().map(|deleted| match deleted {
+            Value::Sql(condition) => format!("{} IS NOT TRUE", enclosed(condition)),
+            Value::Column(column) => match column.kind {
+                Kind::Bool => format!("{} IS NOT TRUE", self.column(&column.name)),
+                Kind::Int { .. } | Kind::Bits { length: 1 } => {
+                    format!("COALESCE(CAST({} AS {}), 0) = 0", self.column(&column.name), self.integer_for(column))
+                }
+                _ => format!("{} IS NULL", self.column(&column.name)),
+            },
+        });
+        (passes.is_some() || alive.is_some()).then(|| all_of(passes.into_iter().chain(alive)))
+    }
+
+    fn integer_for(&self, column: &Column) -> &'static str {
+        match (self.dialect.is_mysql(), &column.kind) {
+            (true, _) => "UNSIGNED",
+            (false, Kind::Bits { .. }) => "INTEGER",
+            (false, _) => "BIGINT",
+        }
+    }
+
+    /// The bytes in a value that has no small bound, found without reading it where that can be done.
+    fn size(&self, column: &SpecColumn) -> Option<String> {
+        let value = self.value(column);
+        match column.source.kind {
+            Kind::Text { length: Some(..=16_384), .. } => None,
+            Kind::Text { .. } | Kind::Bytes => Some(format!("octet_length({value})")),
+            Kind::Json { .. } if self.dialect.is_mysql() => Some(format!("octet_length({value})")),
+            // What is stored may be compressed, so a large value has to be printed to be measured.
+            Kind::Json { .. } | Kind::Array { .. } | Kind::Other if !self.dialect.is_mysql() => Some(format!(
+                "CASE WHEN pg_column_size({value}) < 16384 THEN pg_column_size({value}) ELSE octet_length({value}::text) END"
+            )),
+            _ => None,
+        }
+    }
+
+    /// Keeps PostgreSQL on the index when its statistics are stale, as they are after a bulk load.
+    fn in_index_order(&self, query: String) -> String {
+        if self.dialect == Dialect::Postgres { format!("SET LOCAL enable_sort = off; {query}") } else { query }
+    }
+
+    pub fn read(&self, read: &Read) -> (String, Layout) {
+        let (query, layout) = self.select(read);
+        let indexed = self.table.cursor.as_ref().is_some_and(|cursor| cursor.indexed);
+        match read.selection {
+            Selection::Range(_) => (self.in_index_order(query), layout),
+            Selection::Keyset(_) | Selection::Ticks(_) if indexed => (self.in_index_order(query), layout),
+            _ => (query, layout),
+        }
+    }
+
+    /// The filter is a column of the result and not a condition, so a page costs the same whatever it matches.
+    pub fn select(&self, read: &Read) -> (String, Layout) {
+        let table = self.table;
+        let mut layout = Layout::default();
+        let (mut items, mut sizes) = (Vec::new(), Vec::new());
+        for (position, column) in table.columns.iter().enumerate() {
+            let is_key = table.key.contains(&position);
+            match (read.fetch, self.size(column).filter(|_| !is_key)) {
+                (Fetch::KeyOnly, _) if !is_key => continue,
+                (Fetch::UpTo(bytes), Some(size)) => {
+                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed(column)));
+                    sizes.push(format!("COALESCE({size}, 0)"));
+                }
+                _ => items.push(self.printed(column)),
+            }
+            layout.columns.push(position);
+        }
+        let mut add = |item: Option<String>| {
+            items.push(item?);
+            Some(items.len() - 1)
+        };
+        let cursor = table.cursor.as_ref().map(|cursor| &cursor.column);
+        let by_window = matches!(read.selection, Selection::Keyset(_) | Selection::Ticks(_) | Selection::Unordered(_));
+        let names_writer = self.dialect == Dialect::Postgres
+            && !table.source.is_view
+            && !matches!(read.selection, Selection::Range(_));
+        layout.size = add((!sizes.is_empty()).then(|| total(&sizes, self.dialect)));
+        layout.belongs = add(self.belongs());
+        layout.cursor = add(cursor.filter(|_| by_window).map(|cursor| self.column(&cursor.name).to_string()));
+        layout.writer = add(names_writer.then(|| self.column("xmin").to_string()));
+        layout.clock = add(read.stamp.then(|| self.clock_after_snapshot()));
+
+        let (condition, order) = match (&read.selection, cursor) {
+            (Selection::Range(range), _) => (self.in_range(range), self.key()),
+            (Selection::Keys(keys), _) => {
+                let possible = |key: &&Key| {
+                    table
+                        .key_columns()
+                        .zip(key.parts())
+                        .all(|(column, part)| is_value_of(&column.source.kind, self.dialect, part))
+                };
+                let columns: Vec<_> = table.key_columns().map(|column| self.column(&column.source.name)).collect();
+                (
+                    any_key(
+                        &columns,
+                        &keys.iter().filter(possible).map(|key| self.key_literals(key)).collect::<Vec<_>>(),
+                    ),
+                    Vec::new(),
+                )
+            }
+            (Selection::Keyset(window), Some(cursor)) => (self.in_window(cursor, window), self.keyset_columns(cursor)),
+            (Selection::Ticks(window), Some(cursor)) => (self.in_window(cursor, window), vec![self.ordered(cursor)]),
+            (Selection::Unordered(window), Some(cursor)) => (self.in_window(cursor, window), Vec::new()),
+            (Selection::Unstamped(range), Some(cursor)) => (
+                format!("{} IS NULL AND {}", self.column(&cursor.name), self.in_range(range)),
+                self.keyset_columns(cursor),
+            ),
+            (_, None) => ("1 = 0".into(), Vec::new()),
+        };
+        let order = if order.is_empty() { String::new() } else { format!(" ORDER BY {}", list(order)) };
+        let limit = read.limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
+        (format!("SELECT {} FROM {} WHERE {condition}{order}{limit}", list(items), self.from()), layout)
+    }
+
+    fn clock_after_snapshot(&self) -> String {
+        match self.dialect {
+            Dialect::Postgres => format!("(SELECT {})", self.dialect.now()),
+            // Unlike NOW(), it is read for each row.
+            _ => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', SYSDATE(6))".into(),
+        }
+    }
+
+    fn printed_key(&self) -> String {
+        list(self.table.key_columns().map(|column| self.printed(column)))
+    }
+
+    pub fn nth_key(&self, range: &KeyRange, n: u64) -> String {
+        let (key, order) = (self.printed_key(), list(self.key()));
+        self.in_index_order(format!(
+            "SELECT {key} FROM {} WHERE {} ORDER BY {order} LIMIT 1 OFFSET {}",
+            self.from(),
+            self.in_range(range),
+            n.saturating_sub(1)
+        ))
+    }
+
+    pub fn last_key(&self, range: &KeyRange) -> String {
+        let rows = format!("FROM {} WHERE {}", self.from(), self.in_range(range));
+        let order = list(self.key().iter().map(|column| format!("{column} DESC")));
+        self.in_index_order(format!(
+            "SELECT {}, (SELECT COUNT(*) {rows}) {rows} ORDER BY {order} LIMIT 1",
+            self.printed_key()
+        ))
+    }
+
+    pub fn nth_cursor(&self, cursor: &Column, window: &Window, n: u64) -> String {
+        let (column, condition) = (self.column(&cursor.name), self.in_window(cursor, window));
+        self.in_index_order(format!(
+            "SELECT {column} FROM {} WHERE {condition} ORDER BY {column} LIMIT 1 OFFSET {}",
+            self.from(),
+            n.saturating_sub(1)
+        ))
+    }
+
+    pub fn faulty_key(&self) -> String {
+        let key: Vec<_> = self.table.key_columns().map(|column| self.column(&column.source.name)).collect();
+        let null = key.iter().map(|column| format!("COUNT({column}) = 0")).collect::<Vec<_>>().join(" OR ");
+        format!("SELECT {0} FROM {1} GROUP BY {0} HAVING COUNT(*) > 1 OR {null} LIMIT 1", list(key), self.from())
+    }
+
+    pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
+        let digested = |column: &'a SpecColumn| Digested {
+            value: self.value(column),
+            kind: &column.source.kind,
+            spelt_as: &column.source.kind,
+        };
+        let columns: Vec<_> = match of.scope {
+            Scope::Keys => self.table.key_columns().map(digested).collect(),
+            Scope::Rows => self.table.columns.iter().map(digested).collect(),
+        };
+        let condition = all_of(std::iter::once(self.in_range(range)).chain(self.belongs()));
+        digest_query(self.dialect, &columns, of, &format!("{} WHERE {condition}", self.from()))
+    }
+
+    pub fn cursor_index(&self) -> Option<String> {
+        let (cursor, source) = (&self.table.cursor.as_ref()?.column, &self.table.source);
+        let name = |column: &str| self.dialect.name(column).to_string();
+        let columns = list(self.keyset(
+            cursor,
+            name(&cursor.name),
+            self.table.key_columns().map(|column| name(&column.source.name)).collect(),
+        ));
+        let table = self.dialect.table(&source.name);
+        Some(match self.dialect {
+            Dialect::Postgres if source.is_partitioned => format!("CREATE INDEX ON {table} ({columns});"),
+            Dialect::Postgres => format!("CREATE INDEX CONCURRENTLY ON {table} ({columns});"),
+            _ => format!("CREATE INDEX rowtide_cursor ON {table} ({columns});"),
+        })
+    }
+}
+
+/// A user's SQL as one operand. The line break ends any comment in it.
+pub(crate) fn enclosed(sql: &str) -> String {
+    format!("({sql}\n)")
+}
+
+/// A balanced sum, as a server's stack is too small for a chain of a thousand terms.
+fn total(terms: &[String], dialect: Dialect) -> String {
+    match terms {
+        [term] if dialect == Dialect::Postgres => format!("{term}::bigint"),
+        [term] => term.clone(),
+        _ => {
+            let (left, right) = terms.split_at(terms.len() / 2);
+            format!("({} + {})", total(left, dialect), total(right, dialect))
+        }
+    }
+}

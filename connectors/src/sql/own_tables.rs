@@ -1,0 +1,49 @@
+//! Creating the `_rowtide_*` tables, without needing the right to when they exist.
+
+use rowtide_pipeline::{Class, Error, Result};
+
+use super::{Dialect, Session, list};
+
+impl Dialect {
+    pub fn create_own_table(self, name: &str, columns: &str) -> String {
+        format!("CREATE TABLE IF NOT EXISTS {name} ({columns}){};", self.table_options())
+    }
+}
+
+/// Those of `names` that exist.
+pub(crate) async fn existing(session: &mut Session, names: &[&str]) -> Result<Vec<String>> {
+    let dialect = session.dialect();
+    let (schema, names) = (dialect.text(&session.facts.schema), list(names.iter().map(|name| dialect.text(name))));
+    let query = match dialect {
+        Dialect::Postgres => {
+            format!("SELECT tablename FROM pg_tables WHERE schemaname = {schema} AND tablename IN ({names})")
+        }
+        _ => format!(
+            "SELECT table_name FROM information_schema.tables WHERE table_schema = {schema} AND table_name IN ({names})"
+        ),
+    };
+    Ok(session.run(query).await?.rows.iter().map(|row| row.text(0)).collect())
+}
+
+/// Creates the missing ones among `tables`, given by name and statement.
+pub(crate) async fn create_missing(session: &mut Session, tables: &[(&str, String)], ddl: bool) -> Result<()> {
+    let found = existing(session, &tables.iter().map(|(name, _)| *name).collect::<Vec<_>>()).await?;
+    for (name, statement) in tables.iter().filter(|(name, _)| !found.iter().any(|found| found == name)) {
+        let next_step = "Have an administrator run what `rowtide schema` prints";
+        if !ddl {
+            return Err(Error::usage(format!("the table {name} does not exist, and DDL is switched off"), next_step));
+        }
+        if let Err(failure) = session.run(statement).await {
+            // PostgreSQL fails the later of two processes that create one table at once.
+            if failure.error.class == Class::Transient || existing(session, &[name]).await?.is_empty() {
+                let error = failure.error.about(format!("cannot create {name}"));
+                return Err(if error.is_about_one_table() {
+                    error.classed(Class::Refused).next(next_step)
+                } else {
+                    error
+                });
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! What a statement comes back with.
+
+use std::io::ErrorKind;
+use std::str::FromStr;
+
+use rowtide_pipeline::{Class, Error, Result};
+use rowtide_schemas::{Cell, Row};
+
+use crate::Address;
+
+#[derive(Debug, Default)]
+pub(crate) struct Reply {
+    pub rows: Vec<TextRow>,
+    /// As the server counts them, for the last statement.
+    pub affected: u64,
+    pub warnings: u16,
+    /// MySQL's summary of the last statement.
+    pub info: String,
+    /// MySQL's type for the first column of the first result.
+    pub first_type: Option<String>,
+}
+
+/// A row in the server's text protocol.
+#[derive(Debug)]
+pub(crate) struct TextRow(pub Row);
+
+impl TextRow {
+    pub fn cell(&self, position: usize) -> Cell<'_> {
+        self.0.cells().nth(position).flatten()
+    }
+
+    pub fn optional(&self, position: usize) -> Option<String> {
+        self.cell(position).map(|cell| String::from_utf8_lossy(cell).into_owned())
+    }
+
+    /// NULL reads as empty.
+    pub fn text(&self, position: usize) -> String {
+        self.optional(position).unwrap_or_default()
+    }
+
+    pub fn flag(&self, position: usize) -> bool {
+        matches!(self.cell(position), Some(b"t" | b"1"))
+    }
+
+    pub fn number<T: FromStr>(&self, position: usize) -> Result<T> {
+        let text = self.text(position);
+        text.parse().map_err(|_| {
+            Error::needs_person(
+                format!("the server answered {text:?} where a number was due"),
+                "Please report this as a bug",
+            )
+        })
+    }
+}
+
+impl Reply {
+    pub fn only_row(&self) -> Result<&TextRow> {
+        self.rows.first().ok_or_else(|| {
+            Error::needs_person("the server answered with no row where one was due", "Please report this as a bug")
+        })
+    }
+}
+
+/// A failed statement.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub error: Error,
+    /// Set for errors of class `Row`, with the server's own words.
+    pub fault: Option<(Fault, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Value,
+    /// Another row holds a unique value.
+    Duplicate,
+    /// A foreign key is in the way.
+    Reference,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, fault: None }
+    }
+}
+
+impl Failure {
+    pub fn of_row(fault: Fault, words: String) -> Self {
+        Self { error: Error::new(Class::Row, words.clone()), fault: Some((fault, words)) }
+    }
+}
+
+/// Whether an I/O error is a TLS handshake that was refused, which trying again cannot mend.
+pub(crate) fn is_tls_refusal(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::PermissionDenied)
+}
+
+pub(crate) fn unreachable_server(address: &Address, why: &dyn std::fmt::Display) -> Error {
+    Error::new(Class::Transient, format!("cannot reach {address}: {why}"))
+        .next("Check its host and port, and that it is running")
+}

@@ -1,0 +1,76 @@
+//! The state store, in `_rowtide_*` tables of any supported server.
+
+mod store;
+mod tables;
+
+use rowtide_pipeline::{Error, Result};
+use rowtide_schemas::TableName;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Options;
+use crate::sql::{Dialect, Pool};
+
+/// The format of all `_rowtide_*` tables and of the documents in them.
+const FORMAT: u32 = 1;
+
+pub(crate) struct SqlStore {
+    pool: Pool,
+    /// Renewals must not wait behind other work, or a busy process would lose its leases.
+    heartbeat: Pool,
+    pipeline: String,
+    ddl: bool,
+}
+
+impl SqlStore {
+    pub fn new(pool: Pool, heartbeat: Pool, options: &Options) -> Self {
+        Self { pool, heartbeat, pipeline: options.pipeline.clone(), ddl: options.ddl }
+    }
+
+    async fn scope(&self) -> Result<Scope> {
+        let dialect = self.pool.dialect().await?;
+        Ok(Scope { dialect, pipeline: dialect.text(&self.pipeline) })
+    }
+}
+
+/// Spells the conditions that keep a statement to one pipeline.
+struct Scope {
+    dialect: Dialect,
+    /// The pipeline's name as a literal.
+    pipeline: String,
+}
+
+impl Scope {
+    fn name(&self, table: &TableName) -> String {
+        self.dialect.text(&table.to_string())
+    }
+
+    fn table(&self, table: &TableName) -> String {
+        format!("pipeline = {} AND table_name = {}", self.pipeline, self.name(table))
+    }
+
+    fn json(&self, value: &impl Serialize) -> Result<String> {
+        let json = serde_json::to_string(value).map_err(|why| {
+            Error::needs_person(format!("cannot store the state: {why}"), "Please report this as a bug")
+        })?;
+        Ok(self.dialect.text(&json))
+    }
+
+    /// True of rows whose `owner` is nobody, or a worker that is no longer registered.
+    fn unowned(&self) -> String {
+        format!("(owner IS NULL OR owner NOT IN (SELECT id FROM _rowtide_workers WHERE pipeline = {}))", self.pipeline)
+    }
+}
+
+fn from_json<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(damaged)
+}
+
+fn table_name(text: &str) -> Result<TableName> {
+    TableName::parse(text).ok_or_else(|| damaged(format!("{text:?} is no table's name")))
+}
+
+fn damaged(why: impl std::fmt::Display) -> Error {
+    Error::new(rowtide_pipeline::Class::Refused, format!("the stored state is damaged: {why}"))
+        .next("Restore the _rowtide_* tables, or start over under another --name with --adopt")
+}

@@ -1,0 +1,492 @@
+//! The state store's statements. Each change is one short transaction.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rowtide_pipeline::{
+    Checkpoint, Class, Error, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection,
+    Requests, Result, StateStore, StoredTable, TableState, WorkerInfo,
+};
+use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
+
+use super::{FORMAT, Scope, SqlStore, from_json, table_name, tables};
+use crate::sql::{TextRow, create_missing, existing, list};
+
+/// About a week of one checkpoint a minute.
+const CHECKPOINTS_KEPT: u64 = 10_000;
+const ROWS_AT_ONCE: usize = 200;
+const STORED_TABLE: &str = "SELECT table_name, fence, revision, owner, state FROM _rowtide_tables";
+const PARKED_ROW: &str =
+    "SELECT row_key, version, column_name, reason, waits, first_seen, last_seen, attempts FROM _rowtide_errors";
+
+#[async_trait]
+impl StateStore for SqlStore {
+    async fn pipeline(&self) -> Result<Option<PipelineState>> {
+        let scope = self.scope().await?;
+        let mut session = self.pool.session().await?;
+        if existing(&mut session, &["_rowtide_pipelines"]).await?.is_empty() {
+            return Ok(None);
+        }
+        session.run(pipeline_query(&scope)).await?.rows.first().map(pipeline_state).transpose()
+    }
+
+    async fn create(&self) -> Result<()> {
+        let Scope { dialect, pipeline } = self.scope().await?;
+        let mut session = self.pool.session().await?;
+        create_missing(&mut session, &tables::definitions(dialect), self.ddl).await?;
+        let keep = dialect.on_conflict("pipeline");
+        session.run(format!("INSERT INTO _rowtide_pipelines VALUES ({pipeline}, {FORMAT}, '{{}}') {keep} format = _rowtide_pipelines.format")).await?;
+        Ok(())
+    }
+
+    async fn set_pipeline(&self, state: &PipelineState) -> Result<()> {
+        let scope = self.scope().await?;
+        self.pool
+            .run(format!(
+                "UPDATE _rowtide_pipelines SET state = {} WHERE pipeline = {}",
+                scope.json(state)?,
+                scope.pipeline
+            ))
+            .await
+            .map(drop)
+    }
+
+    async fn setup(&self) -> Result<Vec<String>> {
+        Ok(tables::definitions(self.pool.dialect().await?).into_iter().map(|(_, statement)| statement).collect())
+    }
+
+    async fn now(&self) -> Result<SourceTime> {
+        let now = self.pool.dialect().await?.now();
+        Ok(SourceTime(self.pool.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
+    }
+
+    async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
+        let scope = self.scope().await?;
+        let Scope { dialect, pipeline } = &scope;
+        let (id, role, process) = (dialect.text(&worker.id), scope.json(&worker.role)?, dialect.text(&worker.process));
+        let insert = format!(
+            "INSERT INTO _rowtide_workers VALUES ({pipeline}, {id}, {role}, {process}, {} + {}, 0)",
+            dialect.now(),
+            lifetime.as_micros()
+        );
+        self.heartbeat.run(insert).await.map(drop)
+    }
+
+    async fn renew(&self, worker: &str, lifetime: Duration) -> Result<Option<Heartbeat>> {
+        let scope = self.scope().await?;
+        let (pipeline, worker, now) = (&scope.pipeline, scope.dialect.text(worker), scope.dialect.now());
+        let mut session = self.heartbeat.session().await?;
+        let renewal = format!(
+            "UPDATE _rowtide_workers SET expires_at = {now} + {}, renewals = renewals + 1 WHERE pipeline = {pipeline} AND id = {worker}",
+            lifetime.as_micros()
+        );
+        if session.run(renewal).await?.affected == 0 {
+            return Ok(None);
+        }
+        let Some(state) = session.run(pipeline_query(&scope)).await?.rows.first().map(pipeline_state).transpose()?
+        else {
+            return Err(Error::new(Class::Refused, "this pipeline's state was removed"));
+        };
+        let held = format!(
+            "SELECT table_name, fence, revision, requested, requested_thorough FROM _rowtide_tables WHERE pipeline = {pipeline} AND owner = {worker}"
+        );
+        let held = session.run(held).await?.rows;
+        let held =
+            held.iter().map(|row| Ok((lease(row)?, Requests { latest: row.number(3)?, thorough: row.number(4)? })));
+        Ok(Some(Heartbeat { pipeline: state, held: held.collect::<Result<_>>()? }))
+    }
+
+    async fn workers(&self) -> Result<Vec<WorkerInfo>> {
+        let Scope { dialect, pipeline } = self.scope().await?;
+        let query = format!(
+            "SELECT id, role, process, expires_at - {}, renewals FROM _rowtide_workers WHERE pipeline = {pipeline} ORDER BY id",
+            dialect.now()
+        );
+        let worker = |row: &TextRow| {
+            Ok(WorkerInfo {
+                id: row.text(0),
+                role: from_json(&row.text(1))?,
+                process: row.text(2),
+                micros_left: row.number(3)?,
+                renewals: row.number(4)?,
+            })
+        };
+        self.pool.run(query).await?.rows.iter().map(worker).collect()
+    }
+
+    async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()> {
+        let Scope { dialect, pipeline } = self.scope().await?;
+        let expired = if only_expired { format!(" AND expires_at < {}", dialect.now()) } else { String::new() };
+        self.pool
+            .run(format!(
+                "DELETE FROM _rowtide_workers WHERE pipeline = {pipeline} AND id = {}{expired}",
+                dialect.text(worker)
+            ))
+            .await
+            .map(drop)
+    }
+
+    async fn tables(&self) -> Result<Vec<StoredTable>> {
+        let query = format!("{STORED_TABLE} WHERE pipeline = {} ORDER BY table_name", self.scope().await?.pipeline);
+        self.pool.run(query).await?.rows.iter().map(stored_table).collect()
+    }
+
+    async fn table(&self, table: &TableName) -> Result<Option<StoredTable>> {
+        let query = format!("{STORED_TABLE} WHERE {}", self.scope().await?.table(table));
+        self.pool.run(query).await?.rows.first().map(stored_table).transpose()
+    }
+
+    async fn claim(&self, table: &TableName, worker: &str) -> Result<Option<StoredTable>> {
+        let scope = self.scope().await?;
+        let (this, worker) = (scope.table(table), scope.dialect.text(worker));
+        let mut session = self.pool.session().await?;
+        if session.run(format!("SELECT 1 FROM _rowtide_tables WHERE {this}")).await?.rows.is_empty() {
+            let keep = scope.dialect.on_conflict("pipeline, table_name");
+            let values = format!("({}, {}, '{{}}')", scope.pipeline, scope.name(table));
+            session.run(format!("INSERT INTO _rowtide_tables (pipeline, table_name, state) VALUES {values} {keep} fence = _rowtide_tables.fence")).await?;
+        }
+        let locked =
+            session.begin(&format!("{STORED_TABLE} WHERE {this}{}", scope.dialect.for_update_skip_locked())).await?;
+        let mut claimed = None;
+        if let Some(stored) = locked.rows.first().map(stored_table).transpose()? {
+            let take = format!(
+                "UPDATE _rowtide_tables SET owner = {worker}, fence = fence + 1 WHERE {this} AND (owner = {worker} OR {})",
+                scope.unowned()
+            );
+            if session.run(take).await?.affected == 1 {
+                claimed =
+                    Some(StoredTable { lease: Lease { fence: stored.lease.fence + 1, ..stored.lease }, ..stored });
+            }
+        }
+        session.commit().await?;
+        Ok(claimed)
+    }
+
+    async fn save(&self, states: &[(Lease, TableState)]) -> Result<Vec<bool>> {
+        let scope = self.scope().await?;
+        let mut in_key_order: Vec<_> = states.iter().enumerate().collect();
+        in_key_order.sort_by_key(|(_, (lease, _))| &lease.table);
+        let mut accepted = vec![false; states.len()];
+        let mut session = self.pool.session().await?;
+        session.begin("SELECT 1").await?;
+        for (position, (lease, state)) in in_key_order {
+            // `saves` makes the row change, as MySQL counts only rows that do.
+            let update = format!(
+                "UPDATE _rowtide_tables SET state = {}, saves = saves + 1 WHERE {}",
+                scope.json(state)?,
+                current(&scope, lease)
+            );
+            accepted[position] = session.run(update).await?.affected == 1;
+        }
+        session.commit().await?;
+        Ok(accepted)
+    }
+
+    async fn edit(&self, table: &TableName, revision: u64, state: &TableState) -> Result<bool> {
+        let scope = self.scope().await?;
+        let update = format!(
+            "UPDATE _rowtide_tables SET state = {}, revision = revision + 1 WHERE {} AND revision = {revision}",
+            scope.json(state)?,
+            scope.table(table)
+        );
+        Ok(self.pool.run(update).await?.affected == 1)
+    }
+
+    async fn request(&self, table: &TableName, thorough: bool) -> Result<u64> {
+        let this = self.scope().await?.table(table);
+        // In this order, both assignments see the old number on every server.
+        let also = if thorough { "requested_thorough = requested + 1, " } else { "" };
+        let mut session = self.pool.session().await?;
+        session.run(format!("UPDATE _rowtide_tables SET {also}requested = requested + 1 WHERE {this}")).await?;
+        session.run(format!("SELECT requested FROM _rowtide_tables WHERE {this}")).await?.only_row()?.number(0)
+    }
+
+    async fn add_checkpoint(&self, samples: &[(TableName, Sample)]) -> Result<()> {
+        let scope = self.scope().await?;
+        let pipeline = &scope.pipeline;
+        let mut session = self.pool.session().await?;
+        let id: u64 = session
+            .begin(&format!("SELECT COALESCE(MAX(id), 0) + 1 FROM _rowtide_checkpoints WHERE pipeline = {pipeline}"))
+            .await?
+            .only_row()?
+            .number(0)?;
+        let keep = scope.dialect.on_conflict("pipeline, id, table_name");
+        for samples in samples.chunks(ROWS_AT_ONCE / 10) {
+            let rows: Result<Vec<_>> = samples
+                .iter()
+                .map(|(table, sample)| {
+                    Ok(format!("({pipeline}, {id}, {}, {})", scope.name(table), scope.json(sample)?))
+                })
+                .collect();
+            session
+                .run(format!(
+                    "INSERT INTO _rowtide_checkpoints VALUES {} {keep} id = _rowtide_checkpoints.id",
+                    list(rows?)
+                ))
+                .await?;
+        }
+        session
+            .run(format!(
+                "DELETE FROM _rowtide_checkpoints WHERE pipeline = {pipeline} AND id <= {}",
+                id.saturating_sub(CHECKPOINTS_KEPT)
+            ))
+            .await?;
+        Ok(session.commit().await?)
+    }
+
+    async fn checkpoints(&self, id: Option<u64>, limit: u64) -> Result<Vec<Checkpoint>> {
+        let own = format!("FROM _rowtide_checkpoints WHERE pipeline = {}", self.scope().await?.pipeline);
+        let chosen = id.map_or_else(
+            || format!("id > (SELECT MAX(id) {own}) - {}", limit.min(CHECKPOINTS_KEPT)),
+            |id| format!("id = {id}"),
+        );
+        let reply =
+            self.pool.run(format!("SELECT id, table_name, sample {own} AND {chosen} ORDER BY id, table_name")).await?;
+        reply
+            .rows
+            .iter()
+            .map(|row| {
+                Ok(Checkpoint {
+                    id: row.number(0)?,
+                    table: table_name(&row.text(1))?,
+                    sample: from_json(&row.text(2))?,
+                })
+            })
+            .collect()
+    }
+
+    async fn set_ranges(&self, lease: &Lease, backfill: i64, ranges: &[KeyRange]) -> Result<bool> {
+        let scope = self.scope().await?;
+        let mut session = self.pool.session().await?;
+        let held = session
+            .begin(&format!("UPDATE _rowtide_tables SET saves = saves + 1 WHERE {}", current(&scope, lease)))
+            .await?
+            .affected
+            == 1;
+        if held {
+            session.run(format!("DELETE FROM _rowtide_ranges WHERE {}", scope.table(&lease.table))).await?;
+            for (number, range) in ranges.iter().enumerate() {
+                let values = format!(
+                    "{}, {}, {number}, {backfill}, {}",
+                    scope.pipeline,
+                    scope.name(&lease.table),
+                    scope.json(range)?
+                );
+                session.run(format!("INSERT INTO _rowtide_ranges (pipeline, table_name, number, backfill, remaining) VALUES ({values})")).await?;
+            }
+        }
+        session.commit().await?;
+        Ok(held)
+    }
+
+    async fn claim_range(&self, table: &TableName, backfill: i64, worker: &str) -> Result<Option<RangeLease>> {
+        let scope = self.scope().await?;
+        let of_backfill = format!("{} AND backfill = {backfill}", scope.table(table));
+        let mut session = self.pool.session().await?;
+        let free = format!(
+            "SELECT number, fence, remaining, copied FROM _rowtide_ranges WHERE {of_backfill} AND remaining IS NOT NULL AND {} ORDER BY number LIMIT 1{}",
+            scope.unowned(),
+            scope.dialect.for_update_skip_locked(),
+        );
+        let mut claimed = None;
+        if let Some(row) = session.begin(&free).await?.rows.first() {
+            let (number, fence) = (row.number(0)?, row.number::<u64>(1)? + 1);
+            session
+                .run(format!(
+                    "UPDATE _rowtide_ranges SET owner = {}, fence = {fence} WHERE {of_backfill} AND number = {number}",
+                    scope.dialect.text(worker)
+                ))
+                .await?;
+            claimed = Some(RangeLease {
+                backfill,
+                number,
+                fence,
+                remaining: Some(from_json(&row.text(2))?),
+                copied: row.number(3)?,
+            });
+        }
+        session.commit().await?;
+        Ok(claimed)
+    }
+
+    async fn save_range(&self, table: &TableName, range: &RangeLease) -> Result<bool> {
+        let scope = self.scope().await?;
+        let RangeLease { backfill, number, fence, copied, .. } = range;
+        let remaining =
+            range.remaining.as_ref().map_or_else(|| Ok("NULL".into()), |remaining| scope.json(remaining))?;
+        let this =
+            format!("{} AND backfill = {backfill} AND number = {number} AND fence = {fence}", scope.table(table));
+        Ok(self
+            .pool
+            .run(format!(
+                "UPDATE _rowtide_ranges SET remaining = {remaining}, copied = {copied}, saves = saves + 1 WHERE {this}"
+            ))
+            .await?
+            .affected
+            == 1)
+    }
+
+    async fn release_ranges(&self, table: &TableName, worker: &str) -> Result<()> {
+        let scope = self.scope().await?;
+        self.pool
+            .run(format!(
+                "UPDATE _rowtide_ranges SET owner = NULL WHERE {} AND owner = {} AND remaining IS NOT NULL",
+                scope.table(table),
+                scope.dialect.text(worker)
+            ))
+            .await
+            .map(drop)
+    }
+
+    async fn range_progress(&self, table: &TableName, backfill: i64) -> Result<RangeProgress> {
+        let this = self.scope().await?.table(table);
+        let reply = self.pool.run(format!("SELECT COUNT(*), COUNT(remaining), COALESCE(SUM(copied), 0) FROM _rowtide_ranges WHERE {this} AND backfill = {backfill}")).await?;
+        let row = reply.only_row()?;
+        Ok(RangeProgress { ranges: row.number(0)?, unfinished: row.number(1)?, copied: row.number(2)? })
+    }
+
+    async fn park(&self, table: &TableName, rows: &[Rejection]) -> Result<()> {
+        let scope = self.scope().await?;
+        let (dialect, now) = (scope.dialect, scope.dialect.now());
+        let is_newer = format!("{} >= _rowtide_errors.version", dialect.incoming("version"));
+        let if_newer = |column: &str| {
+            format!(
+                "{column} = CASE WHEN {is_newer} THEN {} ELSE _rowtide_errors.{column} END",
+                dialect.incoming(column)
+            )
+        };
+        // The version last, because MySQL assigns from left to right.
+        let update = format!(
+            "attempts = _rowtide_errors.attempts + 1, last_seen = {now}, {}",
+            list(["column_name", "reason", "waits", "version"].map(if_newer))
+        );
+        let mut by_id: Vec<_> = rows.iter().map(|row| (row.key.id(), row)).collect();
+        by_id.sort_by(|left, right| left.0.cmp(&right.0));
+        for rows in by_id.chunks(ROWS_AT_ONCE) {
+            let values = rows.iter().map(|(id, row)| {
+                let (column, reason) =
+                    (dialect.optional_text(row.column.as_deref()), dialect.text(&row.reason.replace('\0', "\\0")));
+                let key = scope.json(&row.key)?;
+                Ok(format!(
+                    "({}, {}, '{id}', {key}, {}, {column}, {reason}, {}, {now}, {now}, 1)",
+                    scope.pipeline,
+                    scope.name(table),
+                    row.version.0,
+                    u8::from(row.waits)
+                ))
+            });
+            let values = list(values.collect::<Result<Vec<_>>>()?);
+            self.pool
+                .run(format!(
+                    "INSERT INTO _rowtide_errors VALUES {values} {} {update}",
+                    dialect.on_conflict("pipeline, table_name, key_id")
+                ))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
+        let this = self.scope().await?.table(table);
+        for keys in keys
+            .chunk_by(|left, right| left.1 == right.1)
+            .flat_map(|same_version| same_version.chunks(4 * ROWS_AT_ONCE))
+        {
+            let ids = key_ids(keys.iter().map(|(key, _)| key));
+            self.pool
+                .run(format!(
+                    "DELETE FROM _rowtide_errors WHERE {this} AND key_id IN ({ids}) AND version <= {}",
+                    keys[0].1.0
+                ))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn count_parked(&self, table: &TableName, limit: u64) -> Result<u64> {
+        let rows = format!(
+            "SELECT 1 AS one FROM _rowtide_errors WHERE {} LIMIT {}",
+            self.scope().await?.table(table),
+            limit.min(i64::MAX.unsigned_abs())
+        );
+        self.pool.run(format!("SELECT COUNT(*) FROM ({rows}) parked")).await?.only_row()?.number(0)
+    }
+
+    async fn parked(
+        &self,
+        table: &TableName,
+        only_waiting: bool,
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Vec<ParkedRow>> {
+        let (this, after) = (self.scope().await?.table(table), after.map(Key::id).unwrap_or_default());
+        let query = format!(
+            "{PARKED_ROW} WHERE {this} AND key_id > '{after}' AND waits >= {} ORDER BY key_id LIMIT {limit}",
+            u8::from(only_waiting)
+        );
+        self.pool.run(query).await?.rows.iter().map(parked_row).collect()
+    }
+
+    async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>> {
+        let this = self.scope().await?.table(table);
+        let mut rows = Vec::new();
+        for keys in keys.chunks(4 * ROWS_AT_ONCE) {
+            rows.extend(
+                self.pool
+                    .run(format!("{PARKED_ROW} WHERE {this} AND key_id IN ({})", key_ids(keys.iter())))
+                    .await?
+                    .rows,
+            );
+        }
+        rows.iter().map(parked_row).collect()
+    }
+}
+
+fn pipeline_query(scope: &Scope) -> String {
+    format!("SELECT format, state FROM _rowtide_pipelines WHERE pipeline = {}", scope.pipeline)
+}
+
+fn pipeline_state(row: &TextRow) -> Result<PipelineState> {
+    let format: u32 = row.number(0)?;
+    if format > FORMAT {
+        return Err(Error::new(
+            Class::Refused,
+            format!("this pipeline's state has format {format}, and this rowtide knows formats up to {FORMAT}"),
+        )
+        .next("Upgrade rowtide"));
+    }
+    from_json(&row.text(1))
+}
+
+/// The compare of a compare-and-set.
+fn current(scope: &Scope, lease: &Lease) -> String {
+    format!("{} AND fence = {} AND revision = {}", scope.table(&lease.table), lease.fence, lease.revision)
+}
+
+fn key_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
+    list(keys.map(|key| format!("'{}'", key.id())))
+}
+
+fn lease(row: &TextRow) -> Result<Lease> {
+    Ok(Lease { table: table_name(&row.text(0))?, fence: row.number(1)?, revision: row.number(2)? })
+}
+
+fn stored_table(row: &TextRow) -> Result<StoredTable> {
+    Ok(StoredTable { lease: lease(row)?, owner: row.optional(3), state: from_json(&row.text(4))? })
+}
+
+fn parked_row(row: &TextRow) -> Result<ParkedRow> {
+    let rejection = Rejection {
+        key: from_json(&row.text(0))?,
+        version: Version(row.number(1)?),
+        column: row.optional(2),
+        reason: row.text(3),
+        waits: row.flag(4),
+    };
+    Ok(ParkedRow {
+        rejection,
+        first_seen: SourceTime(row.number(5)?),
+        last_seen: SourceTime(row.number(6)?),
+        attempts: row.number(7)?,
+    })
+}

@@ -1,0 +1,137 @@
+//! Deletes. Each is guarded like an upsert and leaves a tombstone, and none may cascade.
+
+use std::collections::HashSet;
+
+use rowtide_pipeline::Result;
+use rowtide_schemas::{Key, Record};
+
+use super::Reference;
+use super::read::Look;
+use super::write::Transaction;
+use crate::sql::{Fault, all_of, in_statements};
+
+impl Transaction<'_> {
+    /// Needs the exclusive lock.
+    pub async fn delete(&mut self, records: &[&Record]) -> Result<()> {
+        let (table, mapping) = (self.table, &self.table.mapping);
+        let keys: Vec<_> = records.iter().map(|record| &record.key).collect();
+        let held = table.held(&mut self.session, &keys, Look::VersionsToChange).await?;
+        let is_outranked = |record: &&Record| held.get(&record.key).is_some_and(|held| held.version > record.version);
+        let (stale, due): (Vec<&Record>, Vec<&Record>) = records.iter().partition(|record| is_outranked(record));
+        self.outcome.stale += stale.len() as u64;
+
+        let mut live: Vec<_> =
+            due.iter().copied().filter(|record| held.get(&record.key).is_some_and(|held| held.is_live)).collect();
+        let mut kept = Vec::new();
+        if mapping.deleted_at.is_none() && !live.is_empty() {
+            let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
+            // A row that has to stay may in turn keep its own parent.
+            while let Some((child, parents)) =
+                self.referenced(&references, &live.iter().map(|record| &record.key).collect::<Vec<_>>(), true).await?
+            {
+                let reason = format!("it is deleted in the source, but rows of {child} still refer to it");
+                kept.extend(
+                    live.extract_if(.., |record| parents.contains(&record.key))
+                        .map(|record| (record, Fault::Reference, reason.clone())),
+                );
+            }
+        }
+        let mut refused = Vec::new();
+        while !live.is_empty() {
+            let before = live.len();
+            refused = self.remove_each(&live).await?;
+            // MySQL checks row by row, so a parent can go only after its children in the same batch.
+            live =
+                if refused.len() < before { refused.iter().map(|(record, ..)| *record).collect() } else { Vec::new() };
+        }
+        kept.extend(refused);
+
+        let staying: HashSet<_> = kept.iter().map(|(record, ..)| &record.key).collect();
+        let gone = due.iter().filter(|record| table.has_tombstones() && !staying.contains(&record.key));
+        table
+            .gate
+            .bury(&mut self.session, &gone.map(|record| (&record.key, record.version)).collect::<Vec<_>>())
+            .await?;
+        self.outcome.rejected.extend(
+            kept.into_iter().map(|(record, fault, words)| table.rejection(record, None, words, fault != Fault::Value)),
+        );
+        Ok(())
+    }
+
+    async fn remove_each<'r>(&mut self, records: &[&'r Record]) -> Result<Vec<(&'r Record, Fault, String)>> {
+        let mapping = &self.table.mapping;
+        let same_version =
+            records.chunk_by(|left, right| left.version == right.version || mapping.deleted_at.is_none());
+        let mut todo: Vec<_> = same_version.flat_map(|records| in_statements(records, |record| &record.key)).collect();
+        let mut refused = Vec::new();
+        while let Some(records) = todo.pop() {
+            let rows = mapping.among(&mapping.table, records.iter().map(|record| &record.key));
+            let change = match &mapping.deleted_at {
+                None => format!("DELETE FROM {} WHERE {rows}", mapping.table),
+                Some(deleted_at) => {
+                    let version =
+                        mapping.version.iter().map(|version| format!(", {version} = {}", records[0].version.0));
+                    // Assigned to themselves, so that ON UPDATE leaves them alone.
+                    let stamps = mapping
+                        .written()
+                        .filter(|(_, column)| column.set_on_update)
+                        .map(|(_, column)| format!(", {0} = {0}", column.name));
+                    format!(
+                        "UPDATE {} SET {deleted_at} = CURRENT_TIMESTAMP(6){} WHERE {rows}",
+                        mapping.table,
+                        version.chain(stamps).collect::<String>()
+                    )
+                }
+            };
+            match (self.try_change(&change).await?, records) {
+                (Ok(_), _) => self.outcome.deleted += records.len() as u64,
+                (Err((fault, words)), [record]) => refused.push((*record, fault, words)),
+                (Err(_), _) => todo.extend(records.chunks(records.len().div_ceil(2))),
+            }
+        }
+        Ok(refused)
+    }
+
+    /// Some of `keys` that other rows refer to, and the table of those rows. With `going_together`,
+    /// rows among `keys` do not count. The rows must be locked, which keeps new children away.
+    pub async fn referenced(
+        &mut self,
+        references: &[Reference],
+        keys: &[&Key],
+        going_together: bool,
+    ) -> Result<Option<(String, HashSet<Key>)>> {
+        let (table, mapping) = (self.table, &self.table.mapping);
+        let (dialect, alias) = (mapping.dialect, mapping.dialect.name("_rowtide_child"));
+        for Reference { child, columns } in references {
+            let links = columns.iter().map(|(own, parent)| {
+                format!("{} = {}", alias.dot(&dialect.name(own)), mapping.table.dot(&dialect.name(parent)))
+            });
+            let links = all_of(links);
+            let mut parents = HashSet::new();
+            for keys in in_statements(keys, |key| key) {
+                let among = |of| mapping.among(of, keys.iter().copied());
+                let others = if going_together && *child == mapping.table {
+                    format!(" AND NOT ({})", among(&alias))
+                } else {
+                    String::new()
+                };
+                let condition = format!(
+                    "{} AND EXISTS (SELECT 1 FROM {child} {alias} WHERE {links}{others})",
+                    among(&mapping.table)
+                );
+                parents.extend(
+                    self.session
+                        .run(table.select(Look::Versions, &condition))
+                        .await?
+                        .rows
+                        .iter()
+                        .map(|row| mapping.key_in(row)),
+                );
+            }
+            if keys.iter().any(|key| parents.contains(*key)) {
+                return Ok(Some((child.to_string(), parents)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,209 @@
+//! Rows as the text of a statement, or as lines for the server's bulk loader.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
+
+use rowtide_pipeline::Rejection;
+use rowtide_schemas::{Key, Kind, Record};
+
+use super::mapping::Mapped;
+use super::table::SqlTable;
+use crate::sql::{Dialect, list};
+use crate::values::Holds;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Values separated by commas, without their brackets.
+    Tuples,
+    Lines,
+}
+
+/// Values that the server was seen not to keep, by key: the column's position, and why.
+pub(super) type Misfits = HashMap<Key, Vec<(usize, String)>>;
+
+pub(super) struct Encoded<'a> {
+    pub text: Vec<u8>,
+    pub rows: Vec<EncodedRow<'a>>,
+}
+
+pub(super) struct EncodedRow<'a> {
+    pub record: &'a Record,
+    pub span: Range<usize>,
+    /// The positions of the columns that must be read back.
+    pub doubtful: Vec<usize>,
+}
+
+impl SqlTable {
+    /// The columns of an insert, in the order of each encoded row.
+    pub fn column_names(&self) -> Vec<String> {
+        let mapping = &self.mapping;
+        let written = mapping.written().map(|(_, column)| &column.name);
+        written
+            .chain(mapping.constants.iter().map(|(name, _)| name))
+            .chain(&mapping.version)
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    /// Rows with a value that does not fit go to `rejected` instead.
+    pub fn encode<'a>(
+        &self,
+        records: &[&'a Record],
+        form: Form,
+        misfits: &Misfits,
+        rejected: &mut Vec<Rejection>,
+    ) -> Encoded<'a> {
+        let bytes: usize =
+            records.iter().filter_map(|record| record.row.as_ref()).map(|row| row.packed().len() + 24).sum();
+        let mut encoded = Encoded { text: Vec::with_capacity(bytes), rows: Vec::with_capacity(records.len()) };
+        for record in records {
+            let start = encoded.text.len();
+            let known = if misfits.is_empty() { None } else { misfits.get(&record.key) };
+            match self.encode_row(record, form, known.map_or(&[], Vec::as_slice), &mut encoded.text) {
+                Ok(doubtful) => encoded.rows.push(EncodedRow { record, span: start..encoded.text.len(), doubtful }),
+                Err((position, reason)) => {
+                    encoded.text.truncate(start);
+                    rejected.push(self.rejection(record, Some(position), reason, false));
+                }
+            }
+        }
+        encoded
+    }
+
+    pub fn rejection(&self, record: &Record, column: Option<usize>, reason: String, waits: bool) -> Rejection {
+        let column = column.map(|position| self.spec.columns[position].source.name.clone());
+        Rejection { key: record.key.detached(), version: record.version, column, reason, waits }
+    }
+
+    fn encode_row(
+        &self,
+        record: &Record,
+        form: Form,
+        misfits: &[(usize, String)],
+        text: &mut Vec<u8>,
+    ) -> Result<Vec<usize>, (usize, String)> {
+        let (mapping, dialect) = (&self.mapping, self.mapping.dialect);
+        let separator = if form == Form::Lines { b'\t' } else { b',' };
+        let mut doubtful = Vec::new();
+        let cells = record.row.iter().flat_map(|row| row.cells()).zip(&mapping.columns).enumerate();
+        for (position, (cell, column)) in cells.filter(|(_, (_, column))| !column.generated) {
+            let fitted = match misfits.iter().find(|(misfit, _)| *misfit == position) {
+                Some(_) if column.slot.nulls_misfits() => None,
+                Some(misfit) => return Err(misfit.clone()),
+                None => column.slot.fit(cell).map_err(|reason| (position, reason))?,
+            };
+            match (&fitted, form) {
+                (None, Form::Lines) => text.extend_from_slice(b"\\N"),
+                (None, Form::Tuples) => text.extend_from_slice(b"NULL"),
+                (Some(fitted), Form::Lines) => push_field(text, dialect, &column.slot.target.kind, &fitted.value),
+                (Some(fitted), Form::Tuples) => push_literal(text, column, &fitted.value),
+            }
+            if fitted.is_some_and(|fitted| fitted.doubtful) || column.insert_only && !column.slot.is_key {
+                doubtful.push(position);
+            }
+            text.push(separator);
+        }
+        for (_, value) in &mapping.constants {
+            match form {
+                Form::Lines => push_field(text, dialect, &Kind::Other, value.as_bytes()),
+                Form::Tuples => dialect.push_text(text, value.as_bytes()),
+            }
+            text.push(separator);
+        }
+        if mapping.version.is_some() {
+            write!(text, "{}", record.version.0).ok();
+        } else {
+            text.pop();
+        }
+        text.extend((form == Form::Lines).then_some(b'\n'));
+        Ok(doubtful)
+    }
+
+    /// The statement that reads [`Form::Lines`]. `None` if a column cannot be loaded so.
+    pub fn bulk_statement(&self) -> Option<String> {
+        let (mapping, mut names) = (&self.mapping, self.column_names());
+        if !mapping.dialect.is_mysql() {
+            let needs_cast = mapping.written().any(|(_, column)| column.cast.is_some());
+            return (!needs_cast).then(|| format!("COPY {} ({}) FROM STDIN", mapping.table, list(names)));
+        }
+        let mut conversions = Vec::new();
+        for (number, ((_, column), name)) in mapping.written().zip(&mut names).enumerate() {
+            let converted = match column.slot.target.kind {
+                Kind::Bytes => format!("UNHEX(@v{number})"),
+                Kind::Bits { .. } => format!("CAST(CONV(@v{number}, 2, 10) AS UNSIGNED)"),
+                _ => continue,
+            };
+            conversions.push(format!("{name} = {converted}"));
+            *name = format!("@v{number}");
+        }
+        let conversions = if conversions.is_empty() { String::new() } else { format!(" SET {}", list(conversions)) };
+        Some(format!(
+            "LOAD DATA LOCAL INFILE 'rows' INTO TABLE {} CHARACTER SET utf8mb4 ({}){conversions}",
+            mapping.table,
+            list(names)
+        ))
+    }
+}
+
+fn push_literal(text: &mut Vec<u8>, column: &Mapped, value: &[u8]) {
+    let (dialect, kind) = (column.slot.dialect, &column.slot.target.kind);
+    match kind {
+        Kind::Bytes => dialect.push_bytes(text, value),
+        // MySQL parses a bare number faster than a quoted one.
+        Kind::Int { .. }
+            if dialect.is_mysql()
+                && column.slot.holds != Holds::Parsed
+                && !value.is_empty()
+                && value.iter().all(u8::is_ascii_digit) =>
+        {
+            text.extend_from_slice(value);
+        }
+        Kind::Bits { .. } => text.extend_from_slice(dialect.literal(&column.slot.target, value).as_bytes()),
+        _ => dialect.push_text(text, value),
+    }
+    if let Some(cast) = column.cast {
+        write!(text, "::{cast}").ok();
+    }
+}
+
+/// COPY and LOAD DATA share these escapes.
+fn push_field(text: &mut Vec<u8>, dialect: Dialect, kind: &Kind, value: &[u8]) {
+    if *kind == Kind::Bytes {
+        text.extend_from_slice(if dialect.is_mysql() { b"" } else { b"\\\\x" });
+        return text.extend_from_slice(hex::encode(value).as_bytes());
+    }
+    for run in value.split_inclusive(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')) {
+        let escaped: &[u8] = match run.last() {
+            Some(b'\\') => b"\\\\",
+            Some(b'\t') => b"\\t",
+            Some(b'\n') => b"\\n",
+            Some(b'\r') => b"\\r",
+            _ => b"",
+        };
+        text.extend_from_slice(&run[..run.len() - escaped.len() / 2]);
+        text.extend_from_slice(escaped);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_value_cannot_end_its_field_or_pass_for_null(value in r"[\\\t\n\rNtn.é]{0,12}") {
+            let mut field = Vec::new();
+            push_field(&mut field, Dialect::Postgres, &Kind::Other, value.as_bytes());
+            let field = String::from_utf8(field).unwrap();
+            prop_assert!(!field.contains(['\t', '\n', '\r']) && field != r"\N");
+            let unescaped: Vec<_> = field.split(r"\\").map(|part| part.replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r")).collect();
+            prop_assert_eq!(unescaped.join(r"\"), value);
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! The DDL that makes a target table fit its source. Nothing here drops a column or narrows a type.
+
+use rowtide_pipeline::{Error, Index, Result, SpecColumn, TableSpec, VERSION_COLUMN};
+
+use super::mapping::{Names, has_same_type};
+use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn};
+use crate::sql::{Dialect, Facts, Ident, list};
+use crate::values::Room;
+
+pub(super) struct Design<'a> {
+    flavor: &'a dyn Flavor,
+    dialect: Dialect,
+    spec: &'a TableSpec,
+    names: &'a Names,
+    /// By position in the table's spec.
+    types: Vec<String>,
+}
+
+/// What is known of an existing table's past.
+#[derive(Clone, Copy)]
+pub(super) struct Past<'a> {
+    /// Its source's columns when it was last opened.
+    pub columns: &'a [SpecColumn],
+    pub created_here: bool,
+}
+
+impl<'a> Design<'a> {
+    pub fn new(flavor: &'a dyn Flavor, facts: &Facts, spec: &'a TableSpec, names: &'a Names) -> Result<Self> {
+        let defaults = flavor.default_types(facts, spec)?.into_iter().zip(&spec.columns);
+        let types = defaults.map(|(default, column)| column.target_type.clone().unwrap_or(default)).collect();
+        Ok(Self { flavor, dialect: facts.dialect, spec, names, types })
+    }
+
+    fn may_be_null(&self, position: usize) -> bool {
+        let column = &self.spec.columns[position];
+        !self.spec.key.contains(&position)
+            && (column.source.nullable || column.misfit == rowtide_pipeline::Misfit::Null)
+    }
+
+    /// rowtide's own columns, with their definitions.
+    fn own_columns(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let (hidden, moment) = match self.dialect {
+            Dialect::Postgres => ("", "timestamptz"),
+            Dialect::MySql => (" /*!80023 INVISIBLE */", "datetime(6)"),
+            Dialect::MariaDb => (" INVISIBLE", "datetime(6)"),
+        };
+        let version =
+            self.spec.version_column.is_none().then(|| (VERSION_COLUMN, format!("bigint NOT NULL DEFAULT 0{hidden}")));
+        self.spec.rules.mark_deleted.then(|| (DELETED_COLUMN, format!("{moment} NULL"))).into_iter().chain(version)
+    }
+
+    fn constant_columns(&self) -> impl Iterator<Item = String> {
+        let constants = self.names.constants.iter().zip(&self.spec.constants);
+        constants.map(|(name, (_, value))| {
+            format!("{} varchar({}) NOT NULL", self.dialect.name(name), value.chars().count().max(64))
+        })
+    }
+
+    fn key(&self) -> String {
+        list(self.names.key.iter().map(|name| self.dialect.name(name)))
+    }
+
+    fn alter(&self, change: &str) -> String {
+        format!("ALTER TABLE {} {change};", self.names.quoted)
+    }
+
+    pub fn create(&self) -> String {
+        let column = |(position, name): (usize, &String)| {
+            let null = if self.may_be_null(position) { "NULL" } else { "NOT NULL" };
+            format!("{} {} {null}", self.dialect.name(name), self.types[position])
+        };
+        let mut lines: Vec<_> =
+            self.constant_columns().chain(self.names.columns.iter().enumerate().map(column)).collect();
+        lines.extend(self.own_columns().map(|(name, definition)| format!("{} {definition}", self.dialect.name(name))));
+        lines.push(format!("PRIMARY KEY ({})", self.key()));
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (\n  {}\n){};",
+            self.names.quoted,
+            lines.join(",\n  "),
+            self.dialect.table_options()
+        )
+    }
+
+    /// Refuses a table that rows cannot be found in by their key.
+    pub fn require_key(&self, existing: &Existing) -> Result<()> {
+        if existing.has_key(self.dialect, &self.names.key) {
+            return Ok(());
+        }
+        let has_all = self.names.key.iter().all(|name| existing.column(self.dialect, name).is_some());
+        Err(Error::needs_person(
+            format!(
+                "the target table {:?} has no primary or unique key on exactly ({})",
+                self.names.table,
+                list(&self.names.key)
+            ),
+            format!(
+                "{}Run: {}",
+                if has_all { "" } else { "Add those columns. " },
+                self.alter(&format!("ADD UNIQUE ({})", self.key()))
+            ),
+        ))
+    }
+
+    /// The statements that are due, or the one that only a person should run.
+    pub fn changes(&self, existing: &Existing, past: Past<'_>) -> Result<Vec<String>> {
+        let mut statements = Vec::new();
+        for (position, name) in self.names.columns.iter().enumerate() {
+            match existing.column(self.dialect, name) {
+                None => statements.push(self.add(position, existing, past)?),
+                Some(target) if target.generated => {}
+                Some(target) => statements.extend(self.adapt(position, target, existing, past)?),
+            }
+        }
+        let is_fed = |name: &str| {
+            self.names.columns.iter().chain(&self.names.constants).any(|fed| self.dialect.same_column(fed, name))
+        };
+        for target in existing
+            .columns
+            .iter()
+            .filter(|target| !target.column.nullable && !target.generated && !is_fed(&target.column.name))
+        {
+            let name = &target.column.name;
+            let statement = self.alter(&self.flavor.make_nullable(target));
+            let was_fed =
+                past.columns.iter().any(|old| self.dialect.same_column(&self.flavor.legal_name(&old.target), name));
+            if was_fed || past.created_here && !target.has_default {
+                statements.push(statement);
+            } else if !target.has_default {
+                return Err(Error::needs_person(
+                    format!(
+                        "the target's column {name:?} is NOT NULL without a default, and no source column fills it"
+                    ),
+                    format!("Give it a default, or run: {statement}"),
+                ));
+            }
+        }
+        for (name, definition) in self.own_columns().filter(|(name, _)| existing.column(self.dialect, name).is_none()) {
+            statements.push(self.alter(&format!("ADD COLUMN {} {definition}", self.dialect.name(name))));
+        }
+        Ok(statements)
+    }
+
+    fn add(&self, position: usize, existing: &Existing, past: Past<'_>) -> Result<String> {
+        let (column, name) = (&self.spec.columns[position], self.dialect.name(&self.names.columns[position]));
+        let is_it = |old: &&SpecColumn| {
+            old.source.name == column.source.name || old.source.id.is_some() && old.source.id == column.source.id
+        };
+        let former = past
+            .columns
+            .iter()
+            .find(is_it)
+            .and_then(|old| existing.column(self.dialect, &self.flavor.legal_name(&old.target)));
+        if let Some(former) = former {
+            let rename = self.alter(&format!("RENAME COLUMN {} TO {name}", self.dialect.name(&former.column.name)));
+            return Err(Error::needs_person(
+                format!("the column {:?} was renamed to {:?}", former.column.name, column.target),
+                format!("Run on the target: {rename}"),
+            ));
+        }
+        let statement = self.alter(&format!("ADD COLUMN {name} {} NULL", self.types[position]));
+        if past.columns.is_empty() && !past.created_here {
+            return Err(Error::needs_person(
+                format!("the target table has no column {:?}", column.target),
+                format!("Leave it out with `exclude_columns`, name its `target`, or run: {statement}"),
+            ));
+        }
+        Ok(statement)
+    }
+
+    fn adapt(
+        &self,
+        position: usize,
+        target: &TargetColumn,
+        existing: &Existing,
+        past: Past<'_>,
+    ) -> Result<Vec<String>> {
+        let (column, wanted) = (&self.spec.columns[position], &self.types[position]);
+        let old = past.columns.iter().find(|old| old.target == column.target);
+        let mut statements = Vec::new();
+        let mut target = target.clone();
+        if let Some(old) = old.filter(|old| is_retyped(old, column) && !is_spelt(wanted, &target.column.declared))
+            && self.follows(old, column, wanted, &target, past)?
+        {
+            // An index over a long type needs another definition.
+            let stale = self.carried(Some(existing)).filter(|(index, _)| {
+                past.created_here && self.dialect.is_mysql() && index.columns.contains(&column.source.name)
+            });
+            let stale: Vec<_> = stale
+                .filter(|(index, _)| {
+                    existing.indexes.iter().any(|found| found.name == self.index_name(index) && !found.unique)
+                })
+                .collect();
+            statements.extend(
+                stale.iter().map(|(index, _)| {
+                    self.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))))
+                }),
+            );
+            statements.push(self.alter(&self.flavor.retype(&target, wanted)));
+            statements.extend(stale.iter().filter_map(|(index, _)| self.index(index, None)));
+            target.column.declared.clone_from(wanted);
+        }
+        let was_required = past.created_here || old.is_some_and(|old| !old.source.nullable);
+        if self.may_be_null(position) && !target.column.nullable && was_required {
+            statements.push(self.alter(&self.flavor.make_nullable(&target)));
+        }
+        Ok(statements)
+    }
+
+    /// Whether the target column should take the type `wanted`, now that its source has changed from `old` to `new`.
+    fn follows(
+        &self,
+        old: &SpecColumn,
+        new: &SpecColumn,
+        wanted: &str,
+        target: &TargetColumn,
+        past: Past<'_>,
+    ) -> Result<bool> {
+        let room = |column: &SpecColumn| {
+            if has_same_type(self.dialect, self.spec, column, target) {
+                Room::All
+            } else {
+                target.holds.room_for(&column.source.kind)
+            }
+        };
+        if new.target_type.is_some() {
+            return Ok(old.target_type != new.target_type && past.created_here);
+        }
+        if old.source.declared == new.source.declared {
+            return Ok(false);
+        }
+        if new.source.kind.widens(&old.source.kind) {
+            let keeps_types = past.created_here && self.spec.source.engine == self.dialect.engine();
+            return Ok(keeps_types || room(new) == Room::Some && (past.created_here || room(old) > Room::Some));
+        }
+        if !past.created_here && room(new) > Room::Some {
+            return Ok(false);
+        }
+        let plain = TargetColumn {
+            attributes: if target.column.nullable { String::new() } else { " NOT NULL".into() },
+            ..target.clone()
+        };
+        Err(Error::needs_person(
+            format!("the column {:?} changed from {} to {}", new.source.name, old.source.declared, new.source.declared),
+            format!(
+                "Run on the target, or keep the old type with the column's `type` setting: {}",
+                self.alter(&self.flavor.retype(&plain, wanted))
+            ),
+        ))
+    }
+
+    /// The source's indexes that the target lacks, as plain ones: while rows arrive out of order, nothing is unique but the key.
+    pub fn indexes(&self, existing: Option<&Existing>) -> Vec<String> {
+        let mut made = vec![self.names.key.clone()];
+        made.extend(existing.iter().flat_map(|existing| &existing.indexes).map(|index| index.columns.clone()));
+        let mut statements = Vec::new();
+        for (index, columns) in self.carried(existing) {
+            if !made.contains(&columns) {
+                statements.extend(self.index(index, existing));
+                made.push(columns);
+            }
+        }
+        statements
+    }
+
+    /// The source's indexes whose columns are all copied, with those columns' names in the target.
+    fn carried(&self, existing: Option<&Existing>) -> impl Iterator<Item = (&'a Index, Vec<String>)> {
+        let name = move |source: &String| {
+            let name = &self.names.columns[self.spec.position_of(source)?];
+            Some(
+                existing
+                    .and_then(|existing| existing.column(self.dialect, name))
+                    .map_or(name, |found| &found.column.name)
+                    .clone(),
+            )
+        };
+        let indexes = self.spec.source.indexes.iter().filter(|_| self.spec.rules.carry_indexes);
+        indexes.filter_map(move |index| Some((index, index.columns.iter().map(name).collect::<Option<_>>()?)))
+    }
+
+    fn index_name(&self, index: &Index) -> String {
+        self.flavor.legal_name(if index.name.eq_ignore_ascii_case("primary") { "source_primary" } else { &index.name })
+    }
+
+    fn index(&self, index: &Index, existing: Option<&Existing>) -> Option<String> {
+        let column = |source: &String| -> Option<(Ident, &str)> {
+            let position = self.spec.position_of(source)?;
+            let name = &self.names.columns[position];
+            let found = existing.and_then(|existing| existing.column(self.dialect, name));
+            Some((self.dialect.name(name), found.map_or(&self.types[position], |found| &found.column.declared)))
+        };
+        let columns: Option<Vec<_>> = index.columns.iter().map(column).collect();
+        self.flavor.create_index(&self.names.quoted, &self.index_name(index), &columns?)
+    }
+}
+
+fn is_retyped(old: &SpecColumn, new: &SpecColumn) -> bool {
+    old.source.declared != new.source.declared || old.target_type != new.target_type
+}
+
+/// Whether the catalog's `declared` is the type `wanted`, which may leave its character set out.
+fn is_spelt(wanted: &str, declared: &str) -> bool {
+    let bare = declared.split_once(" CHARACTER SET ").map_or(declared, |(bare, _)| bare);
+    // MariaDB shows a display width.
+    let widthless =
+        bare.split_once("int(").map(|(size, rest)| format!("{size}int{}", rest.split_once(')').unwrap_or_default().1));
+    [declared, bare].into_iter().chain(widthless.as_deref()).any(|spelling| spelling.eq_ignore_ascii_case(wanted))
+}

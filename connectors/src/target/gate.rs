@@ -1,0 +1,205 @@
+//! One row for each target table: who owns it, and what is known of its deletes.
+//!
+//! Every write locks this row first, exclusively if it deletes and shared if not. So no upsert can
+//! look for a tombstone, miss it, and then land after the delete that made it.
+
+use std::collections::HashMap;
+
+use rowtide_pipeline::{Class, Error, Result, TableSpec};
+use rowtide_schemas::{Key, Version};
+
+use crate::sql::{Dialect, Reply, Session, existing, list};
+
+const KEYS_AT_ONCE: usize = 1_000;
+
+pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
+    let tombstones = "target_id VARCHAR(16) NOT NULL, key_id VARCHAR(32) NOT NULL, version BIGINT NOT NULL, \
+        PRIMARY KEY (target_id, key_id), UNIQUE (target_id, version, key_id)";
+    let targets = "id VARCHAR(16) NOT NULL, table_name VARCHAR(300) NOT NULL, pipeline VARCHAR(64) NOT NULL, \
+        source_table VARCHAR(300) NOT NULL, instance VARCHAR(32) NOT NULL, origin VARCHAR(16) NOT NULL, \
+        newest_tombstone BIGINT NOT NULL, purged_below BIGINT NOT NULL, sealed SMALLINT NOT NULL, PRIMARY KEY (id)";
+    let tables = [("_rowtide_tombstones", tombstones), ("_rowtide_targets", targets)];
+    tables.into_iter().map(|(name, columns)| (name, dialect.create_own_table(name, columns))).collect()
+}
+
+/// What the table was when its owner first wrote to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Created,
+    Empty,
+    Adopted,
+}
+
+impl Origin {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Empty => "empty",
+            Self::Adopted => "adopted",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Claim {
+    pub pipeline: String,
+    pub source_table: String,
+    /// New whenever the table is, or changes hands.
+    pub instance: String,
+    pub origin: Origin,
+}
+
+/// What a writer learns as it takes the lock.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Passage {
+    pub newest_tombstone: Version,
+    pub purged_below: Version,
+}
+
+pub(super) struct Gate {
+    /// As a literal.
+    id: String,
+    table: String,
+}
+
+impl Gate {
+    /// Sources that share a table through constant columns each have a gate of their own.
+    pub fn new(table: &str, spec: &TableSpec) -> Self {
+        let constants = spec.constants.iter().flat_map(|(name, value)| [name.as_str(), value]);
+        let parts: Vec<_> = std::iter::once(table).chain(constants).collect();
+        Self { id: format!("'{}'", &Key::new(&parts).id()[..16]), table: table.to_owned() }
+    }
+
+    pub async fn claim(&self, session: &mut Session) -> Result<Option<Claim>> {
+        if existing(session, &["_rowtide_targets"]).await?.is_empty() {
+            return Ok(None);
+        }
+        let query =
+            format!("SELECT pipeline, source_table, instance, origin FROM _rowtide_targets WHERE id = {}", self.id);
+        Ok(session.run(query).await?.rows.first().map(|row| {
+            let origin = [Origin::Created, Origin::Empty].into_iter().find(|origin| origin.word() == row.text(3));
+            let origin = origin.unwrap_or(Origin::Adopted);
+            Claim { pipeline: row.text(0), source_table: row.text(1), instance: row.text(2), origin }
+        }))
+    }
+
+    /// Takes the table over. Its tombstones go, as they were made by another source's clock or for another table.
+    pub async fn take(&self, session: &mut Session, pipeline: &str, spec: &TableSpec, origin: Origin) -> Result<Claim> {
+        let instance = format!("{:032x}", fastrand::u128(..));
+        let claim = Claim { pipeline: pipeline.to_owned(), source_table: spec.name().to_string(), instance, origin };
+        let (id, dialect) = (&self.id, session.dialect());
+        let texts = [&self.table, pipeline, &claim.source_table, &claim.instance, origin.word()];
+        let texts = list(texts.map(|text| dialect.text(text)));
+        session.begin(&format!("DELETE FROM _rowtide_targets WHERE id = {id}")).await?;
+        session.run(format!("DELETE FROM _rowtide_tombstones WHERE target_id = {id}")).await?;
+        session.run(format!("INSERT INTO _rowtide_targets VALUES ({id}, {texts}, 0, 0, 0)")).await?;
+        session.commit().await?;
+        Ok(claim)
+    }
+
+    /// The statement that takes the lock. Give its reply to [`pass`](Self::pass).
+    pub fn lock(&self, dialect: Dialect, exclusive: bool) -> String {
+        let mode = match (exclusive, dialect.is_mysql()) {
+            (true, _) => "FOR UPDATE",
+            (false, true) => "LOCK IN SHARE MODE",
+            (false, false) => "FOR SHARE",
+        };
+        format!(
+            "SELECT instance, sealed, newest_tombstone, purged_below FROM _rowtide_targets WHERE id = {} {mode}",
+            self.id
+        )
+    }
+
+    pub fn pass(locked: &Reply, instance: &str) -> Result<Passage> {
+        let Some(row) = locked.rows.first().filter(|row| row.text(0) == instance) else {
+            return Err(Error::new(Class::Changed, "the target table was replaced, or taken over by another pipeline"));
+        };
+        if row.flag(1) {
+            return Err(Error::new(Class::Refused, "this pipeline was sealed by `rowtide finish`")
+                .next("If the target is still only a copy, `rowtide finish --undo` opens it again"));
+        }
+        Ok(Passage { newest_tombstone: Version(row.number(2)?), purged_below: Version(row.number(3)?) })
+    }
+
+    pub async fn tombstones<'k>(&self, session: &mut Session, keys: &[&'k Key]) -> Result<HashMap<&'k Key, Version>> {
+        let mut found = HashMap::new();
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            let by_id: HashMap<_, _> = keys.iter().map(|key| (key.id(), *key)).collect();
+            let ids = list(by_id.keys().map(|id| format!("'{id}'")));
+            let query = format!(
+                "SELECT key_id, version FROM _rowtide_tombstones WHERE target_id = {} AND key_id IN ({ids})",
+                self.id
+            );
+            for row in session.run(query).await?.rows {
+                let version = Version(row.number(1)?);
+                found.extend(by_id.get(&row.text(0)).map(|key| (*key, version)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Needs the exclusive lock.
+    pub async fn bury(&self, session: &mut Session, deleted: &[(&Key, Version)]) -> Result<()> {
+        let Some(Version(newest)) = deleted.iter().map(|(_, version)| *version).max() else { return Ok(()) };
+        let (id, dialect) = (&self.id, session.dialect());
+        let keep_higher = format!(
+            "{} version = GREATEST(_rowtide_tombstones.version, {})",
+            dialect.on_conflict("target_id, key_id"),
+            dialect.incoming("version")
+        );
+        for deleted in deleted.chunks(KEYS_AT_ONCE) {
+            let rows = list(deleted.iter().map(|(key, version)| format!("({id}, '{}', {})", key.id(), version.0)));
+            session.run(format!("INSERT INTO _rowtide_tombstones VALUES {rows} {keep_higher}")).await?;
+        }
+        session
+            .run(format!(
+                "UPDATE _rowtide_targets SET newest_tombstone = GREATEST(newest_tombstone, {newest}) WHERE id = {id}"
+            ))
+            .await?;
+        Ok(())
+    }
+
+    /// Removes the key's tombstone if it is exactly `version`.
+    pub fn unbury(&self, key: &Key, version: Version) -> String {
+        format!(
+            "DELETE FROM _rowtide_tombstones WHERE target_id = {} AND key_id = '{}' AND version = {}",
+            self.id,
+            key.id(),
+            version.0
+        )
+    }
+
+    /// Forgets the oldest tombstones below `version`, in one short transaction. False once none is left.
+    pub async fn purge_some(&self, session: &mut Session, Version(below): Version) -> Result<bool> {
+        let id = &self.id;
+        let oldest = format!(
+            "SELECT key_id, version FROM _rowtide_tombstones WHERE target_id = {id} AND version < {below} ORDER BY version LIMIT {KEYS_AT_ONCE}"
+        );
+        let oldest = session.run(oldest).await?.rows;
+        let Some(last) = oldest.last().map(|row| row.number::<i64>(1)).transpose()? else { return Ok(false) };
+        let ids = list(oldest.iter().map(|row| session.dialect().text(&row.text(0))));
+        session
+            .begin(&format!(
+                "UPDATE _rowtide_targets SET purged_below = GREATEST(purged_below, {last}) WHERE id = {id}"
+            ))
+            .await?;
+        session
+            .run(format!(
+                "DELETE FROM _rowtide_tombstones WHERE target_id = {id} AND key_id IN ({ids}) AND version <= {last}"
+            ))
+            .await?;
+        session.commit().await?;
+        Ok(true)
+    }
+}
+
+/// Waits for the writes that are under way, as they hold these rows' locks.
+pub(super) async fn seal(session: &mut Session, pipeline: &str, sealed: bool) -> Result<()> {
+    if !existing(session, &["_rowtide_targets"]).await?.is_empty() {
+        let pipeline = session.dialect().text(pipeline);
+        session
+            .run(format!("UPDATE _rowtide_targets SET sealed = {} WHERE pipeline = {pipeline}", u8::from(sealed)))
+            .await?;
+    }
+    Ok(())
+}

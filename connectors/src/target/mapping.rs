@@ -1,0 +1,226 @@
+//! Which target column each source column goes to, and how keys are spelt there.
+
+use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
+use rowtide_schemas::{Key, KeyRange, Kind};
+
+use super::{DELETED_COLUMN, Existing, Sequence, SqlSink, TargetColumn};
+use crate::sql::{Dialect, Facts, Ident, TextRow, all_of, any_key, decode, key_bound, list, ordered, read_expression};
+use crate::values::{Holds, Slot};
+
+/// The names that a table and its columns have in the target.
+pub(super) struct Names {
+    pub table: String,
+    pub quoted: Ident,
+    /// By position in the table's spec.
+    pub columns: Vec<String>,
+    pub constants: Vec<String>,
+    /// The constants, then the source's key.
+    pub key: Vec<String>,
+}
+
+impl Names {
+    pub fn of(sink: &SqlSink, facts: &Facts, spec: &TableSpec) -> Result<Self> {
+        let columns: Vec<_> = spec.columns.iter().map(|column| sink.flavor.legal_name(&column.target)).collect();
+        let constants: Vec<_> = spec.constants.iter().map(|(name, _)| sink.flavor.legal_name(name)).collect();
+        let own = [Some(VERSION_COLUMN), spec.rules.mark_deleted.then_some(DELETED_COLUMN)].into_iter().flatten();
+        let sources =
+            spec.columns.iter().map(|column| &column.source.name).chain(spec.constants.iter().map(|(name, _)| name));
+        let mut taken: std::collections::HashMap<_, _> = own.map(|name| (name.to_owned(), name)).collect();
+        for (name, source) in columns.iter().chain(&constants).zip(sources) {
+            if let Some(other) = taken.insert(facts.dialect.folded_column(name), source) {
+                return Err(Error::needs_person(
+                    format!("the columns {other:?} and {source:?} would share the target column {name:?}"),
+                    format!(
+                        "Give one another name with `target = \"...\"` under [tables.{:?}.column.{source:?}]",
+                        spec.name().to_string()
+                    ),
+                ));
+            }
+        }
+        let key = constants.iter().chain(spec.key.iter().map(|&position| &columns[position])).cloned().collect();
+        let table = sink.table_name(facts, spec);
+        if table.starts_with("_rowtide_") {
+            return Err(Error::needs_person(
+                format!("the target name {table:?} is kept for rowtide's own tables"),
+                "Choose another `target`",
+            ));
+        }
+        Ok(Self {
+            quoted: facts.dialect.name(&facts.schema).dot(&facts.dialect.name(&table)),
+            table,
+            columns,
+            constants,
+            key,
+        })
+    }
+}
+
+pub(super) struct Mapped {
+    pub name: Ident,
+    pub slot: Slot,
+    pub generated: bool,
+    pub insert_only: bool,
+    pub set_on_update: bool,
+    /// Two different values can be the same key here, so an update must write it too.
+    pub respells: bool,
+    pub cast: Option<&'static str>,
+    pub sequence: Option<Sequence>,
+}
+
+pub(super) struct Mapping {
+    pub dialect: Dialect,
+    pub table: Ident,
+    /// By position in the table's spec.
+    pub columns: Vec<Mapped>,
+    pub key: Vec<usize>,
+    pub constants: Vec<(Ident, String)>,
+    /// rowtide's version column. A table may be guarded by a column of its own instead, or only be compared.
+    pub version: Option<Ident>,
+    pub own_version: Option<usize>,
+    pub deleted_at: Option<Ident>,
+    /// Columns that only the target has, and that take a value.
+    pub extras: Vec<TargetColumn>,
+}
+
+pub(super) fn has_same_type(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, target: &TargetColumn) -> bool {
+    let (source, target) = (&source.source, &target.column);
+    spec.source.engine == dialect.engine() && source.declared == target.declared && source.kind == target.kind
+}
+
+pub(super) fn slot(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> Slot {
+    let source = &spec.columns[position];
+    // MySQL does not read these back as it prints them.
+    let reparsed = dialect.is_mysql() && matches!(target.holds, Holds::Json { .. } | Holds::Float { .. } | Holds::Year);
+    let holds = if has_same_type(dialect, spec, source, target) && !reparsed {
+        Holds::Everything
+    } else {
+        target.holds.clone()
+    };
+    Slot::new(
+        dialect,
+        source.source.kind.clone(),
+        target.column.clone(),
+        holds,
+        source.misfit,
+        spec.key.contains(&position),
+    )
+}
+
+impl Mapping {
+    pub fn new(dialect: Dialect, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<Self> {
+        let find = |name: &String| {
+            existing.column(dialect, name).ok_or_else(|| {
+                Error::needs_person(
+                    format!("the target table has no column {name:?}"),
+                    "Run `rowtide sync`, or leave the column out with `exclude_columns`",
+                )
+            })
+        };
+        let mapped = |(position, name)| {
+            let target = find(name)?;
+            Ok(Mapped {
+                name: dialect.name(&target.column.name),
+                slot: slot(dialect, spec, position, target),
+                generated: target.generated,
+                insert_only: target.insert_only,
+                set_on_update: target.set_on_update,
+                respells: target.merging_collation.is_some()
+                    || matches!(target.column.kind, Kind::Decimal(None) | Kind::Other | Kind::Json { .. }),
+                cast: target.cast,
+                sequence: target.sequence.clone(),
+            })
+        };
+        let constant =
+            |(name, (_, value)): (_, &(String, String))| Ok((dialect.name(&find(name)?.column.name), value.clone()));
+        let own = |name, wanted: bool| existing.column(dialect, name).filter(|_| wanted).map(|_| dialect.name(name));
+        let (version, deleted_at) =
+            (own(VERSION_COLUMN, spec.version_column.is_none()), own(DELETED_COLUMN, spec.rules.mark_deleted));
+        let is_extra = |found: &&TargetColumn| {
+            let name = &found.column.name;
+            let is_own = [&version, &deleted_at].into_iter().flatten().any(|own| *own == dialect.name(name));
+            !found.generated
+                && !is_own
+                && !names.columns.iter().chain(&names.constants).any(|known| dialect.same_column(known, name))
+        };
+        Ok(Self {
+            dialect,
+            table: names.quoted.clone(),
+            columns: names.columns.iter().enumerate().map(mapped).collect::<Result<_>>()?,
+            key: spec.key.clone(),
+            constants: names.constants.iter().zip(&spec.constants).map(constant).collect::<Result<_>>()?,
+            extras: existing.columns.iter().filter(is_extra).cloned().collect(),
+            own_version: spec.version_column,
+            version,
+            deleted_at,
+        })
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &Mapped> {
+        self.key.iter().map(|&position| &self.columns[position])
+    }
+
+    /// The target's whole key, constants first.
+    pub fn full_key(&self) -> impl Iterator<Item = &Ident> {
+        self.constants.iter().map(|(name, _)| name).chain(self.key_columns().map(|column| &column.name))
+    }
+
+    /// The columns that take the source's values, with their positions.
+    pub fn written(&self) -> impl Iterator<Item = (usize, &Mapped)> {
+        self.columns.iter().enumerate().filter(|(_, column)| !column.generated)
+    }
+
+    pub fn printed(&self, column: &Mapped) -> String {
+        read_expression(self.dialect, &column.slot.target.kind, &self.table.dot(&column.name).to_string())
+    }
+
+    pub fn key_order(&self, direction: &str) -> String {
+        list(self.ordered_key().iter().map(|column| format!("{column}{direction}")))
+    }
+
+    fn ordered_key(&self) -> Vec<String> {
+        self.key_columns()
+            .map(|column| ordered(self.dialect, &column.slot.target, &self.table.dot(&column.name)))
+            .collect()
+    }
+
+    /// `None` for a key that the target cannot hold.
+    fn key_literals(&self, key: &Key) -> Option<Vec<String>> {
+        let literal = |(column, part): (&Mapped, &[u8])| {
+            Some(self.dialect.literal(&column.slot.target, &column.slot.fit_exactly(part).ok()?.value))
+        };
+        self.key_columns().zip(key.parts()).map(literal).collect()
+    }
+
+    /// The key in the first cells of `row`.
+    pub fn key_in(&self, row: &TextRow) -> Key {
+        let part = |(column, cell): (&Mapped, Option<&[u8]>)| {
+            column.slot.key_part(&decode(self.dialect, &column.slot.target.kind, cell.unwrap_or_default()))
+        };
+        Key::new(&self.key_columns().zip(row.0.cells()).map(part).collect::<Vec<_>>())
+    }
+
+    /// True of this source's rows in the table that `of` names.
+    pub fn own_rows(&self, of: &Ident) -> String {
+        all_of(self.constants.iter().map(|(name, value)| format!("{} = {}", of.dot(name), self.dialect.text(value))))
+    }
+
+    pub fn is_live(&self) -> String {
+        all_of(self.deleted_at.iter().map(|name| format!("{name} IS NULL")))
+    }
+
+    /// True of the rows with `keys`, and of those that a collation takes for them.
+    pub fn among<'k>(&self, of: &Ident, keys: impl IntoIterator<Item = &'k Key>) -> String {
+        let columns: Vec<_> = self.key_columns().map(|column| of.dot(&column.name)).collect();
+        let keys: Vec<_> = keys.into_iter().filter_map(|key| self.key_literals(key)).collect();
+        format!("{} AND {}", self.own_rows(of), any_key(&columns, &keys))
+    }
+
+    /// True of the live rows of `range`. An end that the target cannot hold is open, which only finds more.
+    pub fn within(&self, range: &KeyRange) -> String {
+        let bound = |operator, key: &Option<Key>| {
+            Some(key_bound(self.dialect, &self.ordered_key(), operator, &self.key_literals(key.as_ref()?)?))
+        };
+        let bounds = bound(">", &range.after).into_iter().chain(bound("<=", &range.through));
+        all_of([self.own_rows(&self.table), self.is_live()].into_iter().chain(bounds))
+    }
+}

@@ -1,0 +1,139 @@
+//! A SQL server as a target.
+
+mod cutover;
+mod delete;
+mod encode;
+mod evolve;
+mod existing;
+mod gate;
+mod mapping;
+mod open;
+mod read;
+mod review;
+mod swap;
+mod table;
+mod upsert;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rowtide_pipeline::{Access, Finding, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan, Trimmings};
+use tokio::sync::OnceCell;
+
+pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetIndex};
+
+use crate::Options;
+use crate::sql::{Facts, Ident, Pool, Reply, Session};
+
+/// Holds the time at which a row was found deleted, in tables that keep such rows.
+const DELETED_COLUMN: &str = "_rowtide_deleted_at";
+
+/// What one kind of server does its own way as a target.
+#[async_trait]
+pub(crate) trait Flavor: Send + Sync {
+    /// Findings about the server as a whole.
+    async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>>;
+    /// `name`, changed only if the server would refuse it.
+    fn legal_name(&self, name: &str) -> String;
+
+    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>>;
+    /// Changes with whatever decides how rows are written. `None` if there is no such table.
+    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>>;
+    /// The foreign keys that point at `table`.
+    async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>>;
+
+    /// The type that each of the table's columns is created with, spelt as the catalog spells it.
+    fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>>;
+    /// Statements that make the types which the table's columns need and the server lacks.
+    async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>>;
+    /// What follows `ALTER TABLE name` to give `column` another type.
+    fn retype(&self, column: &TargetColumn, new_type: &str) -> String;
+    /// What follows `ALTER TABLE name` to let `column` be NULL.
+    fn make_nullable(&self, column: &TargetColumn) -> String;
+    /// An index over columns given by name and type. `None` if the server cannot index them.
+    fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String>;
+
+    /// Runs one statement of DDL.
+    async fn define(&self, session: &mut Session, statement: &str) -> Result<()>;
+    /// The server's words, if the statement that gave `reply` changed or dropped a value without failing.
+    async fn complaint(&self, session: &mut Session, reply: &Reply) -> Result<Option<String>>;
+}
+
+#[derive(Clone)]
+pub(crate) struct SqlSink {
+    flavor: &'static dyn Flavor,
+    pool: Pool,
+    pipeline: String,
+    ddl: bool,
+    own_tables: Arc<OnceCell<()>>,
+}
+
+impl SqlSink {
+    pub fn new(flavor: &'static dyn Flavor, pool: Pool, options: &Options) -> Self {
+        Self { flavor, pool, pipeline: options.pipeline.clone(), ddl: options.ddl, own_tables: Arc::default() }
+    }
+
+    fn table_name(&self, facts: &Facts, table: &TableSpec) -> String {
+        let name = self.flavor.legal_name(&table.target);
+        if facts.folds_table_names { name.to_lowercase() } else { name }
+    }
+}
+
+#[async_trait]
+impl Sink for SqlSink {
+    async fn describe(&self) -> Result<(String, Vec<Finding>)> {
+        let mut session = self.pool.session().await?;
+        Ok((session.facts.product.clone(), self.flavor.review(&mut session, self.ddl).await?))
+    }
+
+    async fn name_for(&self, table: &TableSpec) -> Result<String> {
+        Ok(self.table_name(self.pool.facts().await?, table))
+    }
+
+    async fn plan(&self, table: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {
+        review::plan(self, table, before).await
+    }
+
+    async fn open(&self, table: Arc<TableSpec>, access: Access<'_>) -> Result<Arc<dyn SinkTable>> {
+        Ok(Arc::new(open::open(self, table, access).await?))
+    }
+
+    async fn setup(&self) -> Result<Vec<String>> {
+        Ok(gate::definitions(self.pool.dialect().await?).into_iter().map(|(_, statement)| statement).collect())
+    }
+
+    async fn grants(&self) -> Result<Vec<String>> {
+        let Facts { dialect, schema, grantee, .. } = &**self.pool.facts().await?;
+        let (schema, rights) = (dialect.name(schema), "GRANT SELECT, INSERT, UPDATE, DELETE ON");
+        Ok(if dialect.is_mysql() {
+            vec![format!("{rights} {schema}.* TO {grantee};")]
+        } else {
+            vec![
+                format!("GRANT USAGE ON SCHEMA {schema} TO {grantee};"),
+                format!("{rights} ALL TABLES IN SCHEMA {schema} TO {grantee};"),
+                format!("GRANT SELECT, UPDATE ON ALL SEQUENCES IN SCHEMA {schema} TO {grantee};"),
+            ]
+        })
+    }
+
+    async fn seal(&self, sealed: bool) -> Result<()> {
+        gate::seal(&mut self.pool.session().await?, &self.pipeline, sealed).await
+    }
+
+    async fn cutover(&self, tables: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {
+        cutover::statements(self, tables).await
+    }
+}
+
+/// `name` if it `fits`, or else its start and a hash that keeps it apart from others with that start.
+pub(crate) fn shortened(mut name: String, fits: impl Fn(&str) -> bool) -> String {
+    if fits(&name) {
+        return name;
+    }
+    let mark = format!("_{:08x}", xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 32);
+    while !fits(&[&*name, &mark].concat()) {
+        name.pop();
+    }
+    name + &mark
+}

@@ -1,0 +1,151 @@
+//! Reading target rows, to compare them with the source's.
+
+use std::collections::HashMap;
+
+use rowtide_pipeline::{Class, Difference, DigestOf, Mismatch, Result, Scope};
+use rowtide_schemas::{Key, KeyRange, Row, Version};
+
+use super::mapping::Mapped;
+use super::table::SqlTable;
+use crate::sql::{Digested, Session, TextRow, decode, digest_query, in_statements, list};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Look {
+    Versions,
+    /// Also locks the rows.
+    VersionsToChange,
+    Values,
+    /// The columns that only the target has.
+    Extras,
+}
+
+pub(super) struct Held {
+    pub version: Version,
+    pub is_live: bool,
+    row: TextRow,
+    first_value: usize,
+}
+
+impl Held {
+    /// What was looked at besides the key and the version, as the server printed it.
+    pub fn values(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        self.row.0.cells().skip(self.first_value)
+    }
+}
+
+impl SqlTable {
+    pub fn select(&self, look: Look, condition: &str) -> String {
+        let mapping = &self.mapping;
+        let unstamped = if mapping.own_version.is_some() { Version::UNSTAMPED } else { Version::FOREIGN };
+        let mut items: Vec<_> = mapping.key_columns().map(|column| mapping.printed(column)).collect();
+        items.push(mapping.version.as_ref().map_or_else(|| unstamped.0.to_string(), ToString::to_string));
+        items.push(mapping.is_live());
+        match look {
+            Look::Values => items.extend(mapping.written().map(|(_, column)| mapping.printed(column))),
+            Look::Extras => items.extend(mapping.extras.iter().map(|extra| {
+                crate::sql::read_expression(
+                    mapping.dialect,
+                    &extra.column.kind,
+                    &mapping.dialect.name(&extra.column.name).to_string(),
+                )
+            })),
+            Look::Versions | Look::VersionsToChange => {}
+        }
+        let lock = if matches!(look, Look::VersionsToChange | Look::Extras) { " FOR UPDATE" } else { "" };
+        format!("SELECT {} FROM {} WHERE {condition}{lock}", list(items), mapping.table)
+    }
+
+    pub fn read_held(&self, row: TextRow) -> Result<(Key, Held)> {
+        let parts = self.mapping.key.len();
+        let key = self.mapping.key_in(&row);
+        Ok((
+            key,
+            Held { version: Version(row.number(parts)?), is_live: row.flag(parts + 1), first_value: parts + 2, row },
+        ))
+    }
+
+    /// The rows under `keys`, by the key that each really has: a collation may find a row under another.
+    pub async fn held(&self, session: &mut Session, keys: &[&Key], look: Look) -> Result<HashMap<Key, Held>> {
+        let mut held = HashMap::new();
+        let mut todo: Vec<_> = in_statements(keys, |key| key).collect();
+        while let Some(keys) = todo.pop() {
+            match session.run(self.select(look, &self.mapping.among(&self.mapping.table, keys.iter().copied()))).await {
+                Ok(reply) => {
+                    for row in reply.rows {
+                        let (key, row) = self.read_held(row)?;
+                        held.insert(key, row);
+                    }
+                }
+                // A key that the column cannot even be compared with is not there.
+                Err(failure) if failure.error.class == Class::Row => {
+                    todo.extend(keys.chunks(keys.len().div_ceil(2)).filter(|_| keys.len() > 1));
+                }
+                Err(failure) => return Err(failure.error),
+            }
+        }
+        Ok(held)
+    }
+
+    /// The positions of the columns in which `held`, looked at with its values, is not `row`.
+    pub fn unequal_columns(&self, row: &Row, held: &Held) -> Vec<usize> {
+        let pairs = row.cells().zip(&self.mapping.columns).enumerate().filter(|(_, (_, column))| !column.generated);
+        let unequal = pairs.zip(held.values()).filter(|((_, (cell, Mapped { slot, .. })), printed)| {
+            !slot.agrees(*cell, printed.map(|printed| decode(slot.dialect, &slot.target.kind, printed)).as_deref())
+        });
+        unequal.map(|((position, _), _)| position).collect()
+    }
+
+    pub async fn compare(&self, session: &mut Session, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {
+        let (mut differences, mut missing) = (Vec::new(), Vec::new());
+        for rows in in_statements(rows, |(key, _)| key) {
+            let held = self.held(session, &rows.iter().map(|(key, _)| key).collect::<Vec<_>>(), Look::Values).await?;
+            for (key, row) in rows {
+                let Some(held) = held.get(key) else {
+                    missing.push(key);
+                    continue;
+                };
+                let names: Vec<_> = self
+                    .unequal_columns(row, held)
+                    .into_iter()
+                    .map(|position| self.spec.columns[position].source.name.clone())
+                    .collect();
+                let mismatch = if held.is_live { Mismatch::Different(names) } else { Mismatch::Missing };
+                if mismatch != Mismatch::Different(Vec::new()) {
+                    differences.push(Difference { key: key.clone(), mismatch, seen: held.version });
+                }
+            }
+        }
+        let buried =
+            if self.has_tombstones() { self.gate.tombstones(session, &missing).await? } else { HashMap::new() };
+        differences.extend(missing.into_iter().map(|key| Difference {
+            key: key.clone(),
+            mismatch: Mismatch::Missing,
+            seen: buried.get(key).copied().unwrap_or_default(),
+        }));
+        Ok(differences)
+    }
+
+    pub fn digest_query(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
+        let mapping = &self.mapping;
+        let mut condition = mapping.within(range);
+        let columns: Vec<_> = match of.scope {
+            Scope::Rows => mapping.columns.iter().collect(),
+            Scope::Keys => {
+                condition
+                    .extend(mapping.version.iter().map(|version| format!(" AND {version} <> {}", Version::FOREIGN.0)));
+                mapping.key_columns().collect()
+            }
+        };
+        let digested = columns.into_iter().map(|Mapped { name, slot, .. }| Digested {
+            value: name.to_string(),
+            kind: &slot.target.kind,
+            spelt_as: &slot.source,
+        });
+        digest_query(
+            mapping.dialect,
+            &digested.collect::<Vec<_>>(),
+            of,
+            &format!("{} WHERE {condition}", mapping.table),
+        )
+    }
+}

@@ -1,0 +1,165 @@
+//! What `check` and `schema` learn from the target about one table.
+
+use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
+use rowtide_schemas::Kind;
+
+use super::mapping::{Names, has_same_type};
+use super::open::survey;
+use super::{Existing, SqlSink};
+use crate::sql::{Dialect, Session, list};
+use crate::values::Room;
+
+pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {
+    let session = &mut sink.pool.session().await?;
+    let (dialect, names) = (session.dialect(), Names::of(sink, &session.facts, spec)?);
+    let survey = survey(sink, session, spec, &names, before).await?;
+    let mut findings: Vec<_> = survey.refusal.into_iter().map(Finding::from).collect();
+    if !sink.ddl && !survey.statements.is_empty() {
+        findings.push(
+            Error::needs_person(
+                "the target needs DDL, which is switched off",
+                "Have an administrator run what `rowtide schema` prints",
+            )
+            .into(),
+        );
+    }
+    findings.extend(type_risks(dialect, spec, &names, survey.existing.as_ref()));
+    if let Some(existing) = &survey.existing {
+        findings.extend(side_effects(dialect, &names, existing));
+        findings.extend(privileges(session, &names).await?);
+    }
+    Ok(TargetPlan { statements: survey.statements, indexes: survey.indexes, findings })
+}
+
+fn type_risks(dialect: Dialect, spec: &TableSpec, names: &Names, existing: Option<&Existing>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut by_risk = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for (position, (column, name)) in spec.columns.iter().zip(&names.columns).enumerate() {
+        let risk = odd_values(dialect, spec, position).filter(|_| column.misfit == Misfit::Park);
+        let target = existing.and_then(|existing| existing.column(dialect, name)).filter(|target| !target.generated);
+        let room = target.map(|target| {
+            if has_same_type(dialect, spec, column, target) {
+                Room::All
+            } else {
+                target.holds.room_for(&column.source.kind)
+            }
+        });
+        match (target, room) {
+            (Some(target), Some(Room::Some)) => findings.push(Finding::warning(
+                format!(
+                    "not every {} of {:?} fits the target's {}; a row whose value does not is parked",
+                    column.source.declared, column.source.name, target.column.declared
+                ),
+                "Widen the target column, or set its `misfit` rule",
+            )),
+            (_, Some(Room::All)) => {}
+            (None, _) if column.target_type.is_some() => {}
+            _ => risk
+                .into_iter()
+                .for_each(|risk| by_risk.entry(risk).or_default().push(format!("{:?}", column.source.name))),
+        }
+        if target.is_some_and(|target| !target.column.nullable)
+            && column.source.nullable
+            && !spec.key.contains(&position)
+        {
+            findings.push(Finding::warning(
+                format!("{name:?} is NOT NULL in the target only; a row with a NULL there is parked"),
+                "Let the target column be NULL",
+            ));
+        }
+    }
+    findings.extend(by_risk.into_iter().map(|(risk, columns)| Finding {
+        fix: Some("If such values occur, give the column another `type`, or a `misfit` rule".into()),
+        ..Finding::note(format!("a row is parked if it holds {risk} in {}", list(columns)))
+    }));
+    findings
+}
+
+/// The source's values that the default type has no room for.
+fn odd_values(dialect: Dialect, spec: &TableSpec, position: usize) -> Option<&'static str> {
+    let from_postgres = spec.source.engine == Dialect::Postgres.engine();
+    Some(match (&spec.columns[position].source.kind, from_postgres, dialect.is_mysql()) {
+        (Kind::Text { length: None, .. } | Kind::Bytes | Kind::Other, true, true) if spec.key.contains(&position) => {
+            "a key that is too long for an index"
+        }
+        (Kind::Decimal(digits), true, true)
+            if digits.is_none_or(|digits| digits.fraction > 30 || digits.whole + digits.fraction > 65) =>
+        {
+            "NaN, infinity, or more than 35 digits before the point or 30 after it"
+        }
+        (Kind::Decimal(_) | Kind::Float32 | Kind::Float64, true, true) => "NaN or infinity",
+        (Kind::Date | Kind::Timestamp { .. }, true, true) => "infinity, a year BC or a year past 9999",
+        (Kind::Json { .. } | Kind::Array { .. }, true, true) => {
+            "a number that a double would round, or very deep nesting"
+        }
+        (Kind::Date | Kind::Timestamp { .. }, false, false) => "a zero or invalid date",
+        (Kind::Text { .. } | Kind::Json { .. }, false, false) => "a NUL character",
+        _ => return None,
+    })
+}
+
+fn side_effects(dialect: Dialect, names: &Names, existing: &Existing) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if !existing.triggers.is_empty() {
+        findings.push(Finding::warning(
+            format!(
+                "the target's triggers ({}) fire on every write, also when a replay or a repair sends a row again",
+                list(&existing.triggers)
+            ),
+            "Drop them until the cut-over, or make them safe to repeat",
+        ));
+    }
+    for target in &existing.columns {
+        let name = &target.column.name;
+        let is_fed = names.columns.iter().any(|fed| dialect.same_column(fed, name));
+        if target.set_on_update && !is_fed {
+            findings.push(Finding::warning(
+                format!(
+                    "the target's column {name:?} is set ON UPDATE, also when a replay or a repair sends a row again"
+                ),
+                "Do not read it as the time of a change",
+            ));
+        } else if target.set_on_update {
+            findings.push(Finding::note(format!(
+                "the target's column {name:?} is set ON UPDATE; rowtide writes the source's value over that"
+            )));
+        } else if target.generated && is_fed {
+            findings.push(Finding::note(format!(
+                "the target computes {name:?} itself, so it is neither written nor compared"
+            )));
+        }
+        if target.sequence.as_ref().is_some_and(|sequence| is_fed && !sequence.may_set) {
+            findings.push(Finding::warning(
+                format!("the sequence of {name:?} cannot be moved past the copied values"),
+                "Grant SELECT and UPDATE on it",
+            ));
+        }
+    }
+    for index in existing.indexes.iter().filter(|index| index.unique && !index.is_over(dialect, &names.key)) {
+        findings.push(Finding::note(format!(
+            "the target has a second unique key, {:?}; a row that collides in it is parked and retried",
+            index.name
+        )));
+    }
+    if !existing.foreign_keys.is_empty() {
+        findings.push(Finding::note(
+            "the target has foreign keys; a row that arrives before its parent is parked and retried",
+        ));
+    }
+    findings
+}
+
+/// Explaining a statement checks its privileges and changes nothing.
+async fn privileges(session: &mut Session, names: &Names) -> Result<Option<Finding>> {
+    let (table, key) = (&names.quoted, session.dialect().name(&names.key[0]));
+    let overriding = if session.dialect().is_mysql() { "" } else { " OVERRIDING SYSTEM VALUE" };
+    let insert = format!("INSERT INTO {table} ({key}){overriding} SELECT {key} FROM {table}");
+    for statement in [insert, format!("UPDATE {table} SET {key} = DEFAULT"), format!("DELETE FROM {table}")] {
+        match session.run(format!("EXPLAIN {statement} WHERE 1 = 0")).await.map_err(Error::from) {
+            Err(error) if !error.is_about_one_table() => return Err(error),
+            Err(error) if error.cause.contains("denied") => return Ok(Some(error.into())),
+            _ => {}
+        }
+    }
+    Ok(None)
+}

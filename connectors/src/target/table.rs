@@ -1,0 +1,171 @@
+//! An open target table.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rowtide_pipeline::{
+    Batch, Class, Difference, Digest, DigestOf, Error, Outcome, Result, Scope, SinkTable, TableSpec, TargetIdentity,
+};
+use rowtide_schemas::{Key, KeyRange, Row, Version};
+use tokio::sync::RwLock;
+
+use super::SqlSink;
+use super::gate::Gate;
+use super::mapping::Mapping;
+use super::read::Look;
+use super::upsert::Upsert;
+use super::write::BulkLuck;
+use crate::sql::{Session, read_digest};
+
+const WITNESSES_AT_EACH_END: usize = 4;
+
+pub(super) struct SqlTable {
+    pub sink: SqlSink,
+    pub spec: Arc<TableSpec>,
+    pub mapping: Mapping,
+    pub gate: Gate,
+    pub identity: TargetIdentity,
+    pub name: String,
+    pub upsert: Upsert,
+    pub bulk_luck: BulkLuck,
+    signature: String,
+    /// Statements that are due once the rows are in.
+    indexes: Vec<String>,
+    /// Held alone while PostgreSQL builds an index, so that writers wait here and not for a lock that times out.
+    writing: RwLock<()>,
+}
+
+impl SqlTable {
+    #[expect(clippy::too_many_arguments, reason = "each is a field")]
+    pub fn new(
+        sink: SqlSink,
+        spec: Arc<TableSpec>,
+        mapping: Mapping,
+        gate: Gate,
+        identity: TargetIdentity,
+        name: String,
+        signature: String,
+        indexes: Vec<String>,
+        version: (u16, u16, u16),
+    ) -> Self {
+        let upsert = Upsert::new(&mapping, version);
+        Self {
+            sink,
+            spec,
+            mapping,
+            gate,
+            identity,
+            name,
+            upsert,
+            signature,
+            indexes,
+            bulk_luck: BulkLuck::default(),
+            writing: RwLock::default(),
+        }
+    }
+
+    pub async fn session(&self) -> Result<Session> {
+        self.sink.pool.session().await
+    }
+
+    /// Whether deletes leave tombstones. Without a claim, their table may not even exist.
+    pub fn has_tombstones(&self) -> bool {
+        self.mapping.version.is_some() && !self.identity.id.is_empty()
+    }
+}
+
+#[async_trait]
+impl SinkTable for SqlTable {
+    fn identity(&self) -> &TargetIdentity {
+        &self.identity
+    }
+
+    async fn write(&self, batch: &Batch) -> Result<Outcome> {
+        let _not_indexing = self.writing.read().await;
+        super::write::write(self, batch).await
+    }
+
+    async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {
+        let (session, keys) = (&mut self.session().await?, keys.iter().collect::<Vec<_>>());
+        let held = self.held(session, &keys, Look::Versions).await?;
+        let mut versions: HashMap<_, _> = held.into_iter().map(|(key, held)| (key, held.version)).collect();
+        if self.has_tombstones() {
+            for (key, buried) in self.gate.tombstones(session, &keys).await? {
+                let version = versions.entry(key.clone()).or_default();
+                *version = buried.max(*version);
+            }
+        }
+        Ok(versions)
+    }
+
+    async fn keys(&self, range: &KeyRange, limit: usize) -> Result<Vec<(Key, Version)>> {
+        let condition = format!("{} ORDER BY {} LIMIT {limit}", self.mapping.within(range), self.mapping.key_order(""));
+        let reply = self.session().await?.run(self.select(Look::Versions, &condition)).await?;
+        reply.rows.into_iter().map(|row| self.read_held(row).map(|(key, held)| (key, held.version))).collect()
+    }
+
+    async fn live_among(&self, keys: &[Key]) -> Result<Vec<(Key, Version)>> {
+        let held = self.held(&mut self.session().await?, &keys.iter().collect::<Vec<_>>(), Look::Versions).await?;
+        Ok(keys
+            .iter()
+            .filter_map(|key| Some((key.clone(), held.get(key).filter(|held| held.is_live)?.version)))
+            .collect())
+    }
+
+    async fn witnesses(&self) -> Result<Vec<Key>> {
+        let (session, mapping) = (&mut self.session().await?, &self.mapping);
+        if self.sink.flavor.signature(session, &self.name).await?.as_ref() != Some(&self.signature) {
+            return Err(Error::new(Class::Changed, "the target table was dropped or altered"));
+        }
+        let end = |direction| {
+            let (own, order) = (mapping.own_rows(&mapping.table), mapping.key_order(direction));
+            self.select(Look::Versions, &format!("{own} ORDER BY {order} LIMIT {WITNESSES_AT_EACH_END}"))
+        };
+        let mut keys = Vec::new();
+        for key in
+            session.run(format!("{}; {}", end(""), end(" DESC"))).await?.rows.iter().map(|row| mapping.key_in(row))
+        {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        Ok(keys)
+    }
+
+    async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {
+        self.compare(&mut self.session().await?, rows).await
+    }
+
+    fn can_digest(&self, scope: Scope) -> bool {
+        self.mapping.key_columns().all(|column| column.slot.keeps_order())
+            && self.digest_query(&KeyRange::default(), DigestOf { scope, salt: 0 }).is_some()
+    }
+
+    async fn digest(&self, range: &KeyRange, of: DigestOf) -> Result<Digest> {
+        let query = self
+            .digest_query(range, of)
+            .ok_or_else(|| Error::needs_person("the target cannot digest this table", "Please report this as a bug"))?;
+        read_digest(&self.sink.pool.run(query).await?)
+    }
+
+    async fn purge_tombstones(&self, version: Version) -> Result<()> {
+        while self.has_tombstones() && self.gate.purge_some(&mut self.session().await?, version).await? {}
+        Ok(())
+    }
+
+    async fn finish_backfill(&self) -> Result<()> {
+        for statement in &self.indexes {
+            let _alone = if self.mapping.dialect.is_mysql() { None } else { Some(self.writing.write().await) };
+            match self.sink.flavor.define(&mut self.session().await?, statement).await {
+                // An earlier attempt made it.
+                Err(error) if error.class == Class::Changed => {}
+                Err(error) if error.is_about_one_table() => {
+                    tracing::warn!(table = %self.spec.name(), statement, error = error.cause, "an index was not carried over");
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,340 @@
+//! A batch as one transaction.
+//!
+//! New rows go through the server's bulk loader. At its first complaint, that is all rolled back and
+//! the batch takes the careful path: guarded statements, halved until each failing row stands alone.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rowtide_pipeline::{Batch, Class, Outcome, Purpose, Result};
+use rowtide_schemas::{Key, Record};
+
+use super::encode::{Encoded, EncodedRow, Form, Misfits};
+use super::gate::{Gate, Passage};
+use super::read::Look;
+use super::table::SqlTable;
+use super::upsert::rows_written;
+use crate::sql::{Fault, Reply, Session, list};
+
+/// Fewer rows are as quick in a statement.
+const LEAST_BULK_ROWS: usize = 20;
+/// Servers parse a longer statement more slowly, and it has more to lose.
+const STATEMENT_BYTES: usize = 512 << 10;
+/// Begins each statement that may fail for a row's sake.
+const NEXT_SAVEPOINT: &str = "RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide; ";
+
+/// Keeps a table whose rows are mostly there already from loading every batch twice.
+#[derive(Default)]
+pub(super) struct BulkLuck {
+    failures: AtomicU32,
+    batches_to_skip: AtomicU32,
+}
+
+impl BulkLuck {
+    fn is_worth_trying(&self) -> bool {
+        self.batches_to_skip.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_err()
+    }
+
+    fn record(&self, loaded: bool) {
+        let failures = if loaded { 0 } else { (self.failures.load(Ordering::Relaxed) + 1).min(6) };
+        self.failures.store(failures, Ordering::Relaxed);
+        self.batches_to_skip.store((1 << failures) / 2, Ordering::Relaxed);
+    }
+}
+
+/// A row that the server refused, with its words.
+pub(super) type Refused<T> = (T, Fault, String);
+
+/// One attempt at a batch.
+pub(super) struct Transaction<'a> {
+    pub table: &'a SqlTable,
+    pub session: Session,
+    pub outcome: Outcome,
+    passage: Passage,
+}
+
+pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
+    let mut records: Vec<_> = batch.records.iter().collect();
+    if batch.purpose != Purpose::Backfill {
+        // One order for all writers avoids deadlocks. This one is also the index's, for the usual keys.
+        records.sort_unstable_by(|left, right| left.key.packed().cmp(right.key.packed()));
+    }
+    let (upserts, deletes): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.row.is_some());
+    let mut bulk = batch.purpose == Purpose::Backfill && upserts.len() >= LEAST_BULK_ROWS && deletes.is_empty();
+    let mut misfits = Misfits::new();
+    loop {
+        let mut transaction = Transaction::begin(table, !deletes.is_empty() || batch.purpose == Purpose::Retry).await?;
+        transaction.lower_replaced(batch).await?;
+        transaction.delete(&deletes).await?;
+        let admitted = transaction.admitted(&upserts).await?;
+        let loader = table
+            .bulk_statement()
+            .filter(|_| bulk && transaction.can_load(&admitted) && table.bulk_luck.is_worth_trying());
+        let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
+        let mut encoded = table.encode(&admitted, form, &misfits, &mut transaction.outcome.rejected);
+        let mut found = Misfits::new();
+        if let Some(statement) = loader {
+            bulk = transaction.load(&statement, &mut encoded).await?;
+            table.bulk_luck.record(bulk);
+            if !bulk {
+                continue;
+            }
+        } else {
+            transaction.upsert(&encoded, batch.purpose, &mut found).await?;
+        }
+        transaction.read_back(&encoded.rows, &mut found).await?;
+        if found.is_empty() {
+            return transaction.commit(&admitted).await;
+        }
+        transaction.session.rollback().await?;
+        found.into_iter().for_each(|(key, columns)| misfits.entry(key).or_default().extend(columns));
+    }
+}
+
+impl<'a> Transaction<'a> {
+    async fn begin(table: &'a SqlTable, exclusive: bool) -> Result<Self> {
+        let mut session = table.session().await?;
+        // A deferred constraint would fail the commit, where no row can be blamed.
+        let at_once = if session.dialect().is_mysql() { "" } else { "SET CONSTRAINTS ALL IMMEDIATE; " };
+        let locked = session
+            .begin(&format!("{at_once}{}; SAVEPOINT rowtide", table.gate.lock(session.dialect(), exclusive)))
+            .await?;
+        Ok(Self { table, passage: Gate::pass(&locked, &table.identity.id)?, session, outcome: Outcome::default() })
+    }
+
+    /// Brings versions from a clock that has since gone back down to the record's, so that it applies.
+    async fn lower_replaced(&mut self, batch: &Batch) -> Result<()> {
+        let (mapping, gate) = (&self.table.mapping, &self.table.gate);
+        let Some(version) = &mapping.version else { return Ok(()) };
+        let lowest = batch.records.iter().map(|record| record.version.0).min().unwrap_or_default();
+        for (key, seen) in &batch.replaces {
+            let row = format!("{} AND {version} = {}", mapping.among(&mapping.table, [key]), seen.0);
+            self.session
+                .run(format!(
+                    "UPDATE {} SET {version} = {lowest} WHERE {row}; {}",
+                    mapping.table,
+                    gate.unbury(key, *seen)
+                ))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The records that no delete outranks, remembered or forgotten.
+    async fn admitted<'r>(&mut self, records: &[&'r Record]) -> Result<Vec<&'r Record>> {
+        let (table, Passage { newest_tombstone, purged_below }) = (self.table, self.passage);
+        let older_than = |version| {
+            records.iter().filter(|record| record.version < version).map(|record| &record.key).collect::<Vec<_>>()
+        };
+        if !table.has_tombstones() || records.iter().all(|record| record.version >= newest_tombstone) {
+            return Ok(records.to_vec());
+        }
+        let buried = table.gate.tombstones(&mut self.session, &older_than(newest_tombstone)).await?;
+        let held = table.held(&mut self.session, &older_than(purged_below), Look::Versions).await?;
+        let mut admitted = Vec::new();
+        for record in records {
+            if buried.get(&record.key).is_some_and(|buried| *buried > record.version) {
+                self.outcome.stale += 1;
+            } else if record.version < purged_below && !held.contains_key(&record.key) {
+                let reason = "it was read before the oldest delete that is still remembered, and must be read again";
+                self.outcome.rejected.push(table.rejection(record, None, reason.into(), true));
+            } else {
+                admitted.push(*record);
+            }
+        }
+        Ok(admitted)
+    }
+
+    /// A row that no statement could carry must not get in by the loader, as it could never be updated.
+    fn can_load(&self, records: &[&Record]) -> bool {
+        let facts = &self.session.facts;
+        facts.can_load
+            && records
+                .iter()
+                .filter_map(|record| record.row.as_ref())
+                .all(|row| row.packed().len() * 2 < facts.statement_bytes)
+    }
+
+    /// False if the loader refused or altered anything. The transaction is then over.
+    async fn load(&mut self, statement: &str, encoded: &mut Encoded<'_>) -> Result<bool> {
+        let rows = encoded.rows.len() as u64;
+        match self.session.load(statement, std::mem::take(&mut encoded.text).into()).await {
+            Ok(reply)
+                if reply.affected == rows
+                    && self.table.sink.flavor.complaint(&mut self.session, &reply).await?.is_none() =>
+            {
+                self.outcome.written += rows;
+                Ok(true)
+            }
+            Ok(_) => self.session.rollback().await.map(|()| false),
+            Err(failure) if failure.error.class == Class::Transient => Err(failure.error),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// `INSERT INTO ... VALUES`, after [`NEXT_SAVEPOINT`], with `extra` columns at the end.
+    pub fn insert_head(&self, extra: &[String]) -> String {
+        let (table, columns) = (&self.table.mapping.table, list(self.table.column_names().iter().chain(extra)));
+        if self.session.dialect().is_mysql() {
+            format!("{NEXT_SAVEPOINT}INSERT INTO {table} ({columns}) VALUES ")
+        } else {
+            format!("{NEXT_SAVEPOINT}INSERT INTO {table} AS _rowtide_old ({columns}) OVERRIDING SYSTEM VALUE VALUES ")
+        }
+    }
+
+    async fn upsert(&mut self, encoded: &Encoded<'_>, purpose: Purpose, found: &mut Misfits) -> Result<()> {
+        let (table, head) = (self.table, self.insert_head(&[]));
+        let room = self.session.facts.statement_bytes.saturating_sub(head.len() + table.upsert.0.len());
+        let (mut rows, too_long): (Vec<_>, Vec<_>) = encoded.rows.iter().partition(|row| row.span.len() + 3 <= room);
+        for row in too_long {
+            let limit = self.session.facts.statement_bytes;
+            let reason = format!(
+                "the row takes {} bytes, and a statement may take {limit}. Raise the target's max_allowed_packet, then run `rowtide errors retry`",
+                row.span.len()
+            );
+            self.outcome.rejected.push(table.rejection(row.record, None, reason, false));
+        }
+        let mut refused = Vec::new();
+        while !rows.is_empty() {
+            let before = rows.len();
+            refused = self.upsert_each(&head, room.min(STATEMENT_BYTES), encoded, &rows).await?;
+            // A row may have been waiting for a later one of the same batch.
+            let may_land_now = refused.len() < before && refused.iter().any(|(_, fault, _)| *fault != Fault::Value);
+            rows = if may_land_now { refused.iter().map(|(row, ..)| *row).collect() } else { Vec::new() };
+        }
+        if purpose == Purpose::Retry {
+            self.swap(encoded, &mut refused).await?;
+        }
+        for (row, fault, words) in refused {
+            let column = self.culprit(row, fault, &words);
+            match column.filter(|position| {
+                row.doubtful.contains(position) && table.mapping.columns[*position].slot.nulls_misfits()
+            }) {
+                Some(position) => found.entry(row.record.key.clone()).or_default().push((position, words)),
+                None => self.outcome.rejected.push(table.rejection(row.record, column, words, fault != Fault::Value)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn upsert_each<'e, 'r>(
+        &mut self,
+        head: &str,
+        room: usize,
+        encoded: &Encoded<'_>,
+        rows: &[&'e EncodedRow<'r>],
+    ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
+        let (mut todo, mut refused, mut used) = (Vec::new(), Vec::new(), 0);
+        todo.extend(rows.chunk_by(|row, next| {
+            used += row.span.len() + 3;
+            let fits = used + next.span.len() + 3 <= room;
+            used *= usize::from(fits);
+            fits
+        }));
+        todo.reverse();
+        while let Some(rows) = todo.pop() {
+            let mut sql = head.as_bytes().to_vec();
+            for row in rows {
+                sql.push(b'(');
+                sql.extend_from_slice(&encoded.text[row.span.clone()]);
+                sql.extend_from_slice(b"),");
+            }
+            sql.pop();
+            sql.extend_from_slice(self.table.upsert.0.as_bytes());
+            match (self.try_statement(sql).await?, rows) {
+                (Ok(reply), _) => {
+                    let written = rows_written(self.session.dialect(), &reply);
+                    self.outcome.written += written;
+                    self.outcome.stale += (rows.len() as u64).saturating_sub(written);
+                }
+                (Err((fault, words)), [row]) => refused.push((*row, fault, words)),
+                (Err(_), _) => todo.extend(rows.chunks(rows.len().div_ceil(2)).rev()),
+            }
+        }
+        Ok(refused)
+    }
+
+    /// Runs `change` so that a row's fault undoes only it.
+    pub async fn try_change(&mut self, change: &str) -> Result<Result<Reply, (Fault, String)>> {
+        self.try_statement([NEXT_SAVEPOINT, change].concat().into_bytes()).await
+    }
+
+    /// As [`try_change`](Self::try_change), for a statement that starts with [`NEXT_SAVEPOINT`].
+    pub async fn try_statement(&mut self, sql: Vec<u8>) -> Result<Result<Reply, (Fault, String)>> {
+        let fault = match self.session.run(sql).await {
+            Ok(reply) => match self.table.sink.flavor.complaint(&mut self.session, &reply).await? {
+                None => return Ok(Ok(reply)),
+                Some(words) => (Fault::Value, words),
+            },
+            Err(failure) => failure.fault.ok_or(failure.error)?,
+        };
+        self.session.run("ROLLBACK TO SAVEPOINT rowtide").await?;
+        Ok(Err(fault))
+    }
+
+    /// The column that the server names, or else the only one in doubt.
+    fn culprit(&self, row: &EncodedRow<'_>, fault: Fault, words: &str) -> Option<usize> {
+        let is_named = |name: &str| {
+            [format!("column '{name}'"), format!(".`{name}`"), format!(".{name}'"), format!("column \"{name}\"")]
+                .iter()
+                .any(|spelt| words.contains(spelt))
+        };
+        let named = self
+            .table
+            .mapping
+            .written()
+            .find(|(_, column)| is_named(&column.slot.target.name))
+            .map(|(position, _)| position);
+        named.or(if let [only] = row.doubtful[..] { Some(only) } else { None }).filter(|_| fault == Fault::Value)
+    }
+
+    /// Adds to `found` the doubtful values that the server did not keep as they were.
+    async fn read_back(&mut self, rows: &[EncodedRow<'_>], found: &mut Misfits) -> Result<()> {
+        let (table, mapping) = (self.table, &self.table.mapping);
+        let left_out: HashSet<&Key> = self.outcome.rejected.iter().map(|rejection| &rejection.key).collect();
+        let doubtful = rows.iter().filter(|row| {
+            !row.doubtful.is_empty() && !left_out.contains(&row.record.key) && !found.contains_key(&row.record.key)
+        });
+        let doubtful: Vec<_> = doubtful.collect();
+        let held = table
+            .held(&mut self.session, &doubtful.iter().map(|row| &row.record.key).collect::<Vec<_>>(), Look::Values)
+            .await?;
+        for EncodedRow { record, doubtful, .. } in doubtful {
+            let unequal = match held.get(&record.key).zip(record.row.as_ref()) {
+                Some((held, _)) if mapping.version.is_some() && held.version != record.version => continue,
+                Some((held, row)) => table.unequal_columns(row, held),
+                // The key itself was altered.
+                None => doubtful.iter().copied().filter(|position| mapping.key.contains(position)).collect(),
+            };
+            if mapping.own_version.is_some_and(|version| unequal.contains(&version)) {
+                continue;
+            }
+            for position in unequal.into_iter().filter(|position| doubtful.contains(position)) {
+                let why = mapping.columns[position].slot.refusal("the server would alter the value");
+                found.entry(record.key.clone()).or_default().push((position, why));
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(mut self, records: &[&Record]) -> Result<Outcome> {
+        for (position, column) in self.table.mapping.written().filter(|_| self.outcome.written > 0) {
+            let Some(sequence) = column.sequence.as_ref().filter(|sequence| sequence.may_set) else { continue };
+            let value = |record: &&Record| {
+                std::str::from_utf8(record.row.as_ref()?.cells().nth(position)??).ok()?.parse::<i64>().ok()
+            };
+            let Some(highest) =
+                records.iter().filter_map(value).filter(|value| (1..=sequence.greatest).contains(value)).max()
+            else {
+                continue;
+            };
+            // The lock keeps two writers from moving it back.
+            let id = sequence.id;
+            let forward =
+                format!("SELECT setval({id}, {highest}) WHERE {highest} > COALESCE(pg_sequence_last_value({id}), 0)");
+            self.session.run(format!("SELECT pg_advisory_xact_lock({id}); {forward}")).await?;
+        }
+        self.session.commit().await?;
+        Ok(self.outcome)
+    }
+}

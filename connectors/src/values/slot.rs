@@ -1,0 +1,171 @@
+//! A source column paired with its target column.
+
+use std::borrow::Cow;
+
+use rowtide_pipeline::Misfit;
+use rowtide_schemas::{Cell, Column, Kind, Number};
+
+use super::json::{self, Json};
+use super::{Fit, Fitted, Holds, Unfit, array, exact, numbers, respelt, text, times};
+use crate::sql::Dialect;
+
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub dialect: Dialect,
+    pub source: Kind,
+    pub target: Column,
+    pub holds: Holds,
+    pub misfit: Misfit,
+    pub is_key: bool,
+}
+
+impl Slot {
+    pub fn new(dialect: Dialect, source: Kind, target: Column, holds: Holds, misfit: Misfit, is_key: bool) -> Self {
+        let holds = if holds.understands(&source) { holds } else { Holds::Parsed };
+        Self { dialect, source, target, holds, misfit, is_key }
+    }
+
+    /// What to write for `cell`, after the column's rule for values that do not fit. `None` is NULL.
+    pub fn fit<'a>(&self, cell: Cell<'a>) -> Result<Option<Fitted<'a>>, String> {
+        let unfit = match cell.map(|cell| self.fit_exactly(cell)) {
+            None if self.target.nullable => return Ok(None),
+            None => return Err("the value is NULL, and the target column is NOT NULL".into()),
+            Some(Ok(fitted)) => return Ok(Some(fitted)),
+            Some(Err(unfit)) => unfit,
+        };
+        match (self.misfit, unfit.nearest) {
+            (Misfit::Clamp, Some(nearest)) => Ok(Some(Fitted { value: Cow::Owned(nearest), doubtful: false })),
+            _ if self.nulls_misfits() => Ok(None),
+            _ => Err(self.refusal(&unfit.why)),
+        }
+    }
+
+    pub fn nulls_misfits(&self) -> bool {
+        self.misfit == Misfit::Null && self.target.nullable
+    }
+
+    pub fn refusal(&self, why: &str) -> String {
+        let rule = if self.is_key { "" } else { " or a `misfit` rule" };
+        format!(
+            "{why} for the target's {}. Mend the value, or give the column another `type`{rule}",
+            self.target.declared
+        )
+    }
+
+    pub fn fit_exactly<'a>(&self, cell: &'a [u8]) -> Fit<'a> {
+        let (kind, dialect) = (&self.source, self.dialect);
+        let text = match self.holds {
+            Holds::Everything => return exact(cell),
+            Holds::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),
+            // A key is looked up by its one spelling, so it is stored in that.
+            Holds::Text(limits) if self.is_key && *kind.key_form(cell) != *cell => {
+                let form = String::from_utf8_lossy(&kind.key_form(cell)).into_owned();
+                return respelt(text::text(&form, kind, limits, dialect)?.value);
+            }
+            _ => std::str::from_utf8(cell).map_err(|_| Unfit::because("the bytes are not UTF-8 text"))?,
+        };
+        match &self.holds {
+            Holds::Int(range) => numbers::int(text, range),
+            Holds::Year => numbers::year(text),
+            Holds::Decimal(digits) => numbers::decimal(text, *digits, dialect),
+            Holds::Float { single, rounds } => Ok(numbers::float(text, kind, *single, dialect)?.doubted(*rounds)),
+            Holds::Text(limits) => text::text(text, kind, *limits, dialect),
+            Holds::Uuid => text::uuid(text),
+            Holds::Date => times::date(text, dialect),
+            Holds::Timestamp { precision, narrow } => times::timestamp(text, *precision, *narrow, dialect),
+            Holds::Time { precision } => times::time_of_day(text, *precision),
+            Holds::Duration { precision } => times::duration(text, *precision),
+            Holds::Json { verbatim } => self.json(text, *verbatim).map_err(Unfit::because),
+            Holds::Array { element, delimiter } => {
+                Ok(respelt(array::from_json(text, element, *delimiter).map_err(Unfit::because)?)?.doubted(true))
+            }
+            Holds::Everything | Holds::Bytes { .. } | Holds::Parsed => Ok(exact(text)?.doubted(true)),
+        }
+    }
+
+    fn json<'a>(&self, text: &'a str, verbatim: bool) -> Result<Fitted<'a>, String> {
+        let (text, kind) = match &self.source {
+            Kind::Array { element, delimiter } => (Cow::Owned(array::to_json(text, element, *delimiter)?), &**element),
+            kind => (Cow::Borrowed(text), kind),
+        };
+        let as_typed = *kind == Kind::Json { verbatim: true } || matches!(self.source, Kind::Text { .. });
+        if as_typed && !verbatim {
+            Json::parse(&text)?;
+        }
+        let doubtful = self.dialect == Dialect::MySql && json::has_doubtful_number(text.as_bytes());
+        let value = match text {
+            Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
+            Cow::Owned(text) => Cow::Owned(text.into_bytes()),
+        };
+        Ok(Fitted { value, doubtful })
+    }
+
+    /// Whether `held`, read from the target, is what writing `cell` should have left there.
+    pub fn agrees(&self, cell: Cell<'_>, held: Cell<'_>) -> bool {
+        match (self.fit(cell), held) {
+            (Ok(None), None) => true,
+            (Ok(Some(fitted)), Some(held)) => *fitted.value == *held || self.means(cell, &fitted.value, held),
+            (Ok(Some(fitted)), None) => fitted.doubtful && self.nulls_misfits(),
+            (Ok(None), Some(_)) | (Err(_), _) => false,
+        }
+    }
+
+    fn means(&self, cell: Cell<'_>, written: &[u8], held: &[u8]) -> bool {
+        let (Ok(written), Ok(held)) = (std::str::from_utf8(written), std::str::from_utf8(held)) else { return false };
+        let form = |text: &str| self.target.kind.key_form(text.as_bytes()).into_owned();
+        match &self.holds {
+            Holds::Int(_) | Holds::Year | Holds::Decimal(_) => {
+                Number::parse(written).is_some_and(|written| Number::parse(held) == Some(written))
+            }
+            Holds::Float { .. } => form(written) == form(held),
+            Holds::Text(limits) => limits.pads && written.trim_end_matches(' ') == held.trim_end_matches(' '),
+            Holds::Json { verbatim } => {
+                let kept_as_typed = *verbatim && self.source == Kind::Json { verbatim: true };
+                !kept_as_typed && json::means_the_same(written, held)
+            }
+            Holds::Array { element, delimiter } => array::to_json(held, element, *delimiter)
+                .is_ok_and(|held| json::means_the_same(&String::from_utf8_lossy(cell.unwrap_or_default()), &held)),
+            _ => false,
+        }
+    }
+
+    /// Whether [`key_part`](Self::key_part) undoes [`fit_exactly`](Self::fit_exactly).
+    pub fn can_be_key(&self) -> bool {
+        match (&self.holds, &self.source) {
+            (Holds::Float { rounds, .. }, kind) => !rounds && matches!(kind, Kind::Float32 | Kind::Float64),
+            (Holds::Date, kind) => *kind == Kind::Date,
+            (Holds::Timestamp { .. }, kind) => *kind != Kind::Date,
+            (Holds::Text(limits), Kind::Text { padded, .. }) => *padded || !limits.pads || self.dialect.is_mysql(),
+            (Holds::Json { .. } | Holds::Array { .. }, _) => false,
+            // PostgreSQL fails a whole lookup on one value that it cannot parse.
+            (Holds::Parsed, kind) => {
+                self.dialect.is_mysql() || matches!(kind, Kind::Bits { .. } | Kind::Duration { .. })
+            }
+            _ => true,
+        }
+    }
+
+    /// The part of a [`Key`](rowtide_schemas::Key) that the target's value `held` stands for.
+    pub fn key_part(&self, held: &[u8]) -> Vec<u8> {
+        match (&self.source, &self.holds) {
+            (Kind::Uuid, Holds::Bytes { most: 16, .. }) => {
+                text::uuid_text(held).map_or_else(|| held.to_vec(), String::into_bytes)
+            }
+            (Kind::Text { length: Some(length), padded: true }, Holds::Text(limits)) if limits.pads => {
+                let (text, width) = (String::from_utf8_lossy(held), *length as usize);
+                let text = text.trim_end_matches(' ');
+                [text, &" ".repeat(width.saturating_sub(text.chars().count()))].concat().into_bytes()
+            }
+            _ => self.source.key_form(&self.target.kind.key_form(held)).into_owned(),
+        }
+    }
+
+    /// Whether the two servers put this column's values in one order.
+    pub fn keeps_order(&self) -> bool {
+        match self.holds {
+            Holds::Text(_) | Holds::Bytes { .. } => matches!(self.source, Kind::Uuid | Kind::Bytes),
+            Holds::Parsed => false,
+            _ => self.source.has_one_order(),
+        }
+    }
+}
