@@ -1,0 +1,89 @@
+//! What a command works with: its configuration, and the servers that this names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_connectors::Options;
+use rowtide_pipeline::{
+    Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Source, StateStore, StoredTable, WorkerInfo,
+    is_dead, never_run,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+
+pub struct App {
+    pub config: Config,
+    pub stop: CancellationToken,
+}
+
+/// How long a passing fault is retried.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// A report fails at once.
+    Report,
+    OneShot,
+    Endless,
+}
+
+/// A pipeline as its state store knows it, which needs no source.
+pub struct Stored {
+    pub store: Arc<dyn StateStore>,
+    pub pipeline: PipelineState,
+    /// The selected ones.
+    pub tables: Vec<StoredTable>,
+}
+
+impl App {
+    pub async fn engine(&self, patience: Patience) -> Result<Arc<Engine>> {
+        let source = self.source()?;
+        let sink = rowtide_connectors::sink(&self.config.target()?, &self.options())?;
+        let patience = match patience {
+            Patience::Report => Some(Duration::ZERO),
+            Patience::OneShot => Some(Duration::from_secs(30)),
+            Patience::Endless => None,
+        };
+        let settings = Settings { patience, ..self.config.settings.clone() };
+        Engine::start(Connectors { source, sink, store: self.store()? }, settings, &self.stop).await
+    }
+
+    pub fn source(&self) -> Result<Arc<dyn Source>> {
+        rowtide_connectors::source(&self.config.source()?, &self.options())
+    }
+
+    fn store(&self) -> Result<Arc<dyn StateStore>> {
+        let address = self.config.separate_state()?.map_or_else(|| self.config.target(), Ok)?;
+        rowtide_connectors::state_store(&address, &self.options())
+    }
+
+    fn options(&self) -> Options {
+        let Config { name, ddl, settings, .. } = &self.config;
+        Options { pipeline: name.clone(), connections: settings.workers + 2, ddl: *ddl }
+    }
+
+    pub async fn stored(&self) -> Result<Stored> {
+        let store = self.store()?;
+        let pipeline = store.pipeline().await?.ok_or_else(never_run)?;
+        let mut tables = store.tables().await?;
+        let admits = |settings: &Settings, table: &StoredTable| {
+            Selector { settings, default_schema: &pipeline.default_schema }.admits(&table.lease.table)
+        };
+        for pattern in &self.config.named_tables {
+            let only_this = Settings { include: vec![pattern.clone()], ..Settings::default() };
+            if !tables.iter().any(|table| admits(&only_this, table)) {
+                let unknown = format!("this pipeline has no table {pattern:?}");
+                return Err(Error::usage(unknown, "Check the spelling; `rowtide status` lists its tables"));
+            }
+        }
+        tables.retain(|table| admits(&self.config.settings, table));
+        Ok(Stored { store, pipeline, tables })
+    }
+}
+
+impl Stored {
+    pub async fn running(&self) -> Result<Vec<WorkerInfo>> {
+        let mut workers = self.store.workers().await?;
+        workers.retain(|worker| worker.micros_left > 0 && !is_dead(&worker.process));
+        Ok(workers)
+    }
+}

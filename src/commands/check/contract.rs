@@ -1,0 +1,140 @@
+//! What a table is guaranteed, in plain words.
+
+use rowtide_pipeline::{Cursor, Engine, TableSpec, Value};
+use rowtide_schemas::Kind;
+use serde::Serialize;
+
+use crate::terminal::span;
+
+#[derive(Serialize)]
+pub struct Contract {
+    target: String,
+    key: Vec<String>,
+    cursor: Option<CursorFacts>,
+    rows: String,
+    order: String,
+    deletes: String,
+    delay: String,
+    can_miss: String,
+}
+
+#[derive(Serialize)]
+struct CursorFacts {
+    column: String,
+    #[serde(rename = "type")]
+    declared: String,
+    nullable: bool,
+    indexed: bool,
+    precision: String,
+    /// The zones that it is read in. Empty if its values are instants.
+    zones: Vec<String>,
+}
+
+impl Contract {
+    pub fn of(spec: &TableSpec, engine: &Engine) -> Self {
+        let tracked = engine.settings.track_transactions && engine.info.blind.is_none();
+        Self {
+            target: spec.target.clone(),
+            key: spec.key_names(),
+            cursor: spec.cursor.as_ref().map(CursorFacts::of),
+            rows: rows(spec),
+            order: order(spec),
+            deletes: deletes(spec),
+            delay: delay(spec, engine),
+            can_miss: can_miss(spec, tracked),
+        }
+    }
+
+    pub fn terms(&self) -> [(&'static str, String); 8] {
+        [
+            ("target", self.target.clone()),
+            ("key", self.key.join(", ")),
+            ("cursor", self.cursor.as_ref().map_or("none".into(), CursorFacts::in_words)),
+            ("rows", self.rows.clone()),
+            ("order", self.order.clone()),
+            ("deletes", self.deletes.clone()),
+            ("delay", self.delay.clone()),
+            ("can miss", self.can_miss.clone()),
+        ]
+    }
+}
+
+impl CursorFacts {
+    fn of(cursor: &Cursor) -> Self {
+        let zoneless = matches!(cursor.column.kind, Kind::Timestamp { zoned: false, .. } | Kind::Date);
+        let known = cursor.zones.iter().filter(|_| zoneless).filter_map(|zone| zone.iana_name().map(str::to_owned));
+        let mut zones: Vec<_> = cursor.stated_zone.clone().map_or_else(|| known.collect(), |stated| vec![stated]);
+        zones.dedup();
+        Self {
+            column: cursor.column.name.clone(),
+            declared: cursor.column.declared.clone(),
+            nullable: cursor.column.nullable,
+            indexed: cursor.indexed,
+            precision: format!("{:#}", jiff::SignedDuration::try_from(cursor.tick()).unwrap_or_default()),
+            zones,
+        }
+    }
+
+    fn in_words(&self) -> String {
+        let Self { column, declared, precision, zones, .. } = self;
+        let nullable = if self.nullable { "nullable" } else { "never NULL" };
+        let indexed = if self.indexed { "indexed" } else { "not indexed" };
+        let zones = if zones.is_empty() { String::new() } else { format!(", read as time in {}", zones.join(" or ")) };
+        format!("{column} ({declared}): {nullable}, {indexed}, in steps of {precision}{zones}")
+    }
+}
+
+fn rows(spec: &TableSpec) -> String {
+    let rows = spec.filter.as_ref().map_or("every row".into(), |filter| format!("the rows where {filter}"));
+    let (copied, all) = (spec.columns.iter().filter(|column| column.sql.is_none()).count(), spec.source.columns.len());
+    let columns = if copied == all { "all columns".into() } else { format!("{copied} of {all} columns as they are") };
+    format!("{rows}, with {columns}; one that the target cannot hold exactly is parked")
+}
+
+fn order(spec: &TableSpec) -> String {
+    let guard = match spec.version_column {
+        Some(position) => format!("a row never goes back to a lower {}", spec.columns[position].source.name),
+        None => "a row never goes back to an older state".into(),
+    };
+    format!("{guard}; states between two reads are skipped, and one transaction's rows can arrive apart")
+}
+
+fn deletes(spec: &TableSpec) -> String {
+    let soft = spec.soft_delete.as_ref().map(|value| match value {
+        Value::Column(column) => format!("by the column {}, as quickly as other changes", column.name),
+        Value::Sql(sql) => format!("where {sql}, as quickly as other changes"),
+    });
+    let logged = spec.delete_log.as_ref().map(|log| format!("in the delete log {}", log.name));
+    let swept = spec.rules.sweep.then(|| {
+        format!("by a sweep of the keys, every {} or slower and in each `sync --once`", span(spec.rules.sweep_every))
+    });
+    let compared = spec.comparison_interval().filter(|_| spec.removes_extra_rows() && !spec.rules.sweep);
+    let compared = compared.map(|interval| format!("by the full comparison, every {} or slower", span(interval)));
+    let ways: Vec<_> = [soft, logged, swept, compared].into_iter().flatten().collect();
+    match (ways.is_empty(), spec.rules.mark_deleted) {
+        (true, _) => "not followed: deleted rows stay in the target".into(),
+        (false, true) => format!("seen {}; the target's row is marked, not removed", ways.join(", and ")),
+        (false, false) => format!("seen {}", ways.join(", and ")),
+    }
+}
+
+fn delay(spec: &TableSpec, engine: &Engine) -> String {
+    const BUDGET: &str = "longer on a large table, as such reads get about 5% of the source's time";
+    let poll = span(engine.settings.poll);
+    match &spec.cursor {
+        None => format!("a change waits for the next comparison, every {}; {BUDGET}", span(spec.rules.sweep_every)),
+        Some(cursor) if cursor.is_costly() => format!("a change is read about {poll} after its commit; {BUDGET}"),
+        Some(_) => format!("a change is read about {poll} after its commit"),
+    }
+}
+
+fn can_miss(spec: &TableSpec, tracked: bool) -> String {
+    let Some(cursor) = &spec.cursor else { return "nothing: every row is compared".into() };
+    let (name, lag) = (&cursor.column.name, span(spec.rules.lag));
+    let late = if tracked { String::new() } else { format!(", or a transaction that stays open for over {lag}") };
+    let missed = format!("a change that leaves {name} alone or stamps it over {lag} off the source's clock{late}");
+    match spec.rules.compare_every {
+        Some(interval) => format!("until the next full comparison (every {} or slower): {missed}", span(interval)),
+        None => format!("until `verify --repair`, as comparison is off: {missed}"),
+    }
+}

@@ -1,0 +1,173 @@
+//! `rowtide check`. It only reads, on both servers.
+
+mod contract;
+
+use clap::Args;
+use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec};
+use serde::Serialize;
+
+use crate::app::{App, Patience};
+use crate::cli::{Format, Tuning};
+use crate::exit::Exit;
+use crate::terminal::{Report, counted, printable};
+use contract::Contract;
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    pub tuning: Tuning,
+}
+
+#[derive(Serialize)]
+struct Review {
+    /// No finding is an error.
+    ok: bool,
+    source: String,
+    target: String,
+    findings: Vec<Finding>,
+    tables: Vec<TableReview>,
+}
+
+#[derive(Serialize)]
+struct TableReview {
+    table: String,
+    /// `None` if the table cannot be planned.
+    contract: Option<Contract>,
+    findings: Vec<Finding>,
+}
+
+impl Check {
+    pub async fn run(&self, app: &App) -> Result<Exit> {
+        let engine = app.engine(Patience::Report).await?;
+        let (target, mut findings) = engine.sink.describe().await?;
+        findings.extend(pipeline_findings(&engine).await?);
+        let mut planned = engine.plan().await?;
+        engine.refuse_shared_targets(&mut planned).await?;
+        let mut tables = Vec::new();
+        for table in &planned {
+            tables.push(review_table(&engine, table).await?);
+        }
+        let mut review = Review { ok: true, source: engine.info.product.clone(), target, findings, tables };
+        review.ok = review.count(Severity::Error) == 0;
+        review.print(self.format).map(|()| Exit::complete_if(review.ok))
+    }
+}
+
+async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
+    let pipeline = engine.store.pipeline().await?.unwrap_or_default();
+    let untracked = || Finding::warning("open transactions are not tracked", "Remove `track_transactions = false`");
+    let sealed = |at| Finding::warning(format!("the pipeline was sealed at {at}"), "`rowtide finish --undo` opens it");
+    let findings = [
+        engine.info.blind.clone(),
+        (!engine.settings.track_transactions).then(untracked),
+        pipeline.sealed_at.map(sealed),
+        pipeline.paused.then(|| Finding::warning("the pipeline is paused", "Run `rowtide resume`")),
+    ];
+    Ok(findings.into_iter().flatten().collect())
+}
+
+async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
+    let state = table.stored.as_ref().map(|stored| &stored.state);
+    let mut findings = Vec::new();
+    match &table.spec {
+        Err(error) => findings.push(error.clone().into()),
+        Ok(spec) => {
+            let before = state.map_or(&[][..], |state| &state.columns);
+            findings.extend(or_finding(source_findings(engine, spec).await)?);
+            findings.extend(or_finding(engine.sink.plan(spec, before).await.map(|plan| plan.findings))?);
+            findings.extend(setting_findings(spec));
+        }
+    }
+    if let Some(error) = state.filter(|state| state.stopped).and_then(|state| state.last_error.as_ref()) {
+        findings.push(Finding::warning(format!("the last run stopped it: {error}"), "Mend that, and sync again"));
+    }
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    let contract = table.spec.as_ref().ok().map(|spec| Contract::of(spec, engine));
+    Ok(TableReview { table: table.name.to_string(), contract, findings })
+}
+
+/// One table's failure is a finding, and the other tables are still checked.
+fn or_finding(findings: Result<Vec<Finding>>) -> Result<Vec<Finding>> {
+    findings.or_else(|error| if error.is_about_one_table() { Ok(vec![error.into()]) } else { Err(error) })
+}
+
+async fn source_findings(engine: &Engine, spec: &TableSpec) -> Result<Vec<Finding>> {
+    let mut findings = engine.source.review(spec).await?;
+    if !spec.key_is_enforced() && findings.iter().all(|finding| finding.severity != Severity::Error) {
+        findings.push(match engine.source.faulty_key(spec).await? {
+            Some(key) => {
+                let cause = format!("the key {key} is NULL or belongs to several rows");
+                Error::needs_person(cause, "Name other columns in `key`").into()
+            }
+            None => Finding::warning(
+                "the key is unique today, but the source does not keep it so",
+                "Add a unique index over NOT NULL columns",
+            ),
+        });
+    }
+    Ok(findings)
+}
+
+fn setting_findings(spec: &TableSpec) -> Vec<Finding> {
+    let missing_log = spec.delete_log.as_ref().filter(|log| log.spec.is_none()).map(|log| {
+        let cause = format!("its delete log {} does not exist", log.name);
+        Error::needs_person(cause, "Run what `rowtide schema --for source` prints").into()
+    });
+    let cursor = match &spec.cursor {
+        None => Some(Finding::warning(
+            "it has no cursor column, so each look for changes compares the whole table",
+            "If the table is large, add an indexed `updated_at`, or name its stamp with `cursor`",
+        )),
+        Some(cursor) if cursor.column.nullable => Some(Finding::warning(
+            format!("the cursor {:?} can be NULL, and no poll sees such a row", cursor.column.name),
+            "Make the column NOT NULL, with the current time as its default",
+        )),
+        Some(_) => None,
+    };
+    let own_version = spec.version_column.map(|position| {
+        Finding::note(format!(
+            "writes are guarded by {:?}, which must rise with every change; deletes are unversioned, and the sweep is off unless asked for",
+            spec.columns[position].source.name
+        ))
+    });
+    [missing_log, cursor, own_version].into_iter().flatten().collect()
+}
+
+impl Review {
+    fn count(&self, severity: Severity) -> usize {
+        let all = self.findings.iter().chain(self.tables.iter().flat_map(|table| &table.findings));
+        all.filter(|finding| finding.severity == severity).count()
+    }
+}
+
+impl Report for Review {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = vec![format!("Source: {}", self.source), format!("Target: {}", self.target)];
+        lines.extend(self.findings.iter().flat_map(finding_lines));
+        for table in &self.tables {
+            lines.extend([String::new(), printable(&table.table)]);
+            let terms = table.contract.iter().flat_map(Contract::terms);
+            lines.extend(terms.map(|(label, text)| labelled(label, &text)));
+            lines.extend(table.findings.iter().flat_map(finding_lines));
+        }
+        let [errors, warnings] = [Severity::Error, Severity::Warning].map(|severity| self.count(severity));
+        let tables = counted(self.tables.len(), "table");
+        lines.push(format!("\n{tables} checked: {}, {}.", counted(errors, "error"), counted(warnings, "warning")));
+        lines
+    }
+}
+
+fn finding_lines(finding: &Finding) -> impl Iterator<Item = String> {
+    let label = match finding.severity {
+        Severity::Note => "note",
+        Severity::Warning => "WARNING",
+        Severity::Error => "ERROR",
+    };
+    [labelled(label, &finding.message)].into_iter().chain(finding.fix.iter().map(|fix| labelled("  fix", fix)))
+}
+
+fn labelled(label: &str, text: &str) -> String {
+    format!("  {label:<9} {}", printable(text))
+}

@@ -1,0 +1,95 @@
+//! `rowtide finish`. It seals only what it has just found equal, and what it then prints runs as it is.
+
+use clap::Args;
+use rowtide_pipeline::{Engine, Error, Repair, Result, Role, Selector, Settings, never_run, seal};
+
+use super::sync::run_as;
+use super::verify::{Comparison, USUAL_LIMIT};
+use crate::app::{App, Patience};
+use crate::cli::Tuning;
+use crate::exit::Exit;
+use crate::signals::unless_stopped;
+use crate::terminal::{Report, counted, print, print_lines};
+
+#[derive(Args)]
+pub struct Finish {
+    /// Open a sealed pipeline again
+    #[arg(long)]
+    undo: bool,
+    #[command(flatten)]
+    pub tuning: Tuning,
+}
+
+impl Finish {
+    pub async fn run(&self, app: &App) -> Result<Exit> {
+        let engine = app.engine(Patience::OneShot).await?;
+        if self.undo {
+            seal(&engine, false).await?;
+            return print("The pipeline is open again.").map(|()| Exit::Done);
+        }
+        let pipeline = unless_stopped(&app.stop, engine.store.pipeline()).await?.ok_or_else(never_run)?;
+        // An application may have written to the target by now, so there is nothing to compare.
+        if let Some(at) = pipeline.sealed_at {
+            let statements = unless_stopped(&app.stop, cutover(&engine)).await?;
+            return print_cutover(format!("The pipeline has been sealed since {at}."), statements);
+        }
+        unless_stopped(&app.stop, require_all_tables(&engine)).await?;
+
+        tracing::info!("draining");
+        // A run uses its engine up.
+        let drained = run_as(Role::Once, &app.engine(Patience::OneShot).await?).await?;
+        if !drained.complete {
+            return not_sealed(&drained, "Mend what is listed, then finish again");
+        }
+        tracing::info!("verifying");
+        let comparison = Comparison::make(&engine, Repair::No, USUAL_LIMIT).await?;
+        if !comparison.equal || comparison.tables.iter().any(|table| table.changing > 0) {
+            return not_sealed(
+                &comparison,
+                "Stop all writes to the source, run `rowtide verify --repair`, then finish again",
+            );
+        }
+        let statements = unless_stopped(&app.stop, cutover(&engine)).await?;
+        seal(&engine, true).await?;
+        let rows = counted(comparison.tables.iter().map(|table| table.target_rows).sum::<u64>(), "row");
+        let tables = counted(comparison.tables.len(), "table");
+        print_cutover(format!("Found {rows} in {tables} equal, and sealed the pipeline."), statements)
+    }
+}
+
+/// The seal stops every table, so one that is left out must be left out on purpose.
+async fn require_all_tables(engine: &Engine) -> Result<()> {
+    let planned = engine.plan().await?;
+    let all_but_excluded = Settings { include: Vec::new(), ..engine.settings.clone() };
+    let selector = Selector { settings: &all_but_excluded, default_schema: &engine.info.default_schema };
+    let stored = engine.store.tables().await?;
+    let mut synced = stored.iter().filter(|table| table.state.binding.is_some()).map(|table| &table.lease.table);
+    match synced.find(|name| selector.admits(name) && planned.iter().all(|table| table.name != **name)) {
+        None => Ok(()),
+        Some(name) => Err(Error::usage(
+            format!("{name} is part of this pipeline, and would be sealed without being verified"),
+            "Select it too, or give it up with --exclude",
+        )),
+    }
+}
+
+async fn cutover(engine: &Engine) -> Result<Vec<String>> {
+    let mut tables = Vec::new();
+    for table in engine.plan().await? {
+        let spec = table.spec.map_err(|error| error.about(&table.name))?;
+        let trimmings = engine.source.trimmings(&spec).await?;
+        tables.push((spec, trimmings));
+    }
+    engine.sink.cutover(&tables).await
+}
+
+fn print_cutover(outcome: String, statements: Vec<String>) -> Result<Exit> {
+    let head = [format!("-- {outcome}"), "-- What an application may still need in the target:".into()];
+    print_lines(&[&head, &statements[..]].concat()).map(|()| Exit::Done)
+}
+
+fn not_sealed(report: &impl Report, next_step: &str) -> Result<Exit> {
+    print_lines(&report.lines())?;
+    tracing::error!(next_step, "the pipeline is not sealed");
+    Ok(Exit::Incomplete)
+}

@@ -1,0 +1,173 @@
+//! `rowtide status`. It reads the state alone, so it works while the source is down.
+
+use std::time::Duration;
+
+use clap::Args;
+use rowtide_pipeline::{Backfill, Result, Role, StoredTable, Tally, WorkerInfo};
+use rowtide_schemas::SourceTime;
+use serde::Serialize;
+
+use crate::app::{App, Stored};
+use crate::cli::Format;
+use crate::exit::Exit;
+use crate::terminal::{Report, Time, columns, counted, printable, span};
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct PipelineStatus {
+    pipeline: String,
+    paused: bool,
+    sealed_at: Option<Time>,
+    processes: usize,
+    tables: Vec<TableStatus>,
+}
+
+#[derive(Serialize)]
+struct TableStatus {
+    table: String,
+    phase: &'static str,
+    /// Whether a running process holds it.
+    running: bool,
+    backfill: Option<Copied>,
+    offset: Option<Time>,
+    lag_seconds: Option<f64>,
+    #[serde(flatten)]
+    tally: Tally,
+    parked: u64,
+    foreign_rows: u64,
+    last_commit: Option<Time>,
+    last_error: Option<String>,
+    last_sweep: Option<Time>,
+    last_comparison: Option<Time>,
+    oldest_open_transaction: Option<Time>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Copied {
+    copied: u64,
+    expected: u64,
+}
+
+impl Status {
+    pub async fn run(&self, app: &App) -> Result<Exit> {
+        let stored = app.stored().await?;
+        let (running, now) = (stored.running().await?, stored.store.now().await?);
+        let mut tables = Vec::new();
+        for table in &stored.tables {
+            tables.push(table_status(&stored, table, &running, now).await?);
+        }
+        let status = PipelineStatus {
+            pipeline: app.config.name.clone(),
+            paused: stored.pipeline.paused,
+            sealed_at: stored.pipeline.sealed_at.map(Time),
+            processes: running.len(),
+            tables,
+        };
+        status.print(self.format).map(|()| Exit::Done)
+    }
+}
+
+async fn table_status(
+    stored: &Stored,
+    table: &StoredTable,
+    running: &[WorkerInfo],
+    now: SourceTime,
+) -> Result<TableStatus> {
+    let (name, state) = (&table.lease.table, &table.state);
+    let holder = running.iter().find(|worker| Some(&worker.id) == table.owner.as_ref());
+    let sample = state.offset.as_ref().map(|offset| offset.sample());
+    let backfill = match state.backfill {
+        Backfill::Copying { id, rows } => {
+            let copied = stored.store.range_progress(name, id).await?.copied;
+            Some(Copied { copied, expected: rows.max(copied) })
+        }
+        _ => None,
+    };
+    let phase = match state.backfill {
+        _ if stored.pipeline.sealed_at.is_some() => "sealed",
+        _ if state.stopped => "stopped",
+        _ if stored.pipeline.paused => "paused",
+        Backfill::Due => "pending",
+        Backfill::Copying { .. } => "backfilling",
+        Backfill::Finishing => "indexing",
+        Backfill::Done if holder.is_some_and(|holder| holder.role != Role::Backfill) => "following",
+        Backfill::Done => "idle",
+    };
+    // A table with no cursor is as fresh as its last comparison.
+    let current_as_of = sample.map(|sample| sample.time).or(state.compared_at);
+    Ok(TableStatus {
+        table: name.to_string(),
+        phase,
+        running: holder.is_some(),
+        backfill,
+        offset: sample.map(|sample| Time(sample.time)),
+        lag_seconds: current_as_of.map(|time| now.since(time).as_secs_f64()),
+        tally: state.tally,
+        parked: stored.store.count_parked(name, u64::MAX).await?,
+        foreign_rows: state.foreign_rows,
+        last_commit: state.last_commit.map(Time),
+        last_error: state.last_error.clone(),
+        last_sweep: state.swept_at.map(Time),
+        last_comparison: state.compared_at.map(Time),
+        oldest_open_transaction: sample.and_then(|sample| sample.open.iter().map(|open| open.bound).min()).map(Time),
+    })
+}
+
+impl Report for PipelineStatus {
+    fn lines(&self) -> Vec<String> {
+        let condition = match (self.sealed_at, self.paused, self.processes) {
+            (Some(at), ..) => format!("sealed at {at}"),
+            (None, true, _) => "paused".into(),
+            (None, false, 0) => "no process is running".into(),
+            (None, false, 1) => "1 process is running".into(),
+            (None, false, many) => format!("{many} processes are running"),
+        };
+        let header = [
+            "TABLE",
+            "PHASE",
+            "LAG",
+            "READ",
+            "WRITTEN",
+            "STALE",
+            "DELETED",
+            "PARKED",
+            "LAST COMMIT",
+            "LAST COMPARISON",
+        ];
+        let head = [
+            format!("Pipeline {}: {condition}", self.pipeline),
+            columns(header, self.tables.iter().map(TableStatus::cells)),
+        ];
+        head.into_iter().chain(self.tables.iter().flat_map(TableStatus::remarks)).collect()
+    }
+}
+
+impl TableStatus {
+    fn cells(&self) -> [String; 10] {
+        let phase = match self.backfill {
+            Some(Copied { copied, expected }) => format!("{} {copied}/{expected}", self.phase),
+            None => self.phase.into(),
+        };
+        let lag = self.lag_seconds.map_or("-".into(), |seconds| span(Duration::from_secs_f64(seconds)));
+        let Tally { read, written, stale, deleted, .. } = self.tally;
+        let [read, written, stale, deleted, parked] =
+            [read, written, stale, deleted, self.parked].map(|count| count.to_string());
+        let [commit, comparison] =
+            [self.last_commit, self.last_comparison].map(|time| time.map_or("-".into(), |time| time.to_string()));
+        [self.table.clone(), phase, lag, read, written, stale, deleted, parked, commit, comparison]
+    }
+
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let remarks = [
+            self.last_error.as_ref().map(|error| format!("last error: {error}")),
+            self.oldest_open_transaction.map(|since| format!("the oldest open transaction began after {since}")),
+            (self.foreign_rows > 0).then(|| format!("{} that only the target has", counted(self.foreign_rows, "row"))),
+        ];
+        remarks.into_iter().flatten().map(|remark| printable(&format!("{}: {remark}", self.table)))
+    }
+}

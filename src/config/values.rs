@@ -1,0 +1,93 @@
+//! Values with limits, checked alike in flags and in the file.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use rowtide_pipeline::Interval;
+use serde::Deserialize;
+
+pub type Workers = Count<256>;
+pub type BatchRows = Count<1_000_000>;
+pub type RowsPerSecond = Count<1_000_000_000>;
+pub type Poll = AtLeast<1>;
+pub type Lease = AtLeast<1_000>;
+
+/// A whole number from 1 to `MOST`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "NumberOrText")]
+pub struct Count<const MOST: u32>(pub u32);
+
+/// Text too, so that `${VAR}` can give a number.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a whole number")]
+enum NumberOrText {
+    Number(i64),
+    Text(String),
+}
+
+impl<const MOST: u32> FromStr for Count<MOST> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = text.trim().replace('_', "").parse().ok().filter(|count| (1..=MOST).contains(count));
+        count.map(Self).ok_or_else(|| format!("expected a whole number from 1 to {MOST}, in plain digits"))
+    }
+}
+
+impl<const MOST: u32> TryFrom<NumberOrText> for Count<MOST> {
+    type Error = String;
+
+    fn try_from(value: NumberOrText) -> Result<Self, String> {
+        match value {
+            NumberOrText::Number(number) => number.to_string().parse(),
+            NumberOrText::Text(text) => text.parse(),
+        }
+    }
+}
+
+/// A length of time of `MILLIS` milliseconds or more.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AtLeast<const MILLIS: u64>(pub Duration);
+
+impl<const MILLIS: u64> FromStr for AtLeast<MILLIS> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (Interval(duration), least) = (text.parse()?, Duration::from_millis(MILLIS));
+        if duration >= least { Ok(Self(duration)) } else { Err(format!("expected at least {least:?}")) }
+    }
+}
+
+impl<const MILLIS: u64> TryFrom<String> for AtLeast<MILLIS> {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PipelineName(pub String);
+
+impl FromStr for PipelineName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const LONGEST: usize = 64;
+        let name = text.trim();
+        if (1..=LONGEST).contains(&name.chars().count()) && !name.contains(char::is_control) && !name.contains("://") {
+            return Ok(Self(name.to_owned()));
+        }
+        Err(format!("a pipeline's name has 1 to {LONGEST} printable characters, and is no URL"))
+    }
+}
+
+impl TryFrom<String> for PipelineName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
