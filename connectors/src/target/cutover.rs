@@ -113,7 +113,16 @@ impl Copied<'_> {
         let target = self.existing.column(self.dialect, &self.names.columns[position]);
         let target = target.filter(|target| !target.has_default && !target.generated)?;
         let (name, is_mysql) = (self.dialect.name(&target.column.name), self.dialect.is_mysql());
-        let set = |value: String| self.alter(format!("ALTER COLUMN {name} SET DEFAULT {value}"));
+        // MySQL gives such a column a default only as part of its whole definition.
+        let declared = &target.column.declared;
+        let redefines = self.dialect == Dialect::MySql && (declared.ends_with("text") || declared == "json");
+        let set = |value: String| {
+            let attributes = target.attributes.replacen(" DEFAULT NULL", "", 1);
+            self.alter(match redefines {
+                true => format!("MODIFY {name} {declared}{attributes} DEFAULT {value}"),
+                false => format!("ALTER COLUMN {name} SET DEFAULT {value}"),
+            })
+        };
         let by_hand = |sql: &str| self.by_hand(&format!("{source} DEFAULT {sql}"));
         Some(match (default, &target.column.kind) {
             (ColumnDefault::Serial, Kind::Int { .. })
