@@ -57,6 +57,7 @@ impl World {
     /// Waits until this is the only world on its server, which it then stays, and sets a global to an SQL
     /// expression: `set_global("sql_mode", "''")`. A test that calls this must have no second world there.
     pub async fn set_global(&self, variable: &str, value: &str) -> GlobalGuard {
+        assert!(self.source_lock.is_none(), "two worlds that each hold both servers could wait for each other");
         self.lock.make_exclusive().await;
         let old = self.target.value(&format!("SELECT @@GLOBAL.{variable}")).await;
         // Numeric settings refuse a quoted number.

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
+mod database;
 mod globals;
 mod oracle;
 mod outcome;
@@ -19,8 +20,8 @@ pub use oracle::Difference;
 pub use outcome::Outcome;
 pub use process::{Invocation, Process, Signal};
 pub use proxy::Proxy;
-pub(crate) use server::on_both_targets;
 pub use server::{Flavor, certificate_authority};
+pub(crate) use server::{from_both_mysql_sources, on_both_targets, on_every_pair, on_every_server, on_pairs};
 pub use session::Session;
 pub use wait::eventually;
 pub use world::World;

@@ -24,6 +24,15 @@ impl Session {
         Self(Mutex::new(connection))
     }
 
+    pub async fn is_postgres(&self) -> bool {
+        matches!(*self.0.lock().await, Connection::Postgres(_))
+    }
+
+    /// Asks the server, because MariaDB stands in for MySQL on a machine that has none.
+    pub async fn is_mariadb(&self) -> bool {
+        self.value("SELECT version()").await.contains("MariaDB")
+    }
+
     /// Runs one or more statements. PostgreSQL gives all of one call the same `now()`.
     pub async fn execute(&self, sql: &str) {
         self.raw_rows(sql).await;

@@ -5,23 +5,29 @@ use std::{fs, path::Path, process::Command, sync::Arc};
 use tempfile::TempDir;
 use url::Url;
 
-use super::{Flavor, Session, globals::ServerLock, server::postgres_admin_url, wait::clean_up};
+use super::{Flavor, Session, database::Database, globals::ServerLock, wait::clean_up};
 
 pub struct World {
     /// An administrator's session on the source database.
     pub source: Session,
     /// An administrator's session on the target database.
     pub target: Session,
-    /// How rowtide connects: as a role with only SELECT, also on tables and schemas created later.
+    /// How rowtide connects: with only SELECT, also on tables created later, and the least grant that shows transactions.
     pub source_url: Url,
     /// How rowtide connects: as a user with every privilege on this database, and no other.
     pub target_url: Url,
-    /// The name of both databases, and of rowtide's account on both servers.
+    /// The name of the source database, and of rowtide's account there. An XA transaction takes this name too.
     pub name: String,
+    /// The same for the target. It differs from `name` only if both are on one server.
+    pub target_name: String,
     /// The password of rowtide's accounts.
     pub password: String,
+    /// The target's server.
     pub flavor: Flavor,
+    pub source_flavor: Flavor,
     pub(super) lock: Arc<ServerLock>,
+    /// Keeps other tests from changing the globals of a source on a second MySQL server.
+    pub(super) source_lock: Option<Arc<ServerLock>>,
     directory: TempDir,
 }
 
@@ -31,52 +37,57 @@ impl World {
         Self::on(Flavor::MySql).await
     }
 
+    /// A world whose source is on PostgreSQL.
     pub async fn on(flavor: Flavor) -> Self {
-        let name = format!("rowtide_test_{:012x}", fastrand::u64(..1 << 48));
-        let password = format!("secret-{:016x}", fastrand::u64(..));
-        let (postgres, mysql) = (postgres_admin_url(), flavor.admin_url());
-        let lock = ServerLock::shared(&mysql).await;
-
-        Session::open(&postgres).await.execute(&format!("CREATE DATABASE {name}")).await;
-        let source = Session::open(&in_database(&postgres, &name)).await;
-        let reader = format!(
-            "CREATE ROLE {name} LOGIN PASSWORD '{password}';
-             REVOKE TEMPORARY ON DATABASE {name} FROM PUBLIC;
-             ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {name};
-             ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {name}"
-        );
-        source.execute(&reader).await;
-
-        let target = Session::open(&mysql).await;
-        let writer = format!(
-            "CREATE DATABASE {name};
-             CREATE USER {name} IDENTIFIED BY '{password}';
-             GRANT ALL ON {name}.* TO {name};
-             USE {name}"
-        );
-        target.execute(&writer).await;
-
-        let as_rowtide = |server: &Url| {
-            let mut url = in_database(server, &name);
-            url.set_username(&name).and(url.set_password(Some(&password))).expect("a URL with a host");
-            url
-        };
-        let (source_url, target_url) = (as_rowtide(&postgres), as_rowtide(&mysql));
-        let directory = TempDir::new().expect("a working directory");
-        Self { source, target, source_url, target_url, name, password, flavor, lock, directory }
+        Self::between(Flavor::Postgres, flavor).await
     }
 
-    /// Asks the server, because MariaDB stands in for MySQL on a machine that has none.
+    pub async fn between(source_flavor: Flavor, flavor: Flavor) -> Self {
+        let name = format!("rowtide_test_{:012x}", fastrand::u64(..1 << 48));
+        let password = format!("secret-{:016x}", fastrand::u64(..));
+        let one_server = source_flavor.admin_url() == flavor.admin_url();
+        let target_name = if one_server { format!("{name}_copy") } else { name.clone() };
+        let lock = ServerLock::shared(&flavor.admin_url()).await;
+        let mut source_lock = None;
+        if !one_server && source_flavor != Flavor::Postgres {
+            source_lock = Some(ServerLock::shared(&source_flavor.admin_url()).await);
+        }
+
+        let (from, to) = (Database { flavor: source_flavor, name: &name }, Database { flavor, name: &target_name });
+        Self {
+            source: from.create_source(&password).await,
+            target: to.create_target(&password).await,
+            source_url: from.account_url(&password),
+            target_url: to.account_url(&password),
+            name,
+            target_name,
+            password,
+            flavor,
+            source_flavor,
+            lock,
+            source_lock,
+            directory: TempDir::new().expect("a working directory"),
+        }
+    }
+
+    fn source_database(&self) -> Database<'_> {
+        Database { flavor: self.source_flavor, name: &self.name }
+    }
+
+    fn target_database(&self) -> Database<'_> {
+        Database { flavor: self.flavor, name: &self.target_name }
+    }
+
     pub async fn target_is_mariadb(&self) -> bool {
-        self.target.value("SELECT version()").await.contains("MariaDB")
+        self.target.is_mariadb().await
     }
 
     pub fn source_admin_url(&self) -> Url {
-        in_database(&postgres_admin_url(), &self.name)
+        self.source_database().admin_url()
     }
 
     pub fn target_admin_url(&self) -> Url {
-        in_database(&self.flavor.admin_url(), &self.name)
+        self.target_database().admin_url()
     }
 
     /// Another administrator's session on the source, to write concurrently or hold a transaction.
@@ -105,8 +116,12 @@ impl World {
 
     /// Drops everything in the target, rowtide's state included.
     pub async fn reset_target(&self) {
-        let name = &self.name;
-        self.target.execute(&format!("DROP DATABASE {name}; CREATE DATABASE {name}; USE {name}")).await;
+        let name = &self.target_name;
+        let reset = self.flavor.either(
+            format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION {name}"),
+            format!("DROP DATABASE {name}; CREATE DATABASE {name}; USE {name}"),
+        );
+        self.target.execute(&reset).await;
     }
 
     /// rowtide's working directory.
@@ -122,36 +137,10 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        let (source, target) = (self.source_database(), self.target_database());
         clean_up(async || {
-            drop_source(&self.name).await;
-            drop_target(&self.name, self.flavor).await;
+            source.remove().await;
+            target.remove().await;
         });
     }
-}
-
-async fn drop_source(name: &str) {
-    let server = Session::open(&postgres_admin_url()).await;
-    // Even FORCE won't drop a database that has prepared transactions.
-    let prepared = format!("SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = '{name}'");
-    for transaction in server.lines(&prepared).await {
-        let database = Session::open(&in_database(&postgres_admin_url(), name)).await;
-        database.execute(&format!("ROLLBACK PREPARED {transaction}")).await;
-    }
-    server.execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await;
-    server.execute(&format!("DROP ROLE {name}")).await;
-}
-
-async fn drop_target(name: &str, flavor: Flavor) {
-    let server = Session::open(&flavor.admin_url()).await;
-    // A transaction left open would block the drop for ever.
-    for id in server.lines(&format!("SELECT id FROM information_schema.processlist WHERE db = '{name}'")).await {
-        let _already_gone = server.try_execute(&format!("KILL {id}")).await;
-    }
-    server.execute(&format!("DROP DATABASE IF EXISTS {name}; DROP USER {name}")).await;
-}
-
-fn in_database(server: &Url, database: &str) -> Url {
-    let mut url = server.clone();
-    url.set_path(database);
-    url
 }

@@ -1,4 +1,4 @@
-//! The PostgreSQL types whose values mean something other than their text.
+//! The source types whose values mean something other than their text.
 
 use crate::support::Session;
 
@@ -10,9 +10,11 @@ pub enum Kind {
     Real,
     Double,
     Bytes,
-    /// `time` and `timestamp`.
+    /// MySQL's `bit`.
+    Bits,
+    /// `time`, `timestamp` and `datetime`.
     Clock,
-    /// `timestamptz`.
+    /// `timestamptz`, and MySQL's `timestamp`.
     Instant,
     Json,
     Array {
@@ -23,6 +25,21 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn of_mysql_type(declared: &str) -> Self {
+        match declared.split(['(', ' ']).next().unwrap_or_default().trim_start_matches("multi") {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "year" => Self::Decimal,
+            "float" => Self::Real,
+            "double" => Self::Double,
+            "bit" => Self::Bits,
+            "time" | "datetime" => Self::Clock,
+            "timestamp" => Self::Instant,
+            "json" => Self::Json,
+            "point" | "linestring" | "polygon" => Self::Bytes,
+            name if name.ends_with("binary") || name.ends_with("blob") || name.starts_with("geom") => Self::Bytes,
+            _ => Self::Text,
+        }
+    }
+
     pub async fn of_type(source: &Session, oid: &str) -> Self {
         let sql = format!(
             "SELECT oid::regtype, typbasetype, typoutput = 'array_out'::regproc, typelem, typdelim

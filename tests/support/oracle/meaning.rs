@@ -6,7 +6,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{array, kind::Kind};
 
-pub fn of_source(kind: &Kind, text: &str) -> String {
+pub fn of_postgres(kind: &Kind, text: &str) -> String {
     match kind {
         Kind::Boolean => u8::from(text == "t").to_string(),
         Kind::Real => double(&f64::from(text.parse::<f32>().expect("a real")).to_string()),
@@ -16,7 +16,7 @@ pub fn of_source(kind: &Kind, text: &str) -> String {
     }
 }
 
-pub fn of_target(kind: &Kind, bytes: &[u8]) -> String {
+pub fn of_mysql(kind: &Kind, bytes: &[u8]) -> String {
     match (kind, str::from_utf8(bytes)) {
         (Kind::Bytes, _) => bytes.iter().fold(r"\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
         (_, Ok(text)) => of_either(kind, text),
@@ -33,6 +33,7 @@ fn of_either(kind: &Kind, text: &str) -> String {
         // The servers may print one double with different digits.
         Kind::Array { element, .. } if matches!(**element, Kind::Real | Kind::Double) => json(text, double),
         Kind::Json | Kind::Array { .. } => json(text, decimal),
+        Kind::Bits => format!("b{}", text.trim_start_matches('0')),
         Kind::Boolean | Kind::Bytes | Kind::Text => text.to_owned(),
     }
 }

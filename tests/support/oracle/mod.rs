@@ -27,7 +27,7 @@ pub enum Difference {
 /// Tables are named bare and unquoted: `orders`, `Odd name`.
 impl World {
     pub async fn differences(&self, table: &str) -> Vec<Difference> {
-        self.differences_between(&read::quote(table, '"'), table).await
+        self.differences_between(&read::quoted_name(&self.source, table).await, table).await
     }
 
     /// For a table in another schema, or under another name in the target. `source` is SQL: `sales."Orders"`.
@@ -40,8 +40,8 @@ impl World {
         if let Some(column) = columns.iter().find(|column| !present.contains(&column.name)) {
             return vec![Difference::NoColumn(column.name.clone())];
         }
-        let source = read::source_rows(&self.source, source, &columns).await;
-        let target = read::target_rows(&self.target, target, &columns).await;
+        let source = read::rows(&self.source, source, &columns).await;
+        let target = read::rows(&self.target, &read::quoted_name(&self.target, target).await, &columns).await;
         compare(&columns, source, target)
     }
 

@@ -17,6 +17,28 @@ const TEXT_FORMS: &str = "SET LOCAL TimeZone = UTC; SET LOCAL DateStyle = ISO; S
     SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3;";
 
 pub async fn source_columns(source: &Session, table: &str) -> Vec<Column> {
+    let mut columns = if source.is_postgres().await {
+        postgres_columns(source, table).await
+    } else {
+        mysql_columns(source, table).await
+    };
+    // A source may be another pipeline's target.
+    columns.retain(|column| column.name != "_rowtide_version");
+    columns
+}
+
+async fn mysql_columns(source: &Session, table: &str) -> Vec<Column> {
+    let definition = source.value(&format!("SHOW CREATE TABLE {table}")).await;
+    let column = |row: Vec<Option<String>>| {
+        let [name, declared, key] = [0, 1, 3].map(|position| row[position].clone().unwrap_or_default());
+        // MariaDB's JSON is text with a check.
+        let is_json = definition.contains(&format!("json_valid({})", quote(&name, '`')));
+        Column { name, in_key: key == "PRI", kind: if is_json { Kind::Json } else { Kind::of_mysql_type(&declared) } }
+    };
+    source.rows(&format!("SHOW COLUMNS FROM {table}")).await.into_iter().map(column).collect()
+}
+
+async fn postgres_columns(source: &Session, table: &str) -> Vec<Column> {
     let sql = format!(
         "SELECT attname, atttypid, coalesce(attnum = ANY (conkey), false)
          FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
@@ -33,35 +55,50 @@ pub async fn source_columns(source: &Session, table: &str) -> Vec<Column> {
 }
 
 pub async fn target_column_names(target: &Session, table: &str) -> Vec<String> {
-    let sql = format!(
-        "SELECT column_name FROM information_schema.columns
-         WHERE table_schema = DATABASE() AND table_name = {}",
-        quote(&table.replace('\\', r"\\"), '\'')
-    );
-    target.lines(&sql).await
+    let (schema, name) = if target.is_postgres().await {
+        ("current_schema()", quote(table, '\''))
+    } else {
+        ("DATABASE()", quote(&table.replace('\\', r"\\"), '\''))
+    };
+    let columns = format!("information_schema.columns WHERE table_schema = {schema} AND table_name = {name}");
+    target.lines(&format!("SELECT column_name FROM {columns}")).await
 }
 
-pub async fn source_rows(source: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
+pub async fn quoted_name(server: &Session, name: &str) -> String {
+    quote(name, if server.is_postgres().await { '"' } else { '`' })
+}
+
+/// `table` is SQL.
+pub async fn rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
+    if server.is_postgres().await {
+        postgres_rows(server, table, columns).await
+    } else {
+        mysql_rows(server, table, columns).await
+    }
+}
+
+async fn postgres_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
     // No cast to text, which would trim a char(n) and add a mask to an inet.
     let list = select_list(columns, '"', |name, kind| match kind {
         Kind::Money => format!("{name}::numeric"),
         _ => name,
     });
-    let rows = source.rows(&format!("{TEXT_FORMS} SELECT {list} FROM {table}")).await;
-    reduce(rows, columns, |kind, text| meaning::of_source(kind, &text))
+    let rows = server.rows(&format!("{TEXT_FORMS} SELECT {list} FROM {table}")).await;
+    reduce(rows, columns, |kind, text| meaning::of_postgres(kind, &text))
 }
 
-pub async fn target_rows(target: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
+async fn mysql_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
     // A FLOAT prints only six digits.
     let list = select_list(columns, '`', |name, kind| match kind {
         Kind::Real => format!("CAST({name} AS DOUBLE)"),
+        Kind::Bits => format!("BIN({name} + 0)"),
         _ => name,
     });
-    let rows = target.raw_rows(&format!("SELECT {list} FROM {}", quote(table, '`'))).await;
-    reduce(rows, columns, |kind, bytes| meaning::of_target(kind, &bytes))
+    let rows = server.raw_rows(&format!("SELECT {list} FROM {table}")).await;
+    reduce(rows, columns, |kind, bytes| meaning::of_mysql(kind, &bytes))
 }
 
-pub fn quote(name: &str, mark: char) -> String {
+fn quote(name: &str, mark: char) -> String {
     format!("{mark}{}{mark}", name.replace(mark, &format!("{mark}{mark}")))
 }
 
