@@ -114,7 +114,7 @@ impl Copied<'_> {
         let target = target.filter(|target| !target.has_default && !target.generated)?;
         let (name, is_mysql) = (self.dialect.name(&target.column.name), self.dialect.is_mysql());
         // MySQL gives such a column a default only as part of its whole definition.
-        let declared = &target.column.declared;
+        let declared = target.column.declared.split(' ').next().unwrap_or_default();
         let redefines = self.dialect == Dialect::MySql && (declared.ends_with("text") || declared == "json");
         let set = |value: String| {
             let attributes = target.attributes.replacen(" DEFAULT NULL", "", 1);
