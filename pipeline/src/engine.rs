@@ -14,6 +14,7 @@ use crate::config::plan_table;
 use crate::flow::{Budget, Lanes, RowRate};
 use crate::latest::{Latest, Reading};
 use crate::retry::Retry;
+use crate::state::Fingerprint;
 use crate::{
     Board, Class, Error, PipelineState, Result, Selector, Settings, Sink, Source, SourceInfo, SpecColumn, StateStore,
     StoredTable, TableInfo, TableSpec,
@@ -48,6 +49,15 @@ pub struct Planned {
     pub name: TableName,
     pub spec: Result<Arc<TableSpec>>,
     pub stored: Option<StoredTable>,
+}
+
+impl Planned {
+    /// Fails if the stored offset was made for another source, or under other settings.
+    pub fn admit_offset(&self, source: &SourceInfo) -> Result<()> {
+        let binding = self.stored.as_ref().and_then(|stored| stored.state.binding.as_ref());
+        let (Some(binding), Ok(spec)) = (binding, &self.spec) else { return Ok(()) };
+        binding.fingerprint.admit(&Fingerprint::of(spec, &source.identity))
+    }
 }
 
 impl Engine {

@@ -72,7 +72,7 @@ impl Command {
             Self::Offsets(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Status(command) => unless_stopped(&stop, command.run(&untuned()?)).await,
             Self::Check(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
-            Self::Schema(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
+            Self::Schema(command) => unless_stopped(&stop, command.run(app(&command.tuning)?)).await,
             Self::Init(command) => unless_stopped(&stop, command.run(common, stop.clone())).await,
             Self::Pause => unless_stopped(&stop, pause::pause(&untuned()?)).await,
             Self::Resume => unless_stopped(&stop, pause::resume(&untuned()?)).await,

@@ -46,7 +46,9 @@ struct Problem {
 }
 
 impl Schema {
-    pub async fn run(&self, app: &App) -> Result<Exit> {
+    pub async fn run(&self, mut app: App) -> Result<Exit> {
+        // Nothing is run here, and DDL that is switched off is the reason to print it, not a problem.
+        app.config.ddl = true;
         let engine = app.engine(Patience::Report).await?;
         let mut script = Script {
             server: self.server,

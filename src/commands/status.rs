@@ -163,9 +163,13 @@ impl TableStatus {
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {
+        // A brief transaction that a past run happened to see is no news.
+        let is_news = |since: &Time| self.running || self.offset.is_some_and(|at| at.0.since(since.0).as_secs() >= 5);
         let remarks = [
             self.last_error.as_ref().map(|error| format!("last error: {error}")),
-            self.oldest_open_transaction.map(|since| format!("the oldest open transaction began after {since}")),
+            self.oldest_open_transaction
+                .filter(is_news)
+                .map(|since| format!("the oldest open transaction began after {since}")),
             (self.foreign_rows > 0).then(|| format!("{} that only the target has", counted(self.foreign_rows, "row"))),
         ];
         remarks.into_iter().flatten().map(|remark| printable(&format!("{}: {remark}", self.table)))

@@ -112,16 +112,24 @@ impl Document {
         // Without the input, it prints its message and then the keys that lead to the mistake.
         error.set_input(None);
         let why = secrets::hide(&error.to_string()).replace('\n', ", ").replace("unknown field", "unknown key");
-        let next_step = if why.starts_with("unknown key") && why.contains(", in `tables.") {
+        let at = error.span().map_or(0, |span| span.start);
+        let is_typographic = |c: char| "“”‘’".contains(c) || c.is_whitespace() && !c.is_ascii();
+        let next_step = if self.text.lines().nth(self.line_of(at) - 1).is_some_and(|line| line.contains(is_typographic))
+        {
+            "That line has a curly quote or a no-break space; retype it with plain ones"
+        } else if why.starts_with("unknown key") && why.contains(", in `tables.") {
             "Correct that line; a name with a schema needs quotes, as in [tables.\"sales.orders\"]"
         } else {
             "Correct that line"
         };
-        self.mistake(error.span().map_or(0, |span| span.start), &why, next_step)
+        self.mistake(at, &why, next_step)
     }
 
     fn mistake(&self, at: usize, why: &str, next_step: &str) -> Error {
-        let line = 1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count();
-        Error::usage(format!("{}, line {line}: {why}", self.name), next_step)
+        Error::usage(format!("{}, line {}: {why}", self.name, self.line_of(at)), next_step)
+    }
+
+    fn line_of(&self, at: usize) -> usize {
+        1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count()
     }
 }

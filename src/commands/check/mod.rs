@@ -77,6 +77,7 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
             let before = state.map_or(&[][..], |state| &state.columns);
             findings.extend(or_finding(source_findings(engine, spec).await)?);
             findings.extend(or_finding(engine.sink.plan(spec, before).await.map(|plan| plan.findings))?);
+            findings.extend(table.admit_offset(&engine.info).err().map(Finding::from));
             findings.extend(setting_findings(spec));
         }
     }
