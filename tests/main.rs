@@ -1,5 +1,6 @@
 //! The real binary against real servers, as one executable. Run it with `scripts/test`.
 
+mod commands;
 mod harness;
 mod oracle;
 mod pagila;
