@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -40,7 +41,12 @@ pub struct Engine {
     pub(crate) sampler: Sampler,
     pub(crate) paused: watch::Sender<bool>,
     catalog: Latest<Vec<TableInfo>>,
+    /// The source table for which this process opened each target table.
+    targets: Mutex<HashMap<Target, TableName>>,
 }
+
+/// A target table's name, and the constants that mark one source's share of it.
+type Target = (String, Vec<(String, String)>);
 
 pub(crate) type Catalog = Arc<Reading<Vec<TableInfo>>>;
 
@@ -74,6 +80,7 @@ impl Engine {
             board: Board::default(),
             paused: watch::Sender::new(false),
             catalog: Latest::default(),
+            targets: Mutex::default(),
             source,
             sink,
             store,
@@ -177,8 +184,7 @@ impl Engine {
         let mut by_target: HashMap<_, Vec<usize>> = HashMap::new();
         for (position, table) in planned.iter().enumerate() {
             if let Ok(spec) = &table.spec {
-                let name = self.retry.run(|| self.sink.name_for(spec)).await?;
-                by_target.entry((name, spec.constants.clone())).or_default().push(position);
+                by_target.entry(self.target_of(spec).await?).or_default().push(position);
             }
         }
         for ((target, _), group) in by_target.into_iter().filter(|(_, group)| group.len() > 1) {
@@ -186,20 +192,39 @@ impl Engine {
             for position in group {
                 let table = &mut planned[position];
                 if table.stored.as_ref().is_none_or(|stored| stored.state.binding.is_none()) {
-                    table.spec = Err(Error::needs_person(
-                        format!("{} would share the target table {target:?}", names.join(" and ")),
-                        format!("Give it another with `target = \"...\"` under [tables.{:?}]", table.name.to_string()),
-                    ));
+                    table.spec = Err(shared_target(&table.name, &names, &target));
                 }
             }
         }
         Ok(())
     }
 
+    /// The same refusal for a table that appears, or becomes usable, while the others are running.
+    pub(crate) async fn reserve_target(&self, spec: &TableSpec) -> Result<()> {
+        let (target, name) = (self.target_of(spec).await?, spec.name());
+        let first = self.targets.lock().entry(target.clone()).or_insert_with(|| name.clone()).clone();
+        if first == *name {
+            Ok(())
+        } else {
+            Err(shared_target(name, &[first.to_string(), name.to_string()], &target.0))
+        }
+    }
+
+    async fn target_of(&self, spec: &TableSpec) -> Result<Target> {
+        Ok((self.retry.run(|| self.sink.name_for(spec)).await?, spec.constants.clone()))
+    }
+
     /// Refuses to write for a pipeline that has never run, or is sealed or paused.
     pub(crate) async fn require_running_order(&self) -> Result<()> {
         admit(&self.retry.run(|| self.store.pipeline()).await?.ok_or_else(never_run)?, false)
     }
+}
+
+fn shared_target(table: &TableName, sharers: &[String], target: &str) -> Error {
+    Error::needs_person(
+        format!("{} would share the target table {target:?}", sharers.join(" and ")),
+        format!("Give it another with `target = \"...\"` under [tables.{:?}]", table.to_string()),
+    )
 }
 
 fn has_lost_column(table: &TableInfo, before: &[SpecColumn]) -> bool {

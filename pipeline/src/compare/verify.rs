@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use rowtide_schemas::{Key, TableName, Version};
+use tokio::time::Instant;
 
 use super::Comparison;
 use super::rows::{look_again, source_states};
@@ -154,12 +155,16 @@ async fn record(
 /// Asks the `sync` that follows `table` to catch up, and waits until it has. False if none can.
 pub(crate) async fn await_catch_up(engine: &Engine, table: &TableName, thorough: bool) -> Result<bool> {
     let (store, retry) = (&engine.store, &engine.retry);
-    let mut request = None;
+    const MENTION_AFTER: Duration = Duration::from_secs(10);
+    let (mut request, mut quiet_since) = (None, Some(Instant::now()));
     while let Some(stored) = retry.run(|| followed(engine, table)).await? {
         match request {
             None => request = Some(retry.run(|| store.request(table, thorough)).await?),
             Some(request) if stored.state.served >= request => return Ok(true),
             Some(_) => {}
+        }
+        if quiet_since.take_if(|since| since.elapsed() >= MENTION_AFTER).is_some() {
+            tracing::info!(%table, "waiting for the running sync to catch up; if this lasts, see its log");
         }
         retry.sleep(Duration::from_millis(100)).await?;
     }

@@ -51,6 +51,7 @@ impl Holder {
         }
         let fingerprint = Fingerprint::of(&spec, &engine.info.identity);
         binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
+        engine.reserve_target(&spec).await?;
         // Reading no rows proves the privileges before anything is created.
         let nothing = KeyRange::default();
         retry.run(|| engine.source.nth_key(&spec, &nothing, 1)).await?;
