@@ -64,6 +64,12 @@ impl Database<'_> {
     async fn create(&self, password: &str) -> Session {
         let (name, server) = (self.name, Session::open(&self.flavor.admin_url()).await);
         server.execute(&format!("CREATE DATABASE {name}")).await;
+        if self.flavor == Flavor::Postgres {
+            // In a debug build, hashing a password 4,096 times takes longer than most runs' work.
+            server
+                .execute("SELECT set_config(name, '1', false) FROM pg_settings WHERE name = 'scram_iterations'")
+                .await;
+        }
         let with = self.flavor.either("PASSWORD", "IDENTIFIED BY");
         server.execute(&format!("CREATE USER {name} {with} '{password}'")).await;
         Session::open(&self.admin_url()).await
