@@ -5,10 +5,14 @@ use std::{cell::Cell, time::Duration};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use crate::items::{CAPTURE_ONLY, capture_once, create_items, kill_at_random, more_items_than};
-use crate::support::{Proxy, World, on_both_targets};
+use crate::items::{CAPTURE_ONLY, capture_once, create_items, kill_at_random, more_items_than, synced_items};
+use crate::support::{Proxy, World, eventually, on_both_targets};
 
-on_both_targets!(no_row_is_lost_to_slow_transactions_and_kills, lost_connections_are_retried);
+on_both_targets!(
+    no_row_is_lost_to_slow_transactions_and_kills,
+    lost_connections_are_retried,
+    a_deadlock_is_retried_and_counted_once
+);
 
 const ROWS: u32 = 5_000;
 
@@ -80,4 +84,24 @@ async fn lost_connections_are_retried(world: World) {
     world.wait_equal("items").await;
     sync.wait_for_log("retrying").await;
     sync.stop().await.succeeds().never_mentions("is stopped");
+}
+
+async fn a_deadlock_is_retried_and_counted_once(world: World) {
+    synced_items(&world, 50).await;
+    world.source.execute("UPDATE items SET note = 'second', updated_at = now() WHERE id <= 3").await;
+    // The server rolls back the transaction that has changed fewer rows.
+    let rival = world.target_session().await;
+    rival.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN").await;
+    rival.execute("UPDATE items SET note = 'rival' WHERE id >= 3").await;
+
+    let sync = world.spawn("sync --once --json");
+    let first_row = "SELECT 1 FROM items WHERE id = 1 FOR UPDATE";
+    let is_locked = async || world.target.lines(&format!("{first_row} SKIP LOCKED")).await.is_empty();
+    eventually("rowtide has locked the first row", is_locked).await;
+    rival.execute(&format!("{first_row}; ROLLBACK")).await;
+
+    let report = sync.wait().await.succeeds().logs("Deadlock").json();
+    let table = &report["tables"][0];
+    assert_eq!([&table["written"], &table["stale"], &table["retried"]], [3, 0, 3], "{report}");
+    world.assert_equal("items").await;
 }

@@ -19,10 +19,9 @@ async fn rows_that_share_one_stamp_are_paged_by_index_and_then_left_alone() {
     let entries: u64 = world.source.value(read).await.parse().unwrap();
     assert!((100_000..200_000).contains(&entries), "{entries} index entries were read");
 
-    let newest = "SELECT MAX(_rowtide_version) FROM items";
-    let before = world.target.value(newest).await;
     capture_once(&world).await;
-    assert_eq!(world.target.value(newest).await, before);
+    let last = world.run(&format!("sync --once --json {CAPTURE_ONLY}")).await.succeeds().json();
+    assert_eq!(last["tables"][0]["read"], 0, "{last}");
 }
 
 #[tokio::test]

@@ -164,3 +164,22 @@ async fn null_and_future_stamps_arrive_while_following() {
     }
     sync.stop().await.succeeds();
 }
+
+#[tokio::test]
+async fn a_clock_that_is_found_behind_the_offset_hides_no_row() {
+    let world = World::new().await;
+    synced_items(&world, 2).await;
+    // What a run would have left while the source's clock was a day ahead.
+    let (day, time) = (86_400_000_000_i64, "'$.offset.polled.sample.time'");
+    let later = format!("JSON_SET(state, {time}, CAST(JSON_EXTRACT(state, {time}) AS SIGNED) + {day})");
+    world.target.execute(&format!("UPDATE _rowtide_tables SET state = {later}")).await;
+    world.target.execute(&format!("UPDATE items SET _rowtide_version = _rowtide_version + {day}")).await;
+    world
+        .source
+        .execute("UPDATE items SET note = 'second', updated_at = now(); INSERT INTO items VALUES (3, 'new')")
+        .await;
+
+    world.run("sync --once").await.succeeds().logs("clock is behind the offset");
+
+    world.assert_equal("items").await;
+}
