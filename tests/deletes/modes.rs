@@ -102,6 +102,20 @@ async fn a_delete_log_shows_late_commits_and_changed_keys_and_is_only_a_hint() {
 }
 
 #[tokio::test]
+async fn a_logged_delete_removes_a_row_whose_version_is_ahead_of_the_clock() {
+    let world = World::new().await;
+    create_items(&world, 2).await;
+    create_delete_log(&world).await;
+    world.run("sync --once").await.succeeds();
+    world.target.execute("UPDATE items SET _rowtide_version = _rowtide_version + 86400000000").await;
+
+    world.source.execute("DELETE FROM items WHERE id = 1").await;
+    world.run("sync --once --compare-every off").await.succeeds();
+
+    world.assert_equal("items").await;
+}
+
+#[tokio::test]
 async fn a_missing_delete_log_stops_its_table_with_the_way_to_make_it() {
     let world = World::new().await;
     create_items(&world, 1).await;

@@ -150,7 +150,11 @@ async fn follow_delete_log(
         drop(page.memory);
         recent.retain_unsent(&mut entries, high, None);
         for entries in entries.chunks(KEYS_AT_ONCE) {
-            refresh(table, Lane::Live, Purpose::Change, entries.iter().map(|entry| (entry.key.clone(), None))).await?;
+            let keys: Vec<_> = entries.iter().map(|entry| entry.key.clone()).collect();
+            // After a jump of the clock, the row's version may be higher than that of its delete.
+            let seen = table.retry.run(|| table.target.versions(&keys)).await?;
+            let keys = keys.iter().map(|key| (key.clone(), seen.get(key).copied()));
+            refresh(table, Lane::Live, Purpose::Change, keys).await?;
         }
     }
     Ok(pager.take_busy())
