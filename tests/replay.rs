@@ -63,26 +63,30 @@ async fn a_late_replay_makes_no_row_older_beside_a_running_sync(world: World) {
     assert_eq!([&table["read"], &table["written"], &table["stale"]], [10, 7, 3], "{report}");
 }
 
+/// Capture's own write may follow a replay's fresher one, so the test asks who took a row back.
 #[tokio::test]
 async fn replays_beside_a_running_sync_and_a_writer_never_take_a_row_back() {
     let world = World::new().await;
-    synced_items(&world, 20).await;
-    world.source.execute("UPDATE items SET note = '0', updated_at = now()").await;
+    create_items(&world, 20).await;
+    world.source.execute("UPDATE items SET note = '0'").await;
+    capture_once(&world).await;
+    let record = "INSERT INTO writes SELECT NEW.note - OLD.note FROM DUAL
+        WHERE SUBSTRING_INDEX(USER(), '@', 1) <> DATABASE() AND NEW._rowtide_version <> OLD._rowtide_version";
+    world.target.execute("CREATE TABLE writes (step int)").await;
+    world.target.execute(&format!("CREATE TRIGGER by_replay AFTER UPDATE ON items FOR EACH ROW {record}")).await;
     let sync = world.spawn(&format!("sync {CAPTURE_ONLY} --poll 20ms"));
-    world.wait_equal("items").await;
 
-    let mut highest = 0;
     for _ in 0..5 {
-        let mut replay = world.spawn("replay --since 2000-01-01");
+        // Under another account than the sync's, by which the trigger knows it.
+        let mut replay = world.rowtide("replay --since 2000-01-01").target(world.target_admin_url()).spawn();
         while replay.is_running() {
-            world.source.execute("UPDATE items SET note = note::int + 1, updated_at = now()").await;
-            let seen: u64 = world.target.value("SELECT note FROM items WHERE id = 10").await.parse().unwrap();
-            assert!(seen >= highest, "the row went from {highest} back to {seen}");
-            highest = seen;
+            world.source.execute("UPDATE items SET note = note::int + 1, updated_at = now() WHERE id > 1").await;
         }
         replay.wait().await.succeeds();
     }
 
     world.wait_equal("items").await;
     sync.stop().await.succeeds();
+    assert!(world.target.count("writes").await >= 5, "each replay writes at least the row that stands still");
+    assert_eq!(world.target.count("writes WHERE step < 0").await, 0);
 }
