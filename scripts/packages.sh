@@ -25,13 +25,15 @@ conda_program() { type -P micromamba || type -P mamba || type -P conda; }
 
 has_conda() { conda_program >/dev/null; }
 
-# from_conda PACKAGE... and from_debian PACKAGE... print the folder that holds the packages.
+# from_conda, from_debian and from_maven PACKAGE... print the folder that holds the packages.
 from_conda() { cached conda "$@"; }
 
 from_debian() { cached debian "$@"; }
 
+from_maven() { cached maven "$@"; }
+
 cached() {
-  local origin=$1 folder=$cache/$1-${2/=/-}
+  local origin=$1 folder=$cache/$1-${2//[=:]/-}
   shift
   umask 022
   mkdir -p "$cache" || die "cannot write to $cache; set ROWTIDE_TEST_CACHE to another folder"
@@ -50,6 +52,24 @@ cached() {
 
 install_conda() {
   quietly "$(conda_program)" create --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+# Each package is GROUP:ARTIFACT:VERSION. Its jar, and those that it needs, go into the folder.
+install_maven() {
+  local folder=$1 package group artifact version
+  shift
+  type -P mvn >/dev/null || die "the Kafka broker needs Java 17 and Maven; install them, or set ROWTIDE_TEST_KAFKA"
+  mkdir -p "$folder"
+  {
+    echo '<project><modelVersion>4.0.0</modelVersion><groupId>rowtide</groupId><artifactId>jars</artifactId>'
+    echo '<version>1</version><dependencies>'
+    for package; do
+      IFS=: read -r group artifact version <<<"$package"
+      echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+    done
+    echo '</dependencies></project>'
+  } >"$folder/pom.xml"
+  quietly mvn --batch-mode --file "$folder/pom.xml" dependency:copy-dependencies -DoutputDirectory="$folder"
 }
 
 # Unpacks the packages, and whatever they need that the system lacks, using package lists of its own.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_connectors::Options;
+use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
     Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Source, StateStore, StoredTable, WorkerInfo,
     is_dead, never_run,
@@ -36,8 +36,11 @@ pub struct Stored {
 
 impl App {
     pub async fn engine(&self, patience: Patience) -> Result<Arc<Engine>> {
+        if self.config.source()?.is_kafka() && self.config.is_into_kafka() {
+            return Err(Error::usage("the source and the target are both Kafka", "Make one of them a database"));
+        }
         let source = self.source()?;
-        let sink = rowtide_connectors::sink(&self.config.target()?, &self.options())?;
+        let sink = rowtide_connectors::sink(&self.config.target()?, &self.state()?, &self.options())?;
         let patience = match patience {
             Patience::Report => Some(Duration::ZERO),
             Patience::OneShot => Some(Duration::from_secs(30)),
@@ -51,14 +54,22 @@ impl App {
         rowtide_connectors::source(&self.config.source()?, &self.options())
     }
 
+    fn state(&self) -> Result<Address> {
+        self.config.separate_state()?.map_or_else(|| self.config.target(), Ok)
+    }
+
     fn store(&self) -> Result<Arc<dyn StateStore>> {
-        let address = self.config.separate_state()?.map_or_else(|| self.config.target(), Ok)?;
-        rowtide_connectors::state_store(&address, &self.options())
+        rowtide_connectors::state_store(&self.state()?, &self.options())
     }
 
     fn options(&self) -> Options {
         let Config { name, ddl, settings, .. } = &self.config;
-        Options { pipeline: name.clone(), connections: settings.workers + 2, ddl: *ddl }
+        Options {
+            pipeline: name.clone(),
+            connections: settings.workers + 2,
+            ddl: *ddl,
+            into_kafka: self.config.is_into_kafka(),
+        }
     }
 
     pub async fn stored(&self) -> Result<Stored> {

@@ -60,13 +60,13 @@ impl Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Pipeline")]
 pub struct Common {
-    /// The database to read, such as postgres://user:password@host/database
+    /// The database to read, such as postgres://user:password@host/database; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_SOURCE", hide_env_values = true)]
     pub source: Option<String>,
-    /// The database to write, such as mysql://user:password@host/database
+    /// The database to write, such as mysql://user:password@host/database; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_TARGET", hide_env_values = true)]
     pub target: Option<String>,
-    /// Where offsets and parked rows are kept [default: the target]
+    /// Where offsets and parked rows are kept [default: the target; for Kafka, sqlite:rowtide.sqlite]
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_STATE", hide_env_values = true)]
     pub state: Option<String>,
     /// Only this table; also schema.table or a glob; repeatable [default: the source's default schema]

@@ -10,6 +10,8 @@ use url::Url;
 pub(crate) enum Scheme {
     Postgres,
     MySql,
+    Kafka,
+    Sqlite,
 }
 
 #[derive(Clone)]
@@ -29,10 +31,16 @@ impl Address {
             )
         };
         let url = Url::parse(text.trim()).map_err(|why| malformed(&why))?;
+        if url.scheme() == "sqlite" {
+            return Ok(Self { scheme: Scheme::Sqlite, role, url });
+        }
         let scheme = match url.scheme() {
             "postgres" | "postgresql" => Scheme::Postgres,
             "mysql" | "mariadb" => Scheme::MySql,
-            _ => return Err(malformed(&"its scheme is none of postgres, postgresql, mysql and mariadb")),
+            "kafka" => Scheme::Kafka,
+            _ => {
+                return Err(malformed(&"its scheme is none of postgres, postgresql, mysql, mariadb, kafka and sqlite"));
+            }
         };
         // A password with a bare `/`, `?` or `#` spills into the parts that are printed.
         let in_parameter_name = url.query_pairs().any(|(name, _)| name.contains('@'));
@@ -40,6 +48,15 @@ impl Address {
             return Err(malformed(&"it has a stray `@` or `#`, or lacks `//`"));
         }
         Ok(Self { scheme, role, url })
+    }
+
+    pub fn is_kafka(&self) -> bool {
+        self.scheme == Scheme::Kafka
+    }
+
+    /// The file of `sqlite:FILE` or `sqlite://FILE`.
+    pub(crate) fn file(&self) -> String {
+        decoded(&[self.url.host_str().unwrap_or_default(), self.url.path()].concat())
     }
 
     pub(crate) fn user(&self) -> Option<String> {
@@ -89,7 +106,7 @@ impl Address {
     pub fn without_password(&self) -> String {
         let mut url = self.url.clone();
         url.set_password(None).ok();
-        let kept: Vec<_> = self.url.query_pairs().filter(|(name, _)| !same_name(name, "password")).collect();
+        let kept: Vec<_> = self.url.query_pairs().filter(|(name, _)| !is_secret(name)).collect();
         url.set_query(None);
         if !kept.is_empty() {
             url.query_pairs_mut().extend_pairs(kept);
@@ -98,12 +115,17 @@ impl Address {
     }
 
     pub fn has_password(&self) -> bool {
-        self.url.password().is_some() || self.parameter(&["password"]).is_some()
+        self.url.password().is_some() || self.url.query_pairs().any(|(name, _)| is_secret(name.as_ref()))
     }
 }
 
 fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Whether a parameter holds a password or a key.
+fn is_secret(name: &str) -> bool {
+    ["password", "secret", "key.pem", "passphrase"].iter().any(|ending| name.to_lowercase().ends_with(ending))
 }
 
 fn same_name(left: &str, right: &str) -> bool {

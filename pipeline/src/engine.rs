@@ -17,8 +17,8 @@ use crate::latest::{Latest, Reading};
 use crate::retry::Retry;
 use crate::state::Fingerprint;
 use crate::{
-    Board, Class, Error, PipelineState, Result, Selector, Settings, Sink, Source, SourceInfo, SpecColumn, StateStore,
-    StoredTable, TableInfo, TableSpec,
+    Board, Class, Error, PipelineState, Result, Role, Selector, Settings, Sink, Source, SourceInfo, SpecColumn,
+    StateStore, StoredTable, TableInfo, TableSpec,
 };
 
 pub struct Connectors {
@@ -212,6 +212,20 @@ impl Engine {
 
     async fn target_of(&self, spec: &TableSpec) -> Result<Target> {
         Ok((self.retry.run(|| self.sink.name_for(spec)).await?, spec.constants.clone()))
+    }
+
+    /// Creates the pipeline's state if it has none, and refuses a process that may not run.
+    pub(crate) async fn admit(&self, role: Role) -> Result<PipelineState> {
+        let (store, retry) = (&self.store, &self.retry);
+        retry.run(|| store.create()).await?;
+        let mut pipeline = retry.run(|| store.pipeline()).await?.unwrap_or_default();
+        admit(&pipeline, role == Role::Follow)?;
+        self.paused.send_replace(pipeline.paused);
+        if pipeline.default_schema != self.info.default_schema {
+            pipeline.default_schema.clone_from(&self.info.default_schema);
+            retry.run(|| store.set_pipeline(&pipeline)).await?;
+        }
+        Ok(pipeline)
     }
 
     /// Refuses to write for a pipeline that has never run, or is sealed or paused.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, Result, SpecColumn, TableSpec, Trimmings};
+use crate::{Finding, Payload, Result, SpecColumn, TableSpec, Trimmings};
 
 /// Every method may be called again after a failure whose outcome is unknown.
 #[async_trait]
@@ -139,6 +139,8 @@ pub struct Rejection {
     pub reason: String,
     /// Waiting can help, as when a parent row has yet to arrive.
     pub waits: bool,
+    /// The message that brought it, if a log did.
+    pub payload: Option<Payload>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

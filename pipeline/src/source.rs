@@ -5,13 +5,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use rowtide_schemas::{Column, Key, KeyRange, Row, SourceTime, TableName, Window};
+use serde::{Deserialize, Serialize};
 
-use crate::{Digest, DigestOf, Finding, Result, TableSpec};
+use crate::{Digest, DigestOf, Finding, Log, Result, TableSpec};
 
 /// Every method only reads, and may be called again after a failure.
 #[async_trait]
 pub trait Source: Send + Sync {
     async fn describe(&self) -> Result<SourceInfo>;
+
+    /// Set if the source is a log. Its rows then come from there, and cannot be asked for.
+    fn log(&self) -> Option<&dyn Log>;
 
     /// Every table and view outside the system schemas. Partitions are part of their parent.
     async fn catalog(&self) -> Result<Vec<TableInfo>>;
@@ -94,7 +98,7 @@ impl TableInfo {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserType {
     /// As columns declare it.
     pub name: String,
@@ -113,7 +117,7 @@ pub struct Trimmings {
     pub others: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Index {
     pub name: String,
     pub columns: Vec<String>,

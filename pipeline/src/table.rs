@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use rowtide_schemas::{SourceTime, TableName};
+use rowtide_schemas::{Key, SourceTime, TableName};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -119,6 +119,19 @@ impl Table {
             }
         };
         self.retry.run(in_turn).await
+    }
+
+    /// The target's witnesses now, and whether most of the `old` ones are gone without a tombstone.
+    pub async fn look_at_witnesses(&self, old: &[Key]) -> Result<(Vec<Key>, bool)> {
+        // The new ones first: a table that is emptied between the two looks must not lose its witnesses.
+        let new = self.retry.run(|| self.target.witnesses()).await?;
+        let left = if new == old { old.len() } else { self.retry.run(|| self.target.versions(old)).await?.len() };
+        Ok((new, left * 2 < old.len()))
+    }
+
+    /// What this process has done for the table.
+    pub fn tally(&self) -> Tally {
+        self.engine.board.update(self.name(), |progress| progress.tally)
     }
 
     pub fn count(&self, tally: Tally) {

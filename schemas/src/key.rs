@@ -29,6 +29,11 @@ impl Key {
         self.0.packed()
     }
 
+    /// Reads back what [`packed`](Self::packed) gave.
+    pub fn unpack(packed: Vec<u8>) -> Self {
+        Self(Row::unpack(packed))
+    }
+
     /// The fixed-size name under which tombstones and parked rows store this key.
     pub fn id(&self) -> String {
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(self.packed()))

@@ -8,12 +8,14 @@ mod record;
 mod row;
 mod shape;
 mod time;
+mod wire;
 
 pub use key::{Key, KeyRange};
 pub use kind::{Digits, Kind};
 pub use number::Number;
-pub use offset::{Edge, Offset, OpenTransaction, Pass, Sample, Window};
+pub use offset::{Edge, Offset, OpenTransaction, Pass, Positions, Sample, Window};
 pub use record::{Record, Version};
 pub use row::{Cell, Row, RowBuilder};
 pub use shape::{Column, TableName};
 pub use time::SourceTime;
+pub use wire::{Envelope, Format, MAX_MESSAGE_BYTES, Shape, Unreadable, decode};

@@ -38,6 +38,11 @@ impl Row {
         &self.0
     }
 
+    /// Reads back what [`packed`](Self::packed) gave.
+    pub(crate) fn unpack(packed: Vec<u8>) -> Self {
+        Self(packed.into())
+    }
+
     /// A copy that does not keep its page's buffer alive.
     pub(crate) fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))

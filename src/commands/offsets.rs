@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, Args, Subcommand};
 use rowtide_pipeline::{Checkpoint, Error, Result, StoredTable, checkpoint_sample, rebind, set_offset};
-use rowtide_schemas::{Sample, TableName};
+use rowtide_schemas::{Positions, Sample, SourceTime, TableName};
 use serde::Serialize;
 
 use crate::app::{App, Patience};
@@ -40,6 +40,15 @@ enum Action {
         /// To this checkpoint of `rowtide offsets history`
         #[arg(long, group = "place", value_name = "ID")]
         checkpoint: Option<u64>,
+        /// From Kafka: to the oldest messages that retention has left
+        #[arg(long, group = "place")]
+        earliest: bool,
+        /// From Kafka: to this offset, in every partition unless one is named
+        #[arg(long, group = "place", value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+        offset: Option<i64>,
+        /// Move only this partition
+        #[arg(long, requires = "offset", value_name = "N")]
+        partition: Option<i32>,
     },
     /// Accept a source whose identity has changed, as after a restore; a full comparison follows
     Rebind,
@@ -50,8 +59,12 @@ impl Offsets {
         match self.action {
             None | Some(Action::List) => list(app).await?.print(self.format),
             Some(Action::History { limit }) => history(app, limit).await?.print(self.format),
-            Some(Action::Set { to, checkpoint }) => {
-                set(app, to, checkpoint.unwrap_or_default()).await?;
+            Some(Action::Set { to, checkpoint, earliest, offset, partition }) => {
+                if earliest || offset.is_some() {
+                    set_positions(app, offset, partition).await?;
+                } else {
+                    set(app, to, checkpoint.unwrap_or_default()).await?;
+                }
                 list(app).await?.print(self.format)
             }
             Some(Action::Rebind) => {
@@ -76,6 +89,9 @@ struct Position {
     open_transactions: usize,
     /// Earlier than the offset by as much as an open transaction is old.
     reads_from: Option<Time>,
+    /// From Kafka: each partition's next offset.
+    #[serde(skip_serializing_if = "Positions::is_empty")]
+    partitions: Positions,
 }
 
 impl Position {
@@ -85,12 +101,16 @@ impl Position {
             offset: sample.map(|sample| Time(sample.time)),
             open_transactions: sample.map_or(0, |sample| sample.open.len()),
             reads_from: sample.map(|sample| Time(sample.floor())),
+            partitions: sample.map(|sample| sample.positions.clone()).unwrap_or_default(),
         }
     }
 
     fn cells(&self) -> [String; 4] {
         let exact = |time: Option<Time>| time.map_or("none".into(), |time| time.0.to_string());
-        [self.table.clone(), exact(self.offset), self.open_transactions.to_string(), exact(self.reads_from)]
+        let partitions: Vec<_> =
+            self.partitions.iter().map(|(partition, next)| format!("{partition}:{next}")).collect();
+        let reads_from = if partitions.is_empty() { exact(self.reads_from) } else { partitions.join(" ") };
+        [self.table.clone(), exact(self.offset), self.open_transactions.to_string(), reads_from]
     }
 }
 
@@ -169,6 +189,43 @@ async fn set(app: &App, to: Option<When>, id: u64) -> Result<()> {
             tracing::warn!(%table, %from, %to, "these changes are skipped; `rowtide verify --repair` mends them");
         }
         set_offset(&*stored.store, table, new).await?;
+    }
+    Ok(())
+}
+
+/// Moves a consumer's offsets to `offset`, or else to the start of what the topics hold.
+async fn set_positions(app: &App, offset: Option<i64>, partition: Option<i32>) -> Result<()> {
+    let (stored, source) = (app.stored().await?, app.source()?);
+    let log = source
+        .log()
+        .ok_or_else(|| Error::usage("only a Kafka source has partitions and offsets", "Use --to or --checkpoint"))?;
+    let mut moves = Vec::new();
+    for table in &stored.tables {
+        let (name, Some(old)) = (&table.lease.table, sample_of(table)) else { continue };
+        let extents = log.extents(name).await?;
+        if let Some(partition) = partition.filter(|partition| !extents.contains_key(partition)) {
+            return Err(Error::usage(
+                format!("{name} has no partition {partition}"),
+                "`rowtide offsets list` shows its partitions",
+            ));
+        }
+        let mut positions = old.positions.clone();
+        for (own, extent) in extents.into_iter().filter(|(own, _)| partition.is_none_or(|partition| partition == *own))
+        {
+            let next = offset.unwrap_or(extent.start);
+            if !(extent.start..=extent.end).contains(&next) {
+                let held =
+                    format!("partition {own} of {name} holds the offsets from {} to {}", extent.start, extent.end);
+                return Err(Error::usage(held, "Give one of those, or --earliest"));
+            }
+            if positions.insert(own, next).is_some_and(|old| old < next) {
+                tracing::warn!(table = %name, partition = own, next, "messages are skipped; `rowtide verify --repair` from the source database mends that");
+            }
+        }
+        moves.push((name, Sample { positions, ..Sample::at(SourceTime::BEGINNING) }));
+    }
+    for (name, sample) in moves {
+        set_offset(&*stored.store, name, sample).await?;
     }
     Ok(())
 }

@@ -21,6 +21,12 @@ pub struct Replay {
     /// Start at this checkpoint of `rowtide offsets history`
     #[arg(long, group = "start", value_name = "ID")]
     checkpoint: Option<u64>,
+    /// From Kafka: start at this offset, in every partition unless one is named
+    #[arg(long, group = "start", value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    offset: Option<i64>,
+    /// Replay only this partition
+    #[arg(long, requires = "offset", value_name = "N")]
+    partition: Option<i32>,
     /// Leave out rows that are stamped after this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     until: Option<When>,
@@ -40,9 +46,12 @@ impl Replay {
         {
             return Err(Error::usage(format!("--until {until} is before --since {since}"), "Swap them"));
         }
-        let (from, start) = match (since, self.checkpoint.unwrap_or_default()) {
-            (Some(time), _) => (ReplayFrom::Time(time), time.to_string()),
-            (None, id) => (ReplayFrom::Checkpoint(id), format!("checkpoint {id}")),
+        let (from, start) = match (since, self.offset, self.checkpoint.unwrap_or_default()) {
+            (Some(time), ..) => (ReplayFrom::Time(time), time.to_string()),
+            (None, Some(offset), _) => {
+                (ReplayFrom::Offset { partition: self.partition, offset }, format!("offset {offset}"))
+            }
+            (None, None, id) => (ReplayFrom::Checkpoint(id), format!("checkpoint {id}")),
         };
         let announce = |table: &TableName, low: Option<SourceTime>| {
             self.say(&match low {

@@ -92,6 +92,7 @@ async fn table_status(
         _ if stored.pipeline.sealed_at.is_some() => "sealed",
         _ if state.stopped => "stopped",
         _ if stored.pipeline.paused => "paused",
+        Backfill::Due if holder.is_some() && sample.is_some_and(|sample| !sample.positions.is_empty()) => "backfilling",
         Backfill::Due => "pending",
         Backfill::Copying { .. } => "backfilling",
         Backfill::Finishing => "indexing",
@@ -99,7 +100,8 @@ async fn table_status(
         Backfill::Done => "idle",
     };
     // A table with no cursor is as fresh as its last comparison.
-    let current_as_of = sample.map(|sample| sample.time).or(state.compared_at);
+    let current_as_of =
+        sample.map(|sample| sample.time).or(state.compared_at).filter(|time| *time != SourceTime::BEGINNING);
     Ok(TableStatus {
         table: name.to_string(),
         phase,

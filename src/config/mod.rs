@@ -14,6 +14,8 @@ use file::File;
 pub use values::{BatchRows, PipelineName, Poll, RowsPerSecond, Workers};
 
 pub const DEFAULT_NAME: &str = "default";
+/// Where the state goes when the target cannot hold it.
+const KAFKA_STATE: &str = "sqlite:rowtide.sqlite";
 
 pub struct Config {
     source: Option<Result<Address>>,
@@ -89,7 +91,11 @@ impl Config {
 
     /// `None` if the state is kept in the target.
     pub fn separate_state(&self) -> Result<Option<Address>> {
-        self.state.clone().transpose()
+        self.state.clone().or_else(|| self.is_into_kafka().then(|| Address::parse("state", KAFKA_STATE))).transpose()
+    }
+
+    pub fn is_into_kafka(&self) -> bool {
+        self.target().is_ok_and(|target| target.is_kafka())
     }
 }
 

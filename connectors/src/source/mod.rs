@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Observation, Read, Result, Source, SourceInfo, SourceNeed,
+    Chunk, Class, Digest, DigestOf, Error, Finding, Log, Observation, Read, Result, Source, SourceInfo, SourceNeed,
     TableInfo, TableSpec, Trimmings,
 };
 use rowtide_schemas::{Column, Key, KeyRange, SourceTime, TableName, Window};
@@ -88,6 +88,10 @@ impl SqlSource {
 impl Source for SqlSource {
     async fn describe(&self) -> Result<SourceInfo> {
         Ok(self.described().await?.info.clone())
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        None
     }
 
     async fn catalog(&self) -> Result<Vec<TableInfo>> {

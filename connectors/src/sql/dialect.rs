@@ -9,6 +9,8 @@ pub(crate) enum Dialect {
     Postgres,
     MySql,
     MariaDb,
+    /// Only for the state.
+    Sqlite,
 }
 
 /// A quoted name.
@@ -39,6 +41,7 @@ impl Dialect {
             Self::Postgres => "postgres",
             Self::MySql => "mysql",
             Self::MariaDb => "mariadb",
+            Self::Sqlite => "sqlite",
         }
     }
 
@@ -84,7 +87,9 @@ impl Dialect {
             // PostgreSQL refuses an escaped NUL as a value; a bare one would cut the statement short.
             sql.extend_from_slice(match text[special] {
                 b'\'' => b"''",
+                b'\\' if self == Self::Sqlite => b"\\",
                 b'\\' => b"\\\\",
+                _ if self == Self::Sqlite => b"'||char(0)||'",
                 _ if self == Self::Postgres => b"\\000",
                 _ => b"\\0",
             });
@@ -135,6 +140,7 @@ impl Dialect {
         match self {
             Self::Postgres => "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
             Self::MySql | Self::MariaDb => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+            Self::Sqlite => "CAST(unixepoch('subsec') * 1000000 AS INTEGER)",
         }
     }
 
@@ -152,13 +158,19 @@ impl Dialect {
     pub fn table_options(self) -> &'static str {
         match self {
             Self::Postgres => "",
+            Self::Sqlite => " WITHOUT ROWID",
             Self::MySql => " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_0900_bin",
             Self::MariaDb => " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_nopad_bin",
         }
     }
 
+    /// An SQLite transaction has the whole file to itself.
+    pub fn for_update(self) -> &'static str {
+        if self == Self::Sqlite { "" } else { " FOR UPDATE" }
+    }
+
     pub fn for_update_skip_locked(self) -> &'static str {
-        " FOR UPDATE SKIP LOCKED"
+        if self == Self::Sqlite { "" } else { " FOR UPDATE SKIP LOCKED" }
     }
 
     pub fn long_text(self) -> &'static str {

@@ -18,6 +18,7 @@ pub(crate) async fn existing(session: &mut Session, names: &[&str]) -> Result<Ve
         Dialect::Postgres => {
             format!("SELECT tablename FROM pg_tables WHERE schemaname = {schema} AND tablename IN ({names})")
         }
+        Dialect::Sqlite => format!("SELECT name FROM sqlite_schema WHERE name IN ({names})"),
         _ => format!(
             "SELECT table_name FROM information_schema.tables WHERE table_schema = {schema} AND table_name IN ({names})"
         ),

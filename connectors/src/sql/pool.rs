@@ -175,9 +175,10 @@ impl Session {
 
     /// Begins a transaction and runs `first` in it, in one round trip.
     pub async fn begin(&mut self, first: &str) -> Result<Reply> {
+        let begin = if self.dialect() == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
         let lent = &mut *self.lent;
         lent.in_transaction = true;
-        Ok(lent.connection.run(format!("BEGIN; {first}").as_bytes(), false).await?)
+        Ok(lent.connection.run(format!("{begin}; {first}").as_bytes(), false).await?)
     }
 
     pub async fn rollback(&mut self) -> Result<()> {

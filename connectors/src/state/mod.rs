@@ -1,5 +1,6 @@
 //! The state store, in `_rowtide_*` tables of any supported server.
 
+mod errors;
 mod store;
 mod tables;
 
@@ -20,11 +21,12 @@ pub(crate) struct SqlStore {
     heartbeat: Pool,
     pipeline: String,
     ddl: bool,
+    for_kafka: bool,
 }
 
 impl SqlStore {
     pub fn new(pool: Pool, heartbeat: Pool, options: &Options) -> Self {
-        Self { pool, heartbeat, pipeline: options.pipeline.clone(), ddl: options.ddl }
+        Self { pool, heartbeat, pipeline: options.pipeline.clone(), ddl: options.ddl, for_kafka: options.into_kafka }
     }
 
     async fn scope(&self) -> Result<Scope> {

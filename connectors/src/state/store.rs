@@ -10,14 +10,13 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
 use super::{FORMAT, Scope, SqlStore, from_json, table_name, tables};
+use crate::kafka;
 use crate::sql::{TextRow, create_missing, existing, list};
 
 /// About a week of one checkpoint a minute.
 const CHECKPOINTS_KEPT: u64 = 10_000;
-const ROWS_AT_ONCE: usize = 200;
+const SAMPLES_AT_ONCE: usize = 20;
 const STORED_TABLE: &str = "SELECT table_name, fence, revision, owner, state FROM _rowtide_tables";
-const PARKED_ROW: &str =
-    "SELECT row_key, version, column_name, reason, waits, first_seen, last_seen, attempts FROM _rowtide_errors";
 
 #[async_trait]
 impl StateStore for SqlStore {
@@ -34,8 +33,8 @@ impl StateStore for SqlStore {
         let Scope { dialect, pipeline } = self.scope().await?;
         let mut session = self.pool.session().await?;
         create_missing(&mut session, &tables::definitions(dialect), self.ddl).await?;
-        let keep = dialect.on_conflict("pipeline");
-        session.run(format!("INSERT INTO _rowtide_pipelines VALUES ({pipeline}, {FORMAT}, '{{}}') {keep} format = _rowtide_pipelines.format")).await?;
+        let (keep, id) = (dialect.on_conflict("pipeline"), fastrand::u64(..));
+        session.run(format!("INSERT INTO _rowtide_pipelines VALUES ({pipeline}, {FORMAT}, '{{\"id\":\"{id:016x}\"}}') {keep} format = _rowtide_pipelines.format")).await?;
         Ok(())
     }
 
@@ -52,7 +51,9 @@ impl StateStore for SqlStore {
     }
 
     async fn setup(&self) -> Result<Vec<String>> {
-        Ok(tables::definitions(self.pool.dialect().await?).into_iter().map(|(_, statement)| statement).collect())
+        let dialect = self.pool.dialect().await?;
+        let for_kafka = if self.for_kafka { kafka::sent::definitions(dialect) } else { Vec::new() };
+        Ok(tables::definitions(dialect).into_iter().chain(for_kafka).map(|(_, statement)| statement).collect())
     }
 
     async fn now(&self) -> Result<SourceTime> {
@@ -211,7 +212,7 @@ impl StateStore for SqlStore {
             .only_row()?
             .number(0)?;
         let keep = scope.dialect.on_conflict("pipeline, id, table_name");
-        for samples in samples.chunks(ROWS_AT_ONCE / 10) {
+        for samples in samples.chunks(SAMPLES_AT_ONCE) {
             let rows: Result<Vec<_>> = samples
                 .iter()
                 .map(|(table, sample)| {
@@ -346,70 +347,15 @@ impl StateStore for SqlStore {
     }
 
     async fn park(&self, table: &TableName, rows: &[Rejection]) -> Result<()> {
-        let scope = self.scope().await?;
-        let (dialect, now) = (scope.dialect, scope.dialect.now());
-        let is_newer = format!("{} >= _rowtide_errors.version", dialect.incoming("version"));
-        let if_newer = |column: &str| {
-            format!(
-                "{column} = CASE WHEN {is_newer} THEN {} ELSE _rowtide_errors.{column} END",
-                dialect.incoming(column)
-            )
-        };
-        // The version last, because MySQL assigns from left to right.
-        let update = format!(
-            "attempts = _rowtide_errors.attempts + 1, last_seen = {now}, {}",
-            list(["column_name", "reason", "waits", "version"].map(if_newer))
-        );
-        let mut by_id: Vec<_> = rows.iter().map(|row| (row.key.id(), row)).collect();
-        by_id.sort_by(|left, right| left.0.cmp(&right.0));
-        for rows in by_id.chunks(ROWS_AT_ONCE) {
-            let values = rows.iter().map(|(id, row)| {
-                let (column, reason) =
-                    (dialect.optional_text(row.column.as_deref()), dialect.text(&row.reason.replace('\0', "\\0")));
-                let key = scope.json(&row.key)?;
-                Ok(format!(
-                    "({}, {}, '{id}', {key}, {}, {column}, {reason}, {}, {now}, {now}, 1)",
-                    scope.pipeline,
-                    scope.name(table),
-                    row.version.0,
-                    u8::from(row.waits)
-                ))
-            });
-            let values = list(values.collect::<Result<Vec<_>>>()?);
-            self.pool
-                .run(format!(
-                    "INSERT INTO _rowtide_errors VALUES {values} {} {update}",
-                    dialect.on_conflict("pipeline, table_name, key_id")
-                ))
-                .await?;
-        }
-        Ok(())
+        self.errors(table).await?.park(rows).await
     }
 
     async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
-        let this = self.scope().await?.table(table);
-        for keys in keys
-            .chunk_by(|left, right| left.1 == right.1)
-            .flat_map(|same_version| same_version.chunks(4 * ROWS_AT_ONCE))
-        {
-            let ids = key_ids(keys.iter().map(|(key, _)| key));
-            self.pool
-                .run(format!(
-                    "DELETE FROM _rowtide_errors WHERE {this} AND key_id IN ({ids}) AND version <= {}",
-                    keys[0].1.0
-                ))
-                .await?;
-        }
-        Ok(())
+        self.errors(table).await?.unpark(keys).await
     }
 
     async fn count_parked(&self, table: &TableName, limit: u64) -> Result<u64> {
-        let rows = format!(
-            "SELECT 1 AS one FROM _rowtide_errors WHERE {} LIMIT {}",
-            self.scope().await?.table(table),
-            limit.min(i64::MAX.unsigned_abs())
-        );
-        self.pool.run(format!("SELECT COUNT(*) FROM ({rows}) parked")).await?.only_row()?.number(0)
+        self.errors(table).await?.count(limit).await
     }
 
     async fn parked(
@@ -419,26 +365,11 @@ impl StateStore for SqlStore {
         after: Option<&Key>,
         limit: usize,
     ) -> Result<Vec<ParkedRow>> {
-        let (this, after) = (self.scope().await?.table(table), after.map(Key::id).unwrap_or_default());
-        let query = format!(
-            "{PARKED_ROW} WHERE {this} AND key_id > '{after}' AND waits >= {} ORDER BY key_id LIMIT {limit}",
-            u8::from(only_waiting)
-        );
-        self.pool.run(query).await?.rows.iter().map(parked_row).collect()
+        self.errors(table).await?.page(only_waiting, after, limit).await
     }
 
     async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>> {
-        let this = self.scope().await?.table(table);
-        let mut rows = Vec::new();
-        for keys in keys.chunks(4 * ROWS_AT_ONCE) {
-            rows.extend(
-                self.pool
-                    .run(format!("{PARKED_ROW} WHERE {this} AND key_id IN ({})", key_ids(keys.iter())))
-                    .await?
-                    .rows,
-            );
-        }
-        rows.iter().map(parked_row).collect()
+        self.errors(table).await?.among(keys).await
     }
 }
 
@@ -463,30 +394,10 @@ fn current(scope: &Scope, lease: &Lease) -> String {
     format!("{} AND fence = {} AND revision = {}", scope.table(&lease.table), lease.fence, lease.revision)
 }
 
-fn key_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
-    list(keys.map(|key| format!("'{}'", key.id())))
-}
-
 fn lease(row: &TextRow) -> Result<Lease> {
     Ok(Lease { table: table_name(&row.text(0))?, fence: row.number(1)?, revision: row.number(2)? })
 }
 
 fn stored_table(row: &TextRow) -> Result<StoredTable> {
     Ok(StoredTable { lease: lease(row)?, owner: row.optional(3), state: from_json(&row.text(4))? })
-}
-
-fn parked_row(row: &TextRow) -> Result<ParkedRow> {
-    let rejection = Rejection {
-        key: from_json(&row.text(0))?,
-        version: Version(row.number(1)?),
-        column: row.optional(2),
-        reason: row.text(3),
-        waits: row.flag(4),
-    };
-    Ok(ParkedRow {
-        rejection,
-        first_seen: SourceTime(row.number(5)?),
-        last_seen: SourceTime(row.number(6)?),
-        attempts: row.number(7)?,
-    })
 }

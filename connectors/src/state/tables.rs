@@ -35,7 +35,7 @@ pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
         (
             "_rowtide_errors",
             format!(
-                "{of_table}, key_id VARCHAR(32) NOT NULL, row_key {text} NOT NULL, version BIGINT NOT NULL, column_name {text}, reason {text} NOT NULL, waits SMALLINT NOT NULL, first_seen BIGINT NOT NULL, last_seen BIGINT NOT NULL, attempts BIGINT NOT NULL, PRIMARY KEY (pipeline, table_name, key_id)"
+                "{of_table}, key_id VARCHAR(32) NOT NULL, row_key {text} NOT NULL, version BIGINT NOT NULL, column_name {text}, reason {text} NOT NULL, waits SMALLINT NOT NULL, first_seen BIGINT NOT NULL, last_seen BIGINT NOT NULL, attempts BIGINT NOT NULL, message_partition INTEGER, message_offset BIGINT, message {text}, PRIMARY KEY (pipeline, table_name, key_id)"
             ),
         ),
         (

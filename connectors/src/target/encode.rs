@@ -73,7 +73,7 @@ impl SqlTable {
 
     pub fn rejection(&self, record: &Record, column: Option<usize>, reason: String, waits: bool) -> Rejection {
         let column = column.map(|position| self.spec.columns[position].source.name.clone());
-        Rejection { key: record.key.detached(), version: record.version, column, reason, waits }
+        Rejection { key: record.key.detached(), version: record.version, column, reason, waits, payload: None }
     }
 
     fn encode_row(

@@ -40,7 +40,7 @@ impl<'a> Design<'a> {
     /// rowtide's own columns, with their definitions.
     fn own_columns(&self) -> impl Iterator<Item = (&'static str, String)> {
         let (hidden, moment) = match self.dialect {
-            Dialect::Postgres => ("", "timestamptz"),
+            Dialect::Postgres | Dialect::Sqlite => ("", "timestamptz"),
             Dialect::MySql => (" /*!80023 INVISIBLE */", "datetime(6)"),
             Dialect::MariaDb => (" INVISIBLE", "datetime(6)"),
         };

@@ -110,7 +110,7 @@ fn require_safe(dialect: Dialect, spec: &TableSpec, names: &Names, existing: &Ex
         let merging = target.merging_collation.as_ref().filter(|collation| is_text && !spaces_only(collation));
         if let Some(collation) = merging.filter(|_| slot.is_key && !has_same_type(dialect, spec, source, target)) {
             let exact = match dialect {
-                Dialect::Postgres => "text",
+                Dialect::Postgres | Dialect::Sqlite => "text",
                 Dialect::MySql => "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin",
                 Dialect::MariaDb => "CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin",
             };

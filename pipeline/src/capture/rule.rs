@@ -32,7 +32,7 @@ pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> S
         })
     };
     let open = bounded(observed.open, began_after).chain(bounded(observed.prepared, prepared_after)).collect();
-    Sample { time: observed.time, open, tracked: true }
+    Sample { open, tracked: true, ..Sample::at(observed.time) }
 }
 
 /// The earliest stamp, before allowing for lag, of a change that committed between `from` and `to`.

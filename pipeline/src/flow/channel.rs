@@ -1,37 +1,40 @@
 //! The way from readers to writers. It is bounded in bytes: a batch carries its page's share of
 //! the lane's memory until the sink has committed it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use rowtide_schemas::Version;
+use rowtide_schemas::{Key, Version};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Lane, parking};
 use crate::state::Urgency;
 use crate::table::Table;
-use crate::{Batch, Error, Outcome, Purpose, Rejection, Result, Tally};
+use crate::{Batch, Error, Outcome, Payload, Purpose, Rejection, Result, Tally};
 
 /// Resolves once every record is durable in the target or in the error table. Dropping it abandons the batch.
-pub(super) type Receipt = BoxFuture<'static, Result<()>>;
+pub(crate) type Receipt = BoxFuture<'static, Result<()>>;
 
-pub(super) struct Parcel {
+pub(crate) struct Parcel {
     pub batch: Batch,
     /// Rows that could not even be read.
     pub refused: Vec<Rejection>,
+    /// The messages that brought the records, if a log did.
+    pub payloads: Vec<(Key, Payload)>,
     pub memory: Option<OwnedSemaphorePermit>,
 }
 
-pub(super) fn send(table: &Arc<Table>, lane: Lane, parcel: Parcel) -> Receipt {
+pub(crate) fn send(table: &Arc<Table>, lane: Lane, parcel: Parcel) -> Receipt {
     let writer = AbortOnDropHandle::new(tokio::spawn(deliver(table.clone(), lane, parcel)));
     let vanished = |error| Err(Error::needs_person(format!("a writer failed: {error}"), "Please report this as a bug"));
     writer.map(move |joined| joined.unwrap_or_else(vanished)).boxed()
 }
 
 async fn deliver(table: Arc<Table>, lane: Lane, parcel: Parcel) -> Result<()> {
-    let Parcel { mut batch, refused, memory: _memory } = parcel;
+    let Parcel { mut batch, refused, payloads, memory: _memory } = parcel;
     let kept_deletes: Vec<_> =
         batch.records.extract_if(.., |record| record.row.is_none() && !table.spec.rules.deletes).collect();
     let mut attempts = 0;
@@ -40,6 +43,10 @@ async fn deliver(table: Arc<Table>, lane: Lane, parcel: Parcel) -> Result<()> {
         write(&table, lane, &batch)
     };
     let mut outcome = table.retry.drain(write).await?;
+    if !outcome.rejected.is_empty() {
+        let mut payloads: HashMap<_, _> = payloads.into_iter().collect();
+        outcome.rejected.iter_mut().for_each(|rejection| rejection.payload = payloads.remove(&rejection.key));
+    }
     outcome.rejected.extend(refused);
 
     let rows = batch.records.len() as u64;

@@ -105,6 +105,7 @@ impl<'a, P> Flow<'a, P> {
                         MAX_ROW_BYTES >> 20
                     ),
                     waits: false,
+payload: None,
                 }),
             }
         }
@@ -131,7 +132,7 @@ impl<'a, P> Flow<'a, P> {
         let depth = if self.purpose == Purpose::Backfill { 1 } else { self.table.engine.settings.workers };
         self.in_flight.settle(depth - 1).await?;
         let batch = Batch { records, purpose: self.purpose, replaces };
-        self.in_flight.sent(send(self.table, lane, Parcel { batch, refused, memory }));
+        self.in_flight.sent(send(self.table, lane, Parcel { batch, refused, payloads: Vec::new(), memory }));
         Ok(())
     }
 

@@ -8,8 +8,10 @@ mod pager;
 mod parking;
 mod throttle;
 
+pub(crate) use channel::{Parcel, Receipt, send};
 pub(crate) use forward::{Flow, faulty_key, refresh};
-pub(crate) use lanes::{Lane, Lanes};
+pub(crate) use in_flight::InFlight;
+pub(crate) use lanes::{Lane, Lanes, PAGE_BYTES};
 pub use pager::MAX_ROW_BYTES;
 pub(crate) use pager::{Page, Pager, Route};
 pub(crate) use parking::retry_parked;

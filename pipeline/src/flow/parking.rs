@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rowtide_schemas::{Key, Record};
 
 use super::{KEYS_AT_ONCE, Lane, refresh};
+use crate::consume::retry_payloads;
 use crate::table::Table;
 use crate::{Error, OnError, Purpose, Rejection, Result};
 
@@ -62,13 +63,20 @@ fn describe(rejection: &Rejection) -> String {
 /// Reads parked rows afresh and sends them again. Returns how many fewer are parked afterwards.
 pub(crate) async fn retry_parked(table: &Arc<Table>, only_waiting: bool) -> Result<u64> {
     let (store, retry, name) = (&table.engine.store, &table.retry, table.name());
+    let log = table.engine.source.log();
+    // Parked messages bring their bytes along.
+    let page_rows = if log.is_some() { KEYS_AT_ONCE / 4 } else { 10 * KEYS_AT_ONCE };
     let (mut after, mut cleared) = (None::<Key>, 0);
     loop {
-        let page = retry.run(|| store.parked(name, only_waiting, after.as_ref(), 10 * KEYS_AT_ONCE)).await?;
-        let keys: Vec<_> = page.into_iter().map(|parked| parked.rejection.key).collect();
+        let page = retry.run(|| store.parked(name, only_waiting, after.as_ref(), page_rows)).await?;
+        let page: Vec<_> = page.into_iter().map(|parked| parked.rejection).collect();
+        let keys: Vec<_> = page.iter().map(|rejection| rejection.key.clone()).collect();
         let Some(last) = keys.last() else { return Ok(cleared) };
         after = Some(last.clone());
-        refresh(table, Lane::Bulk, Purpose::Retry, keys.iter().map(|key| (key.clone(), None))).await?;
+        match log {
+            Some(log) => retry_payloads(table, log, &page).await?,
+            None => refresh(table, Lane::Bulk, Purpose::Retry, keys.iter().map(|key| (key.clone(), None))).await?,
+        }
         let left = retry.run(|| store.parked_among(name, &keys)).await?;
         cleared += keys.len().saturating_sub(left.len()) as u64;
     }

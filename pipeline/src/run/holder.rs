@@ -283,11 +283,9 @@ impl Holder {
         let table = &self.table;
         let (old, written_then, written) =
             self.ledger.read(|state| (state.witnesses.clone(), state.witnessed_at, state.tally.written));
-        // The new ones first: a table that is emptied between the two looks must not lose its witnesses.
-        let new = table.retry.run(|| table.target.witnesses()).await?;
-        let left = if new == old { old.len() } else { table.retry.run(|| table.target.versions(&old)).await?.len() };
+        let (new, lost) = table.look_at_witnesses(&old).await?;
         let unwitnessed = old.is_empty() && new.is_empty() && written > written_then;
-        let emptied = left * 2 < old.len() || unwitnessed;
+        let emptied = lost || unwitnessed;
         self.ledger.update(if new == old { Urgency::Stored } else { Urgency::Idle }, |state| {
             (state.witnesses, state.witnessed_at) = (new, written)
         });

@@ -10,6 +10,7 @@ use rowtide_schemas::{Edge, SourceTime, TableName};
 use super::{TableReport, checkpoint_sample};
 use crate::capture::{cursor_value, resend, windows};
 use crate::compare::{self, Comparison, Foreign, compare_in_full, reconcile};
+use crate::consume;
 use crate::engine::never_run;
 use crate::flow::{Pace, retry_parked};
 use crate::retry::Retry;
@@ -22,6 +23,11 @@ type Errors = BTreeMap<TableName, Option<Error>>;
 pub enum ReplayFrom {
     Time(SourceTime),
     Checkpoint(u64),
+    /// In a log: in one partition, or in each.
+    Offset {
+        partition: Option<i32>,
+        offset: i64,
+    },
 }
 
 /// Sends again the rows stamped since `from`. `announce` is told where each table starts.
@@ -42,14 +48,24 @@ pub async fn replay(
                 "A time without a zone is read as UTC; add one, as in +02:00",
             ));
         }
-        ReplayFrom::Time(_) => Vec::new(),
+        ReplayFrom::Offset { .. } if engine.source.log().is_none() => {
+            return Err(Error::usage("only a Kafka source has partitions and offsets", "Use --since or --checkpoint"));
+        }
+        ReplayFrom::Time(_) | ReplayFrom::Offset { .. } => Vec::new(),
     };
     let (announce, checkpoint) = (&announce, &checkpoint);
     let replay_table = |table: Arc<Table>| async move {
         let low = match from {
             ReplayFrom::Time(time) => time,
             ReplayFrom::Checkpoint(id) => checkpoint_sample(checkpoint, id, table.name())?.floor(),
+            ReplayFrom::Offset { .. } => SourceTime::BEGINNING,
         };
+        if let Some(log) = engine.source.log() {
+            if let ReplayFrom::Time(_) = from {
+                announce(table.name(), Some(low.minus(table.spec.rules.lag)));
+            }
+            return consume::replay(&table, log, from, checkpoint, until).await;
+        }
         let Some(cursor) = &table.spec.cursor else {
             announce(table.name(), None);
             return compare_in_full(&table, &mut Pace::flat_out(), false).await;
@@ -153,7 +169,7 @@ async fn visit_each<F: Future<Output = Result<()>>>(
 }
 
 /// A row may be waiting for one of another table. Goes round until a round lands nothing.
-pub(super) async fn retry_waiting_rows(tables: &[Arc<Table>], errors: &mut Errors) -> Result<()> {
+pub(crate) async fn retry_waiting_rows(tables: &[Arc<Table>], errors: &mut Errors) -> Result<()> {
     let mut landed = 1;
     while std::mem::take(&mut landed) > 0 {
         for table in tables {
@@ -170,7 +186,7 @@ pub(super) async fn retry_waiting_rows(tables: &[Arc<Table>], errors: &mut Error
     Ok(())
 }
 
-pub(super) async fn reports(retry: &Retry, engine: &Engine, errors: Errors) -> Result<Vec<TableReport>> {
+pub(crate) async fn reports(retry: &Retry, engine: &Engine, errors: Errors) -> Result<Vec<TableReport>> {
     let mut reports = Vec::new();
     for (name, error) in errors {
         let parked = retry.run(|| engine.store.count_parked(&name, u64::MAX)).await?;

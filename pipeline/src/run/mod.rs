@@ -10,6 +10,7 @@ mod table_task;
 use rowtide_schemas::TableName;
 
 pub use jobs::{Repair, ReplayFrom, replay, retry_parked_rows, seal, verify};
+pub(crate) use jobs::{reports, retry_waiting_rows};
 pub use offsets::{checkpoint_sample, rebind, restart_backfill, set_offset};
 pub use sync::sync;
 

@@ -1,6 +1,6 @@
 //! Changing a table's state from outside. A running holder notices, and opens the table again.
 
-use rowtide_schemas::{Offset, Sample, TableName};
+use rowtide_schemas::{Sample, TableName};
 
 use crate::state::edit;
 use crate::{Backfill, Checkpoint, Engine, Error, Result, StateStore, TableState};
@@ -11,7 +11,9 @@ pub fn checkpoint_sample(checkpoint: &[Checkpoint], id: u64, table: &TableName) 
     let own = checkpoint.iter().find(|entry| entry.table == *table);
     let entry = own.or_else(|| checkpoint.iter().min_by_key(|entry| entry.sample.floor()));
     let unknown = || Error::usage(format!("there is no checkpoint {id}"), "`rowtide offsets history` lists them");
-    Ok(entry.ok_or_else(unknown)?.sample.clone())
+    let sample = entry.ok_or_else(unknown)?.sample.clone();
+    // Another table's partitions mean nothing to this one.
+    Ok(if own.is_some() { sample } else { Sample { positions: Default::default(), ..sample } })
 }
 
 /// Moves the offset, after keeping the old one as a checkpoint.
@@ -20,7 +22,9 @@ pub async fn set_offset(store: &dyn StateStore, table: &TableName, sample: Sampl
     let old =
         old.ok_or_else(|| Error::usage(format!("{table} has no offset"), "Only a synced table with a cursor has one"))?;
     store.add_checkpoint(&[(table.clone(), old.sample().clone())]).await?;
-    edit(store, table, |state| state.offset = Some(Offset::at(sample.clone()))).await
+    edit(store, table, |state| state.offset = state.offset.as_ref().map(|offset| offset.moved_to(sample.clone())))
+        .await
+        .map(drop)
 }
 
 /// Forgets the offset and its fingerprint, so that the table is copied again.
@@ -51,7 +55,7 @@ pub async fn rebind(engine: &Engine) -> Result<Vec<TableName>> {
                 binding.source_table.clone_from(&spec.source.id);
             }
             // Transaction and column ids mean nothing in another database.
-            state.offset = state.offset.as_ref().map(|offset| Offset::at(Sample::at(offset.sample().floor())));
+            state.offset = state.offset.as_ref().map(|offset| offset.moved_to(Sample::at(offset.sample().floor())));
             for old in &mut state.columns {
                 let same_name = spec.columns.iter().find(|column| column.source.name == old.source.name);
                 old.source.id = same_name.and_then(|column| column.source.id);

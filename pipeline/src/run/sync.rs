@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::table_task::{Crew, run_table};
 use super::{TableReport, first_cause};
-use crate::engine::admit;
+use crate::consume::consume;
 use crate::latest::Latest;
 use crate::state::Worker;
 use crate::table::Table;
@@ -24,6 +24,9 @@ type Tasks = JoinSet<(TableName, Result<Option<Arc<Table>>>)>;
 
 /// With `Role::Follow` it returns only when the engine is told to stop, or cannot go on.
 pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> {
+    if let Some(log) = engine.source.log() {
+        return consume(engine, log, role).await;
+    }
     let planned_at = Instant::now();
     let mut planned = engine.plan().await?;
     let had_plans: Vec<_> = planned.iter().map(|table| table.spec.is_ok()).collect();
@@ -72,15 +75,8 @@ pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> 
 }
 
 async fn prepare(engine: &Engine, role: Role, planned: &[Planned]) -> Result<()> {
-    let (store, retry) = (&engine.store, &engine.retry);
-    retry.run(|| store.create()).await?;
-    let mut pipeline = retry.run(|| store.pipeline()).await?.unwrap_or_default();
-    admit(&pipeline, role == Role::Follow)?;
-    engine.paused.send_replace(pipeline.paused);
-    if pipeline.default_schema != engine.info.default_schema {
-        pipeline.default_schema.clone_from(&engine.info.default_schema);
-        retry.run(|| store.set_pipeline(&pipeline)).await?;
-    }
+    let retry = &engine.retry;
+    engine.admit(role).await?;
     let states = planned.iter().filter_map(|table| Some(&table.stored.as_ref()?.state));
     let of_this_source = states.filter(|state| {
         state.binding.as_ref().is_some_and(|binding| binding.fingerprint.source == engine.info.identity)

@@ -72,19 +72,26 @@ pub trait StateStore: Send + Sync {
 }
 
 /// Changes a table's state from outside. Its holder can store nothing more until it has opened the table again.
-pub(crate) async fn edit(store: &dyn StateStore, table: &TableName, change: impl Fn(&mut TableState)) -> Result<()> {
+/// Gives what `change` gave, or `None` if the table has no state.
+pub(crate) async fn edit<T>(
+    store: &dyn StateStore,
+    table: &TableName,
+    change: impl Fn(&mut TableState) -> T,
+) -> Result<Option<T>> {
     while let Some(mut stored) = store.table(table).await? {
-        change(&mut stored.state);
+        let outcome = change(&mut stored.state);
         if store.edit(table, stored.lease.revision, &stored.state).await? {
-            break;
+            return Ok(Some(outcome));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PipelineState {
+    /// Made at random with the pipeline's entry.
+    pub id: String,
     pub sealed_at: Option<SourceTime>,
     pub paused: bool,
     /// The source's, so that tables can be named without reaching it.

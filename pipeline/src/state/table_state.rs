@@ -1,6 +1,6 @@
 //! The document that is stored for each table.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Sub};
 
 use rowtide_schemas::{Key, Offset, SourceTime, Version};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,9 @@ pub struct TableState {
     pub binding: Option<Binding>,
     /// The columns when the table was last opened.
     pub columns: Vec<SpecColumn>,
+    /// For a log: the columns that its messages then had, copied or not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub source_columns: Vec<String>,
     pub offset: Option<Offset>,
     /// Capture's versions rise from here, whatever the clock does.
     pub last_version: Version,
@@ -151,5 +154,20 @@ impl AddAssign for Tally {
         self.deleted += other.deleted;
         self.rejected += other.rejected;
         self.retried += other.retried;
+    }
+}
+
+impl Sub for Tally {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            read: self.read - earlier.read,
+            written: self.written - earlier.written,
+            stale: self.stale - earlier.stale,
+            deleted: self.deleted - earlier.deleted,
+            rejected: self.rejected - earlier.rejected,
+            retried: self.retried - earlier.retried,
+        }
     }
 }

@@ -33,7 +33,7 @@ struct CursorFacts {
 impl Contract {
     pub fn of(spec: &TableSpec, engine: &Engine) -> Self {
         let tracked = engine.settings.track_transactions && engine.info.blind.is_none();
-        Self {
+        let polled = Self {
             target: spec.target.clone(),
             key: spec.key_names(),
             cursor: spec.cursor.as_ref().map(CursorFacts::of),
@@ -42,6 +42,15 @@ impl Contract {
             deletes: deletes(spec),
             delay: delay(spec, engine),
             can_miss: can_miss(spec, tracked),
+        };
+        if engine.source.log().is_none() {
+            return polled;
+        }
+        Self {
+            deletes: if spec.rules.deletes { "applied as the producer sends them".into() } else { polled.deletes },
+            delay: "a message is applied as soon as its producer has committed it".into(),
+            can_miss: "what the producer misses, and edits made in the target, until `verify --repair` from the source database".into(),
+            ..polled
         }
     }
 

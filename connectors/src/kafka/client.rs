@@ -1,0 +1,96 @@
+//! What every client shares: its log, and the reason why it cannot connect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{ClientConfig, ClientContext};
+use rowtide_pipeline::{Error, Result};
+
+use super::errors::{classify, code_of};
+use crate::Address;
+
+/// How long one request may take.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A call that cannot connect only times out. Why is told to the client's context.
+#[derive(Clone)]
+pub(super) struct Context {
+    address: Address,
+    cause: Arc<Mutex<Option<(Code, String)>>>,
+}
+
+impl Context {
+    pub fn new(address: &Address) -> Self {
+        Self { address: address.clone(), cause: Arc::default() }
+    }
+
+    pub fn create<Client: FromClientConfigAndContext<Self>>(&self, config: &ClientConfig) -> Result<Client> {
+        config
+            .create_with_context(self.clone())
+            .map_err(|why| Error::usage(format!("{}: {why}", self.address), "Check the URL's parameters"))
+    }
+
+    pub fn failure(&self, error: &KafkaError) -> Error {
+        match self.cause.lock().take() {
+            Some((code, words)) => classify(&self.address, code, &words),
+            None => classify(&self.address, code_of(error), error),
+        }
+    }
+
+    pub fn failure_of(&self, code: Code) -> Error {
+        self.failure(&KafkaError::Global(code))
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, message, "librdkafka");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(%error, reason, "librdkafka");
+        if matches!(code_of(&error), Code::Authentication | Code::SSL) {
+            *self.cause.lock() = Some((code_of(&error), reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Context {}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, delivery: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = delivery {
+            self.cause.lock().get_or_insert_with(|| (code_of(error), error.to_string()));
+        }
+    }
+}
+
+/// A client whose end, which blocks, is kept off the runtime's threads.
+pub(super) struct Detached<Client: Send + Sync + 'static>(Option<Arc<Client>>);
+
+impl<Client: Send + Sync> Detached<Client> {
+    pub fn new(client: Client) -> Self {
+        Self(Some(Arc::new(client)))
+    }
+
+    /// Runs a blocking call.
+    pub async fn call<T: Send + 'static>(&self, call: impl FnOnce(&Client) -> Result<T> + Send + 'static) -> Result<T> {
+        let client = self.0.clone().ok_or_else(Error::interrupted)?;
+        crate::blocking(move || call(&client)).await?
+    }
+}
+
+impl<Client: Send + Sync> Drop for Detached<Client> {
+    fn drop(&mut self) {
+        let client = self.0.take();
+        std::thread::spawn(move || drop(client));
+    }
+}

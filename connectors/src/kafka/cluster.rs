@@ -1,0 +1,168 @@
+//! Topics and their offsets.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaResult;
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+use rowtide_pipeline::Result;
+use rowtide_schemas::Positions;
+use tokio::sync::OnceCell;
+
+use super::client::{Context, Detached, PATIENCE};
+use super::settings::Settings;
+use crate::Address;
+
+pub(super) struct Cluster {
+    pub settings: Settings,
+    asker: OnceCell<Detached<BaseConsumer<Context>>>,
+    admin: OnceCell<AdminClient<Context>>,
+}
+
+impl Cluster {
+    pub fn new(address: &Address) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { settings: Settings::new(address)?, asker: OnceCell::new(), admin: OnceCell::new() }))
+    }
+
+    /// A consumer that is told its partitions and commits nothing. Aborted messages stay hidden from it.
+    pub fn reader(&self, defaults: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
+        let mut config = self
+            .settings
+            .client(&[&[("fetch.wait.max.ms", "100"), ("fetch.queue.backoff.ms", "10")], defaults].concat())?;
+        config
+            .set("group.id", format!("{}.rowtide-reader", self.settings.prefix))
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("isolation.level", "read_committed")
+            .set("auto.offset.reset", "error");
+        Context::new(&self.settings.address).create(&config)
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let asker = self.asker.get_or_try_init(|| async { self.reader(&[]).map(Detached::new) }).await?;
+        let asking = |asker: &BaseConsumer<Context>| {
+            let answer = question(asker);
+            // The context hears of failed connections only while this is polled.
+            while asker.poll(Duration::from_millis(answer.is_err().into())).is_some() {}
+            answer.map_err(|error| asker.context().failure(&error))
+        };
+        asker.call(asking).await
+    }
+
+    pub async fn id(&self) -> Result<String> {
+        self.partitions(&self.settings.shapes_topic()).await?;
+        self.ask(|asker| Ok(asker.client().fetch_cluster_id(PATIENCE).unwrap_or_default())).await
+    }
+
+    /// Empty if there is no such topic.
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<i32>> {
+        let topic = topic.to_owned();
+        self.ask(move |asker| {
+            let metadata = asker.fetch_metadata(Some(&topic), PATIENCE)?;
+            match metadata.topics().first().map(|found| (found.error().map(Code::from), found.partitions())) {
+                None | Some((Some(Code::UnknownTopicOrPartition), _)) => Ok(Vec::new()),
+                Some((Some(code), _)) => Err(rdkafka::error::KafkaError::MetadataFetch(code)),
+                Some((None, partitions)) => Ok(partitions.iter().map(|partition| partition.id()).collect()),
+            }
+        })
+        .await
+    }
+
+    /// What each of `partitions` has at `place`: its start, its end, or a time in milliseconds. `None` if nothing is that late.
+    async fn offsets(&self, topic: &str, partitions: &[i32], place: Offset) -> Result<BTreeMap<i32, Option<i64>>> {
+        let asked: Vec<_> = partitions.iter().map(|partition| ((topic.to_owned(), *partition), place)).collect();
+        self.ask(move |asker| {
+            let found =
+                asker.offsets_for_times(TopicPartitionList::from_topic_map(&asked.into_iter().collect())?, PATIENCE)?;
+            let offset = |found: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
+                found.error().map(|()| (found.partition(), found.offset().to_raw().filter(|offset| *offset >= 0)))
+            };
+            found.elements().iter().map(offset).collect()
+        })
+        .await
+    }
+
+    /// Empty if there is no such topic. An open transaction lies past the end.
+    pub async fn extents(&self, topic: &str) -> Result<BTreeMap<i32, Range<i64>>> {
+        let partitions = self.partitions(topic).await?;
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let starts = self.offsets(topic, &partitions, Offset::Beginning).await?;
+        let ends = self.offsets(topic, &partitions, Offset::End).await?;
+        Ok(starts
+            .into_iter()
+            .zip(ends.into_values())
+            .map(|((partition, start), end)| (partition, start.unwrap_or_default()..end.unwrap_or_default()))
+            .collect())
+    }
+
+    pub async fn positions_at(&self, topic: &str, millis: i64) -> Result<Positions> {
+        // The ends first, so that nothing sent meanwhile is skipped.
+        let extents = self.extents(topic).await?;
+        let found =
+            self.offsets(topic, &extents.keys().copied().collect::<Vec<_>>(), Offset::Offset(millis.max(0))).await?;
+        Ok(extents
+            .into_iter()
+            .map(|(partition, extent)| (partition, found.get(&partition).copied().flatten().unwrap_or(extent.end)))
+            .collect())
+    }
+
+    async fn admin(&self) -> Result<(&AdminClient<Context>, AdminOptions)> {
+        let create = || async { Context::new(&self.settings.address).create(&self.settings.client(&[])?) };
+        Ok((
+            self.admin.get_or_try_init(create).await?,
+            AdminOptions::new().request_timeout(Some(PATIENCE * 2)).operation_timeout(Some(PATIENCE)),
+        ))
+    }
+
+    /// Returns once the topic can be used.
+    pub async fn create(&self, topic: &str, partitions: i32, config: &[(String, String)]) -> Result<()> {
+        let mut config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        config.entry("cleanup.policy").or_insert("compact");
+        let new = NewTopic {
+            name: topic,
+            num_partitions: partitions,
+            replication: TopicReplication::Fixed(self.settings.replication),
+            config: config.into_iter().collect(),
+        };
+        let (admin, options) = self.admin().await?;
+        let context = admin.inner().context();
+        for outcome in admin.create_topics([&new], &options).await.map_err(|error| context.failure(&error))? {
+            match outcome {
+                Ok(_) | Err((_, Code::TopicAlreadyExists)) => {}
+                Err((_, code)) => {
+                    return Err(context.failure_of(code).about(format!("cannot create the topic {topic}")));
+                }
+            }
+        }
+        for _ in 0..250 {
+            if self.extents(topic).await.is_ok_and(|extents| !extents.is_empty()) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Err(context.failure_of(Code::LeaderNotAvailable))
+    }
+
+    /// The longest batch of messages that the topic takes.
+    pub async fn message_limit(&self, topic: &str) -> Result<usize> {
+        const BROKERS_DEFAULT: usize = 1_048_588;
+        let (admin, options) = self.admin().await?;
+        let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options).await;
+        let described = described.map_err(|error| admin.inner().context().failure(&error))?;
+        let limit = described
+            .iter()
+            .flatten()
+            .find_map(|resource| resource.get("max.message.bytes")?.value.as_ref()?.parse().ok());
+        Ok(limit.unwrap_or(BROKERS_DEFAULT))
+    }
+}

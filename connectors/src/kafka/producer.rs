@@ -1,0 +1,153 @@
+//! Sending, one transaction at a time for each transactional id.
+//!
+//! A compacted topic keeps a key's last message, so messages must arrive in the order of their
+//! versions. A batch is admitted only after its producer has fenced every other with its id, and
+//! can be sent only while no other has fenced it. So nothing gets in between the two.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::{BaseProducer, BaseRecord, FutureProducer, FutureRecord, Producer};
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rowtide_pipeline::{Class, Result};
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
+
+use super::client::{Context, Detached, PATIENCE};
+use super::cluster::Cluster;
+use super::errors::{code_of, is_fenced};
+
+/// Topics are spread over this many ids. Every process of a pipeline must count alike.
+const IDS: usize = 4;
+
+type Client = Detached<BaseProducer<Context>>;
+
+pub(super) struct Producers {
+    cluster: Arc<Cluster>,
+    pipeline: String,
+    clients: [Mutex<Option<Client>>; IDS],
+    publisher: OnceCell<FutureProducer<Context>>,
+}
+
+/// The right to send one batch.
+pub(super) struct Turn<'a> {
+    /// Out of its place meanwhile, so that after a failure or a drop, a new producer fences this one.
+    client: Client,
+    place: MutexGuard<'a, Option<Client>>,
+}
+
+/// Keys and values in one buffer.
+#[derive(Default)]
+pub(super) struct Messages {
+    pub bytes: Vec<u8>,
+    pub spans: Vec<(Range<usize>, Range<usize>)>,
+}
+
+impl Producers {
+    pub fn new(cluster: Arc<Cluster>, pipeline: &str) -> Self {
+        Self { cluster, pipeline: pipeline.to_owned(), clients: Default::default(), publisher: OnceCell::new() }
+    }
+
+    pub async fn turn(&self, topic: &str) -> Result<Turn<'_>> {
+        let number = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) as usize % IDS;
+        let mut place = self.clients[number].lock().await;
+        let client = match place.take() {
+            Some(client) => client,
+            None => self.start(number).await?,
+        };
+        Ok(Turn { client, place })
+    }
+
+    /// Sends one message outside any transaction, so that no open one can hide it from consumers.
+    pub async fn publish(&self, topic: &str, (key, value): (String, Vec<u8>)) -> Result<()> {
+        let settings = &self.cluster.settings;
+        let context = Context::new(&settings.address);
+        let create = || async {
+            context.create(&settings.client(&[("acks", "all"), ("linger.ms", "0"), ("message.timeout.ms", "10000")])?)
+        };
+        let publisher: &FutureProducer<Context> = self.publisher.get_or_try_init(create).await?;
+        let record = FutureRecord::to(topic).key(&key).payload(&value);
+        publisher.send(record, PATIENCE).await.map(drop).map_err(|(error, _)| context.failure(&error))
+    }
+
+    async fn start(&self, number: usize) -> Result<Client> {
+        let settings = &self.cluster.settings;
+        let mut config = settings.client(&[
+            ("compression.codec", "lz4"),
+            ("linger.ms", "5"),
+            ("batch.size", "262144"),
+            ("message.max.bytes", "1000000000"),
+            ("partitioner", "murmur2_random"),
+            ("delivery.report.only.error", "true"),
+            ("retry.backoff.ms", "10"),
+            ("transaction.timeout.ms", "30000"),
+        ])?;
+        let id = format!("{}.rowtide.{}.{number}", settings.prefix, self.pipeline);
+        config.set("acks", "all").set("enable.idempotence", "true").set("transactional.id", id);
+        let client = Detached::new(Context::new(&settings.address).create::<BaseProducer<_>>(&config)?);
+        let init = |producer: &BaseProducer<Context>| {
+            producer.init_transactions(PATIENCE * 2).map_err(|error| {
+                producer.poll(Duration::from_millis(1));
+                match producer.context().failure(&error) {
+                    error if error.class == Class::Transient => {
+                        error.next("Check that it is running, and has as many brokers as its transaction.state.log.replication.factor")
+                    }
+                    error => error,
+                }
+            })
+        };
+        client.call(init).await.map(|()| client)
+    }
+}
+
+impl Turn<'_> {
+    /// Returns once the broker has committed all of `messages`.
+    pub async fn send(mut self, topic: &str, messages: Messages) -> Result<()> {
+        let topic = topic.to_owned();
+        let send = move |producer: &BaseProducer<Context>| {
+            transact(producer, &topic, &messages).map_err(|error| {
+                if is_fenced(code_of(&error))
+                    || producer.client().fatal_error().is_some_and(|(code, _)| is_fenced(code))
+                {
+                    // The other process's turn, or the two would fence each other for ever.
+                    std::thread::sleep(Duration::from_millis(fastrand::u64(1_000..2_000)));
+                }
+                producer.context().failure(&error)
+            })
+        };
+        self.client.call(send).await?;
+        *self.place = Some(self.client);
+        Ok(())
+    }
+}
+
+fn transact(producer: &BaseProducer<Context>, topic: &str, messages: &Messages) -> KafkaResult<()> {
+    const WITHIN: Duration = Duration::from_secs(30);
+    if messages.spans.is_empty() {
+        return Ok(());
+    }
+    let began = Instant::now();
+    let wait = || {
+        producer.poll(Duration::from_millis(1));
+        if began.elapsed() < WITHIN { Ok(()) } else { Err(KafkaError::Flush(Code::OperationTimedOut)) }
+    };
+    producer.begin_transaction()?;
+    for (key, value) in &messages.spans {
+        let mut record =
+            BaseRecord::to(topic).key(&messages.bytes[key.clone()]).payload(&messages.bytes[value.clone()]);
+        while let Err((error, unsent)) = producer.send(record) {
+            if code_of(&error) == Code::QueueFull {
+                wait()?
+            } else {
+                return Err(error);
+            }
+            record = unsent;
+        }
+    }
+    // The driver's own flush looks only every 100 ms.
+    while producer.flush(Duration::ZERO).is_err() {
+        wait()?;
+    }
+    producer.commit_transaction(WITHIN)
+}

@@ -1,0 +1,243 @@
+//! The version and a hash of what was last sent for each key, kept beside the state.
+//!
+//! It stands in for the target's rows: it is the guard that keeps each key's messages in order, and
+//! what sweeps and comparisons look at. A batch is entered before it is sent and confirmed after. An
+//! unconfirmed entry may or may not be in the topic, so it counts as a live row that differs.
+
+use std::collections::HashMap;
+
+use rowtide_pipeline::{Class, Error, Result};
+use rowtide_schemas::{Key, Row, Version};
+
+use crate::sql::{Dialect, Pool, Session, TextRow, existing, list};
+
+const KEYS_AT_ONCE: usize = 1_000;
+/// A longer key is indexed by its hash.
+const SHORT_KEY_BYTES: usize = 96;
+
+pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
+    let text = dialect.long_text();
+    let tables = [
+        ("_rowtide_sending", "topic_id VARCHAR(16) NOT NULL, batch BIGINT NOT NULL, PRIMARY KEY (topic_id, batch)".to_owned()),
+        (
+            "_rowtide_sent",
+            format!("topic_id VARCHAR(16) NOT NULL, key_id VARCHAR(200) NOT NULL, long_key {text}, version BIGINT NOT NULL, row_hash BIGINT, batch BIGINT NOT NULL, PRIMARY KEY (topic_id, key_id)"),
+        ),
+        (
+            "_rowtide_topics",
+            "id VARCHAR(16) NOT NULL, pipeline VARCHAR(64) NOT NULL, topic VARCHAR(255) NOT NULL, source_table VARCHAR(300) NOT NULL, instance VARCHAR(32) NOT NULL, \
+             adopted SMALLINT NOT NULL, shape VARCHAR(16) NOT NULL, purged_below BIGINT NOT NULL, sealed SMALLINT NOT NULL, PRIMARY KEY (id)".to_owned(),
+        ),
+    ];
+    tables.into_iter().map(|(name, columns)| (name, dialect.create_own_table(name, &columns))).collect()
+}
+
+pub(super) struct Claim {
+    pub pipeline: String,
+    pub source_table: String,
+    pub instance: String,
+    /// The topic has messages that are not entered here.
+    pub adopted: bool,
+    /// The fingerprint of the shape that was published last.
+    pub shape: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub version: Version,
+    /// `None` for a delete.
+    pub hash: Option<i64>,
+    pub confirmed: bool,
+}
+
+impl Entry {
+    pub fn is_live(&self) -> bool {
+        self.hash.is_some() || !self.confirmed
+    }
+}
+
+pub(super) fn hash_of(row: &Row) -> i64 {
+    xxhash_rust::xxh3::xxh3_64(row.packed()).cast_signed()
+}
+
+/// Short keys keep their order, so that a backfill appends to the index.
+fn id_of(key: &Key) -> String {
+    if key.packed().len() <= SHORT_KEY_BYTES { hex::encode(key.packed()) } else { format!("x{}", key.id()) }
+}
+
+/// One topic's entries.
+pub(super) struct Sent {
+    pub pool: Pool,
+    /// As a literal.
+    id: String,
+}
+
+impl Sent {
+    pub fn new(pool: Pool, cluster: &str, topic: &str) -> Self {
+        Self { pool, id: format!("'{}'", &Key::new(&[cluster, topic]).id()[..12]) }
+    }
+
+    pub async fn claim(&self) -> Result<Option<Claim>> {
+        let mut session = self.pool.session().await?;
+        if existing(&mut session, &["_rowtide_topics"]).await?.is_empty() {
+            return Ok(None);
+        }
+        let reply = session
+            .run(format!(
+                "SELECT pipeline, source_table, instance, adopted, shape FROM _rowtide_topics WHERE id = {}",
+                self.id
+            ))
+            .await?;
+        Ok(reply.rows.first().map(|row| Claim {
+            pipeline: row.text(0),
+            source_table: row.text(1),
+            instance: row.text(2),
+            adopted: row.flag(3),
+            shape: row.text(4),
+        }))
+    }
+
+    /// Stores a new claim. Entries stay if the topic still has their messages.
+    pub async fn take(&self, topic: &str, claim: &Claim) -> Result<()> {
+        let (mut session, id) = (self.pool.session().await?, &self.id);
+        let texts = list(
+            [&claim.pipeline, topic, &claim.source_table, &claim.instance].map(|text| session.dialect().text(text)),
+        );
+        session.begin(&format!("DELETE FROM _rowtide_topics WHERE id = {id}")).await?;
+        if !claim.adopted {
+            session.run(format!("DELETE FROM _rowtide_sent WHERE topic_id = {id}; DELETE FROM _rowtide_sending WHERE topic_id = {id}")).await?;
+        }
+        session
+            .run(format!("INSERT INTO _rowtide_topics VALUES ({id}, {texts}, {}, '', 0, 0)", u8::from(claim.adopted)))
+            .await?;
+        Ok(session.commit().await?)
+    }
+
+    pub async fn note_shape(&self, fingerprint: u64) -> Result<()> {
+        self.pool
+            .run(format!("UPDATE _rowtide_topics SET shape = '{fingerprint:016x}' WHERE id = {}", self.id))
+            .await
+            .map(drop)
+    }
+
+    /// Begins a transaction that has the topic's entries to itself. Gives the version below which deletes are forgotten.
+    pub async fn lock(&self, session: &mut Session, instance: &str) -> Result<Version> {
+        let query = format!(
+            "SELECT instance, sealed, purged_below FROM _rowtide_topics WHERE id = {}{}",
+            self.id,
+            session.dialect().for_update()
+        );
+        match session.begin(&query).await?.rows.first().filter(|row| row.text(0) == instance) {
+            None => Err(Error::new(Class::Changed, "the topic was replaced, or taken over by another pipeline")),
+            Some(row) if row.flag(1) => Err(Error::new(Class::Refused, "this pipeline was sealed by `rowtide finish`")
+                .next("`rowtide finish --undo` opens it again")),
+            Some(row) => row.number(2).map(Version),
+        }
+    }
+
+    fn is_unconfirmed(&self) -> String {
+        format!("batch IN (SELECT batch FROM _rowtide_sending WHERE topic_id = {})", self.id)
+    }
+
+    fn select(&self, condition: &str) -> String {
+        format!(
+            "SELECT COALESCE(long_key, key_id), version, row_hash, {} FROM _rowtide_sent WHERE topic_id = {} AND {condition}",
+            self.is_unconfirmed(),
+            self.id
+        )
+    }
+
+    pub async fn entries<'k>(
+        &self,
+        session: &mut Session,
+        keys: impl IntoIterator<Item = &'k Key>,
+    ) -> Result<HashMap<Key, Entry>> {
+        let mut ids: Vec<_> = keys.into_iter().map(id_of).collect();
+        ids.sort_unstable();
+        let mut entries = HashMap::new();
+        for ids in ids.chunks(KEYS_AT_ONCE) {
+            for row in session.run(self.select(&format!("key_id IN ('{}')", ids.join("','")))).await?.rows {
+                let (key, found) = entry(&row)?;
+                entries.insert(key, found);
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The first `limit` live entries past `after`, in an order of their own.
+    pub async fn page(&self, after: Option<&Key>, limit: usize) -> Result<Vec<(Key, Entry)>> {
+        let (after, unconfirmed) = (after.map(id_of).unwrap_or_default(), self.is_unconfirmed());
+        let query = self.select(&format!(
+            "key_id > '{after}' AND (row_hash IS NOT NULL OR {unconfirmed}) ORDER BY key_id LIMIT {limit}"
+        ));
+        self.pool.run(query).await?.rows.iter().map(entry).collect()
+    }
+
+    /// Enters a batch as unconfirmed, and commits. Gives its number.
+    pub async fn enter(&self, mut session: Session, entries: &[(&Key, Version, Option<i64>)]) -> Result<i64> {
+        let (id, dialect, batch) = (&self.id, session.dialect(), fastrand::i64(0..1 << 47));
+        let renew =
+            list(["version", "row_hash", "batch"].map(|column| format!("{column} = {}", dialect.incoming(column))));
+        session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, {batch})")).await?;
+        for entries in entries.chunks(KEYS_AT_ONCE) {
+            let rows = entries.iter().map(|(key, Version(version), hash)| {
+                let long_key = dialect.optional_text(
+                    (key.packed().len() > SHORT_KEY_BYTES).then(|| hex::encode(key.packed())).as_deref(),
+                );
+                format!(
+                    "({id},'{}',{long_key},{version},{},{batch})",
+                    id_of(key),
+                    hash.map_or("NULL".into(), |hash| hash.to_string())
+                )
+            });
+            session
+                .run(format!(
+                    "INSERT INTO _rowtide_sent VALUES {} {} {renew}",
+                    list(rows),
+                    dialect.on_conflict("topic_id, key_id")
+                ))
+                .await?;
+        }
+        session.commit().await?;
+        Ok(batch)
+    }
+
+    pub async fn confirm(&self, batch: i64) -> Result<()> {
+        self.pool
+            .run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {} AND batch = {batch}", self.id))
+            .await
+            .map(drop)
+    }
+
+    /// Forgets the deletes below `version`, and the failed batches whose keys have all been sent since.
+    pub async fn purge(&self, Version(below): Version) -> Result<()> {
+        let (mut session, id) = (self.pool.session().await?, &self.id);
+        let old = format!(
+            "FROM _rowtide_sent WHERE topic_id = {id} AND row_hash IS NULL AND version < {below} AND NOT {}",
+            self.is_unconfirmed()
+        );
+        if let Ok(newest) = session.run(format!("SELECT MAX(version) {old}")).await?.only_row()?.number::<i64>(0) {
+            session.begin(&format!("UPDATE _rowtide_topics SET purged_below = CASE WHEN purged_below < {newest} THEN {newest} ELSE purged_below END WHERE id = {id}")).await?;
+            session.run(format!("DELETE {old} AND version <= {newest}")).await?;
+            session.commit().await?;
+        }
+        let unused = format!("batch NOT IN (SELECT batch FROM _rowtide_sent WHERE topic_id = {id})");
+        Ok(session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND {unused}")).await.map(drop)?)
+    }
+}
+
+fn entry(row: &TextRow) -> Result<(Key, Entry)> {
+    let key = Key::unpack(hex::decode(row.cell(0).unwrap_or_default()).unwrap_or_default());
+    Ok((key, Entry { version: Version(row.number(1)?), hash: row.number(2).ok(), confirmed: !row.flag(3) }))
+}
+
+pub(super) async fn seal(pool: &Pool, pipeline: &str, sealed: bool) -> Result<()> {
+    let mut session = pool.session().await?;
+    if !existing(&mut session, &["_rowtide_topics"]).await?.is_empty() {
+        let pipeline = session.dialect().text(pipeline);
+        session
+            .run(format!("UPDATE _rowtide_topics SET sealed = {} WHERE pipeline = {pipeline}", u8::from(sealed)))
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! Kafka as a source. Its catalog is the topic of shapes, and its rows come only as a log.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use parking_lot::Mutex;
+use rowtide_pipeline::{
+    Chunk, Class, Digest, DigestOf, Error, Finding, Group, Log, Message, Observation, Payload, Read, Result, Source,
+    SourceInfo, SourceNeed, Stretch, TableInfo, TableSpec, Trimmings,
+};
+use rowtide_schemas::{Column, Key, KeyRange, MAX_MESSAGE_BYTES, Positions, SourceTime, TableName, Window};
+
+use super::client::{Detached, PATIENCE};
+use super::cluster::Cluster;
+use super::group::KafkaGroup;
+use super::reader::{Assignment, Decoder, Raw, assign, poll};
+use super::shapes::{Histories, Shapes};
+use crate::{Address, Options};
+
+#[derive(Clone)]
+pub(crate) struct KafkaSource {
+    cluster: Arc<Cluster>,
+    shapes: Arc<Shapes>,
+    pipeline: String,
+}
+
+impl KafkaSource {
+    pub fn new(address: &Address, options: &Options) -> Result<Self> {
+        let cluster = Cluster::new(address)?;
+        Ok(Self { shapes: Arc::new(Shapes::new(cluster.clone())), cluster, pipeline: options.pipeline.clone() })
+    }
+
+    /// Fails if the table is no longer as `spec` has it.
+    fn decoder(&self, histories: &Histories, spec: &Arc<TableSpec>) -> Result<Decoder> {
+        let history = histories
+            .get(&spec.name().name)
+            .filter(|history| history.table(&self.cluster.settings.prefix) == spec.source);
+        let history = history.ok_or_else(|| {
+            Error::new(Class::Changed, format!("{} has a new shape", spec.name())).next("Run `rowtide sync`")
+        })?;
+        Ok(Decoder::new(spec.clone(), history.clone()))
+    }
+
+    async fn decode(&self, decoder: &mut Decoder, table: usize, raws: &[Raw], reached: &Positions) -> Result<Stretch> {
+        let (stretch, has_unknown_shape) = decoder.stretch(table, raws, reached);
+        if !has_unknown_shape {
+            return Ok(stretch);
+        }
+        *decoder = self.decoder(&self.shapes.refreshed().await?, &decoder.spec.clone())?;
+        Ok(decoder.stretch(table, raws, reached).0)
+    }
+}
+
+fn needs_the_database() -> Error {
+    Error::usage(
+        "a Kafka source has messages, and no rows to ask for",
+        "Run this with the database that the producer reads as --source",
+    )
+}
+
+#[async_trait]
+impl Source for KafkaSource {
+    async fn describe(&self) -> Result<SourceInfo> {
+        let (id, prefix) = (self.cluster.id().await?, &self.cluster.settings.prefix);
+        Ok(SourceInfo {
+            product: format!("Kafka (cluster {id})"),
+            identity: format!("{id}/{prefix}"),
+            default_schema: prefix.clone(),
+            zones: Vec::new(),
+            blind: None,
+        })
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        Some(self)
+    }
+
+    async fn catalog(&self) -> Result<Vec<TableInfo>> {
+        Ok(self
+            .shapes
+            .refreshed()
+            .await?
+            .values()
+            .map(|history| history.table(&self.cluster.settings.prefix))
+            .collect())
+    }
+
+    async fn type_of(&self, _: &TableName, expression: &str) -> Result<Column> {
+        Err(Error::usage(
+            format!("Kafka cannot evaluate the SQL {expression:?}"),
+            "Move filters and computed columns to the producer's configuration",
+        ))
+    }
+
+    async fn observe(&self) -> Result<Observation> {
+        Err(needs_the_database())
+    }
+
+    /// Messages are timed by their producers' hosts, so this host's clock is as good.
+    async fn clock(&self) -> Result<SourceTime> {
+        Ok(jiff::Timestamp::now().into())
+    }
+
+    fn read(&self, _: Arc<TableSpec>, _: Read) -> BoxStream<'static, Result<Chunk>> {
+        stream::iter([Err(needs_the_database())]).boxed()
+    }
+
+    async fn nth_key(&self, _: &TableSpec, _: &KeyRange, _: u64) -> Result<Option<Key>> {
+        Err(needs_the_database())
+    }
+
+    async fn last_key(&self, _: &TableSpec, _: &KeyRange) -> Result<Option<(Key, u64)>> {
+        Err(needs_the_database())
+    }
+
+    async fn nth_cursor(&self, _: &TableSpec, _: &Window, _: u64) -> Result<Option<String>> {
+        Err(needs_the_database())
+    }
+
+    async fn faulty_key(&self, _: &TableSpec) -> Result<Option<String>> {
+        Err(needs_the_database())
+    }
+
+    async fn digest(&self, _: &TableSpec, _: &KeyRange, _: DigestOf) -> Result<Option<Digest>> {
+        Err(needs_the_database())
+    }
+
+    async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        let is_cut = self.extents(table.name()).await?.values().any(|extent| extent.start > 0);
+        let cut = Finding::warning(
+            "retention has removed the topic's first messages, so no new target can be built from it",
+            "Give the topic cleanup.policy=compact",
+        );
+        Ok(is_cut.then_some(cut).into_iter().collect())
+    }
+
+    async fn trimmings(&self, _: &TableSpec) -> Result<Trimmings> {
+        Err(needs_the_database())
+    }
+
+    async fn setup(&self, table: &TableSpec, need: SourceNeed) -> Result<Vec<String>> {
+        let read = format!("-- Read and Describe on the topic {}", self.cluster.settings.topic(&table.name().name));
+        Ok(matches!(need, SourceNeed::Grant).then_some(read).into_iter().collect())
+    }
+}
+
+#[async_trait]
+impl Log for KafkaSource {
+    async fn extents(&self, table: &TableName) -> Result<BTreeMap<i32, Range<i64>>> {
+        let topic = self.cluster.settings.topic(&table.name);
+        let missing = || {
+            Error::needs_person(
+                format!("the topic {topic} does not exist"),
+                "Run its producer, or leave the table out with --exclude",
+            )
+        };
+        Some(self.cluster.extents(&topic).await?).filter(|extents| !extents.is_empty()).ok_or_else(missing)
+    }
+
+    async fn positions_at(&self, table: &TableName, SourceTime(micros): SourceTime) -> Result<Positions> {
+        self.cluster.positions_at(&self.cluster.settings.topic(&table.name), micros / 1_000).await
+    }
+
+    fn read(
+        &self,
+        from: Vec<(Arc<TableSpec>, Positions)>,
+        rows: usize,
+        bytes: usize,
+    ) -> BoxStream<'static, Result<Vec<Stretch>>> {
+        let source = self.clone();
+        Box::pin(try_stream! {
+            let histories = source.shapes.known().await;
+            let mut decoders = from.iter().map(|(spec, _)| source.decoder(&histories, spec)).collect::<Result<Vec<_>>>()?;
+            let place = |(table, (spec, positions)): (usize, (Arc<TableSpec>, Positions))| (source.cluster.settings.topic(&spec.name().name), (table, positions));
+            let assignment: Assignment = from.into_iter().enumerate().map(place).collect();
+            let longest = (MAX_MESSAGE_BYTES + (1 << 20)).to_string();
+            let limits = [("queued.max.messages.kbytes", "4096"), ("queued.min.messages", "20000"), ("fetch.max.bytes", "1048576"), ("receive.message.max.bytes", &longest)];
+            let (reader, assignment) = (Detached::new(source.cluster.reader(&limits)?), Arc::new(Mutex::new(assignment)));
+            let assigned = assignment.clone();
+            reader.call(move |reader| assign(reader, &assigned.lock())).await?;
+            loop {
+                let (assignment, mut stretches) = (assignment.clone(), Vec::new());
+                for (table, raws, reached) in reader.call(move |reader| poll(reader, &mut assignment.lock(), rows, bytes)).await? {
+                    stretches.push(source.decode(&mut decoders[table], table, &raws, &reached).await?);
+                }
+                yield stretches;
+            }
+        })
+    }
+
+    async fn reread(
+        &self,
+        table: &Arc<TableSpec>,
+        Payload { partition, offset, bytes }: &Payload,
+    ) -> Result<Option<Message>> {
+        if bytes.is_some() {
+            let raw =
+                Raw { partition: *partition, offset: *offset, sent_at: SourceTime::BEGINNING, value: bytes.clone() };
+            let mut decoder = self.decoder(&self.shapes.known().await, table)?;
+            return Ok(self.decode(&mut decoder, 0, &[raw], &Positions::new()).await?.messages.pop());
+        }
+        if !self.extents(table.name()).await?.get(partition).is_some_and(|extent| extent.contains(offset)) {
+            return Ok(None);
+        }
+        let moved = Log::read(self, vec![(table.clone(), Positions::from([(*partition, *offset)]))], 1, 1);
+        let mut moved = moved.filter(|read| std::future::ready(!read.as_ref().is_ok_and(Vec::is_empty)));
+        let stretches = tokio::time::timeout(PATIENCE * 6, moved.next())
+            .await
+            .map_err(|_| Error::new(Class::Transient, "Kafka did not answer"))?;
+        let mut messages = stretches.transpose()?.into_iter().flatten().flat_map(|stretch| stretch.messages);
+        Ok(messages.find(|message| message.payload.offset == *offset))
+    }
+
+    async fn group(&self, target_id: &str) -> Result<Arc<dyn Group>> {
+        let settings = &self.cluster.settings;
+        let id = settings
+            .group
+            .clone()
+            .unwrap_or_else(|| format!("{}.rowtide.{}.{target_id}", settings.prefix, self.pipeline));
+        Ok(Arc::new(KafkaGroup::new(self.cluster.clone(), &id)?))
+    }
+}

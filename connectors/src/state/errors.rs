@@ -1,0 +1,161 @@
+//! The error table's statements, for one table.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rowtide_pipeline::{ParkedRow, Payload, Rejection, Result};
+use rowtide_schemas::{Key, SourceTime, TableName, Version};
+
+use super::{Scope, SqlStore, damaged, from_json};
+use crate::sql::{Pool, TextRow, list};
+
+const KEYS_AT_ONCE: usize = 800;
+const STATEMENT_BYTES: usize = 512 << 10;
+const PARKED_ROW: &str = "SELECT row_key, version, column_name, reason, waits, first_seen, last_seen, attempts, \
+    message_partition, message_offset, message FROM _rowtide_errors";
+
+pub(super) struct Errors<'a> {
+    pool: &'a Pool,
+    scope: Scope,
+    table: &'a TableName,
+    /// True of the table's rows.
+    this: String,
+}
+
+impl SqlStore {
+    pub(super) async fn errors<'a>(&'a self, table: &'a TableName) -> Result<Errors<'a>> {
+        let scope = self.scope().await?;
+        Ok(Errors { pool: &self.pool, this: scope.table(table), scope, table })
+    }
+}
+
+impl Errors<'_> {
+    pub async fn park(&self, rows: &[Rejection]) -> Result<()> {
+        let (dialect, now) = (self.scope.dialect, self.scope.dialect.now());
+        let is_newer = format!("{} >= _rowtide_errors.version", dialect.incoming("version"));
+        let if_newer = |column: &str| {
+            format!(
+                "{column} = CASE WHEN {is_newer} THEN {} ELSE _rowtide_errors.{column} END",
+                dialect.incoming(column)
+            )
+        };
+        // The version last, because MySQL assigns from left to right.
+        let renewed = ["column_name", "reason", "waits", "message_partition", "message_offset", "message", "version"];
+        let update = format!(
+            "{} attempts = _rowtide_errors.attempts + 1, last_seen = {now}, {}",
+            dialect.on_conflict("pipeline, table_name, key_id"),
+            list(renewed.map(if_newer))
+        );
+        let mut by_id: Vec<_> = rows.iter().map(|row| (row.key.id(), row)).collect();
+        by_id.sort_by(|left, right| left.0.cmp(&right.0));
+        let mut values = String::new();
+        for (position, (id, row)) in by_id.iter().enumerate() {
+            values += &self.values(id, row)?;
+            if values.len() >= STATEMENT_BYTES || position + 1 == by_id.len() {
+                self.pool
+                    .run(format!("INSERT INTO _rowtide_errors VALUES {} {update}", std::mem::take(&mut values)))
+                    .await?;
+            } else {
+                values.push(',');
+            }
+        }
+        Ok(())
+    }
+
+    fn values(&self, id: &str, row: &Rejection) -> Result<String> {
+        let Scope { dialect, pipeline } = &self.scope;
+        let (column, reason) =
+            (dialect.optional_text(row.column.as_deref()), dialect.text(&row.reason.replace('\0', "\\0")));
+        let message = row.payload.as_ref().map_or("NULL, NULL, NULL".into(), |Payload { partition, offset, bytes }| {
+            format!(
+                "{partition}, {offset}, {}",
+                dialect.optional_text(bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes)).as_deref())
+            )
+        });
+        let (table, key, now) = (self.scope.name(self.table), self.scope.json(&row.key)?, dialect.now());
+        Ok(format!(
+            "({pipeline}, {table}, '{id}', {key}, {}, {column}, {reason}, {}, {now}, {now}, 1, {message})",
+            row.version.0,
+            u8::from(row.waits)
+        ))
+    }
+
+    pub async fn unpark(&self, keys: &[(Key, Version)]) -> Result<()> {
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            // Most have nothing parked, and a log's records each have a version of their own.
+            let query = format!(
+                "SELECT key_id FROM _rowtide_errors WHERE {} AND key_id IN ({})",
+                self.this,
+                key_ids(keys.iter().map(|(key, _)| key))
+            );
+            let parked: Vec<_> = self.pool.run(query).await?.rows.iter().map(|row| row.text(0)).collect();
+            let mut keys: Vec<_> =
+                keys.iter().filter(|(key, _)| !parked.is_empty() && parked.contains(&key.id())).collect();
+            keys.sort_by_key(|(_, version)| *version);
+            for keys in keys.chunk_by(|left, right| left.1 == right.1) {
+                let (ids, Version(version)) = (key_ids(keys.iter().map(|(key, _)| key)), keys[0].1);
+                self.pool
+                    .run(format!(
+                        "DELETE FROM _rowtide_errors WHERE {} AND key_id IN ({ids}) AND version <= {version}",
+                        self.this
+                    ))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn count(&self, limit: u64) -> Result<u64> {
+        let rows = format!(
+            "SELECT 1 AS one FROM _rowtide_errors WHERE {} LIMIT {}",
+            self.this,
+            limit.min(i64::MAX.unsigned_abs())
+        );
+        self.pool.run(format!("SELECT COUNT(*) FROM ({rows}) parked")).await?.only_row()?.number(0)
+    }
+
+    pub async fn page(&self, only_waiting: bool, after: Option<&Key>, limit: usize) -> Result<Vec<ParkedRow>> {
+        let (after, waits) = (after.map(Key::id).unwrap_or_default(), u8::from(only_waiting));
+        let query = format!(
+            "{PARKED_ROW} WHERE {} AND key_id > '{after}' AND waits >= {waits} ORDER BY key_id LIMIT {limit}",
+            self.this
+        );
+        self.pool.run(query).await?.rows.iter().map(parked_row).collect()
+    }
+
+    pub async fn among(&self, keys: &[Key]) -> Result<Vec<ParkedRow>> {
+        let mut rows = Vec::new();
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            rows.extend(
+                self.pool
+                    .run(format!("{PARKED_ROW} WHERE {} AND key_id IN ({})", self.this, key_ids(keys.iter())))
+                    .await?
+                    .rows,
+            );
+        }
+        rows.iter().map(parked_row).collect()
+    }
+}
+
+fn key_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
+    list(keys.map(|key| format!("'{}'", key.id())))
+}
+
+fn parked_row(row: &TextRow) -> Result<ParkedRow> {
+    let bytes = row.cell(10).map(|text| BASE64_STANDARD.decode(text).map(Into::into).map_err(damaged)).transpose()?;
+    let payload =
+        row.number(8).ok().zip(row.number(9).ok()).map(|(partition, offset)| Payload { partition, offset, bytes });
+    let rejection = Rejection {
+        key: from_json(&row.text(0))?,
+        version: Version(row.number(1)?),
+        column: row.optional(2),
+        reason: row.text(3),
+        waits: row.flag(4),
+        payload,
+    };
+    Ok(ParkedRow {
+        rejection,
+        first_seen: SourceTime(row.number(5)?),
+        last_seen: SourceTime(row.number(6)?),
+        attempts: row.number(7)?,
+    })
+}

@@ -1,0 +1,128 @@
+//! Opening a table for a consumer, and finding where to read from.
+
+use std::sync::Arc;
+
+use rowtide_schemas::{Offset, Positions, Sample, SourceTime, TableName};
+use tokio::time::Instant;
+
+use super::progress::{epoch_of, mark, offset_moved};
+use crate::flow::retry_parked;
+use crate::state::{Binding, Fingerprint, edit};
+use crate::table::Table;
+use crate::{Access, Backfill, Class, Engine, Error, Group, Log, Result, TableSpec, TableState};
+
+pub(super) struct Open {
+    pub table: Arc<Table>,
+    pub epoch: u64,
+}
+
+pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -> Result<Open> {
+    let (store, retry) = (&*engine.store, &engine.retry);
+    // Only so that the table has an entry, and `status` a process to show for it.
+    retry.run(|| store.claim(name, worker)).await?;
+    let stored = retry.run(|| store.table(name)).await?.map(|stored| stored.state).unwrap_or_default();
+    // After the state, so that the shape is never older than the one that another consumer has stored.
+    let asked = Instant::now();
+    let catalog = retry.run(|| engine.catalog_since(asked)).await?;
+    let alone = |error: Error| if error.class == Class::Usage { error.classed(Class::NeedsPerson) } else { error };
+    let spec = retry.run(|| engine.plan_one(&catalog, name, &stored.columns)).await.map_err(alone)?;
+    require_whole_messages(&spec)?;
+    let fingerprint = Fingerprint::of(&spec, &engine.info.identity);
+    stored.binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
+
+    engine.reserve_target(&spec).await?;
+    let table = Table::open(engine, spec.clone(), Access::Own { before: &stored.columns }, None).await?;
+    let target = table.target.identity();
+    let binding = Binding {
+        fingerprint,
+        source_table: spec.source.id.clone(),
+        target_table: target.id.clone(),
+        target_definition: target.definition.clone(),
+    };
+    let bind = |state: &mut TableState| {
+        let is_same =
+            |old: Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;
+        // A column that the messages had all along is filled by reading them again.
+        let was_left_out = |column: &crate::SpecColumn| {
+            state.source_columns.contains(&column.source.name)
+                && state.columns.iter().all(|old| old.source.name != column.source.name)
+        };
+        if spec.columns.iter().any(was_left_out) | !state.binding.replace(binding.clone()).is_some_and(is_same) {
+            start_over(state);
+        }
+        state.source_columns = spec.source.columns.iter().map(|column| column.name.clone()).collect();
+        (state.columns, state.stopped) = (spec.columns.clone(), false);
+        epoch_of(state)
+    };
+    let epoch = retry.run(|| edit(store, name, bind)).await?.flatten().ok_or_else(offset_moved)?;
+    if stored.binding.is_some_and(|old| old.target_definition != target.definition) {
+        retry_parked(&table, false).await?;
+    }
+    Ok(Open { table, epoch })
+}
+
+/// Makes the table read its log from the start.
+pub(super) fn start_over(state: &mut TableState) {
+    let start = Offset::Logged { sample: Sample::at(SourceTime::BEGINNING), times: Default::default(), epoch: 0 };
+    state.offset = Some(
+        state
+            .offset
+            .as_ref()
+            .filter(|offset| matches!(offset, Offset::Logged { .. }))
+            .unwrap_or(&start)
+            .moved_to(start.sample().clone()),
+    );
+    (state.backfill, state.witnesses) = (Backfill::Due, Vec::new());
+}
+
+fn require_whole_messages(spec: &TableSpec) -> Result<()> {
+    let is_the_producers_key =
+        spec.source.indexes.iter().any(|index| index.primary && index.columns == spec.key_names());
+    if is_the_producers_key && spec.soft_delete.is_none() && spec.delete_log.is_none() {
+        return Ok(());
+    }
+    Err(Error::needs_person(
+        "a consumer cannot choose the key, or how deletes are seen",
+        "Move `key`, `soft_delete` and `delete_log` to the producer's configuration",
+    ))
+}
+
+impl Open {
+    /// Where each partition goes on from, and where each ends now. Refuses to jump over messages that are gone.
+    pub async fn bounds(&self, log: &dyn Log, group: &dyn Group) -> Result<(Positions, Positions)> {
+        let (table, name) = (&self.table, self.table.name());
+        let (store, retry) = (&*table.engine.store, &table.retry);
+        let state = retry.run(|| store.table(name)).await?.map(|stored| stored.state).unwrap_or_default();
+        let sample =
+            state.offset.as_ref().filter(|_| epoch_of(&state) == Some(self.epoch)).ok_or_else(offset_moved)?.sample();
+        let extents = retry.run(|| log.extents(name)).await?;
+        let mut from = sample.positions.clone();
+        if from.is_empty() && sample.time != SourceTime::BEGINNING {
+            from = retry.run(|| log.positions_at(name, sample.time)).await?;
+        }
+        let partitions: Vec<_> = extents.keys().copied().collect();
+        from =
+            partitions.iter().map(|partition| (*partition, from.get(partition).copied().unwrap_or_default())).collect();
+        if from != sample.positions {
+            let progress = super::progress::Progress { positions: from.clone(), ..Default::default() };
+            retry.run(|| edit(store, name, |state| progress.advance(state, self.epoch))).await?;
+        }
+        // Somebody may have moved the group back with the log's own tools. Forward, that would skip rows.
+        let mark = mark(table, self.epoch);
+        let committed = retry.run(|| group.committed(name, &partitions, &mark)).await?;
+        for (partition, extent) in &extents {
+            let Some(next) = from.get_mut(partition) else { continue };
+            if !(extent.start..=extent.end).contains(next) {
+                return Err(Error::needs_person(
+                    format!(
+                        "partition {partition} is due from offset {next}, but holds only {} to {}: retention has removed messages, or the topic was replaced",
+                        extent.start, extent.end
+                    ),
+                    "Accept the gap with `rowtide offsets set --earliest`, then mend it with `rowtide verify --repair` from the source database to this target",
+                ));
+            }
+            *next = committed.get(partition).map_or(*next, |committed| *committed.clamp(&extent.start, next));
+        }
+        Ok((from, extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect()))
+    }
+}
