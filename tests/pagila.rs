@@ -6,7 +6,9 @@ use std::{
     path::PathBuf,
 };
 
-use crate::support::World;
+use crate::support::{World, on_both_targets};
+
+on_both_targets!(pagila_arrives_whole_with_one_command_and_no_configuration);
 
 const TABLES: [&str; 15] = [
     "actor",
@@ -26,15 +28,13 @@ const TABLES: [&str; 15] = [
     "store",
 ];
 
-#[tokio::test]
-async fn pagila_arrives_whole_with_one_command_and_no_configuration() {
+async fn pagila_arrives_whole_with_one_command_and_no_configuration(world: World) {
     let Some(folder) = env::var_os("ROWTIDE_TEST_PAGILA").map(PathBuf::from) else {
         // Not eprintln!, which the test runner hides for a passing test.
         let notice =
             "\nSKIPPED Pagila: set ROWTIDE_TEST_PAGILA to the folder with pagila-schema.sql and pagila-data.sql";
         return writeln!(stderr(), "{notice}").unwrap();
     };
-    let world = World::new().await;
     for file in ["pagila-schema.sql", "pagila-data.sql"] {
         let psql = world.psql().arg("--file").arg(folder.join(file)).output().expect("psql is on PATH");
         assert!(psql.status.success(), "{}", String::from_utf8_lossy(&psql.stderr));
