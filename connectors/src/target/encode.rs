@@ -93,6 +93,7 @@ impl SqlTable {
                 Some(misfit) => return Err(misfit.clone()),
                 None => column.slot.fit(cell).map_err(|reason| (position, reason))?,
             };
+            let fitted = fitted.map(|fitted| column.slot.for_sending(fitted));
             match (&fitted, form) {
                 (None, Form::Lines) => text.extend_from_slice(b"\\N"),
                 (None, Form::Tuples) => text.extend_from_slice(b"NULL"),

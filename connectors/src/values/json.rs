@@ -59,36 +59,11 @@ pub(super) fn means_the_same(left: &str, right: &str) -> bool {
     left == right || Json::parse(left).is_ok_and(|left| Json::parse(right) == Ok(left))
 }
 
-/// Whether MySQL may not give a number back as it was. It keeps 64-bit integers, and its way from
-/// decimal digits to a double is exact only for a short number without an exponent.
-pub(super) fn has_doubtful_number(json: &[u8]) -> bool {
-    let mut rest = json;
-    while let Some((&first, tail)) = rest.split_first() {
-        rest = match first {
-            b'"' => past_string(tail),
-            b'-' | b'0'..=b'9' => {
-                let is_part = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
-                let (number, after) = rest.split_at(rest.iter().take_while(is_part).count());
-                let longest = if number.contains(&b'.') { 16 } else { 18 };
-                if number.len() > longest || number.iter().any(u8::is_ascii_alphabetic) {
-                    return true;
-                }
-                after
-            }
-            _ => tail,
-        };
-    }
-    false
-}
-
-fn past_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
-        if rest[at] == b'"' {
-            return &rest[at + 1..];
-        }
-        rest = rest.get(at + 2..).unwrap_or_default();
-    }
-    &[]
+/// For arrays of floats, which two servers may print with different digits.
+pub(super) fn has_the_same_floats(left: &str, right: &str) -> bool {
+    const MARKS: [char; 3] = ['[', ']', ','];
+    let floats = |text: &str| text.split(MARKS).map(|item| item.trim().parse::<f64>().ok()).collect::<Vec<_>>();
+    left.matches(MARKS).eq(right.matches(MARKS)) && floats(left) == floats(right)
 }
 
 /// An object's members as they were written, repeated names included.
@@ -124,13 +99,6 @@ mod tests {
         assert!(means_the_same(r#" {"b":[1.50,"\u00e9"],"a":null}"#, r#"{"a": null, "b": [15e-1, "é"]}"#));
         assert!(!means_the_same("9007199254740993", "9007199254740992"));
         assert!(!means_the_same(r#"{"a":1,"a":2}"#, r#"{"a":2}"#));
-    }
-
-    #[test]
-    fn only_numbers_outside_strings_are_doubted() {
-        assert!(!has_doubtful_number(br#"{"1e999 \" 0.12345678901234567890": [true, 12.5, 9007199254740993]}"#));
-        assert!(has_doubtful_number(br#"["\\", 0.12345678901234567890123]"#));
-        assert!(has_doubtful_number(b"1e400"));
     }
 
     #[test]

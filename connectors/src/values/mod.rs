@@ -6,6 +6,7 @@
 mod array;
 mod holds;
 mod json;
+mod mysql_json;
 mod numbers;
 mod slot;
 mod text;

@@ -6,7 +6,7 @@ use rowtide_pipeline::Misfit;
 use rowtide_schemas::{Cell, Column, Kind, Number};
 
 use super::json::{self, Json};
-use super::{Fit, Fitted, Holds, Unfit, array, exact, numbers, respelt, text, times};
+use super::{Fit, Fitted, Holds, Unfit, array, exact, mysql_json, numbers, respelt, text, times};
 use crate::sql::Dialect;
 
 #[derive(Debug)]
@@ -40,16 +40,24 @@ impl Slot {
         }
     }
 
+    /// `fitted`, in the spelling that the server is likeliest to keep.
+    pub fn for_sending<'a>(&self, fitted: Fitted<'a>) -> Fitted<'a> {
+        if !fitted.doubtful || self.dialect != Dialect::MySql || !matches!(self.holds, Holds::Json { .. }) {
+            return fitted;
+        }
+        Fitted { value: mysql_json::respelt(&String::from_utf8_lossy(&fitted.value)).into_bytes().into(), ..fitted }
+    }
+
     pub fn nulls_misfits(&self) -> bool {
         self.misfit == Misfit::Null && self.target.nullable
     }
 
     pub fn refusal(&self, why: &str) -> String {
         let rule = if self.is_key { "" } else { " or a `misfit` rule" };
-        format!(
-            "{why} for the target's {}. Mend the value, or give the column another `type`{rule}",
-            self.target.declared
-        )
+        let declared = &self.target.declared;
+        let bare = declared.rsplit_once(" COLLATE ").map_or(&**declared, |(bare, _)| bare);
+        let bare = bare.trim_end_matches(" CHARACTER SET utf8mb4");
+        format!("{why} (the target column is {bare}). Mend the value, or give the column another `type`{rule}")
     }
 
     pub fn fit_exactly<'a>(&self, cell: &'a [u8]) -> Fit<'a> {
@@ -88,11 +96,13 @@ impl Slot {
             Kind::Array { element, delimiter } => (Cow::Owned(array::to_json(text, element, *delimiter)?), &**element),
             kind => (Cow::Borrowed(text), kind),
         };
-        let as_typed = *kind == Kind::Json { verbatim: true } || matches!(self.source, Kind::Text { .. });
-        if as_typed && !verbatim {
+        let is_plain_text = matches!(self.source, Kind::Text { .. });
+        if !verbatim && (is_plain_text || *kind == Kind::Json { verbatim: true }) {
             Json::parse(&text)?;
+        } else if is_plain_text {
+            json::read::<serde::de::IgnoredAny>(&text)?;
         }
-        let doubtful = self.dialect == Dialect::MySql && json::has_doubtful_number(text.as_bytes());
+        let doubtful = self.dialect.is_mysql() && mysql_json::admit(&text, self.dialect)?;
         let value = match text {
             Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
             Cow::Owned(text) => Cow::Owned(text.into_bytes()),
@@ -119,6 +129,7 @@ impl Slot {
             }
             Holds::Float { .. } => form(written) == form(held),
             Holds::Text(limits) => limits.pads && written.trim_end_matches(' ') == held.trim_end_matches(' '),
+            Holds::Json { .. } if self.source_holds_floats() => json::has_the_same_floats(written, held),
             Holds::Json { verbatim } => {
                 let kept_as_typed = *verbatim && self.source == Kind::Json { verbatim: true };
                 !kept_as_typed && json::means_the_same(written, held)
@@ -127,6 +138,10 @@ impl Slot {
                 .is_ok_and(|held| json::means_the_same(&String::from_utf8_lossy(cell.unwrap_or_default()), &held)),
             _ => false,
         }
+    }
+
+    fn source_holds_floats(&self) -> bool {
+        matches!(&self.source, Kind::Array { element, .. } if matches!(**element, Kind::Float32 | Kind::Float64))
     }
 
     /// Whether [`key_part`](Self::key_part) undoes [`fit_exactly`](Self::fit_exactly).
