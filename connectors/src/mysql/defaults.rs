@@ -1,6 +1,6 @@
 //! The types that columns are created with, within MySQL's limits on a key and on a row.
 
-use rowtide_pipeline::{Error, Result, TableSpec};
+use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec};
 use rowtide_schemas::{Column, Kind};
 
 use super::types::Type;
@@ -27,12 +27,11 @@ pub(super) fn types(dialect: Dialect, table: &TableSpec) -> Result<Vec<String>> 
             "Leave some out with `exclude_columns`",
         ));
     }
-    let mut types: Vec<_> =
-        table.columns.iter().map(|column| default(dialect, &table.source.engine, &column.source)).collect();
-    let chosen = |position: &usize| table.columns[*position].target_type.as_ref().map(|chosen| chosen.to_lowercase());
-    for (position, declared) in types.iter_mut().enumerate() {
-        *declared = chosen(&position).unwrap_or(std::mem::take(declared));
-    }
+    let declared = |column: &SpecColumn| match &column.target_type {
+        Some(chosen) => with_small_name(chosen),
+        None => default(dialect, &table.source.engine, &column.source),
+    };
+    let mut types: Vec<_> = table.columns.iter().map(declared).collect();
 
     let constants: u32 = table.constants.iter().map(|(_, value)| 4 * value.chars().count().max(64) as u32).sum();
     let key: Vec<_> = table.key.iter().map(|&position| Type::parse(&types[position])).collect();
@@ -43,21 +42,25 @@ pub(super) fn types(dialect: Dialect, table: &TableSpec) -> Result<Vec<String>> 
             types[position] = format!("{}({length})", if is_binary { "varbinary" } else { "varchar" });
         }
     }
+    Ok(types)
+}
 
-    let free: Vec<_> =
-        (0..types.len()).filter(|position| !table.key.contains(position) && chosen(position).is_none()).collect();
-    for (limit, size) in [(ROW_BYTES, row_bytes as fn(&Type<'_>) -> u32), (PAGE_BYTES, page_bytes)] {
-        let mut sizes: Vec<_> = types.iter().map(|declared| size(&Type::parse(declared))).collect();
-        let long = size(&Type::parse("longtext"));
-        // A table that the source's server holds as it is needs no change.
-        while sizes.iter().sum::<u32>() + constants > limit && table.source.engine != dialect.engine() {
-            let shrinkable =
-                free.iter().filter(|&&position| types[position].starts_with("varchar") && sizes[position] > long);
-            let Some(&largest) = shrinkable.max_by_key(|&&position| sizes[position]) else { break };
-            (types[largest], sizes[largest]) = ("longtext".into(), long);
+/// Turns the largest `free` VARCHARs into LONGTEXT until the row fits. False if it may still outgrow a page.
+pub(super) fn fit_row(free: &mut [&mut String], fixed: &[&str]) -> bool {
+    let mut excess = 0;
+    for (limit, bytes) in [(ROW_BYTES, row_bytes as fn(&Type<'_>) -> u32), (PAGE_BYTES, page_bytes)] {
+        let size = |declared: &str| u64::from(bytes(&Type::parse(&with_small_name(declared))));
+        let all = free.iter().map(|declared| declared.as_str()).chain(fixed.iter().copied());
+        excess = all.map(size).sum::<u64>().saturating_sub(limit.into());
+        free.sort_by_cached_key(|declared| std::cmp::Reverse(size(declared)));
+        for declared in free.iter_mut().filter(|declared| declared.starts_with("varchar")) {
+            let saved = size(declared).saturating_sub(size("longtext"));
+            if excess > 0 && saved > 0 {
+                (**declared, excess) = ("longtext".into(), excess.saturating_sub(saved));
+            }
         }
     }
-    Ok(types)
+    excess == 0
 }
 
 fn default(dialect: Dialect, engine: &str, column: &Column) -> String {
@@ -89,6 +92,12 @@ fn default(dialect: Dialect, engine: &str, column: &Column) -> String {
         Kind::Json { .. } | Kind::Array { .. } => "json".into(),
         Kind::Text { .. } | Kind::Bits { .. } | Kind::Other => "longtext".into(),
     }
+}
+
+/// A type as a person wrote it, with its name as the catalog spells it.
+fn with_small_name(declared: &str) -> String {
+    let (name, rest) = declared.split_at(declared.find(['(', ' ']).unwrap_or(declared.len()));
+    name.to_lowercase() + rest
 }
 
 fn character_bytes(declared: &Type<'_>) -> u32 {
@@ -148,7 +157,7 @@ fn share_index(columns: &[Type<'_>], mut room: u32, longest: u32) -> Vec<Option<
 
 /// The parts of an index over `columns`, long ones by a prefix.
 pub(super) fn index_parts(columns: &[(Ident, &str)]) -> Option<String> {
-    let declared: Vec<_> = columns.iter().map(|(_, declared)| declared.to_lowercase()).collect();
+    let declared: Vec<_> = columns.iter().map(|(_, declared)| with_small_name(declared)).collect();
     let types: Vec<_> = declared.iter().map(|declared| Type::parse(declared)).collect();
     if columns.len() > MOST_INDEX_COLUMNS
         || types.iter().any(|declared| declared.name == "json" || declared.is_spatial())

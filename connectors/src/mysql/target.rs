@@ -6,11 +6,12 @@ use rowtide_schemas::TableName;
 
 use super::catalog::{self, Listed};
 use super::types::Type;
-use super::{MySql, defaults};
+use super::{MySql, defaults, names};
 use crate::sql::{Dialect, Facts, Ident, Reply, Session};
-use crate::target::{Existing, Flavor, Reference, TargetColumn, shortened};
+use crate::target::{Existing, Flavor, Reference, TargetColumn};
 
-const NAME_CHARS: usize = 64;
+/// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
+const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
 /// Warnings about the statement and not its values: deprecated syntax, and unsafety for a binary log of statements.
 const HARMLESS_WARNINGS: [&str; 3] = ["1287", "1592", "1681"];
 
@@ -41,13 +42,12 @@ impl Flavor for MySql {
         Ok(findings)
     }
 
-    /// A name cannot end in a space, or hold a character beyond the basic plane.
     fn legal_name(&self, name: &str) -> String {
-        let is_illegal = |at: usize, c: char| c > '\u{ffff}' || c.is_ascii_whitespace() && at + 1 == name.len();
-        let spelt = name
-            .char_indices()
-            .map(|(at, c)| if is_illegal(at, c) { format!("_u{:04x}", u32::from(c)) } else { c.into() });
-        shortened(spelt.collect(), |name| name.chars().count() <= NAME_CHARS)
+        names::of_column(name)
+    }
+
+    fn legal_table_name(&self, name: &str) -> String {
+        names::of_table(name)
     }
 
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
@@ -118,21 +118,27 @@ impl Flavor for MySql {
         defaults::types(facts.dialect, table)
     }
 
+    fn fit_row(&self, free: &mut [&mut String], fixed: &[&str]) -> Option<&'static str> {
+        (!defaults::fit_row(free, fixed)).then_some(ALLOW_WIDE_TABLES)
+    }
+
     async fn missing_types(&self, _: &mut Session, _: &TableSpec) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
     fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
-        let mut attributes = column.attributes.as_str();
-        if new_type.to_uppercase().contains(" CHARACTER SET ")
-            || !new_type.to_lowercase().contains("char") && !new_type.to_lowercase().contains("text")
-        {
+        let lower = new_type.to_lowercase();
+        let (wanted, mut attributes) = (Type::parse(&lower), column.attributes.as_str());
+        let is_text = wanted.name.ends_with("char") || wanted.name.ends_with("text");
+        if !is_text || lower.contains(" character set ") {
             for clause in [" CHARACTER SET ", " COLLATE "] {
                 attributes = attributes
                     .strip_prefix(clause)
                     .map_or(attributes, |rest| &rest[rest.find(' ').unwrap_or(rest.len())..]);
             }
         }
+        let is_long = wanted.long_bytes().is_some();
+        let attributes = if is_long { with_default_as_expression(attributes) } else { attributes.to_owned() };
         format!("MODIFY {} {new_type}{attributes}", Dialect::MySql.name(&column.column.name))
     }
 
@@ -148,18 +154,14 @@ impl Flavor for MySql {
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
-        let too_wide = match session.run(statement).await {
-            Err(failure) if failure.error.class == Class::Row && failure.error.cause.contains("Row size too large") => {
-                failure.error
-            }
+        match session.run(statement).await {
+            Err(failure) if failure.error.cause.contains("Row size too large (>") => {}
             outcome => return Ok(outcome.map(drop)?),
-        };
-        // InnoDB refuses a table whose longest row would not fit. Without that check it refuses only such a row.
-        if session.run("SET innodb_strict_mode = OFF").await.is_err() {
-            return Err(Error::new(
-                Class::NeedsPerson,
-                format!("{} (with innodb_strict_mode off, which this user may not set, it may fit)", too_wide.cause),
-            ));
+        }
+        if session.run(ALLOW_WIDE_TABLES).await.is_err() {
+            let cause = "its rows may be too wide for an InnoDB page, and this user lacks SESSION_VARIABLES_ADMIN to \
+                switch innodb_strict_mode off";
+            return Err(Error::new(Class::NeedsPerson, cause));
         }
         let outcome = session.run(statement).await;
         session.run("SET innodb_strict_mode = DEFAULT").await?;
@@ -176,6 +178,18 @@ impl Flavor for MySql {
             || (warnings.is_empty()).then(|| "the server warned of the row, and max_error_count hides why".to_owned());
         Ok(real.map(|warning| warning.text(2)).or_else(unlisted))
     }
+}
+
+/// MySQL takes the default of a TEXT or BLOB column only in brackets.
+fn with_default_as_expression(attributes: &str) -> String {
+    let Some(start) = attributes.find('\'').filter(|start| attributes[..*start].ends_with(" DEFAULT ")) else {
+        return attributes.to_owned();
+    };
+    // Quotes inside the literal are doubled, so it ends at a space after an even number of them.
+    let (before, rest) = attributes.split_at(start);
+    let mut spaces = rest.match_indices(' ').map(|(at, _)| at);
+    let end = spaces.find(|at| rest[..*at].matches('\'').count() % 2 == 0).unwrap_or(rest.len());
+    format!("{before}({}){}", &rest[..end], &rest[end..])
 }
 
 /// The definition, less plain indexes and the next automatic number.

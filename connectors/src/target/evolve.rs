@@ -3,7 +3,7 @@
 use rowtide_pipeline::{Error, Index, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 
 use super::mapping::{Names, has_same_type};
-use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn};
+use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn, TargetIndex};
 use crate::sql::{Dialect, Facts, Ident, list};
 use crate::values::Room;
 
@@ -14,6 +14,8 @@ pub(super) struct Design<'a> {
     names: &'a Names,
     /// By position in the table's spec.
     types: Vec<String>,
+    /// What the session must run before this table's DDL, because its rows may be too wide.
+    pub wide_setting: Option<&'static str>,
 }
 
 /// What is known of an existing table's past.
@@ -25,10 +27,40 @@ pub(super) struct Past<'a> {
 }
 
 impl<'a> Design<'a> {
-    pub fn new(flavor: &'a dyn Flavor, facts: &Facts, spec: &'a TableSpec, names: &'a Names) -> Result<Self> {
+    pub fn new(
+        flavor: &'a dyn Flavor,
+        facts: &Facts,
+        spec: &'a TableSpec,
+        names: &'a Names,
+        existing: Option<&Existing>,
+    ) -> Result<Self> {
+        let dialect = facts.dialect;
         let defaults = flavor.default_types(facts, spec)?.into_iter().zip(&spec.columns);
-        let types = defaults.map(|(default, column)| column.target_type.clone().unwrap_or(default)).collect();
-        Ok(Self { flavor, dialect: facts.dialect, spec, names, types })
+        let mut types: Vec<_> =
+            defaults.map(|(default, column)| column.target_type.clone().unwrap_or(default)).collect();
+
+        // Columns that stay as they are take their room in the row first.
+        let constants: Vec<_> = spec.constants.iter().map(|(_, value)| constant_type(value)).collect();
+        let mut staying: Vec<_> = existing.iter().flat_map(|existing| &existing.columns).collect();
+        let (mut free, mut fixed) = (Vec::new(), Vec::new());
+        for (position, (wanted, column)) in types.iter_mut().zip(&spec.columns).enumerate() {
+            let found =
+                staying.iter().position(|found| dialect.same_column(&found.column.name, &names.columns[position]));
+            if found.is_some_and(|found| staying[found].holds.room_for(&column.source.kind) > Room::Some) {
+                continue;
+            }
+            found.map(|found| staying.swap_remove(found));
+            // A table that the source's server holds as it is needs no change.
+            if spec.key.contains(&position) || column.target_type.is_some() || spec.source.engine == dialect.engine() {
+                fixed.push(wanted.as_str());
+            } else {
+                free.push(wanted);
+            }
+        }
+        fixed.extend(staying.iter().map(|found| found.column.declared.as_str()));
+        fixed.extend(constants.iter().filter(|_| existing.is_none()).map(String::as_str));
+        let wide_setting = flavor.fit_row(&mut free, &fixed);
+        Ok(Self { flavor, dialect, spec, names, types, wide_setting })
     }
 
     fn may_be_null(&self, position: usize) -> bool {
@@ -51,9 +83,7 @@ impl<'a> Design<'a> {
 
     fn constant_columns(&self) -> impl Iterator<Item = String> {
         let constants = self.names.constants.iter().zip(&self.spec.constants);
-        constants.map(|(name, (_, value))| {
-            format!("{} varchar({}) NOT NULL", self.dialect.name(name), value.chars().count().max(64))
-        })
+        constants.map(|(name, (_, value))| format!("{} {} NOT NULL", self.dialect.name(name), constant_type(value)))
     }
 
     fn key(&self) -> String {
@@ -182,22 +212,22 @@ impl<'a> Design<'a> {
             && self.follows(old, column, wanted, &target, past)?
         {
             // An index over a long type needs another definition.
-            let stale = self.carried(Some(existing)).filter(|(index, _)| {
-                past.created_here && self.dialect.is_mysql() && index.columns.contains(&column.source.name)
-            });
-            let stale: Vec<_> = stale
-                .filter(|(index, _)| {
-                    existing.indexes.iter().any(|found| found.name == self.index_name(index) && !found.unique)
-                })
-                .collect();
-            statements.extend(
-                stale.iter().map(|(index, _)| {
-                    self.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))))
-                }),
-            );
+            let is_stale = |index: &&Index| {
+                let is_carried = |found: &TargetIndex| found.name == self.index_name(index) && !found.unique;
+                index.columns.contains(&column.source.name) && existing.indexes.iter().any(is_carried)
+            };
+            let indexes = self.carried(Some(existing)).map(|(index, _)| index);
+            let stale: Vec<_> =
+                indexes.filter(|_| past.created_here && self.dialect.is_mysql()).filter(is_stale).collect();
+            let drop =
+                |index: &&Index| self.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))));
+            statements.extend(stale.iter().map(drop));
             statements.push(self.alter(&self.flavor.retype(&target, wanted)));
-            statements.extend(stale.iter().filter_map(|(index, _)| self.index(index, None)));
+            statements.extend(stale.iter().filter_map(|index| self.index(index, None)));
             target.column.declared.clone_from(wanted);
+        }
+        if old.is_none() && past.created_here && !past.columns.is_empty() {
+            self.require_room_for_return(position, &target)?;
         }
         let was_required = past.created_here || old.is_some_and(|old| !old.source.nullable);
         if self.may_be_null(position) && !target.column.nullable && was_required {
@@ -235,17 +265,32 @@ impl<'a> Design<'a> {
         if !past.created_here && room(new) > Room::Some {
             return Ok(false);
         }
-        let plain = TargetColumn {
-            attributes: if target.column.nullable { String::new() } else { " NOT NULL".into() },
-            ..target.clone()
-        };
-        Err(Error::needs_person(
-            format!("the column {:?} changed from {} to {}", new.source.name, old.source.declared, new.source.declared),
-            format!(
-                "Run on the target, or keep the old type with the column's `type` setting: {}",
-                self.alter(&self.flavor.retype(&plain, wanted))
-            ),
+        let (name, from, to) = (&new.source.name, &old.source.declared, &new.source.declared);
+        Err(self.retype_by_hand(format!("the column {name:?} changed from {from} to {to}"), target, wanted))
+    }
+
+    /// A column that was dropped and added again meets the target column that it left behind.
+    fn require_room_for_return(&self, position: usize, target: &TargetColumn) -> Result<()> {
+        let (SpecColumn { source, target_type, .. }, wanted) = (&self.spec.columns[position], &self.types[position]);
+        let has_room = target.holds.room_for(&source.kind) > Room::Some || is_spelt(wanted, &target.column.declared);
+        if has_room || target_type.is_some() {
+            return Ok(());
+        }
+        Err(self.retype_by_hand(
+            format!("the column {:?} came back as {}", source.name, source.declared),
+            target,
+            wanted,
         ))
+    }
+
+    fn retype_by_hand(&self, cause: String, target: &TargetColumn, wanted: &str) -> Error {
+        let attributes = if target.column.nullable { "" } else { " NOT NULL" };
+        let statement =
+            self.alter(&self.flavor.retype(&TargetColumn { attributes: attributes.into(), ..target.clone() }, wanted));
+        Error::needs_person(
+            cause,
+            format!("Keep the old type with the column's `type` setting, or run on the target: {statement}"),
+        )
     }
 
     /// The source's indexes that the target lacks, as plain ones: while rows arrive out of order, nothing is unique but the key.
@@ -291,6 +336,10 @@ impl<'a> Design<'a> {
         let columns: Option<Vec<_>> = index.columns.iter().map(column).collect();
         self.flavor.create_index(&self.names.quoted, &self.index_name(index), &columns?)
     }
+}
+
+fn constant_type(value: &str) -> String {
+    format!("varchar({})", value.chars().count().max(64))
 }
 
 fn is_retyped(old: &SpecColumn, new: &SpecColumn) -> bool {

@@ -34,8 +34,11 @@ const DELETED_COLUMN: &str = "_rowtide_deleted_at";
 pub(crate) trait Flavor: Send + Sync {
     /// Findings about the server as a whole.
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>>;
-    /// `name`, changed only if the server would refuse it.
+    /// A column's or an index's `name`, changed only if the server would refuse it.
     fn legal_name(&self, name: &str) -> String;
+    fn legal_table_name(&self, name: &str) -> String {
+        self.legal_name(name)
+    }
 
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>>;
     /// Changes with whatever decides how rows are written. `None` if there is no such table.
@@ -45,6 +48,11 @@ pub(crate) trait Flavor: Send + Sync {
 
     /// The type that each of the table's columns is created with, spelt as the catalog spells it.
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>>;
+    /// Changes `free` types until a row of them and the `fixed` ones is within the server's limits. If that cannot be
+    /// done, returns the setting under which the server takes the table all the same.
+    fn fit_row(&self, _free: &mut [&mut String], _fixed: &[&str]) -> Option<&'static str> {
+        None
+    }
     /// Statements that make the types which the table's columns need and the server lacks.
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>>;
     /// What follows `ALTER TABLE name` to give `column` another type.
@@ -75,7 +83,7 @@ impl SqlSink {
     }
 
     fn table_name(&self, facts: &Facts, table: &TableSpec) -> String {
-        let name = self.flavor.legal_name(&table.target);
+        let name = self.flavor.legal_table_name(&table.target);
         if facts.folds_table_names { name.to_lowercase() } else { name }
     }
 }

@@ -9,6 +9,7 @@ use super::evolve::{Design, Past};
 use super::gate::{self, Claim, Gate, Origin};
 use super::mapping::{Mapping, Names, has_same_type, slot};
 use super::table::SqlTable;
+use super::upsert::Upsert;
 use super::{Existing, SqlSink};
 use crate::sql::{Dialect, Session, all_of, create_missing};
 use crate::values::Holds;
@@ -22,6 +23,7 @@ pub(super) struct Survey {
     pub refusal: Option<Error>,
     pub statements: Vec<String>,
     pub indexes: Vec<String>,
+    pub wide_setting: Option<&'static str>,
 }
 
 pub(super) async fn survey(
@@ -32,9 +34,10 @@ pub(super) async fn survey(
     before: &[SpecColumn],
 ) -> Result<Survey> {
     let dialect = session.dialect();
-    let design = Design::new(sink.flavor, &session.facts, spec, names)?;
-    let mut statements = sink.flavor.missing_types(session, spec).await?;
-    let Some(existing) = sink.flavor.inspect(session, &names.table).await? else {
+    let existing = sink.flavor.inspect(session, &names.table).await?;
+    let design = Design::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
+    let (mut statements, wide_setting) = (sink.flavor.missing_types(session, spec).await?, design.wide_setting);
+    let Some(existing) = existing else {
         statements.push(design.create());
         return Ok(Survey {
             existing: None,
@@ -42,6 +45,7 @@ pub(super) async fn survey(
             refusal: None,
             statements,
             indexes: design.indexes(None),
+            wide_setting,
         });
     };
     design.require_key(&existing)?;
@@ -64,7 +68,7 @@ pub(super) async fn survey(
         Err(error) => return Err(refusal.unwrap_or(error)),
     }
     let indexes = if created_here { design.indexes(Some(&existing)) } else { Vec::new() };
-    Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes })
+    Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes, wide_setting })
 }
 
 async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names) -> Result<bool> {
@@ -158,7 +162,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
             )
         })?,
     };
-    let design = Design::new(sink.flavor, &session.facts, &spec, &names)?;
+    let design = Design::new(sink.flavor, &session.facts, &spec, &names, Some(&existing))?;
     design.require_key(&existing)?;
     let claim = match claim {
         Some(claim) => Some(claim),
@@ -182,17 +186,19 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         definition: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(existing.signature.as_bytes())),
         adopted: origin.is_none_or(|origin| origin == Origin::Adopted),
     };
-    Ok(SqlTable::new(
-        sink.clone(),
-        spec.clone(),
+    Ok(SqlTable {
+        sink: sink.clone(),
+        upsert: Upsert::new(&mapping, session.facts.version),
+        spec,
         mapping,
         gate,
         identity,
-        names.table.clone(),
-        existing.signature,
+        name: names.table,
+        signature: existing.signature,
         indexes,
-        session.facts.version,
-    ))
+        bulk_luck: Default::default(),
+        writing: Default::default(),
+    })
 }
 
 async fn carry_out(
@@ -206,10 +212,7 @@ async fn carry_out(
     if !sink.ddl && !survey.statements.is_empty() {
         return Err(Error::needs_person(
             "the target needs DDL, which is switched off",
-            format!(
-                "Have an administrator run what `rowtide schema` prints: {}",
-                survey.statements.join(" ").replace('\n', "")
-            ),
+            format!("Have an administrator run what `rowtide schema` prints{}", quoted(&survey.statements.join(" "))),
         ));
     }
     let own_tables = gate::definitions(session.dialect());
@@ -224,18 +227,19 @@ async fn carry_out(
         sink.flavor.define(session, statement).await.map_err(|error| match error.class {
             Class::Transient | Class::Usage => error,
             class => {
-                let failed = Error::needs_person(
-                    error.cause,
-                    format!(
-                        "Mend the cause or the column's `type`, or run what is needed in place of: {}",
-                        statement.replace('\n', "")
-                    ),
-                );
+                let next_step =
+                    "Mend that or the column's `type`, or have an administrator run what `rowtide schema` prints";
+                let failed = Error::needs_person(error.cause, format!("{next_step}{}", quoted(statement)));
                 if class == Class::Changed { failed.classed(class) } else { failed }
             }
         })?;
     }
     Ok(claim)
+}
+
+/// The end of a message that shows `sql`, unless that would bury the message.
+fn quoted(sql: &str) -> String {
+    if sql.len() > 1_000 { String::new() } else { format!(": {}", sql.replace("\n  ", " ").replace("\n)", ")")) }
 }
 
 /// Another process has claimed the table at the same moment.

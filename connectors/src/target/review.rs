@@ -28,7 +28,15 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
         findings.extend(side_effects(dialect, &names, existing));
         findings.extend(privileges(session, &names).await?);
     }
-    Ok(TargetPlan { statements: survey.statements, indexes: survey.indexes, findings })
+    let mut statements = survey.statements;
+    if let Some(setting) = survey.wide_setting.filter(|_| !statements.is_empty()) {
+        findings.push(Finding::warning(
+            "its longest possible row may not fit an InnoDB page; a row that does not is parked",
+            "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with `exclude_columns`",
+        ));
+        statements.insert(0, setting.into());
+    }
+    Ok(TargetPlan { statements, indexes: survey.indexes, findings })
 }
 
 fn type_risks(dialect: Dialect, spec: &TableSpec, names: &Names, existing: Option<&Existing>) -> Vec<Finding> {

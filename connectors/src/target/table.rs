@@ -29,42 +29,14 @@ pub(super) struct SqlTable {
     pub name: String,
     pub upsert: Upsert,
     pub bulk_luck: BulkLuck,
-    signature: String,
+    pub signature: String,
     /// Statements that are due once the rows are in.
-    indexes: Vec<String>,
+    pub indexes: Vec<String>,
     /// Held alone while PostgreSQL builds an index, so that writers wait here and not for a lock that times out.
-    writing: RwLock<()>,
+    pub writing: RwLock<()>,
 }
 
 impl SqlTable {
-    #[expect(clippy::too_many_arguments, reason = "each is a field")]
-    pub fn new(
-        sink: SqlSink,
-        spec: Arc<TableSpec>,
-        mapping: Mapping,
-        gate: Gate,
-        identity: TargetIdentity,
-        name: String,
-        signature: String,
-        indexes: Vec<String>,
-        version: (u16, u16, u16),
-    ) -> Self {
-        let upsert = Upsert::new(&mapping, version);
-        Self {
-            sink,
-            spec,
-            mapping,
-            gate,
-            identity,
-            name,
-            upsert,
-            signature,
-            indexes,
-            bulk_luck: BulkLuck::default(),
-            writing: RwLock::default(),
-        }
-    }
-
     pub async fn session(&self) -> Result<Session> {
         self.sink.pool.session().await
     }

@@ -84,7 +84,9 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         }
         transaction.read_back(&encoded.rows, &mut found).await?;
         if found.is_empty() {
-            return transaction.commit(&admitted).await;
+            let outcome = transaction.commit(&admitted).await?;
+            tracing::debug!(table = %table.spec.name(), rows = outcome.written, bulk = form == Form::Lines, "wrote a batch");
+            return Ok(outcome);
         }
         transaction.session.rollback().await?;
         found.into_iter().for_each(|(key, columns)| misfits.entry(key).or_default().extend(columns));
