@@ -8,6 +8,7 @@ mod database;
 mod globals;
 mod oracle;
 mod outcome;
+mod parked;
 mod process;
 mod proxy;
 mod server;
