@@ -33,7 +33,7 @@ async fn pagila_arrives_whole_with_one_command_and_no_configuration(world: World
         // Not eprintln!, which the test runner hides for a passing test.
         let notice =
             "\nSKIPPED Pagila: set ROWTIDE_TEST_PAGILA to the folder with pagila-schema.sql and pagila-data.sql";
-        return writeln!(stderr(), "{notice}").unwrap();
+        return stderr().write_all(format!("{notice}\n").as_bytes()).expect("a standard error");
     };
     for file in ["pagila-schema.sql", "pagila-data.sql"] {
         let psql = world.psql().arg("--file").arg(folder.join(file)).output().expect("psql is on PATH");

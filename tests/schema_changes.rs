@@ -72,7 +72,7 @@ async fn a_column_that_returns_with_another_type_is_not_left_in_the_old_one() {
 /// The last `ALTER TABLE` in a message.
 fn statement_in(text: &str) -> &str {
     let start = &text[text.rfind("ALTER TABLE").unwrap_or_else(|| panic!("no statement in {text}"))..];
-    start.split_inclusive(';').next().unwrap()
+    start.split_inclusive(';').next().unwrap_or(start)
 }
 
 async fn other_changes_stop_one_table_with_the_statement_that_mends_it(world: World) {

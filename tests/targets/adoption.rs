@@ -97,8 +97,8 @@ async fn unsafe_tables_are_refused_before_anything_is_written(world: World) {
     for command in ["check --adopt --json", "sync --once --adopt --json"] {
         let report = world.run(command).await.exits_with(3).json();
         for (number, (_, cause)) in cases.iter().enumerate() {
-            let (name, mut tables) = (format!("t{number}"), report["tables"].as_array().unwrap().iter());
-            let said = tables.find(|table| table["table"] == format!("public.{name}")).unwrap().to_string();
+            let (name, mut tables) = (format!("t{number}"), report["tables"].as_array().expect("tables").iter());
+            let said = tables.find(|table| table["table"] == format!("public.{name}")).expect("the table").to_string();
             assert!(said.contains(cause), "{said}");
             assert_eq!(definition(&world, &name).await, before[number]);
             assert_eq!(world.target.count(&name).await, 0);

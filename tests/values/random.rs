@@ -48,7 +48,7 @@ fn is_odd(id: usize) -> bool {
 
 /// Inserts or overwrites the rows `ids`.
 async fn fill(world: &World, runner: &mut TestRunner, table: &Table, ids: std::ops::Range<usize>, stamp: &str) {
-    let compiled = |pattern| string_regex(pattern).unwrap();
+    let compiled = |pattern| string_regex(pattern).expect("a pattern");
     let patterns: Vec<_> = table.types.iter().map(|of| (compiled(of.ordinary), of.odd.map(compiled))).collect();
     let risky: Vec<_> = (0..patterns.len()).filter(|position| patterns[*position].1.is_some()).collect();
     let mut rows = Vec::new();
@@ -57,7 +57,7 @@ async fn fill(world: &World, runner: &mut TestRunner, table: &Table, ids: std::o
         let mut row = format!("({id}, ");
         for (position, (Type { source, .. }, (ordinary, odd))) in table.types.iter().zip(&patterns).enumerate() {
             let pattern = odd.as_ref().filter(|_| odd_one == Some(&position)).unwrap_or(ordinary);
-            let value = format!("$v${}$v$::{source}", pattern.new_tree(runner).unwrap().current());
+            let value = format!("$v${}$v$::{source}", pattern.new_tree(runner).expect("a value").current());
             // JSON has no number for a long decimal, and no second kind of null.
             let fits_json = !matches!(*source, "numeric" | "numeric(80,40)") && !value.starts_with("$v$null");
             // `ARRAY[...]` would take these for a further dimension.
@@ -81,7 +81,7 @@ async fn fill(world: &World, runner: &mut TestRunner, table: &Table, ids: std::o
 /// Returns the keys of the parked rows.
 async fn assert_equal_or_parked(world: &World, table: &Table) -> BTreeSet<String> {
     let parked = world.parked(&table.name).await;
-    let unexpected: Vec<_> = parked.iter().filter(|row| !is_odd(row.key.parse().unwrap())).collect();
+    let unexpected: Vec<_> = parked.iter().filter(|row| !is_odd(row.key.parse().expect("a number"))).collect();
     assert!(unexpected.is_empty(), "ordinary rows of {} are parked: {unexpected:#?}", table.name);
     let parked: BTreeSet<_> = parked.into_iter().map(|row| row.key).collect();
     let mut differing = BTreeSet::new();
