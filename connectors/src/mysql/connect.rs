@@ -24,11 +24,13 @@ const LARGEST_PACKET: usize = 1 << 30;
 const LOAD_PACKET: usize = 64 << 10;
 
 /// Zero and invalid dates are allowed, as only a MySQL source can bring them.
+/// A sort looks at the first `max_sort_length` bytes only, and pages in a wrong order would skip rows.
 const SETTINGS: &str = "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', \
     sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', \
     sql_notes = 1, sql_safe_updates = 0, sql_auto_is_null = 0, sql_quote_show_create = 1, sql_big_selects = 1, \
     sql_select_limit = 18446744073709551615, completion_type = 0, foreign_key_checks = 1, unique_checks = 1, \
-    lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, net_write_timeout = 600";
+    lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, net_write_timeout = 600, \
+    max_sort_length = 32768, sort_buffer_size = 4194304";
 
 pub(crate) struct MyDriver {
     address: Address,
@@ -132,8 +134,12 @@ impl Driver for MyDriver {
             _ if about.flag(6) => "REPEATABLE READ",
             _ => "READ COMMITTED",
         };
-        // MariaDB turns a long list of keys into a join, which may scan the table.
-        let keep_lists = if dialect == Dialect::MariaDb { "; SET in_predicate_conversion_threshold = 0" } else { "" };
+        // MariaDB turns a long list of keys into a join, and will not seek by a subquery that it thinks costly.
+        // Either may scan the table.
+        let keep_lists = match dialect {
+            Dialect::MariaDb => "; SET in_predicate_conversion_threshold = 0, expensive_subquery_limit = ~0",
+            _ => "",
+        };
         query(&mut inner, format!("SET SESSION TRANSACTION ISOLATION LEVEL {mode}{keep_lists}").as_bytes())
             .await
             .map_err(failed)?;
