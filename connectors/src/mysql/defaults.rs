@@ -39,7 +39,11 @@ pub(super) fn types(dialect: Dialect, table: &TableSpec) -> Result<Vec<String>> 
     for (&position, length) in table.key.iter().zip(lengths) {
         if let Some(length) = length {
             let is_binary = table.columns[position].source.kind == Kind::Bytes;
-            types[position] = format!("{}({length})", if is_binary { "varbinary" } else { "varchar" });
+            // The length was worked out for its character set.
+            let characters = Type::parse(&types[position]).characters;
+            let characters = characters.map(|(set, collation)| format!(" CHARACTER SET {set} COLLATE {collation}"));
+            let name = if is_binary { "varbinary" } else { "varchar" };
+            types[position] = format!("{name}({length}){}", characters.unwrap_or_default());
         }
     }
     Ok(types)
@@ -64,13 +68,21 @@ pub(super) fn fit_row(free: &mut [&mut String], fixed: &[&str]) -> bool {
 }
 
 fn default(dialect: Dialect, engine: &str, column: &Column) -> String {
+    // The catalog prints a label's characters of four bytes, such as emoji, as question marks.
+    if matches!(Type::parse(&column.declared).name, "enum" | "set") && column.declared.contains('?') {
+        return "longtext".into();
+    }
     if engine == dialect.engine() {
         return column.declared.clone();
     }
     // MySQL and MariaDB share their types, but not their collations.
     if engine != Dialect::Postgres.engine() && column.kind != Kind::Other {
         let bare = column.declared.rsplit_once(" CHARACTER SET ").map_or(&*column.declared, |(bare, _)| bare);
-        return if bare.ends_with("text") { "longtext".into() } else { bare.to_owned() };
+        return match bare {
+            "geomcollection" => "geometrycollection".into(),
+            _ if bare.ends_with("text") => "longtext".into(),
+            _ => bare.to_owned(),
+        };
     }
     match column.kind {
         Kind::Bool => "tinyint(1)".into(),

@@ -130,6 +130,18 @@ impl Copied<'_> {
             {
                 self.serial(target)
             }
+            // MySQL's BIGINT UNSIGNED has become a NUMERIC, which cannot be an identity column.
+            (ColumnDefault::Serial, Kind::Decimal(_)) if !is_mysql => {
+                let (table, sequence) =
+                    (&self.names.quoted, format!("{}_{}_seq", self.names.table, target.column.name));
+                let sequence = self.dialect.name(&sequence);
+                let quoted = self.dialect.text(&sequence.to_string());
+                format!(
+                    "CREATE SEQUENCE IF NOT EXISTS {sequence}; \
+                     SELECT setval({quoted}, GREATEST(MAX({name}), 1)::bigint) FROM {table}; {}",
+                    set(format!("nextval({quoted})"))
+                )
+            }
             (ColumnDefault::Serial, _) => by_hand("the next number of a sequence"),
             (ColumnDefault::Now, Kind::Timestamp { precision, .. }) => set(format!("(CURRENT_TIMESTAMP({precision}))")),
             (ColumnDefault::Now, Kind::Date) => set("(CURRENT_DATE)".into()),

@@ -111,7 +111,12 @@ fn require_safe(dialect: Dialect, spec: &TableSpec, names: &Names, existing: &Ex
         let spaces_only = |collation: &&String| {
             collation.ends_with("_bin") && matches!(source.source.kind, Kind::Text { padded: true, .. })
         };
-        let merging = target.merging_collation.as_ref().filter(|collation| is_text && !spaces_only(collation));
+        // The source's own collation merges no keys that the source keeps apart.
+        let is_source_s = |collation: &&String| {
+            spec.source.engine == dialect.engine() && source.source.declared.ends_with(&format!(" COLLATE {collation}"))
+        };
+        let merging = target.merging_collation.as_ref();
+        let merging = merging.filter(|collation| is_text && !spaces_only(collation) && !is_source_s(collation));
         if let Some(collation) = merging.filter(|_| slot.is_key && !has_same_type(dialect, spec, source, target)) {
             let exact = match dialect {
                 Dialect::Postgres | Dialect::Sqlite => "text",
