@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rowtide_schemas::{Key, KeyRange};
 
+use crate::capture::cursor_value;
 use crate::flow::{Flow, Lane, Route, faulty_key};
 use crate::state::{Ledger, Urgency, Worker, lease_lost};
 use crate::table::Table;
@@ -123,7 +124,8 @@ pub(crate) async fn copy_free_ranges(table: &Arc<Table>, worker: &Worker, id: i6
 async fn copy_range(table: &Arc<Table>, lease: RangeLease) -> Result<()> {
     let Some(range) = lease.remaining.clone() else { return Ok(()) };
     let mut flow = Flow::new(table, Lane::Bulk, Purpose::Backfill, None);
-    let mut pager = flow.pager(Route::Range(range));
+    let until = table.spec.cursor.as_ref().zip(table.engine.cut().until);
+    let mut pager = flow.pager(Route::Range(range)).until(until.and_then(|(cursor, time)| cursor_value(cursor, time)));
     let mut copied = lease.copied;
     let read: Result<()> = async {
         while let Some(page) = pager.next().await? {

@@ -1,7 +1,7 @@
 //! What all tables of one process share.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use crate::latest::{Latest, Reading};
 use crate::retry::Retry;
 use crate::state::Fingerprint;
 use crate::{
-    Board, Class, Error, PipelineState, Result, Role, Selector, Settings, Sink, Source, SourceInfo, SpecColumn,
+    Board, Class, Cut, Error, PipelineState, Result, Role, Selector, Settings, Sink, Source, SourceInfo, SpecColumn,
     StateStore, StoredTable, TableInfo, TableSpec,
 };
 
@@ -40,6 +40,7 @@ pub struct Engine {
     pub(crate) budget: Budget,
     pub(crate) sampler: Sampler,
     pub(crate) paused: watch::Sender<bool>,
+    pub(crate) cut: OnceLock<Cut>,
     catalog: Latest<Vec<TableInfo>>,
     /// The source table for which this process opened each target table.
     targets: Mutex<HashMap<Target, TableName>>,
@@ -79,6 +80,7 @@ impl Engine {
             budget: Budget::default(),
             board: Board::default(),
             paused: watch::Sender::new(false),
+            cut: OnceLock::new(),
             catalog: Latest::default(),
             targets: Mutex::default(),
             source,
@@ -92,6 +94,10 @@ impl Engine {
 
     pub fn selector(&self) -> Selector<'_> {
         Selector { settings: &self.settings, default_schema: &self.info.default_schema }
+    }
+
+    pub(crate) fn cut(&self) -> Cut {
+        self.cut.get().copied().unwrap_or_default()
     }
 
     pub(crate) async fn catalog_since(&self, not_before: Instant) -> Result<Catalog> {
@@ -174,7 +180,8 @@ impl Engine {
         }
         let spec = plan_table(&selector, &self.info, &catalog.value, table, &computed, before)?;
         for condition in spec.conditions() {
-            self.source.type_of(name, &format!("({condition}) IS TRUE")).await?;
+            // The line break ends any comment in it.
+            self.source.type_of(name, &format!("({condition}\n) IS TRUE")).await?;
         }
         Ok(Arc::new(spec))
     }

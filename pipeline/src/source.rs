@@ -28,6 +28,10 @@ pub trait Source: Send + Sync {
 
     async fn clock(&self) -> Result<SourceTime>;
 
+    /// From now on rows and keys are read from one snapshot, and [`clock`](Self::clock) stands just before it.
+    /// `tables` are kept from being altered meanwhile.
+    async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()>;
+
     /// Runs one statement. The stream ends with a chunk marked `last`, and may be dropped before.
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>>;
 
@@ -73,6 +77,8 @@ pub struct SourceInfo {
     pub zones: Vec<String>,
     /// Set when open transactions cannot be seen: why, and how to change that.
     pub blind: Option<Finding>,
+    /// The same, when open transactions are seen but prepared ones are not.
+    pub blind_to_prepared: Option<Finding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,6 +192,8 @@ pub struct Read {
     pub fetch: Fetch,
     /// Also read the clock, after the statement has taken its snapshot.
     pub stamp: bool,
+    /// Rows whose cursor is above this value come back as `Content::Excluded`.
+    pub until: Option<String>,
     pub chunk_rows: usize,
     pub chunk_bytes: usize,
 }

@@ -1,18 +1,27 @@
 //! `rowtide backfill`.
 
 use clap::Args;
-use rowtide_pipeline::{Result, Role, restart_backfill};
+use rowtide_pipeline::{Cut, Result, backfill};
 
-use super::sync::run_as;
+use super::summary::Summary;
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
 use crate::exit::Exit;
+use crate::signals::unless_stopped;
+use crate::terminal::with_progress;
+use crate::when::When;
 
 #[derive(Args)]
 pub struct Backfill {
     /// Copy the selected tables again from their start, without emptying the target
     #[arg(long)]
     restart: bool,
+    /// Copy all selected tables from their start as of one moment, in one long transaction on the source
+    #[arg(long)]
+    consistent: bool,
+    /// Leave the rows that are stamped after this time to a later sync
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    until: Option<When>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -22,9 +31,11 @@ pub struct Backfill {
 impl Backfill {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         let engine = app.engine(Patience::OneShot).await?;
-        if self.restart {
-            restart_backfill(&engine).await?;
-        }
-        run_as(Role::Backfill, &engine).await?.conclude(self.format)
+        let until = match self.until {
+            Some(when) => Some(when.resolve(unless_stopped(&app.stop, engine.source.clock()).await?)),
+            None => None,
+        };
+        let copy = backfill(&engine, self.restart, Cut { consistent: self.consistent, until });
+        Summary::of(with_progress(&engine.board, copy).await?).conclude(self.format)
     }
 }

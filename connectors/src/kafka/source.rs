@@ -73,6 +73,7 @@ impl Source for KafkaSource {
             default_schema: prefix.clone(),
             zones: Vec::new(),
             blind: None,
+            blind_to_prepared: None,
         })
     }
 
@@ -104,6 +105,10 @@ impl Source for KafkaSource {
     /// Messages are timed by their producers' hosts, so this host's clock is as good.
     async fn clock(&self) -> Result<SourceTime> {
         Ok(jiff::Timestamp::now().into())
+    }
+
+    async fn hold_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<()> {
+        Err(needs_the_database())
     }
 
     fn read(&self, _: Arc<TableSpec>, _: Read) -> BoxStream<'static, Result<Chunk>> {

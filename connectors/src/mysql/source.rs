@@ -5,7 +5,7 @@ use rowtide_pipeline::{
     ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Observation, Result, SourceInfo, TableInfo, TableSpec,
     Trimmings,
 };
-use rowtide_schemas::{Column, Number, TableName};
+use rowtide_schemas::{Column, Kind, Number, TableName};
 
 use super::catalog::{self, Listed};
 use super::types::Type;
@@ -34,11 +34,11 @@ impl Flavor for MySql {
         zones.dedup();
 
         let sight = if about.flag(1) { Sight::Replica } else { sample::sight(session).await? };
+        let xa_grant = format!("GRANT XA_RECOVER_ADMIN ON *.* TO {};", facts.grantee);
         let grant = match facts.dialect {
-            Dialect::MySql => format!(
-                "GRANT SELECT ON performance_schema.metadata_locks TO {0}; GRANT XA_RECOVER_ADMIN ON *.* TO {0};",
-                facts.grantee
-            ),
+            Dialect::MySql => {
+                format!("GRANT SELECT ON performance_schema.metadata_locks TO {}; {xa_grant}", facts.grantee)
+            }
             _ => format!("GRANT PROCESS ON *.* TO {};", facts.grantee),
         };
         let blind = match sight {
@@ -49,12 +49,20 @@ impl Flavor for MySql {
             Sight::Blind => Some(Finding::warning("the source's user may not see open transactions", grant)),
             _ => None,
         };
+        // InnoDB's own list keeps a transaction once it is prepared; the list of locks does not.
+        let blind_to_prepared = (sight == Sight::Locks { prepared: false }).then(|| {
+            Finding::warning(
+                "the source's user may not list prepared XA transactions, so one that outlasts the lag is found only by comparison",
+                xa_grant,
+            )
+        });
         let info = SourceInfo {
             product: facts.product.clone(),
             identity: format!("{}/{}", about.text(0), facts.schema),
             default_schema: facts.schema.clone(),
             zones,
             blind,
+            blind_to_prepared,
         };
         Ok(Described { info, sight, can_digest: true })
     }
@@ -204,6 +212,9 @@ fn column_default(dialect: Dialect, listed: &Listed) -> Option<ColumnDefault> {
         return Some(ColumnDefault::Serial);
     }
     let default = listed.default.clone()?;
+    if let (Kind::Bits { length }, Some(bits)) = (&listed.column.kind, default.strip_prefix("b'")) {
+        return Some(ColumnDefault::Constant(format!("{:0>1$}", bits.trim_end_matches('\''), *length as usize)));
+    }
     let quoted =
         default.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).filter(|text| !text.contains('\\'));
     Some(match quoted {

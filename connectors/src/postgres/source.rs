@@ -43,6 +43,7 @@ impl Flavor for Postgres {
             default_schema: session.facts.schema.clone(),
             zones: zones.rows.iter().map(|row| row.text(0)).collect(),
             blind: row.flag(1).then(on_replica),
+            blind_to_prepared: None,
         };
         Ok(Described {
             info,

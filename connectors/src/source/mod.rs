@@ -3,6 +3,7 @@
 mod chunks;
 mod query;
 mod review;
+mod snapshot;
 
 use std::sync::Arc;
 
@@ -20,7 +21,8 @@ use tokio::sync::OnceCell;
 pub(crate) use chunks::ChunkBuilder;
 pub(crate) use query::{Queries, enclosed};
 
-use crate::sql::{Facts, Pool, Session, TextRow, decode, list, read_digest};
+use self::snapshot::Snapshot;
+use crate::sql::{Facts, Pool, Reply, Session, TextRow, decode, list, read_digest};
 
 /// What one kind of server does its own way as a source.
 #[async_trait]
@@ -66,11 +68,20 @@ pub(crate) struct SqlSource {
     /// For the clock and the catalog, so that they never wait behind pages.
     control: Pool,
     described: OnceCell<Described>,
+    snapshot: OnceCell<Snapshot>,
 }
 
 impl SqlSource {
     pub fn new(flavor: &'static dyn Flavor, rows: Pool, control: Pool) -> Self {
-        Self { flavor, rows, control, described: OnceCell::new() }
+        Self { flavor, rows, control, described: OnceCell::new(), snapshot: OnceCell::new() }
+    }
+
+    /// Runs a query about a table's rows.
+    async fn ask(&self, query: String) -> Result<Reply> {
+        match self.snapshot.get() {
+            Some(snapshot) => snapshot.run(query).await,
+            None => self.rows.run(query).await,
+        }
     }
 
     async fn described(&self) -> Result<&Described> {
@@ -116,11 +127,23 @@ impl Source for SqlSource {
     }
 
     async fn clock(&self) -> Result<SourceTime> {
+        if let Some(snapshot) = self.snapshot.get() {
+            return Ok(snapshot.time);
+        }
         let now = self.control.dialect().await?.now();
         Ok(SourceTime(self.control.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
     }
 
+    async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {
+        let time = self.clock().await?;
+        let begin = || async { Snapshot::begin(self.rows.session().await?, time, tables).await };
+        self.snapshot.get_or_try_init(begin).await.map(drop)
+    }
+
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+        if let Some(snapshot) = self.snapshot.get() {
+            return snapshot.read(table, read);
+        }
         let pool = self.rows.clone();
         Box::pin(try_stream! {
             let mut session = pool.session().await?;
@@ -139,19 +162,19 @@ impl Source for SqlSource {
 
     async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
         let queries = self.queries(table).await?;
-        Ok(self.rows.run(queries.nth_key(range, n)).await?.rows.first().map(|row| key_in(&queries, row)))
+        Ok(self.ask(queries.nth_key(range, n)).await?.rows.first().map(|row| key_in(&queries, row)))
     }
 
     async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
         let queries = self.queries(table).await?;
-        let reply = self.rows.run(queries.last_key(range)).await?;
+        let reply = self.ask(queries.last_key(range)).await?;
         reply.rows.first().map(|row| Ok((key_in(&queries, row), row.number(table.key.len())?))).transpose()
     }
 
     async fn nth_cursor(&self, table: &TableSpec, window: &Window, n: u64) -> Result<Option<String>> {
         let queries = self.queries(table).await?;
         let Some(cursor) = &table.cursor else { return Ok(None) };
-        let reply = self.rows.run(queries.nth_cursor(&cursor.column, window, n)).await?;
+        let reply = self.ask(queries.nth_cursor(&cursor.column, window, n)).await?;
         let printed = reply.rows.first().and_then(|row| row.cell(0));
         Ok(printed.map(|printed| {
             String::from_utf8_lossy(&decode(queries.dialect, &cursor.column.kind, printed)).into_owned()
@@ -159,7 +182,7 @@ impl Source for SqlSource {
     }
 
     async fn faulty_key(&self, table: &TableSpec) -> Result<Option<String>> {
-        let reply = self.rows.run(self.queries(table).await?.faulty_key()).await?;
+        let reply = self.ask(self.queries(table).await?.faulty_key()).await?;
         let shown =
             |row: &TextRow| list((0..table.key.len()).map(|part| row.optional(part).unwrap_or_else(|| "NULL".into())));
         Ok(reply.rows.first().map(|row| format!("({})", shown(row))))
@@ -168,7 +191,7 @@ impl Source for SqlSource {
     async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
         let can_digest = self.described().await?.can_digest;
         let Some(query) = self.queries(table).await?.digest(range, of).filter(|_| can_digest) else { return Ok(None) };
-        read_digest(&self.rows.run(query).await?).map(Some)
+        read_digest(&self.ask(query).await?).map(Some)
     }
 
     async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {

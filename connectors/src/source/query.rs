@@ -81,13 +81,14 @@ impl<'a> Queries<'a> {
         all_of(bound(">", &range.after).into_iter().chain(bound("<=", &range.through)))
     }
 
+    /// A number stays bare, because it may lie outside the range of the column's own type.
+    fn cursor_literal(&self, value: &str) -> String {
+        value.parse::<i128>().map_or_else(|_| self.dialect.text(value), |number| number.to_string())
+    }
+
     fn in_window(&self, cursor: &Column, window: &Window) -> String {
         let column = self.column(&cursor.name);
-        // A bare number, because it may lie outside the range of the column's own type.
-        let literal = |value: &str| match value.parse::<i128>() {
-            Ok(number) => number.to_string(),
-            Err(_) => self.dialect.text(value),
-        };
+        let literal = |value: &str| self.cursor_literal(value);
         let edge = |edge: &Edge, direction: &str| match edge {
             Edge::Open => format!("{column} IS NOT NULL"),
             Edge::Including(value) => format!("{column} {direction}= {}", literal(value)),
@@ -100,6 +101,21 @@ impl<'a> Queries<'a> {
             ),
         };
         all_of([edge(&window.from, ">"), edge(&window.to, "<")])
+    }
+
+    /// Where the index orders by the cursor alone, MySQL would sort the rest of the window for each page. So the
+    /// window ends with the page's last tick. That is found in the same statement, as a short page means the end.
+    fn in_keyset_page(&self, cursor: &Column, window: &Window, limit: Option<usize>) -> String {
+        let condition = self.in_window(cursor, window);
+        let order = self.keyset(cursor, cursor.name.clone(), self.table.key_names());
+        let indexes = || self.table.source.indexes.iter().map(|index| &index.columns);
+        let sorts = self.dialect.is_mysql()
+            && indexes().any(|columns| columns.starts_with(&order[..1]))
+            && !indexes().any(|columns| columns.starts_with(&order));
+        let Some(rows) = limit.filter(|_| sorts) else { return condition };
+        let (column, from) = (self.column(&cursor.name), self.from());
+        let last = format!("SELECT {column} FROM {from} WHERE {condition} ORDER BY {column} LIMIT 1 OFFSET {rows}");
+        format!("{condition} AND {column} <= COALESCE(({last}), (SELECT MAX({column}) FROM {from}))")
     }
 
     /// True of the rows that the target should have.
@@ -183,7 +199,11 @@ impl<'a> Queries<'a> {
             && !table.source.is_view
             && !matches!(read.selection, Selection::Range(_));
         layout.size = add((!sizes.is_empty()).then(|| total(&sizes, self.dialect)));
-        layout.belongs = add(self.belongs());
+        let in_time = cursor.zip(read.until.as_ref()).map(|(cursor, until)| {
+            format!("({} > {}) IS NOT TRUE", self.column(&cursor.name), self.cursor_literal(until))
+        });
+        let conditions: Vec<_> = self.belongs().into_iter().chain(in_time).collect();
+        layout.belongs = add((!conditions.is_empty()).then(|| all_of(conditions)));
         layout.cursor = add(cursor.filter(|_| by_window).map(|cursor| self.column(&cursor.name).to_string()));
         layout.writer = add(names_writer.then(|| self.column("xmin").to_string()));
         layout.clock = add(read.stamp.then(|| self.clock_after_snapshot()));
@@ -206,7 +226,9 @@ impl<'a> Queries<'a> {
                     Vec::new(),
                 )
             }
-            (Selection::Keyset(window), Some(cursor)) => (self.in_window(cursor, window), self.keyset_columns(cursor)),
+            (Selection::Keyset(window), Some(cursor)) => {
+                (self.in_keyset_page(cursor, window, read.limit), self.keyset_columns(cursor))
+            }
             (Selection::Ticks(window), Some(cursor)) => (self.in_window(cursor, window), vec![self.ordered(cursor)]),
             (Selection::Unordered(window), Some(cursor)) => (self.in_window(cursor, window), Vec::new()),
             (Selection::Unstamped(range), Some(cursor)) => (

@@ -1,6 +1,6 @@
 //! Takes the samples that all tables of a process share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,11 +23,20 @@ pub(crate) struct Sampler {
     started: Instant,
     stored: Mutex<Option<Sample>>,
     latest: Latest<Sample>,
+    pinned: OnceLock<Arc<Reading<Sample>>>,
 }
 
 impl Sampler {
     pub fn new(source: Arc<dyn Source>, tracks: bool, poll: Duration) -> Self {
-        Self { source, tracks, poll, started: Instant::now(), stored: Mutex::default(), latest: Latest::default() }
+        Self {
+            source,
+            tracks,
+            poll,
+            started: Instant::now(),
+            stored: Mutex::default(),
+            latest: Latest::default(),
+            pinned: OnceLock::new(),
+        }
     }
 
     /// Any stored sample of this source can serve as the previous one. The newest gives the tightest bounds.
@@ -42,7 +51,17 @@ impl Sampler {
         instant + self.poll.saturating_sub(Duration::from_nanos(into_interval as u64))
     }
 
+    /// Takes a sample, and gives that one from now on.
+    pub async fn pin(&self) -> Result<()> {
+        let sample = self.since(Instant::now()).await?;
+        self.pinned.get_or_init(|| sample);
+        Ok(())
+    }
+
     pub async fn since(&self, not_before: Instant) -> Result<Arc<Reading<Sample>>> {
+        if let Some(pinned) = self.pinned.get() {
+            return Ok(pinned.clone());
+        }
         self.latest
             .since(not_before, |previous| async move {
                 match previous {

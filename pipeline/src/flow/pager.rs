@@ -56,6 +56,7 @@ pub(crate) struct Pager<'a> {
     route: Route,
     fetch: Fetch,
     stamping: Stamping,
+    until: Option<String>,
     statement: Option<Statement>,
     busy: Duration,
 }
@@ -79,6 +80,7 @@ impl<'a> Pager<'a> {
             route,
             fetch,
             stamping: Stamping::Never,
+            until: None,
             statement: None,
             busy: Duration::ZERO,
         }
@@ -91,6 +93,11 @@ impl<'a> Pager<'a> {
 
     pub fn keys_only(self) -> Self {
         Self { fetch: Fetch::KeyOnly, ..self }
+    }
+
+    /// Marks the rows whose cursor is above this value as excluded.
+    pub fn until(self, until: Option<String>) -> Self {
+        Self { until, ..self }
     }
 
     pub fn stamping(self, stamping: Stamping) -> Self {
@@ -164,7 +171,8 @@ impl<'a> Pager<'a> {
         let stamp = self.stamping == Stamping::AfterSnapshot;
         // Keys that were asked for together stay together: parked rows may depend on each other.
         let chunk_rows = if let Selection::Keys(keys) = &selection { keys.len() } else { rows };
-        let read = Read { selection, limit, fetch: self.fetch, stamp, chunk_rows, chunk_bytes: PAGE_BYTES };
+        let until = self.until.clone();
+        let read = Read { selection, limit, fetch: self.fetch, stamp, until, chunk_rows, chunk_bytes: PAGE_BYTES };
         let chunks = engine.source.read(self.spec.clone(), read);
         Ok(Some((Statement { chunks, clock, limit, then, _reader: reader }, memory)))
     }

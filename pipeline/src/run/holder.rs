@@ -79,7 +79,10 @@ impl Holder {
         };
         holder.check_witnesses().await?;
         holder.fresh = target_is_empty && ledger.read(|state| state.backfill == Backfill::Due);
-        ledger.update(Urgency::Soon, |state| state.stopped = false);
+        ledger.update(Urgency::Soon, |state| {
+            state.stopped = false;
+            engine.cut().hold_back(state);
+        });
         retry.drain(|| worker.commit(ledger)).await?;
         Ok(holder)
     }
@@ -90,7 +93,7 @@ impl Holder {
             let outcome = match self.worker.role {
                 Role::Follow => self.follow().await,
                 Role::Once => self.once().await,
-                Role::Backfill => self.backfill().await,
+                Role::Backfill => self.backfill_only().await,
             };
             done.cancel();
             outcome
@@ -108,6 +111,21 @@ impl Holder {
 
     async fn backfill(&self) -> Result<()> {
         backfill::complete(&self.table, &self.worker, &self.ledger).await
+    }
+
+    async fn backfill_only(&self) -> Result<()> {
+        let (table, cut) = (&self.table, self.table.engine.cut());
+        if cut.until.is_some() && self.ledger.read(|state| state.backfill == Backfill::Done) {
+            tracing::warn!(table = %table.name(), "it is backfilled already, so --until changes nothing");
+        } else if cut.until.is_some() && table.spec.cursor.is_none() {
+            tracing::warn!(table = %table.name(), "it has no cursor, so --until leaves nothing out");
+        }
+        self.backfill().await?;
+        // An earlier copy may have left rows that the snapshot lacks.
+        if cut.consistent && !self.fresh && table.spec.removes_extra_rows() {
+            sweep(table, &mut Pace::flat_out()).await?;
+        }
+        Ok(())
     }
 
     fn capture(&self) -> Capture<'_> {

@@ -1,6 +1,7 @@
 //! What each command does with the engine.
 
 mod binding;
+mod cut;
 mod holder;
 mod jobs;
 mod offsets;
@@ -9,9 +10,10 @@ mod table_task;
 
 use rowtide_schemas::TableName;
 
+pub use cut::{Cut, backfill};
 pub use jobs::{Repair, ReplayFrom, replay, retry_parked_rows, seal, verify};
 pub(crate) use jobs::{reports, retry_waiting_rows};
-pub use offsets::{checkpoint_sample, rebind, restart_backfill, set_offset};
+pub use offsets::{checkpoint_sample, rebind, set_offset};
 pub use sync::sync;
 
 use crate::{Class, Error, Result, Tally};

@@ -28,7 +28,7 @@ pub async fn set_offset(store: &dyn StateStore, table: &TableName, sample: Sampl
 }
 
 /// Forgets the offset and its fingerprint, so that the table is copied again.
-pub async fn restart_backfill(engine: &Engine) -> Result<()> {
+pub(super) async fn restart_backfill(engine: &Engine) -> Result<()> {
     for table in engine.plan().await?.iter().filter(|table| table.stored.is_some()) {
         engine.require_running_order().await?;
         let forget =

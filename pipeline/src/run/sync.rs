@@ -90,6 +90,9 @@ async fn prepare(engine: &Engine, role: Role, planned: &[Planned]) -> Result<()>
             "the guarantee is weaker: a transaction that outlasts the lag is found only by comparison"
         );
     }
+    if let Some(gap) = engine.info.blind_to_prepared.as_ref().filter(|_| engine.settings.track_transactions) {
+        tracing::warn!(fix = gap.fix, "{}", gap.message);
+    }
     for spec in planned
         .iter()
         .filter(|table| table.stored.is_none() || role == Role::Follow)

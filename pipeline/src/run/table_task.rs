@@ -12,7 +12,7 @@ use crate::compare::await_catch_up;
 use crate::latest::Latest;
 use crate::state::{Ledger, Urgency, Worker};
 use crate::table::Table;
-use crate::{Backfill, Class, Engine, Error, Result, Role, StoredTable, WorkerInfo};
+use crate::{Backfill, Class, Cut, Engine, Error, Result, Role, StoredTable, WorkerInfo};
 
 const STANDBY_GLANCE: Duration = Duration::from_millis(500);
 /// A table that keeps changing as soon as it is opened is not really changing.
@@ -113,6 +113,8 @@ async fn stand_by(crew: &Crew, name: &TableName) -> Result<bool> {
             }
             (Role::Backfill, _) if state.binding.is_some() && state.backfill == Backfill::Done => return Ok(true),
             (Role::Once, Role::Follow) if await_catch_up(engine, name, true).await? => return Ok(true),
+            // The holder's offset would not cover the rows that a cut leaves out.
+            _ if engine.cut() != Cut::default() => {}
             _ => help(crew, stored).await?,
         }
         retry.sleep(STANDBY_GLANCE).await?;

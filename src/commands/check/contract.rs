@@ -1,6 +1,6 @@
 //! What a table is guaranteed, in plain words.
 
-use rowtide_pipeline::{Cursor, Engine, TableSpec, Value};
+use rowtide_pipeline::{Cursor, Engine, Paging, TableSpec, Value};
 use rowtide_schemas::Kind;
 use serde::Serialize;
 
@@ -25,6 +25,7 @@ struct CursorFacts {
     declared: String,
     nullable: bool,
     indexed: bool,
+    paging: &'static str,
     precision: String,
     /// The zones that it is read in. Empty if its values are instants.
     zones: Vec<String>,
@@ -79,17 +80,22 @@ impl CursorFacts {
             declared: cursor.column.declared.clone(),
             nullable: cursor.column.nullable,
             indexed: cursor.indexed,
+            paging: match cursor.paging {
+                Paging::Keyset => "keyset",
+                Paging::TimeWindow => "time-window",
+                Paging::Stream => "stream",
+            },
             precision: format!("{:#}", jiff::SignedDuration::try_from(cursor.tick()).unwrap_or_default()),
             zones,
         }
     }
 
     fn in_words(&self) -> String {
-        let Self { column, declared, precision, zones, .. } = self;
+        let Self { column, declared, precision, zones, paging, .. } = self;
         let nullable = if self.nullable { "nullable" } else { "never NULL" };
         let indexed = if self.indexed { "indexed" } else { "not indexed" };
         let zones = if zones.is_empty() { String::new() } else { format!(", read as time in {}", zones.join(" or ")) };
-        format!("{column} ({declared}): {nullable}, {indexed}, in steps of {precision}{zones}")
+        format!("{column} ({declared}): {nullable}, {indexed}, in steps of {precision}{zones}; {paging} paging")
     }
 }
 

@@ -61,6 +61,7 @@ async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
     let sealed = |at| Finding::warning(format!("the pipeline was sealed at {at}"), "`rowtide finish --undo` opens it");
     let findings = [
         engine.info.blind.clone(),
+        engine.info.blind_to_prepared.clone(),
         (!engine.settings.track_transactions).then(untracked),
         pipeline.sealed_at.map(sealed),
         pipeline.paused.then(|| Finding::warning("the pipeline is paused", "Run `rowtide resume`")),

@@ -1,0 +1,101 @@
+//! One long transaction that serves every read, for `backfill --consistent`.
+//!
+//! MySQL cannot share a snapshot between connections, so statements take turns on one. Each runs in a
+//! task of its own and to its end, because abandoning one would close the connection.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use rowtide_pipeline::{Chunk, Class, Error, Read, Result, TableSpec};
+use rowtide_schemas::SourceTime;
+use tokio::sync::{Mutex, Semaphore, mpsc};
+
+use super::{ChunkBuilder, Queries};
+use crate::sql::{Dialect, Reply, Session};
+
+/// Undoes a failed statement and keeps the snapshot. It fails if the transaction is gone.
+const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
+
+pub(super) struct Snapshot {
+    /// The source's clock just before.
+    pub time: SourceTime,
+    /// `None` once it is lost.
+    session: Arc<Mutex<Option<Session>>>,
+}
+
+impl Snapshot {
+    /// Locks `tables` against DDL, after which a snapshot may find a table empty.
+    pub async fn begin(mut session: Session, time: SourceTime, tables: &[Arc<TableSpec>]) -> Result<Self> {
+        const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+        let dialect = session.dialect();
+        let begin = match dialect {
+            Dialect::Postgres => ISOLATION.to_owned(),
+            _ => format!("COMMIT; {ISOLATION}; START TRANSACTION WITH CONSISTENT SNAPSHOT"),
+        };
+        session.begin(&format!("{begin}; SAVEPOINT rowtide")).await?;
+        for table in tables {
+            let from = Queries::new(dialect, table).from();
+            let lock = match dialect {
+                // Unlike a query, this does not yet take the snapshot.
+                Dialect::Postgres => format!("LOCK TABLE {from} IN ACCESS SHARE MODE"),
+                _ => format!("SELECT 1 FROM {from} LIMIT 0"),
+            };
+            match session.run(format!("{lock}; RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide")).await {
+                // A table that cannot be read is reported when its turn comes.
+                Err(failure) if failure.error.is_about_one_table() => drop(session.run(UNDO).await?),
+                locked => drop(locked?),
+            }
+        }
+        session.run("SELECT 1").await?;
+        Ok(Self { time, session: Arc::new(Mutex::new(Some(session))) })
+    }
+
+    pub async fn run(&self, sql: String) -> Result<Reply> {
+        let mut held = self.session.clone().lock_owned().await;
+        let statement = async move {
+            let reply = held.as_mut().ok_or_else(lost)?.run(sql).await;
+            recover(&mut held, reply.map_err(Error::from)).await
+        };
+        tokio::spawn(statement).await.map_err(|_| lost())?
+    }
+
+    pub fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+        // A page's reader takes one chunk and leaves. One that asked for keys may wait, between chunks, for
+        // memory that the next in turn holds, so it must not hold up the connection.
+        let (sender, mut chunks) = mpsc::channel(if read.limit.is_some() { 1 } else { Semaphore::MAX_PERMITS });
+        let session = self.session.clone();
+        tokio::spawn(async move {
+            let mut held = session.lock().await;
+            let last = async {
+                let session = held.as_mut().ok_or_else(lost)?;
+                let (sql, layout) = Queries::new(session.dialect(), &table).read(&read);
+                let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
+                let mut full_chunks = session.scan(sql, &mut builder);
+                while let Some(chunk) = full_chunks.next().await {
+                    sender.send(Ok(chunk?)).await.ok();
+                }
+                drop(full_chunks);
+                Ok(builder.finish())
+            };
+            let last = last.await;
+            sender.send(recover(&mut held, last).await).await.ok();
+        });
+        Box::pin(stream::poll_fn(move |context| chunks.poll_recv(context)))
+    }
+}
+
+async fn recover<T>(held: &mut Option<Session>, outcome: Result<T>) -> Result<T> {
+    if let (Err(error), Some(session)) = (&outcome, held.as_mut())
+        && session.run(UNDO).await.is_err()
+    {
+        *held = None;
+        return Err(lost().about(&error.cause));
+    }
+    outcome
+}
+
+fn lost() -> Error {
+    Error::new(Class::Refused, "the source's snapshot is lost")
+        .next("Run it again to copy from a new one, or without --consistent to resume")
+}
