@@ -6,9 +6,9 @@ use std::{
     path::PathBuf,
 };
 
-use crate::support::{World, on_both_targets};
+use crate::support::{Flavor, World, on_both_targets};
 
-on_both_targets!(pagila_arrives_whole_with_one_command_and_no_configuration);
+on_both_targets!(pagila_goes_there_and_back_whole_with_no_configuration);
 
 const TABLES: [&str; 15] = [
     "actor",
@@ -28,7 +28,7 @@ const TABLES: [&str; 15] = [
     "store",
 ];
 
-async fn pagila_arrives_whole_with_one_command_and_no_configuration(world: World) {
+async fn pagila_goes_there_and_back_whole_with_no_configuration(world: World) {
     let Some(folder) = env::var_os("ROWTIDE_TEST_PAGILA").map(PathBuf::from) else {
         // Not eprintln!, which the test runner hides for a passing test.
         let notice =
@@ -49,5 +49,16 @@ async fn pagila_arrives_whole_with_one_command_and_no_configuration(world: World
     for table in TABLES {
         assert!(world.source.count(table).await > 0, "{table} was not loaded");
         world.assert_equal(table).await;
+    }
+
+    // The way back starts from another pipeline's target, which has that pipeline's own tables and columns.
+    let back = World::on(Flavor::Postgres).await;
+    back.rowtide("sync --once").source(world.target_admin_url()).run().await.succeeds();
+
+    let mut created = back.target.lines("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1").await;
+    created.retain(|table| !table.starts_with("_rowtide_"));
+    assert_eq!(created, TABLES);
+    for table in TABLES {
+        assert_eq!(world.target.differences_from(table, &back.target, table).await, [], "{table}");
     }
 }

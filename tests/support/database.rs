@@ -41,6 +41,9 @@ impl Database<'_> {
             ),
         };
         admin.execute(&grants).await;
+        if self.flavor != Flavor::Postgres {
+            admin.execute("ALTER DATABASE CHARACTER SET utf8mb4").await;
+        }
         admin
     }
 

@@ -12,7 +12,7 @@ mod read;
 use std::collections::BTreeMap;
 
 use self::read::{Column, Row};
-use super::{World, wait::holds_in_time};
+use super::{Session, World, wait::holds_in_time};
 
 /// A `key` is the source's primary key, or the whole row where it has none, as in `7|NULL|abc`.
 #[derive(Debug, PartialEq, Eq)]
@@ -32,17 +32,7 @@ impl World {
 
     /// For a table in another schema, or under another name in the target. `source` is SQL: `sales."Orders"`.
     pub async fn differences_between(&self, source: &str, target: &str) -> Vec<Difference> {
-        let columns = read::source_columns(&self.source, source).await;
-        let present = read::target_column_names(&self.target, target).await;
-        if present.is_empty() {
-            return vec![Difference::NoTable];
-        }
-        if let Some(column) = columns.iter().find(|column| !present.contains(&column.name)) {
-            return vec![Difference::NoColumn(column.name.clone())];
-        }
-        let source = read::rows(&self.source, source, &columns).await;
-        let target = read::rows(&self.target, &read::quoted_name(&self.target, target).await, &columns).await;
-        compare(&columns, source, target)
+        self.source.differences_from(source, &self.target, target).await
     }
 
     pub async fn assert_equal(&self, table: &str) {
@@ -55,6 +45,23 @@ impl World {
         if !holds_in_time(async || self.differences(table).await.is_empty()).await {
             self.assert_equal(table).await;
         }
+    }
+}
+
+impl Session {
+    /// As `differences_between`, for any two databases.
+    pub async fn differences_from(&self, source: &str, other: &Self, target: &str) -> Vec<Difference> {
+        let columns = read::source_columns(self, source).await;
+        let present = read::target_column_names(other, target).await;
+        if present.is_empty() {
+            return vec![Difference::NoTable];
+        }
+        if let Some(column) = columns.iter().find(|column| !present.contains(&column.name)) {
+            return vec![Difference::NoColumn(column.name.clone())];
+        }
+        let source = read::rows(self, source, &columns).await;
+        let target = read::rows(other, &read::quoted_name(other, target).await, &columns).await;
+        compare(&columns, source, target)
     }
 }
 

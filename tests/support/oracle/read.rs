@@ -88,9 +88,9 @@ async fn postgres_rows(server: &Session, table: &str, columns: &[Column]) -> Vec
 }
 
 async fn mysql_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
-    // A FLOAT prints only six digits.
+    // A FLOAT prints only six digits, and a DOUBLE(M,D) only its D.
     let list = select_list(columns, '`', |name, kind| match kind {
-        Kind::Real => format!("CAST({name} AS DOUBLE)"),
+        Kind::Real | Kind::Double => format!("CAST({name} AS DOUBLE)"),
         Kind::Bits => format!("BIN({name} + 0)"),
         _ => name,
     });

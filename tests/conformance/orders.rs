@@ -1,0 +1,39 @@
+//! A table that all three servers spell alike.
+
+use std::time::Duration;
+
+use crate::support::World;
+
+/// Flags that leave capture nothing to fall back on: no lag to speak of, and no comparison.
+pub const TIGHT: &str = "--lag 10ms --compare-every off --deletes off";
+
+/// Order `n` is stamped `n` seconds into 2020.
+pub async fn create_orders(world: &World, rows: u64) {
+    let flavor = world.source_flavor;
+    let sql = format!(
+        "CREATE TABLE orders (
+             id int PRIMARY KEY, note varchar(40), amount decimal(10,2),
+             updated_at {} NULL DEFAULT CURRENT_TIMESTAMP(6));
+         CREATE INDEX by_stamp ON orders (updated_at, id);
+         INSERT INTO orders SELECT n, concat('order ', n), n * 1.25, {} FROM {}",
+        flavor.instant(6),
+        seconds_into_2020(world, "n"),
+        flavor.series(rows),
+    );
+    world.source.execute(&sql).await;
+}
+
+/// SQL for an instant, given SQL for a number.
+pub fn seconds_into_2020(world: &World, seconds: &str) -> String {
+    format!("{}(1577836800 + {seconds})", world.source_flavor.either("to_timestamp", "from_unixtime"))
+}
+
+/// An update that stamps its rows.
+pub fn stamped(assignments: &str, condition: &str) -> String {
+    format!("UPDATE orders SET {assignments}, updated_at = CURRENT_TIMESTAMP(6) WHERE {condition}")
+}
+
+/// Lets more time go by than the lag of [`TIGHT`].
+pub async fn outlast_the_lag() {
+    tokio::time::sleep(Duration::from_millis(30)).await;
+}
