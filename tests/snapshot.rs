@@ -59,6 +59,8 @@ async fn a_consistent_backfill_shows_one_moment_and_sync_brings_the_rest(world: 
 async fn capture_alone_brings_what_a_snapshot_missed_before_its_table_was_opened() {
     let world = World::on(Flavor::Postgres).await;
     create_orders(&world, 20).await;
+    // Or the end of the snapshot's own transaction would make capture look back.
+    world.config("track_transactions = false");
     // rowtide creates its tables under this lock, and so waits with its snapshot taken.
     world.target.execute("SELECT pg_advisory_lock(hashtext('rowtide'))").await;
     let backfill = world.spawn(CONSISTENT);
