@@ -3,7 +3,11 @@
 use super::into_every_target;
 use crate::support::{Flavor, World, from_both_mysql_sources, on_pairs};
 
-into_every_target!(every_type_arrives_exactly, labels_that_the_catalog_cannot_print_arrive);
+into_every_target!(
+    every_type_arrives_exactly,
+    labels_that_the_catalog_cannot_print_arrive,
+    a_byte_that_is_no_character_parks_its_row
+);
 from_both_mysql_sources!(awkward_values_keep_their_meaning, what_postgres_cannot_hold_is_parked_or_nulled_by_rule);
 on_pairs!(mariadb_s_own_types_arrive, postgres: MariaDb -> Postgres, mysql: MariaDb -> MySql, mariadb: MariaDb -> MariaDb);
 on_pairs!(a_blank_enum_is_parked_until_its_column_is_text, mysql: MySql -> MySql);
@@ -107,6 +111,20 @@ async fn labels_that_the_catalog_cannot_print_arrive(world: World) {
     world.run("sync --once --batch-rows 1").await.succeeds();
 
     world.assert_equal("t").await;
+}
+
+async fn a_byte_that_is_no_character_parks_its_row(world: World) {
+    let sql = "CREATE TABLE t (id int PRIMARY KEY, words varchar(9) CHARACTER SET cp1251);
+               INSERT INTO t VALUES (1, 'я?'), (2, _cp1251 x'6198'), (3, NULL)";
+    world.source.execute(sql).await;
+
+    world.run("sync --once").await.exits_with(3).logs("words");
+
+    assert_eq!(world.target.lines("SELECT id, words FROM t ORDER BY id").await, ["1|я?", "3|NULL"]);
+    world.source.execute("UPDATE t SET words = 'a' WHERE id = 2").await;
+    world.run("errors retry").await.succeeds();
+    world.assert_equal("t").await;
+    world.run("verify").await.succeeds();
 }
 
 async fn awkward_values_keep_their_meaning(world: World) {

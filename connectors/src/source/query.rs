@@ -48,6 +48,20 @@ impl<'a> Queries<'a> {
         read_expression(self.dialect, &column.source.kind, &self.value(column))
     }
 
+    /// MySQL sends a byte that its character set leaves undefined as a question mark. Such a value is sent as bytes
+    /// that are not UTF-8 instead, which parks its row.
+    fn printed_or_spoilt(&self, column: &SpecColumn) -> String {
+        let set = column.source.declared.rsplit_once(" CHARACTER SET ").map(|(_, set)| set);
+        let is_all_defined = |set: &str| ["utf", "ucs2 ", "latin1 "].iter().any(|name| set.starts_with(name));
+        if !self.dialect.is_mysql() || set.is_none_or(is_all_defined) {
+            return self.printed(column);
+        }
+        let value = self.value(column);
+        let converted = format!("CONVERT({value} USING utf8mb4)");
+        let unmarked = |text: &str| format!("CHAR_LENGTH(REPLACE({text}, '?', ''))");
+        format!("IF({} < {}, x'ff', CAST({converted} AS BINARY))", unmarked(&converted), unmarked(&value))
+    }
+
     fn ordered(&self, column: &Column) -> String {
         ordered(self.dialect, column, &self.column(&column.name))
     }
@@ -182,10 +196,11 @@ impl<'a> Queries<'a> {
             match (read.fetch, self.size(column).filter(|_| !is_key)) {
                 (Fetch::KeyOnly, _) if !is_key => continue,
                 (Fetch::UpTo(bytes), Some(size)) => {
-                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed(column)));
+                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed_or_spoilt(column)));
                     sizes.push(format!("COALESCE({size}, 0)"));
                 }
-                _ => items.push(self.printed(column)),
+                _ if is_key => items.push(self.printed(column)),
+                _ => items.push(self.printed_or_spoilt(column)),
             }
             layout.columns.push(position);
         }
