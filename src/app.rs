@@ -1,20 +1,23 @@
 //! What a command works with: its configuration, and the servers that this names.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
-    Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Source, StateStore, StoredTable, WorkerInfo,
-    is_dead, never_run,
+    Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Sink, Source, StateStore, Stopwatch,
+    StoredTable, WorkerInfo, is_dead, never_run,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
+use crate::metrics::{ListenAddress, Subject, serve};
 
 pub struct App {
     pub config: Config,
     pub stop: CancellationToken,
+    stopwatch: Stopwatch,
+    metrics: OnceLock<Subject>,
 }
 
 /// How long a passing fault is retried.
@@ -35,19 +38,43 @@ pub struct Stored {
 }
 
 impl App {
+    pub fn new(config: Config, stop: CancellationToken) -> Self {
+        Self { config, stop, stopwatch: Stopwatch::default(), metrics: OnceLock::new() }
+    }
+
+    /// For commands that run long. It shows the first engine that is started afterwards.
+    pub fn serve_metrics(&self, address: Option<ListenAddress>) -> Result<()> {
+        if let Some(address) = address {
+            self.metrics.set(serve(address, &self.config.name)?).ok();
+        }
+        Ok(())
+    }
+
     pub async fn engine(&self, patience: Patience) -> Result<Arc<Engine>> {
         if self.config.source()?.is_kafka() && self.config.is_into_kafka() {
             return Err(Error::usage("the source and the target are both Kafka", "Make one of them a database"));
         }
-        let source = self.source()?;
-        let sink = rowtide_connectors::sink(&self.config.target()?, &self.state()?, &self.options())?;
+        let replica = |address: &Address| rowtide_connectors::source(address, &self.options());
+        let connectors = Connectors {
+            source: self.source()?,
+            sink: self.sink()?,
+            store: self.store()?,
+            replicas: self.config.replicas()?.iter().map(replica).collect::<Result<_>>()?,
+            stopwatch: self.stopwatch.clone(),
+        };
         let patience = match patience {
             Patience::Report => Some(Duration::ZERO),
             Patience::OneShot => Some(Duration::from_secs(30)),
             Patience::Endless => None,
         };
         let settings = Settings { patience, ..self.config.settings.clone() };
-        Engine::start(Connectors { source, sink, store: self.store()? }, settings, &self.stop).await
+        let engine = Engine::start(connectors, settings, &self.stop).await?;
+        self.metrics.get().map(|subject| subject.set(engine.clone()));
+        Ok(engine)
+    }
+
+    pub fn sink(&self) -> Result<Arc<dyn Sink>> {
+        rowtide_connectors::sink(&self.config.target()?, &self.state()?, &self.options())
     }
 
     pub fn source(&self) -> Result<Arc<dyn Source>> {
@@ -67,6 +94,9 @@ impl App {
         Options {
             pipeline: name.clone(),
             connections: settings.workers + 2,
+            max_connections: self.config.max_connections,
+            statement_timeout: self.config.statement_timeout,
+            stopwatch: self.stopwatch.clone(),
             ddl: *ddl,
             into_kafka: self.config.is_into_kafka(),
         }

@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, Parser, ValueEnum};
 use rowtide_pipeline::{Deletes, Every, Indexes, Interval, TableOptions};
 
 use crate::commands::Command;
-use crate::config::{BatchRows, PipelineName, Poll, RowsPerSecond, Workers};
+use crate::config::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Size, Workers};
 use crate::exit::Exit;
 use crate::{secrets, terminal};
 
@@ -123,6 +123,15 @@ pub struct Tuning {
     /// The most rows to read from the source each second [default: no limit]
     #[arg(long, global = true, value_name = "N")]
     pub max_rows_per_second: Option<RowsPerSecond>,
+    /// The most bytes to read from the source each second, such as 20MB [default: no limit]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub max_bytes_per_second: Option<Size>,
+    /// Each worker's pause after a batch [default: none]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub batch_pause: Option<Interval>,
+    /// The most connections to each server, at least 4 [default: the workers and 5 more]
+    #[arg(long, global = true, value_name = "N")]
+    pub max_connections: Option<Connections>,
     /// Whether the source's indexes are carried over after the backfill [default: source]
     #[arg(long, global = true, value_name = "source|none")]
     pub indexes: Option<Indexes>,

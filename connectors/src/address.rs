@@ -67,13 +67,15 @@ impl Address {
         Some(decoded(self.url.path().trim_matches('/'))).filter(|database| !database.is_empty())
     }
 
-    /// The password in the URL, or else the contents of the file that `password_file` names.
+    /// The password in the URL, or else in the file that `password_file` names, or else in the role's variable.
     /// Asked for each new connection, so that a file can be rotated.
     pub(crate) fn password(&self) -> Result<Option<String>> {
         if let Some(password) = self.url.password().map(decoded).or_else(|| self.parameter(&["password"])) {
             return Ok(Some(password));
         }
-        let Some(path) = self.parameter(&["password_file"]) else { return Ok(None) };
+        let Some(path) = self.parameter(&["password_file"]) else {
+            return Ok(std::env::var(format!("ROWTIDE_{}_PASSWORD", self.role.to_uppercase())).ok());
+        };
         let text = std::fs::read_to_string(&path).map_err(|why| {
             Error::usage(
                 format!("cannot read the {} password file {path:?}: {why}", self.role),

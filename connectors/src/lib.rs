@@ -15,8 +15,9 @@ mod target;
 mod values;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use rowtide_pipeline::{Error, Result, Sink, Source, StateStore};
+use rowtide_pipeline::{Error, Result, Sink, Source, StateStore, Stopwatch};
 
 pub use address::Address;
 use address::Scheme;
@@ -26,15 +27,29 @@ use sql::{Driver, Pool, Usage};
 #[derive(Clone, Debug)]
 pub struct Options {
     pub pipeline: String,
-    /// Connections for rows, to each server. A few more serve the clock, the catalog and the state.
+    /// The most connections for rows, to each server.
     pub connections: usize,
+    /// The most of all, with those for the clock, the catalog and the state. At least [`LEAST_CONNECTIONS`].
+    pub max_connections: usize,
+    pub statement_timeout: Duration,
+    pub stopwatch: Stopwatch,
     /// Whether tables may be created and altered.
     pub ddl: bool,
     /// Whether the target is Kafka, for which the state has more tables.
     pub into_kafka: bool,
 }
 
+const CONTROL_CONNECTIONS: usize = 2;
 const STATE_CONNECTIONS: usize = 2;
+/// For the state, its heartbeat, and rows.
+pub const LEAST_CONNECTIONS: u32 = STATE_CONNECTIONS as u32 + 2;
+
+impl Options {
+    /// A pool for rows, on a server that gives `others` connections to other work.
+    fn rows_pool(&self, driver: Arc<dyn Driver>, others: usize) -> Pool {
+        Pool::new(driver, self.connections.min(self.max_connections.saturating_sub(others)).max(1), self)
+    }
+}
 
 /// Nothing connects until it is first used.
 pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
@@ -45,7 +60,11 @@ pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
         Scheme::Sqlite => return Err(only_for_state(address)),
     };
     let driver = driver(address, Usage::Source)?;
-    Ok(Arc::new(source::SqlSource::new(flavor, Pool::new(driver.clone(), options.connections), Pool::new(driver, 2))))
+    Ok(Arc::new(source::SqlSource::new(
+        flavor,
+        options.rows_pool(driver.clone(), CONTROL_CONNECTIONS),
+        Pool::new(driver, CONTROL_CONNECTIONS, options),
+    )))
 }
 
 /// A Kafka target keeps what it has sent in `state`.
@@ -54,17 +73,25 @@ pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc
         Scheme::Postgres => &postgres::Postgres,
         Scheme::MySql => &mysql::MySql,
         Scheme::Kafka => {
-            let sent = Pool::new(driver(state, Usage::State)?, STATE_CONNECTIONS);
+            let sent = options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1);
             return Ok(Arc::new(kafka::KafkaSink::new(address, sent, options)?));
         }
         Scheme::Sqlite => return Err(only_for_state(address)),
     };
-    Ok(Arc::new(target::SqlSink::new(flavor, Pool::new(driver(address, Usage::Target)?, options.connections), options)))
+    Ok(Arc::new(target::SqlSink::new(
+        flavor,
+        options.rows_pool(driver(address, Usage::Target)?, STATE_CONNECTIONS + 1),
+        options,
+    )))
 }
 
 pub fn state_store(address: &Address, options: &Options) -> Result<Arc<dyn StateStore>> {
     let driver = driver(address, Usage::State)?;
-    Ok(Arc::new(state::SqlStore::new(Pool::new(driver.clone(), STATE_CONNECTIONS), Pool::new(driver, 1), options)))
+    Ok(Arc::new(state::SqlStore::new(
+        Pool::new(driver.clone(), STATE_CONNECTIONS, options),
+        Pool::new(driver, 1, options),
+        options,
+    )))
 }
 
 fn driver(address: &Address, usage: Usage) -> Result<Arc<dyn Driver>> {

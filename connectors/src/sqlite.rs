@@ -63,6 +63,10 @@ impl Connection for Sqlite {
         &self.facts
     }
 
+    async fn limit(&mut self, _: Duration) -> Result<(), Failure> {
+        Ok(())
+    }
+
     async fn run(&mut self, sql: &[u8], _in_transaction: bool) -> Result<Reply, Failure> {
         let (inner, file, sql) = (self.inner.clone(), self.file.clone(), String::from_utf8_lossy(sql).into_owned());
         let reply = blocking(move || match &mut *inner.lock() {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
+use tokio::time::Instant;
 
 use crate::Tally;
 
@@ -12,6 +13,8 @@ pub struct Progress {
     pub tally: Tally,
     /// Rows copied and rows expected, while a backfill is under way.
     pub backfill: Option<(u64, u64)>,
+    /// All that was committed before this has been delivered.
+    pub caught_up: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -20,6 +23,14 @@ pub struct Board(Mutex<BTreeMap<TableName, Progress>>);
 impl Board {
     pub fn snapshot(&self) -> BTreeMap<TableName, Progress> {
         self.0.lock().clone()
+    }
+
+    pub fn of(&self, table: &TableName) -> Progress {
+        self.0.lock().get(table).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn rows_read(&self) -> u64 {
+        self.0.lock().values().map(|progress| progress.tally.read).sum()
     }
 
     pub(crate) fn update<T>(&self, table: &TableName, change: impl FnOnce(&mut Progress) -> T) -> T {

@@ -12,19 +12,23 @@ use tokio_util::sync::CancellationToken;
 
 use crate::capture::Sampler;
 use crate::config::plan_table;
-use crate::flow::{Budget, Lanes, RowRate};
+use crate::flow::{Budget, Lanes, Throttle};
 use crate::latest::{Latest, Reading};
 use crate::retry::Retry;
 use crate::state::Fingerprint;
 use crate::{
     Board, Class, Cut, Error, PipelineState, Result, Role, Selector, Settings, Sink, Source, SourceInfo, SpecColumn,
-    StateStore, StoredTable, TableInfo, TableSpec,
+    StateStore, Stopwatch, StoredTable, TableInfo, TableSpec,
 };
 
 pub struct Connectors {
     pub source: Arc<dyn Source>,
     pub sink: Arc<dyn Sink>,
     pub store: Arc<dyn StateStore>,
+    /// Servers that are only watched for their lag.
+    pub replicas: Vec<Arc<dyn Source>>,
+    /// The one that the connectors count their time on.
+    pub stopwatch: Stopwatch,
 }
 
 pub struct Engine {
@@ -34,9 +38,11 @@ pub struct Engine {
     pub settings: Settings,
     pub info: SourceInfo,
     pub board: Board,
+    pub stopwatch: Stopwatch,
+    pub(crate) replicas: Vec<Arc<dyn Source>>,
     pub(crate) retry: Retry,
     pub(crate) lanes: Lanes,
-    pub(crate) rate: RowRate,
+    pub(crate) throttle: Throttle,
     pub(crate) budget: Budget,
     pub(crate) sampler: Sampler,
     pub(crate) paused: watch::Sender<bool>,
@@ -70,12 +76,14 @@ impl Planned {
 impl Engine {
     /// Cancelling `stop` makes whatever runs finish the writes that it has begun, and return.
     pub async fn start(connectors: Connectors, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
-        let Connectors { source, sink, store } = connectors;
+        let Connectors { source, sink, store, replicas, stopwatch } = connectors;
         let retry = Retry::new(stop.child_token(), settings.patience);
         let info = retry.run(|| source.describe()).await?;
         Ok(Arc::new(Self {
             lanes: Lanes::new(settings.workers),
-            rate: RowRate::new(settings.max_rows_per_second),
+            throttle: Throttle::new(&settings.load, stopwatch.clone()),
+            stopwatch,
+            replicas,
             sampler: Sampler::new(source.clone(), settings.track_transactions && info.blind.is_none(), settings.poll),
             budget: Budget::default(),
             board: Board::default(),
@@ -90,6 +98,11 @@ impl Engine {
             info,
             retry,
         }))
+    }
+
+    /// Whether some operation keeps failing.
+    pub fn is_waiting_for_a_server(&self) -> bool {
+        self.retry.is_struggling()
     }
 
     pub fn selector(&self) -> Selector<'_> {

@@ -12,11 +12,13 @@ mod finding;
 mod flow;
 mod latest;
 mod log;
+mod pressure;
 mod retry;
 mod run;
 mod sink;
 mod source;
 mod state;
+mod stopwatch;
 mod table;
 
 pub use board::{Board, Progress};
@@ -28,6 +30,7 @@ pub use error::{Class, Error, Result};
 pub use finding::{Finding, Severity};
 pub use flow::MAX_ROW_BYTES;
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
+pub use pressure::Pressure;
 pub use run::*;
 pub use sink::*;
 pub use source::*;
@@ -35,3 +38,4 @@ pub use state::{
     Backfill, Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role,
     StateStore, StoredTable, TableState, Tally, WorkerInfo, is_dead,
 };
+pub use stopwatch::{Activity, Stopwatch};

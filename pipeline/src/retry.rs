@@ -18,6 +18,8 @@ pub(crate) struct Retry {
     patience: Option<Duration>,
     /// Shared, so that an outage is logged once and not once for each table.
     warnings: Arc<Sparingly>,
+    /// When an operation last failed that had been failing for a while.
+    struggled: Arc<Mutex<Option<Instant>>>,
 }
 
 /// Keeps a recurring warning from flooding the log.
@@ -55,7 +57,7 @@ impl Default for Attempts {
 
 impl Retry {
     pub fn new(stop: CancellationToken, patience: Option<Duration>) -> Self {
-        Self { stop, patience, warnings: Arc::default() }
+        Self { stop, patience, warnings: Arc::default(), struggled: Arc::default() }
     }
 
     /// The same policy under another reason to stop.
@@ -88,10 +90,18 @@ impl Retry {
         if self.patience.is_some_and(|patience| failing_for >= patience) {
             return Err(error);
         }
+        if failing_for >= Duration::from_millis(500) {
+            *self.struggled.lock() = Some(Instant::now());
+        }
         if self.warnings.is_due() {
             tracing::warn!(%error, "retrying");
         }
         self.sleep(attempts.delays.next().unwrap_or(WARN_EVERY)).await
+    }
+
+    pub fn is_struggling(&self) -> bool {
+        // Longer than the longest wait between attempts.
+        self.struggled.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(5))
     }
 
     pub async fn sleep(&self, duration: Duration) -> Result<()> {

@@ -7,13 +7,15 @@ use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, Payload, Result, SpecColumn, TableSpec, Trimmings};
+use crate::{Finding, Payload, Pressure, Result, SpecColumn, TableSpec, Trimmings};
 
 /// Every method may be called again after a failure whose outcome is unknown.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// Product and version, and findings about the server as a whole.
     async fn describe(&self) -> Result<(String, Vec<Finding>)>;
+
+    async fn pressure(&self) -> Result<Pressure>;
 
     /// The name that the table gets, in a form that is equal for names the target cannot tell apart.
     async fn name_for(&self, table: &TableSpec) -> Result<String>;
@@ -32,6 +34,9 @@ pub trait Sink: Send + Sync {
 
     /// While sealed, every write of this pipeline fails, whichever process makes it.
     async fn seal(&self, sealed: bool) -> Result<()>;
+
+    /// The statements that remove what this pipeline has added, after running them if `really`.
+    async fn remove(&self, really: bool) -> Result<Vec<String>>;
 
     /// What an application would still need after a cut-over: statements, and SQL comments for the rest.
     async fn cutover(&self, tables: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>>;

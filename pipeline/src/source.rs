@@ -7,7 +7,7 @@ use futures_util::stream::BoxStream;
 use rowtide_schemas::{Column, Key, KeyRange, Row, SourceTime, TableName, Window};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, DigestOf, Finding, Log, Result, TableSpec};
+use crate::{Digest, DigestOf, Finding, Log, Pressure, Result, TableSpec};
 
 /// Every method only reads, and may be called again after a failure.
 #[async_trait]
@@ -25,6 +25,8 @@ pub trait Source: Send + Sync {
 
     /// The clock, then the open transactions, then the prepared ones, read in that order.
     async fn observe(&self) -> Result<Observation>;
+
+    async fn pressure(&self) -> Result<Pressure>;
 
     async fn clock(&self) -> Result<SourceTime>;
 

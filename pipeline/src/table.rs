@@ -1,7 +1,6 @@
 //! An open table: its plan, its target, and the reason to stop working on it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use rowtide_schemas::{Key, SourceTime, TableName};
@@ -9,7 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::capture::Stamper;
-use crate::flow::Lane;
+use crate::flow::{Lane, Sizing};
 use crate::retry::{Retry, Sparingly};
 use crate::state::{Fingerprint, Urgency, edit};
 use crate::{Access, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally};
@@ -24,8 +23,7 @@ pub(crate) struct Table {
     /// Set in the process that holds the table's lease.
     pub held: Option<Stamper>,
     pub retry: Retry,
-    /// How many rows fill a page, going by the last one.
-    pub page_rows: AtomicUsize,
+    pub sizing: Sizing,
     pub parking_warnings: Sparingly,
     announced_until: Mutex<SourceTime>,
 }
@@ -37,7 +35,6 @@ impl Table {
         access: Access<'_>,
         held: Option<Stamper>,
     ) -> Result<Arc<Self>> {
-        const FIRST_PAGE_ROWS: usize = 1_000;
         let retry = engine.retry.under(engine.retry.stop.child_token());
         let target = retry.run(|| engine.sink.open(spec.clone(), access)).await?;
         Ok(Arc::new(Self {
@@ -46,7 +43,7 @@ impl Table {
             target,
             held,
             retry,
-            page_rows: AtomicUsize::new(FIRST_PAGE_ROWS),
+            sizing: Sizing::default(),
             parking_warnings: Sparingly::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
         }))
@@ -131,7 +128,7 @@ impl Table {
 
     /// What this process has done for the table.
     pub fn tally(&self) -> Tally {
-        self.engine.board.update(self.name(), |progress| progress.tally)
+        self.engine.board.of(self.name()).tally
     }
 
     pub fn count(&self, tally: Tally) {

@@ -7,6 +7,7 @@ use super::summary::Summary;
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
 use crate::exit::Exit;
+use crate::metrics::ListenAddress;
 use crate::signals::unless_stopped;
 use crate::terminal::with_progress;
 use crate::when::When;
@@ -16,6 +17,9 @@ pub struct Backfill {
     /// Copy the selected tables again from their start, without emptying the target
     #[arg(long)]
     restart: bool,
+    /// Serve /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<ListenAddress>,
     /// Copy all selected tables from their start as of one moment, in one long transaction on the source
     #[arg(long)]
     consistent: bool,
@@ -30,12 +34,13 @@ pub struct Backfill {
 
 impl Backfill {
     pub async fn run(&self, app: &App) -> Result<Exit> {
+        app.serve_metrics(self.metrics)?;
         let engine = app.engine(Patience::OneShot).await?;
         let until = match self.until {
             Some(when) => Some(when.resolve(unless_stopped(&app.stop, engine.source.clock()).await?)),
             None => None,
         };
         let copy = backfill(&engine, self.restart, Cut { consistent: self.consistent, until });
-        Summary::of(with_progress(&engine.board, copy).await?).conclude(self.format)
+        Summary::of(with_progress(engine.as_ref(), copy).await?).conclude(self.format)
     }
 }

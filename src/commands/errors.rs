@@ -51,7 +51,7 @@ impl Errors {
             Action::Drop { key } => unless_stopped(&app.stop, forget(app, key)).await?.print(self.format)?,
             Action::Retry => {
                 let engine = app.engine(Patience::OneShot).await?;
-                return Summary::of(with_progress(&engine.board, retry_parked_rows(&engine)).await?)
+                return Summary::of(with_progress(engine.as_ref(), retry_parked_rows(&engine)).await?)
                     .conclude(self.format);
             }
         }

@@ -49,7 +49,7 @@ pub struct Init {
 impl Init {
     pub async fn run(&self, common: &Common, stop: CancellationToken) -> Result<Exit> {
         let tuning = Tuning { cursor: self.cursor.clone(), ..Tuning::default() };
-        let app = App { config: Config::without_file(common, &tuning), stop };
+        let app = App::new(Config::without_file(common, &tuning), stop);
         let mut lines = head(&app.config)?;
         let source = app.source()?;
         let (info, catalog) = (source.describe().await?, source.catalog().await?);

@@ -8,6 +8,7 @@ mod finish;
 mod init;
 mod offsets;
 mod pause;
+mod remove;
 mod replay;
 mod schema;
 mod status;
@@ -49,6 +50,8 @@ pub enum Command {
     Init(init::Init),
     /// Cut over: drain, verify, print the DDL that an application still needs, and seal the pipeline
     Finish(finish::Finish),
+    /// Print, and with --yes drop, this pipeline's state and version columns; never a row of yours
+    Remove(remove::Remove),
     /// Make every process of this pipeline wait, or refuse to start
     Pause,
     /// End a pause
@@ -60,7 +63,7 @@ pub enum Command {
 impl Command {
     /// Commands that write rows drain on a signal; the others are abandoned.
     pub async fn run(&self, common: &Common, stop: CancellationToken) -> Result<Exit> {
-        let app = |tuning: &Tuning| Config::load(common, tuning).map(|config| App { config, stop: stop.clone() });
+        let app = |tuning: &Tuning| Config::load(common, tuning).map(|config| App::new(config, stop.clone()));
         let untuned = || app(&Tuning::default());
         match self {
             Self::Sync(command) => command.run(&app(&command.tuning)?).await,
@@ -74,6 +77,7 @@ impl Command {
             Self::Check(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Schema(command) => unless_stopped(&stop, command.run(app(&command.tuning)?)).await,
             Self::Init(command) => unless_stopped(&stop, command.run(common, stop.clone())).await,
+            Self::Remove(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Pause => unless_stopped(&stop, pause::pause(&untuned()?)).await,
             Self::Resume => unless_stopped(&stop, pause::resume(&untuned()?)).await,
             Self::Completions(command) => command.run(),

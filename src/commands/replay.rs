@@ -59,7 +59,7 @@ impl Replay {
                 None => format!("{table}: it has no cursor, so all of it is compared"),
             });
         };
-        let reports = with_progress(&engine.board, replay(&engine, from, until, announce)).await?;
+        let reports = with_progress(engine.as_ref(), replay(&engine, from, until, announce)).await?;
         self.say("Rows with older stamps were not sent; `rowtide verify --repair` mends those.");
         Summary::of(reports).conclude(self.format)
     }

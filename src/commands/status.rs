@@ -24,6 +24,8 @@ struct PipelineStatus {
     paused: bool,
     sealed_at: Option<Time>,
     processes: usize,
+    /// Why processes have slowed down.
+    backing_off: Vec<String>,
     tables: Vec<TableStatus>,
 }
 
@@ -66,6 +68,7 @@ impl Status {
             paused: stored.pipeline.paused,
             sealed_at: stored.pipeline.sealed_at.map(Time),
             processes: running.len(),
+            backing_off: running.iter().filter_map(|worker| worker.backing_off.clone()).collect(),
             tables,
         };
         status.print(self.format).map(|()| Exit::Done)
@@ -145,7 +148,10 @@ impl Report for PipelineStatus {
             format!("Pipeline {}: {condition}", self.pipeline),
             columns(header, self.tables.iter().map(TableStatus::cells)),
         ];
-        head.into_iter().chain(self.tables.iter().flat_map(TableStatus::remarks)).collect()
+        head.into_iter()
+            .chain(self.backing_off.iter().map(|why| printable(&format!("Backing off: {why}"))))
+            .chain(self.tables.iter().flat_map(TableStatus::remarks))
+            .collect()
     }
 }
 

@@ -9,6 +9,7 @@ use super::summary::Summary;
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
 use crate::exit::Exit;
+use crate::metrics::ListenAddress;
 use crate::terminal::with_progress;
 
 #[derive(Args)]
@@ -16,6 +17,9 @@ pub struct Sync {
     /// Catch up with all that was committed before the start, deletes included, and exit
     #[arg(long)]
     once: bool,
+    /// Serve /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<ListenAddress>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -24,6 +28,7 @@ pub struct Sync {
 
 impl Sync {
     pub async fn run(&self, app: &App) -> Result<Exit> {
+        app.serve_metrics(self.metrics.or(app.config.metrics))?;
         if self.once {
             return run_as(Role::Once, &app.engine(Patience::OneShot).await?).await?.conclude(self.format);
         }
@@ -44,5 +49,5 @@ async fn follow(app: &App) -> Result<Summary> {
 }
 
 pub async fn run_as(role: Role, engine: &Arc<Engine>) -> Result<Summary> {
-    with_progress(&engine.board, rowtide_pipeline::sync(engine, role)).await.map(Summary::of)
+    with_progress(engine.as_ref(), rowtide_pipeline::sync(engine, role)).await.map(Summary::of)
 }

@@ -5,13 +5,17 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::{env, fs};
 
-use rowtide_pipeline::{Error, Result, TableOptions};
+use rowtide_pipeline::{Error, Interval, Result, TableOptions};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::values::{BatchRows, Lease, PipelineName, Poll, RowsPerSecond, Workers};
+use super::values::{
+    BatchRows, BatchTime, Connections, Lease, PipelineName, Poll, RowsPerSecond, Size, StatementTimeout, Threshold,
+    Workers,
+};
 use super::variables::expand;
+use crate::metrics::ListenAddress;
 use crate::secrets;
 
 const LARGEST_MIB: u64 = 4;
@@ -30,6 +34,17 @@ pub struct File {
     pub poll: Option<Poll>,
     pub batch_rows: Option<BatchRows>,
     pub max_rows_per_second: Option<RowsPerSecond>,
+    pub max_bytes_per_second: Option<Size>,
+    pub batch_pause: Option<Interval>,
+    pub batch_time: Option<BatchTime>,
+    pub max_connections: Option<Connections>,
+    pub statement_timeout: Option<StatementTimeout>,
+    pub adaptive: Option<bool>,
+    pub max_lock_waits: Option<Threshold>,
+    pub max_active_sessions: Option<Threshold>,
+    pub max_replica_lag: Option<Interval>,
+    pub watch_replicas: Vec<String>,
+    pub metrics: Option<ListenAddress>,
     pub lease: Option<Lease>,
     pub ddl: Option<bool>,
     pub new_tables: Option<bool>,

@@ -5,15 +5,18 @@ mod values;
 mod variables;
 
 use std::path::Path;
+use std::time::Duration;
 
 use rowtide_connectors::Address;
-use rowtide_pipeline::{Error, Result, Settings};
+use rowtide_pipeline::{Error, Load, Result, Settings};
 
 use crate::cli::{Common, Tuning};
+use crate::metrics::ListenAddress;
 use file::File;
-pub use values::{BatchRows, PipelineName, Poll, RowsPerSecond, Workers};
+pub use values::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Size, Workers};
 
 pub const DEFAULT_NAME: &str = "default";
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Where the state goes when the target cannot hold it.
 const KAFKA_STATE: &str = "sqlite:rowtide.sqlite";
 
@@ -23,6 +26,10 @@ pub struct Config {
     state: Option<Result<Address>>,
     pub name: String,
     pub ddl: bool,
+    pub max_connections: usize,
+    pub statement_timeout: Duration,
+    pub metrics: Option<ListenAddress>,
+    replicas: Vec<String>,
     /// What `--table` named, as against the file's `include`.
     pub named_tables: Vec<String>,
     pub settings: Settings,
@@ -48,6 +55,7 @@ impl Config {
             };
             parse(given).or_else(|| file.unusable_urls.get(role).cloned().map(Err)).or_else(|| parse(written))
         };
+        let load = load(tuning, &file);
         // Exclusions add up, or one more on the command line would copy what the file keeps back.
         let kept_back = file.exclude.into_iter().filter(|name| !common.tables.contains(name));
         let usual = Settings::default();
@@ -57,7 +65,7 @@ impl Config {
             workers: tuning.workers.or(file.workers).map_or(usual.workers, |count| count.0 as usize),
             poll: tuning.poll.or(file.poll).map_or(usual.poll, |poll| poll.0),
             batch_rows: tuning.batch_rows.or(file.batch_rows).map_or(usual.batch_rows, |count| count.0 as usize),
-            max_rows_per_second: tuning.max_rows_per_second.or(file.max_rows_per_second).map(|count| count.0),
+            load,
             new_tables: file.new_tables.unwrap_or(usual.new_tables),
             track_transactions: file.track_transactions.unwrap_or(usual.track_transactions),
             lease: file.lease.map_or(usual.lease, |lease| lease.0),
@@ -72,6 +80,13 @@ impl Config {
             state: address("state", &common.state, &file.state),
             name: common.name.clone().or(file.name).map_or_else(|| DEFAULT_NAME.to_owned(), |name| name.0),
             ddl: !tuning.no_ddl && file.ddl.unwrap_or(true),
+            max_connections: tuning
+                .max_connections
+                .or(file.max_connections)
+                .map_or(usize::MAX, |count| count.0 as usize),
+            statement_timeout: file.statement_timeout.map_or(STATEMENT_TIMEOUT, |limit| limit.0),
+            metrics: file.metrics,
+            replicas: file.watch_replicas,
             named_tables: common.tables.clone(),
             settings,
         }
@@ -94,8 +109,26 @@ impl Config {
         self.state.clone().or_else(|| self.is_into_kafka().then(|| Address::parse("state", KAFKA_STATE))).transpose()
     }
 
+    pub fn replicas(&self) -> Result<Vec<Address>> {
+        self.replicas.iter().map(|url| Address::parse("replica", url)).collect()
+    }
+
     pub fn is_into_kafka(&self) -> bool {
         self.target().is_ok_and(|target| target.is_kafka())
+    }
+}
+
+fn load(tuning: &Tuning, file: &File) -> Load {
+    let usual = Load::default();
+    Load {
+        max_rows_per_second: tuning.max_rows_per_second.or(file.max_rows_per_second).map(|count| count.0),
+        max_bytes_per_second: tuning.max_bytes_per_second.or(file.max_bytes_per_second).map(|size| size.0),
+        batch_pause: tuning.batch_pause.or(file.batch_pause).map_or(usual.batch_pause, |pause| pause.0),
+        batch_time: file.batch_time.map_or(usual.batch_time, |time| time.0),
+        adaptive: file.adaptive.unwrap_or(usual.adaptive),
+        max_lock_waits: file.max_lock_waits.map_or(usual.max_lock_waits, |count| count.0.into()),
+        max_active_sessions: file.max_active_sessions.map_or(usual.max_active_sessions, |count| count.0.into()),
+        max_replica_lag: file.max_replica_lag.map_or(usual.max_replica_lag, |lag| lag.0),
     }
 }
 

@@ -3,19 +3,24 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use rowtide_connectors::LEAST_CONNECTIONS;
 use rowtide_pipeline::Interval;
 use serde::Deserialize;
 
 pub type Workers = Count<256>;
 pub type BatchRows = Count<1_000_000>;
 pub type RowsPerSecond = Count<1_000_000_000>;
+pub type Connections = Count<10_000, LEAST_CONNECTIONS>;
+pub type Threshold = Count<1_000_000, 0>;
+pub type BatchTime = AtLeast<10>;
+pub type StatementTimeout = AtLeast<100>;
 pub type Poll = AtLeast<1>;
 pub type Lease = AtLeast<1_000>;
 
-/// A whole number from 1 to `MOST`.
+/// A whole number from `LEAST` to `MOST`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "NumberOrText")]
-pub struct Count<const MOST: u32>(pub u32);
+pub struct Count<const MOST: u32, const LEAST: u32 = 1>(pub u32);
 
 /// Text too, so that `${VAR}` can give a number.
 #[derive(Deserialize)]
@@ -25,23 +30,52 @@ enum NumberOrText {
     Text(String),
 }
 
-impl<const MOST: u32> FromStr for Count<MOST> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let count = text.trim().replace('_', "").parse().ok().filter(|count| (1..=MOST).contains(count));
-        count.map(Self).ok_or_else(|| format!("expected a whole number from 1 to {MOST}, in plain digits"))
+impl NumberOrText {
+    fn into_text(self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text,
+        }
     }
 }
 
-impl<const MOST: u32> TryFrom<NumberOrText> for Count<MOST> {
+impl<const MOST: u32, const LEAST: u32> FromStr for Count<MOST, LEAST> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = text.trim().replace('_', "").parse().ok().filter(|count| (LEAST..=MOST).contains(count));
+        count.map(Self).ok_or_else(|| format!("expected a whole number from {LEAST} to {MOST}, in plain digits"))
+    }
+}
+
+impl<const MOST: u32, const LEAST: u32> TryFrom<NumberOrText> for Count<MOST, LEAST> {
     type Error = String;
 
     fn try_from(value: NumberOrText) -> Result<Self, String> {
-        match value {
-            NumberOrText::Number(number) => number.to_string().parse(),
-            NumberOrText::Text(text) => text.parse(),
-        }
+        value.into_text().parse()
+    }
+}
+
+/// A number of bytes, with or without a unit.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "NumberOrText")]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.trim().replace('_', "").parse::<bytesize::ByteSize>().ok().filter(|size| size.0 >= 1_000);
+        size.map(|size| Self(size.0))
+            .ok_or_else(|| "expected a size of 1kB or more, such as 500kB, 20MB or 1GiB".into())
+    }
+}
+
+impl TryFrom<NumberOrText> for Size {
+    type Error = String;
+
+    fn try_from(value: NumberOrText) -> Result<Self, String> {
+        value.into_text().parse()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rowtide_pipeline::{Board, Tally};
+use rowtide_pipeline::{Board, Engine, Tally};
 use rowtide_schemas::TableName;
 use tokio::time::sleep;
 
@@ -16,17 +16,17 @@ const LINES_EVERY: Duration = Duration::from_secs(5);
 const MOST_BARS: usize = 12;
 const BAR: &str = "{prefix:28!} {wide_bar} {human_pos}/{human_len} rows  {msg}";
 
-pub async fn with_progress<T>(board: &Board, work: impl Future<Output = T>) -> T {
+pub async fn with_progress<T>(engine: &Engine, work: impl Future<Output = T>) -> T {
     let show = async {
         let (mut display, mut wait) = (Display::default(), if BARS.is_hidden() { FIRST_LINES_AFTER } else { GLANCE });
         loop {
             sleep(wait).await;
-            display.update(board);
+            display.update(&engine.board);
             wait = if BARS.is_hidden() { LINES_EVERY } else { GLANCE };
         }
     };
     tokio::select! {
-        outcome = work => outcome,
+        outcome = engine.minding_pressure(work) => outcome,
         never = show => never,
     }
 }

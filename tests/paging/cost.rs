@@ -1,5 +1,7 @@
 //! What a page deep in a large table costs, by the server's own counters.
 
+use std::time::Duration;
+
 use futures_util::TryStreamExt;
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{Connectors, Engine, Fetch, Read, Selection, Settings, TableOptions};
@@ -68,13 +70,23 @@ fn key(id: u64) -> Key {
 
 /// No command starts in the middle of a stamp, so this asks the source itself.
 async fn page_within_one_stamp(world: &World, after: u64) -> Vec<Key> {
-    let options = Options { pipeline: "default".into(), connections: 1, ddl: false, into_kafka: false };
+    let options = Options {
+        pipeline: "default".into(),
+        connections: 1,
+        max_connections: 4,
+        statement_timeout: Duration::from_secs(120),
+        stopwatch: Default::default(),
+        ddl: false,
+        into_kafka: false,
+    };
     let address = |url| Address::parse("test", &format!("{url}?{}", without_tls(url))).expect("a URL");
     let (source, target) = (address(&world.source_url), address(&world.target_url));
     let connectors = Connectors {
         source: rowtide_connectors::source(&source, &options).expect("a connector"),
         sink: rowtide_connectors::sink(&target, &target, &options).expect("a connector"),
         store: rowtide_connectors::state_store(&target, &options).expect("a connector"),
+        replicas: Vec::new(),
+        stopwatch: Default::default(),
     };
     let flags = TableOptions { cursor: Some("one_stamp".into()), ..TableOptions::default() };
     let settings = Settings { flags, ..Settings::default() };

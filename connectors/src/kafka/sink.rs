@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Access, Error, Finding, Misfit, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan,
-    Trimmings,
+    Access, Error, Finding, Misfit, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity,
+    TargetPlan, Trimmings,
 };
 use tokio::sync::OnceCell;
 
@@ -14,7 +14,7 @@ use super::producer::Producers;
 use super::sent::{self, Claim, Sent};
 use super::shapes::{Announcement, shape_of};
 use super::topic::Topic;
-use crate::sql::{Pool, create_missing};
+use crate::sql::{Pool, carry_out, create_missing, removal};
 use crate::{Address, Options};
 
 pub(crate) struct KafkaSink {
@@ -184,6 +184,24 @@ impl Sink for KafkaSink {
             shape,
             limit,
         }))
+    }
+
+    /// Kafka slows its clients down by itself.
+    async fn pressure(&self) -> Result<Pressure> {
+        Ok(Pressure::default())
+    }
+
+    /// The topics stay.
+    async fn remove(&self, really: bool) -> Result<Vec<String>> {
+        let session = &mut self.state.session().await?;
+        let own = format!(
+            "topic_id IN (SELECT id FROM _rowtide_topics WHERE pipeline = {})",
+            session.dialect().text(&self.options.pipeline)
+        );
+        let entries = ["_rowtide_sent", "_rowtide_sending"].map(|table| (table, own.clone()));
+        let statements =
+            removal(session, &self.options.pipeline, "_rowtide_topics", &entries, self.options.ddl).await?;
+        carry_out(session, statements, really).await
     }
 
     async fn setup(&self) -> Result<Vec<String>> {

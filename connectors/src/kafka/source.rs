@@ -10,8 +10,8 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Group, Log, Message, Observation, Payload, Read, Result, Source,
-    SourceInfo, SourceNeed, Stretch, TableInfo, TableSpec, Trimmings,
+    Chunk, Class, Digest, DigestOf, Error, Finding, Group, Log, Message, Observation, Payload, Pressure, Read, Result,
+    Source, SourceInfo, SourceNeed, Stretch, TableInfo, TableSpec, Trimmings,
 };
 use rowtide_schemas::{Column, Key, KeyRange, MAX_MESSAGE_BYTES, Positions, SourceTime, TableName, Window};
 
@@ -79,6 +79,11 @@ impl Source for KafkaSource {
 
     fn log(&self) -> Option<&dyn Log> {
         Some(self)
+    }
+
+    /// Kafka slows its clients down by itself.
+    async fn pressure(&self) -> Result<Pressure> {
+        Ok(Pressure::default())
     }
 
     async fn catalog(&self) -> Result<Vec<TableInfo>> {

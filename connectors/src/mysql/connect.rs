@@ -17,7 +17,7 @@ use rowtide_schemas::{Cell, Row};
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, Reply, TextRow, Usage};
+use crate::sql::{Connection, Dialect, Driver, Facts, Failure, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
 const LARGEST_PACKET: usize = 1 << 30;
@@ -29,7 +29,7 @@ const SETTINGS: &str = "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00',
     sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', \
     sql_notes = 1, sql_safe_updates = 0, sql_auto_is_null = 0, sql_quote_show_create = 1, sql_big_selects = 1, \
     sql_select_limit = 18446744073709551615, completion_type = 0, foreign_key_checks = 1, unique_checks = 1, \
-    lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, net_write_timeout = 600, \
+    lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, \
     max_sort_length = 32768, sort_buffer_size = 4194304";
 
 pub(crate) struct MyDriver {
@@ -143,6 +143,11 @@ impl Driver for MyDriver {
         query(&mut inner, format!("SET SESSION TRANSACTION ISOLATION LEVEL {mode}{keep_lists}").as_bytes())
             .await
             .map_err(failed)?;
+        // A source's one long transaction, for a consistent backfill, is meant to wait.
+        if self.usage != Usage::Source {
+            let idle = format!("SET wait_timeout = {IDLE_SECONDS}, net_read_timeout = {IDLE_SECONDS}");
+            query(&mut inner, idle.as_bytes()).await.map_err(failed)?;
+        }
         let account = about.text(2);
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
         let facts = Facts {
@@ -155,7 +160,7 @@ impl Driver for MyDriver {
             can_load: about.flag(4),
             folds_table_names: about.flag(5),
         };
-        Ok(Box::new(My { inner, facts: Arc::new(facts), address: self.address.clone() }))
+        Ok(Box::new(My { inner, facts: Arc::new(facts), address: self.address.clone(), limit: None }))
     }
 }
 
@@ -163,12 +168,31 @@ struct My {
     inner: Conn,
     facts: Arc<Facts>,
     address: Address,
+    limit: Option<Duration>,
 }
 
 #[async_trait]
 impl Connection for My {
     fn facts(&self) -> &Arc<Facts> {
         &self.facts
+    }
+
+    /// MySQL limits only queries. Its other statements wait for nothing but locks, which have a limit of their own.
+    async fn limit(&mut self, limit: Duration) -> Result<(), Failure> {
+        if self.limit.replace(limit) == Some(limit) {
+            return Ok(());
+        }
+        let statement = match self.facts.dialect {
+            Dialect::MariaDb => format!("max_statement_time = {}", limit.as_secs_f64().min(31_536_000.0)),
+            _ => format!("max_execution_time = {}", limit.as_millis().min(u32::MAX.into())),
+        };
+        self.run(
+            format!("SET {statement}, net_write_timeout = {}", limit.as_secs().clamp(IDLE_SECONDS, 31_536_000))
+                .as_bytes(),
+            false,
+        )
+        .await
+        .map(drop)
     }
 
     async fn run(&mut self, sql: &[u8], _in_transaction: bool) -> Result<Reply, Failure> {

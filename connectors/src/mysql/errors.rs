@@ -4,7 +4,7 @@ use mysql_async::{DriverError, IoError};
 use rowtide_pipeline::{Class, Error};
 
 use crate::Address;
-use crate::sql::{Failure, Fault, is_tls_refusal, unreachable_server};
+use crate::sql::{Failure, Fault, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
 
 pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure {
     let mysql_async::Error::Server(server) = &error else {
@@ -41,8 +41,9 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
             about(Class::Changed, "Check that the table and its columns are as rowtide left them")
         }
         1044 | 1142 | 1143 | 1227 => about(Class::NeedsPerson, "Grant what `rowtide schema` prints"),
-        // Deadlocks, lock and statement timeouts, a table rebuilt meanwhile.
-        1020 | 1205 | 1213 | 1412 | 1969 | 3024 => about(Class::Transient, "Run it again"),
+        // Deadlocks, lock timeouts, a table rebuilt meanwhile.
+        1020 | 1205 | 1213 | 1412 => about(Class::Transient, "Run it again"),
+        1969 | 3024 => about(Class::Transient, RAISE_TIME_LIMIT),
         // Too many clients, shutdowns, lost and killed connections, a server that is read-only during a failover.
         1040
         | 1047

@@ -1,12 +1,13 @@
 //! The clock and the open transactions, by the best means that the user's grants allow.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rowtide_pipeline::{Class, Error, Observation, Result};
 use rowtide_schemas::SourceTime;
 
 use crate::source::Sight;
-use crate::sql::{Dialect, Session, TextRow};
+use crate::sql::{Dialect, Session, TextRow, mysql_replica_delay};
 
 /// A writer asks for such a lock before it touches a row, and keeps it until it ends. The event that
 /// took a thread's first lock tells its transactions apart. This statement's own lock proves the instrument.
@@ -51,7 +52,16 @@ pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Obser
     match sight {
         Sight::Locks { .. } => observed.open = lock_holders(session).await?,
         Sight::Engine { .. } => engine_transactions(session, &mut observed).await?,
-        _ => {}
+        Sight::Replica => {
+            let stopped = || {
+                Error::new(Class::Transient, "the source is a replica that has stopped replicating")
+                    .next("Start its replication")
+            };
+            // Without the grant to ask, only the lag window covers the delay.
+            let delay = mysql_replica_delay(session).await?.unwrap_or(Some(Duration::ZERO)).ok_or_else(stopped)?;
+            observed.time = time.minus(delay);
+        }
+        Sight::Blind => {}
     }
     if let Sight::Locks { prepared: true } | Sight::Engine { prepared: true } = sight {
         let name = |row: &TextRow| {

@@ -44,7 +44,7 @@ impl Flavor for MySql {
         let blind = match sight {
             Sight::Replica => Some(Finding::warning(
                 "the source is read-only, and so probably a replica, which cannot see the primary's open transactions",
-                "Read from the primary, or keep `lag` above the longest transaction and the replica's delay together",
+                "Read from the primary, or keep `lag` above the longest transaction and grant REPLICATION CLIENT (MariaDB: REPLICA MONITOR), which shows the replica's delay",
             )),
             Sight::Blind => Some(Finding::warning("the source's user may not see open transactions", grant)),
             _ => None,

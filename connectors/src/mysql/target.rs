@@ -154,6 +154,7 @@ impl Flavor for MySql {
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
+        session.unhurried();
         match session.run(statement).await {
             Err(failure) if failure.error.cause.contains("Row size too large (>") => {}
             outcome => return Ok(outcome.map(drop)?),

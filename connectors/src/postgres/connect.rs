@@ -1,6 +1,7 @@
 //! Connections. They use the simple protocol and keep no session state, so a pooler in transaction mode is no obstacle.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
@@ -14,7 +15,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row as _};
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, Reply, TextRow, Usage};
+use crate::sql::{Connection, Dialect, Driver, Facts, Failure, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &[
     "sslmode",
@@ -44,9 +45,15 @@ impl PgDriver {
     pub fn new(address: &Address, usage: Usage) -> Result<Self> {
         address.refuse_parameters_other_than(PARAMETERS)?;
         let access = if usage == Usage::Source { "READ ONLY" } else { "READ WRITE" };
+        // A source's one long transaction, for a consistent backfill, is meant to wait.
+        let idle = if usage == Usage::Source { 0 } else { IDLE_SECONDS };
         let driver = Self {
             address: address.clone(),
-            settings: format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED, {access}; {SETTINGS}").into(),
+            settings: format!(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, {access}; {SETTINGS}\
+                 SET LOCAL idle_in_transaction_session_timeout = '{idle}s'; "
+            )
+            .into(),
         };
         driver.options().map(|_| driver)
     }
@@ -107,6 +114,7 @@ impl Driver for PgDriver {
             facts: Arc::new(facts),
             address: self.address.clone(),
             settings: self.settings.clone(),
+            limit: Duration::ZERO,
         }))
     }
 }
@@ -116,12 +124,20 @@ struct Pg {
     facts: Arc<Facts>,
     address: Address,
     settings: Arc<str>,
+    limit: Duration,
 }
 
 impl Pg {
     /// Statements sent together are one transaction, so the settings last exactly as long as they do.
     fn with_settings(&self, sql: &str, in_transaction: bool) -> AssertSqlSafe<String> {
-        AssertSqlSafe([if in_transaction { "" } else { &self.settings }, sql].concat())
+        if in_transaction {
+            return AssertSqlSafe(sql.to_owned());
+        }
+        // A statement that is stuck sending to a frozen client cannot be cancelled, but its socket can time out.
+        let (settings, limit) = (&self.settings, self.limit.as_millis().min(i32::MAX as u128));
+        AssertSqlSafe(format!(
+            "{settings}SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit}; {sql}"
+        ))
     }
 }
 
@@ -129,6 +145,11 @@ impl Pg {
 impl Connection for Pg {
     fn facts(&self) -> &Arc<Facts> {
         &self.facts
+    }
+
+    async fn limit(&mut self, limit: Duration) -> Result<(), Failure> {
+        self.limit = limit;
+        Ok(())
     }
 
     async fn run(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure> {

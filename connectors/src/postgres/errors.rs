@@ -3,7 +3,7 @@
 use rowtide_pipeline::{Class, Error};
 
 use crate::Address;
-use crate::sql::{Failure, Fault, is_tls_refusal, unreachable_server};
+use crate::sql::{Failure, Fault, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
 
 pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
     let sqlx::Error::Database(database) = &error else {
@@ -34,9 +34,10 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
             Class::NeedsPerson,
             "Grant what `rowtide schema` prints; a table with row-level security needs a role with BYPASSRLS",
         ),
-        // Lost connections, conflicts and deadlocks, too many clients, lock and statement timeouts, restarts, a standby after a failover.
+        "57014" => about(Class::Transient, RAISE_TIME_LIMIT),
+        // Lost connections, conflicts and deadlocks, too many clients, lock timeouts, restarts, a standby after a failover.
         code if code.starts_with("08") || code.starts_with("40") => about(Class::Transient, "Run it again"),
-        "53300" | "55P03" | "57014" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => {
+        "53300" | "55P03" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => {
             about(Class::Transient, "Run it again once the server is ready")
         }
         _ => about(Class::NeedsPerson, "See the server's log"),

@@ -216,6 +216,7 @@ impl Flavor for Postgres {
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
+        session.unhurried();
         // Two tables may both find a type missing. One lock makes the later see what the earlier has made.
         let in_turn = if statement.starts_with("CREATE INDEX") || statement.starts_with("ALTER TABLE") {
             ""

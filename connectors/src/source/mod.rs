@@ -6,14 +6,15 @@ mod review;
 mod snapshot;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use async_stream::try_stream;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Log, Observation, Read, Result, Source, SourceInfo, SourceNeed,
-    TableInfo, TableSpec, Trimmings,
+    Chunk, Class, Digest, DigestOf, Error, Finding, Log, Observation, Pressure, Read, Result, Source, SourceInfo,
+    SourceNeed, TableInfo, TableSpec, Trimmings,
 };
 use rowtide_schemas::{Column, Key, KeyRange, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
@@ -22,7 +23,7 @@ pub(crate) use chunks::ChunkBuilder;
 pub(crate) use query::{Queries, enclosed};
 
 use self::snapshot::Snapshot;
-use crate::sql::{Facts, Pool, Reply, Session, TextRow, decode, list, read_digest};
+use crate::sql::{Facts, Pool, Reply, Session, TextRow, decode, list, pressure, read_digest};
 
 /// What one kind of server does its own way as a source.
 #[async_trait]
@@ -68,12 +69,21 @@ pub(crate) struct SqlSource {
     /// For the clock and the catalog, so that they never wait behind pages.
     control: Pool,
     described: OnceCell<Described>,
+    /// How far a replica has been seen to be.
+    replayed: AtomicI64,
     snapshot: OnceCell<Snapshot>,
 }
 
 impl SqlSource {
     pub fn new(flavor: &'static dyn Flavor, rows: Pool, control: Pool) -> Self {
-        Self { flavor, rows, control, described: OnceCell::new(), snapshot: OnceCell::new() }
+        Self {
+            flavor,
+            rows,
+            control,
+            described: OnceCell::new(),
+            replayed: AtomicI64::new(i64::MIN),
+            snapshot: OnceCell::new(),
+        }
     }
 
     /// Runs a query about a table's rows.
@@ -123,7 +133,16 @@ impl Source for SqlSource {
 
     async fn observe(&self) -> Result<Observation> {
         let described = self.described().await?;
-        self.flavor.observe(&mut self.control.session().await?, described).await
+        let mut observed = self.flavor.observe(&mut self.control.session().await?, described).await?;
+        // Commits are not replayed in the exact order of their times, and what was replayed stays so.
+        if described.sight == Sight::Replica {
+            observed.time = observed.time.max(SourceTime(self.replayed.fetch_max(observed.time.0, Ordering::Relaxed)));
+        }
+        Ok(observed)
+    }
+
+    async fn pressure(&self) -> Result<Pressure> {
+        pressure(&mut self.control.session().await?).await
     }
 
     async fn clock(&self) -> Result<SourceTime> {
@@ -154,7 +173,6 @@ impl Source for SqlSource {
                 yield chunk?;
             }
             drop(full_chunks);
-            session.scanned();
             drop(session);
             yield builder.finish();
         })

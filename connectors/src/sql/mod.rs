@@ -5,16 +5,24 @@ mod dialect;
 mod digest;
 mod keys;
 mod own_tables;
+mod patience;
 mod pool;
+mod pressure;
+mod removal;
 mod reply;
+mod session;
 
 pub(crate) use cells::{decode, read_expression};
 pub(crate) use dialect::{Dialect, Ident};
 pub(crate) use digest::{Digested, digest_query, read_digest};
 pub(crate) use keys::{all_of, any_key, in_statements, key_bound, ordered};
 pub(crate) use own_tables::{create_missing, existing};
-pub(crate) use pool::{Connection, Driver, Facts, Pool, Session, Usage};
-pub(crate) use reply::{Failure, Fault, Reply, TextRow, is_tls_refusal, unreachable_server};
+pub(crate) use patience::IDLE_SECONDS;
+pub(crate) use pool::{Connection, Driver, Facts, Pool, Usage};
+pub(crate) use pressure::{mysql_replica_delay, pressure};
+pub(crate) use removal::{carry_out, removal};
+pub(crate) use reply::{Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server};
+pub(crate) use session::Session;
 
 /// Items separated by commas.
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

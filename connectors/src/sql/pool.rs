@@ -6,13 +6,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
-use rowtide_pipeline::{Chunk, Class, Error, Result};
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use rowtide_pipeline::{Activity, Chunk, Class, Error, Result, Stopwatch};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::{Instant, timeout};
 
-use super::{Dialect, Failure, Reply};
-use crate::Address;
+use super::patience::Patience;
+use super::{Dialect, Failure, IDLE_SECONDS, Reply, Session};
 use crate::source::ChunkBuilder;
+use crate::{Address, Options};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
@@ -33,6 +34,9 @@ pub(crate) trait Driver: Send + Sync {
 #[async_trait]
 pub(crate) trait Connection: Send {
     fn facts(&self) -> &Arc<Facts>;
+
+    /// Has the server end statements that take longer, from the next transaction on. Zero is no limit.
+    async fn limit(&mut self, limit: Duration) -> Result<(), Failure>;
 
     /// Runs one or more statements. `in_transaction` tells whether one was begun by an earlier call.
     async fn run(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure>;
@@ -71,17 +75,22 @@ pub(crate) struct Pool(Arc<Shared>);
 struct Shared {
     driver: Arc<dyn Driver>,
     turns: Arc<Semaphore>,
-    idle: Mutex<Vec<Box<dyn Connection>>>,
+    /// Each with the time of its return.
+    idle: Mutex<Vec<(Box<dyn Connection>, Instant)>>,
     facts: OnceCell<Arc<Facts>>,
+    patience: Patience,
+    stopwatch: Stopwatch,
 }
 
 impl Pool {
-    pub fn new(driver: Arc<dyn Driver>, size: usize) -> Self {
+    pub fn new(driver: Arc<dyn Driver>, size: usize, options: &Options) -> Self {
         Self(Arc::new(Shared {
             driver,
             turns: Arc::new(Semaphore::new(size)),
             idle: Mutex::default(),
             facts: OnceCell::new(),
+            patience: Patience::new(options.statement_timeout),
+            stopwatch: options.stopwatch.clone(),
         }))
     }
 
@@ -91,7 +100,7 @@ impl Pool {
 
     /// As of the first connection.
     pub async fn facts(&self) -> Result<&Arc<Facts>> {
-        self.0.facts.get_or_try_init(|| async { Ok(self.session().await?.facts) }).await
+        self.0.facts.get_or_try_init(|| async { Ok(self.session().await?.facts.clone()) }).await
     }
 
     pub async fn dialect(&self) -> Result<Dialect> {
@@ -99,97 +108,45 @@ impl Pool {
     }
 
     pub async fn session(&self) -> Result<Session> {
+        let _waiting = self.0.stopwatch.time(Activity::WaitingForConnection);
         let turn = self.0.turns.clone().acquire_owned().await.map_err(|_| Error::interrupted())?;
-        let idle = self.0.idle.lock().pop();
-        let connection = match idle {
+        let connection = match self.take_idle() {
             Some(connection) => connection,
-            None => timeout(CONNECT_WITHIN, self.0.driver.connect()).await.map_err(|_| {
-                Error::new(Class::Transient, format!("{} did not answer within {CONNECT_WITHIN:?}", self.address()))
-                    .next("Check its host and port")
-            })??,
-        };
-        let facts = connection.facts().clone();
-        let lent = Lent { connection, reusable: true, in_transaction: false };
-        let pool = self.clone();
-        let give_back: Box<dyn FnOnce(Lent) + Send> = Box::new(move |lent: Lent| {
-            if lent.reusable && !lent.in_transaction {
-                pool.0.idle.lock().push(lent.connection);
+            None => {
+                timeout(CONNECT_WITHIN, self.0.driver.connect()).await.map_err(|_| self.silent(CONNECT_WITHIN))??
             }
-        });
-        Ok(Session { facts, lent: scopeguard::guard(lent, give_back), _turn: turn })
+        };
+        Ok(Session::new(self.clone(), connection, turn))
     }
 
     /// Runs `sql` by itself.
     pub async fn run(&self, sql: impl AsRef<[u8]> + Send) -> Result<Reply> {
         Ok(self.session().await?.run(sql).await?)
     }
-}
 
-struct Lent {
-    connection: Box<dyn Connection>,
-    /// False while a statement runs, so that an abandoned one closes its connection.
-    reusable: bool,
-    in_transaction: bool,
-}
-
-/// A connection on loan. If it is dropped in a transaction it is closed, which rolls that back.
-pub(crate) struct Session {
-    pub facts: Arc<Facts>,
-    lent: scopeguard::ScopeGuard<Lent, Box<dyn FnOnce(Lent) + Send>>,
-    _turn: OwnedSemaphorePermit,
-}
-
-impl Session {
-    pub fn dialect(&self) -> Dialect {
-        self.facts.dialect
+    /// Those that the server is about to close are closed here first.
+    fn take_idle(&self) -> Option<Box<dyn Connection>> {
+        let mut idle = self.0.idle.lock();
+        idle.retain(|(_, since)| since.elapsed() < Duration::from_secs(IDLE_SECONDS - 3));
+        idle.pop().map(|(connection, _)| connection)
     }
 
-    pub async fn run(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Reply, Failure> {
-        let lent = &mut *self.lent;
-        lent.reusable = false;
-        let outcome = lent.connection.run(sql.as_ref(), lent.in_transaction).await;
-        self.ended(outcome)
+    pub(super) fn give_back(&self, connection: Box<dyn Connection>) {
+        self.0.idle.lock().push((connection, Instant::now()));
     }
 
-    pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
-        self.lent.reusable = false;
-        let outcome = self.lent.connection.load(sql, data).await;
-        self.ended(outcome)
+    pub(super) fn patience(&self) -> &Patience {
+        &self.0.patience
     }
 
-    fn ended(&mut self, outcome: Result<Reply, Failure>) -> Result<Reply, Failure> {
-        self.lent.reusable = outcome.as_ref().err().is_none_or(|failure| failure.error.class != Class::Transient);
-        outcome
+    pub(super) fn stopwatch(&self) -> &Stopwatch {
+        &self.0.stopwatch
     }
 
-    /// Call [`scanned`](Self::scanned) once the stream has ended.
-    pub fn scan<'a>(&'a mut self, sql: String, builder: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk>> {
-        let lent = &mut *self.lent;
-        lent.reusable = false;
-        lent.connection.scan(sql, lent.in_transaction, builder)
-    }
-
-    pub fn scanned(&mut self) {
-        self.lent.reusable = true;
-    }
-
-    /// Begins a transaction and runs `first` in it, in one round trip.
-    pub async fn begin(&mut self, first: &str) -> Result<Reply> {
-        let begin = if self.dialect() == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
-        let lent = &mut *self.lent;
-        lent.in_transaction = true;
-        Ok(lent.connection.run(format!("{begin}; {first}").as_bytes(), false).await?)
-    }
-
-    pub async fn rollback(&mut self) -> Result<()> {
-        self.run("ROLLBACK").await?;
-        self.lent.in_transaction = false;
-        Ok(())
-    }
-
-    pub async fn commit(&mut self) -> Result<(), Failure> {
-        self.run("COMMIT").await?;
-        self.lent.in_transaction = false;
-        Ok(())
+    /// What has silenced one connection has probably silenced the idle ones too.
+    pub(super) fn silent(&self, waited: Duration) -> Error {
+        self.0.idle.lock().clear();
+        Error::new(Class::Transient, format!("{} did not answer within {waited:?}", self.address()))
+            .next("Check its host and port, and the network")
     }
 }

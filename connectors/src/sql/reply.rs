@@ -105,3 +105,10 @@ pub(crate) fn unreachable_server(address: &Address, why: &dyn std::fmt::Display)
     Error::new(Class::Transient, format!("cannot reach {address}: {why}"))
         .next("Check its host and port, and that it is running")
 }
+
+/// The next step for a statement that the server ended at its time limit.
+pub(crate) const RAISE_TIME_LIMIT: &str = "If it keeps happening, raise `statement_timeout`";
+
+pub(super) fn met_time_limit(error: &Error) -> bool {
+    error.next_step.as_deref() == Some(RAISE_TIME_LIMIT)
+}

@@ -11,7 +11,7 @@ use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
 use super::{FORMAT, Scope, SqlStore, from_json, table_name, tables};
 use crate::kafka;
-use crate::sql::{TextRow, create_missing, existing, list};
+use crate::sql::{TextRow, carry_out, create_missing, existing, list, removal};
 
 /// About a week of one checkpoint a minute.
 const CHECKPOINTS_KEPT: u64 = 10_000;
@@ -56,6 +56,18 @@ impl StateStore for SqlStore {
         Ok(tables::definitions(dialect).into_iter().chain(for_kafka).map(|(_, statement)| statement).collect())
     }
 
+    async fn remove(&self, really: bool) -> Result<Vec<String>> {
+        let Scope { dialect, pipeline } = self.scope().await?;
+        let mut others: Vec<_> = tables::definitions(dialect)
+            .into_iter()
+            .map(|(name, _)| (name, format!("pipeline = {pipeline}")))
+            .collect();
+        others.pop();
+        let session = &mut self.pool.session().await?;
+        let statements = removal(session, &self.pipeline, "_rowtide_pipelines", &others, self.ddl).await?;
+        carry_out(session, statements, really).await
+    }
+
     async fn now(&self) -> Result<SourceTime> {
         let now = self.pool.dialect().await?.now();
         Ok(SourceTime(self.pool.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
@@ -66,19 +78,20 @@ impl StateStore for SqlStore {
         let Scope { dialect, pipeline } = &scope;
         let (id, role, process) = (dialect.text(&worker.id), scope.json(&worker.role)?, dialect.text(&worker.process));
         let insert = format!(
-            "INSERT INTO _rowtide_workers VALUES ({pipeline}, {id}, {role}, {process}, {} + {}, 0)",
+            "INSERT INTO _rowtide_workers VALUES ({pipeline}, {id}, {role}, {process}, {} + {}, 0, NULL)",
             dialect.now(),
             lifetime.as_micros()
         );
         self.heartbeat.run(insert).await.map(drop)
     }
 
-    async fn renew(&self, worker: &str, lifetime: Duration) -> Result<Option<Heartbeat>> {
+    async fn renew(&self, worker: &str, lifetime: Duration, backing_off: Option<&str>) -> Result<Option<Heartbeat>> {
         let scope = self.scope().await?;
         let (pipeline, worker, now) = (&scope.pipeline, scope.dialect.text(worker), scope.dialect.now());
+        let backing_off = scope.dialect.optional_text(backing_off);
         let mut session = self.heartbeat.session().await?;
         let renewal = format!(
-            "UPDATE _rowtide_workers SET expires_at = {now} + {}, renewals = renewals + 1 WHERE pipeline = {pipeline} AND id = {worker}",
+            "UPDATE _rowtide_workers SET expires_at = {now} + {}, renewals = renewals + 1, backing_off = {backing_off} WHERE pipeline = {pipeline} AND id = {worker}",
             lifetime.as_micros()
         );
         if session.run(renewal).await?.affected == 0 {
@@ -100,7 +113,7 @@ impl StateStore for SqlStore {
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
         let Scope { dialect, pipeline } = self.scope().await?;
         let query = format!(
-            "SELECT id, role, process, expires_at - {}, renewals FROM _rowtide_workers WHERE pipeline = {pipeline} ORDER BY id",
+            "SELECT id, role, process, expires_at - {}, renewals, backing_off FROM _rowtide_workers WHERE pipeline = {pipeline} ORDER BY id",
             dialect.now()
         );
         let worker = |row: &TextRow| {
@@ -110,6 +123,7 @@ impl StateStore for SqlStore {
                 process: row.text(2),
                 micros_left: row.number(3)?,
                 renewals: row.number(4)?,
+                backing_off: row.optional(5),
             })
         };
         self.pool.run(query).await?.rows.iter().map(worker).collect()

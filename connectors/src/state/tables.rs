@@ -11,7 +11,7 @@ pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
         (
             "_rowtide_workers",
             format!(
-                "pipeline VARCHAR(64) NOT NULL, id VARCHAR(32) NOT NULL, role VARCHAR(16) NOT NULL, process VARCHAR(200) NOT NULL, expires_at BIGINT NOT NULL, renewals {count}, PRIMARY KEY (pipeline, id)"
+                "pipeline VARCHAR(64) NOT NULL, id VARCHAR(32) NOT NULL, role VARCHAR(16) NOT NULL, process VARCHAR(200) NOT NULL, expires_at BIGINT NOT NULL, renewals {count}, backing_off VARCHAR(200), PRIMARY KEY (pipeline, id)"
             ),
         ),
         (

@@ -9,6 +9,7 @@ mod gate;
 mod mapping;
 mod open;
 mod read;
+mod remove;
 mod review;
 mod swap;
 mod table;
@@ -18,13 +19,15 @@ mod write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Access, Finding, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan, Trimmings};
+use rowtide_pipeline::{
+    Access, Finding, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan, Trimmings,
+};
 use tokio::sync::OnceCell;
 
 pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetIndex};
 
 use crate::Options;
-use crate::sql::{Facts, Ident, Pool, Reply, Session};
+use crate::sql::{Facts, Ident, Pool, Reply, Session, pressure};
 
 /// Holds the time at which a row was found deleted, in tables that keep such rows.
 const DELETED_COLUMN: &str = "_rowtide_deleted_at";
@@ -93,6 +96,14 @@ impl Sink for SqlSink {
     async fn describe(&self) -> Result<(String, Vec<Finding>)> {
         let mut session = self.pool.session().await?;
         Ok((session.facts.product.clone(), self.flavor.review(&mut session, self.ddl).await?))
+    }
+
+    async fn pressure(&self) -> Result<Pressure> {
+        pressure(&mut self.pool.session().await?).await
+    }
+
+    async fn remove(&self, really: bool) -> Result<Vec<String>> {
+        remove::remove(self, really).await
     }
 
     async fn name_for(&self, table: &TableSpec) -> Result<String> {

@@ -85,6 +85,7 @@ impl<'a> Capture<'a> {
             .map(|cursor| windows(cursor, table.spec.rules.lag, low(&from, &to.value), to.value.time));
         let busy = self.run(&from, &to.value, stretch.unwrap_or_default()).await?;
         self.caught_up.send_replace(Some(to.begun));
+        table.engine.board.update(table.name(), |progress| progress.caught_up = Some(to.begun));
         Ok((to.begun, busy))
     }
 

@@ -76,7 +76,7 @@ impl<'a> Comparison<'a> {
             return Ok(Duration::ZERO);
         }
         let (engine, spec) = (&table.engine, &*table.spec);
-        let rows = rows.min(engine.rate.burst() as u64);
+        let rows = engine.throttle.batch(rows.try_into().unwrap_or(usize::MAX)) as u64;
         let both = || async {
             let end = engine.source.nth_key(spec, &range, rows).await?;
             let head = end.as_ref().map_or_else(|| range.clone(), |end| range.up_to(end));
@@ -89,7 +89,7 @@ impl<'a> Comparison<'a> {
             self.row_by_row(range);
             return Ok(took);
         };
-        table.retry.unless_stopped(engine.rate.take(source.rows)).await?;
+        table.retry.unless_stopped(engine.throttle.pay(source.rows, 0, took)).await?;
 
         let equal = source == target || source.rows == 0 && target.rows == 0;
         if let Some(end) = end.filter(|end| range.through.as_ref() != Some(end)) {
@@ -134,7 +134,7 @@ impl<'a> Comparison<'a> {
 
     async fn target_keys(&mut self, range: KeyRange) -> Result<(Vec<Difference>, Duration)> {
         let table = self.table;
-        let limit = KEYS_AT_ONCE.min(table.engine.rate.burst());
+        let limit = KEYS_AT_ONCE.min(table.engine.throttle.burst());
         let keys = table.retry.run(|| table.target.keys(&range, limit)).await?;
         self.position.target_rows += keys.len() as u64;
         if let Some((last, _)) = keys.last().filter(|_| keys.len() == limit) {

@@ -7,7 +7,7 @@ mod select;
 mod spec;
 
 pub use options::{
-    ColumnOptions, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging, Settings, TableOptions,
+    ColumnOptions, CursorUnit, Deletes, Every, Indexes, Interval, Load, Misfit, OnError, Paging, Settings, TableOptions,
 };
 pub use plan::plan_table;
 pub use select::Selector;

@@ -15,7 +15,7 @@ pub struct Settings {
     pub workers: usize,
     pub poll: Duration,
     pub batch_rows: usize,
-    pub max_rows_per_second: Option<u32>,
+    pub load: Load,
     pub new_tables: bool,
     pub track_transactions: bool,
     pub lease: Duration,
@@ -35,7 +35,7 @@ impl Default for Settings {
             workers: 4,
             poll: Duration::from_millis(200),
             batch_rows: 10_000,
-            max_rows_per_second: None,
+            load: Load::default(),
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),
@@ -43,6 +43,36 @@ impl Default for Settings {
             flags: TableOptions::default(),
             tables: BTreeMap::new(),
             defaults: TableOptions::default(),
+        }
+    }
+}
+
+/// How hard the servers may be worked.
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub max_rows_per_second: Option<u32>,
+    pub max_bytes_per_second: Option<u64>,
+    pub batch_pause: Duration,
+    /// Batches are sized to be read, and to be written, within this.
+    pub batch_time: Duration,
+    /// Whether to back off on slow batches, and when a server passes one of the limits below.
+    pub adaptive: bool,
+    pub max_lock_waits: u64,
+    pub max_active_sessions: u64,
+    pub max_replica_lag: Duration,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            max_rows_per_second: None,
+            max_bytes_per_second: None,
+            batch_pause: Duration::ZERO,
+            batch_time: Duration::from_secs(1),
+            adaptive: true,
+            max_lock_waits: 0,
+            max_active_sessions: 100,
+            max_replica_lag: Duration::from_secs(30),
         }
     }
 }

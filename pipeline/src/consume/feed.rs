@@ -76,7 +76,11 @@ impl<'a> Feed<'a> {
             self.sent.positions.insert(partition, next);
         }
         if !messages.is_empty() {
-            self.table.retry.unless_stopped(self.table.engine.rate.take(messages.len() as u64)).await?;
+            let bytes =
+                messages.iter().filter_map(|message| message.content.as_ref().ok()?.as_ref()?.record.row.as_ref());
+            let bytes = bytes.map(|row| row.packed().len() as u64).sum();
+            let paid = self.table.engine.throttle.pay(messages.len() as u64, bytes, self.table.sizing.last_write());
+            self.table.retry.unless_stopped(paid).await?;
             self.in_flight.settle(self.table.engine.settings.workers - 1).await?;
             self.in_flight.sent(send_messages(&self.table, messages, None, memory));
         }
@@ -157,7 +161,11 @@ pub(super) async fn pump(
 
 async fn read(engine: &Engine, log: &dyn Log, feeds: &mut [Feed<'_>], enough: &CancellationToken) -> Result<()> {
     let from = feeds.iter().map(|feed| (feed.table.spec.clone(), feed.unread())).collect();
-    let mut deliveries = log.read(from, engine.settings.batch_rows.min(engine.rate.burst()), PAGE_BYTES);
+    let mut deliveries = log.read(
+        from,
+        engine.settings.batch_rows.min(engine.throttle.burst()),
+        PAGE_BYTES.min(engine.throttle.burst_bytes()),
+    );
     let (mut saved, mut moved) = (Instant::now(), Instant::now());
     let is_over =
         |feeds: &[Feed<'_>]| feeds.iter().all(Feed::is_finished) || feeds.iter().any(|feed| feed.failure.is_some());

@@ -60,7 +60,7 @@ pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> 
     let mut consumer = Consumer { engine, log, group, worker: &worker, tables };
 
     let (drained, until_drained) = (CancellationToken::new(), retry.under(CancellationToken::new()));
-    let beat = async { worker.beat(&until_drained, &engine.paused).await.inspect_err(|_| retry.stop.cancel()) };
+    let beat = async { worker.beat(&until_drained, engine).await.inspect_err(|_| retry.stop.cancel()) };
     let work = async {
         let outcome = if role == Role::Follow { consumer.follow().await } else { consumer.catch_up().await };
         drained.cancel();

@@ -8,12 +8,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rowtide_schemas::{Key, Version};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Lane, parking};
 use crate::state::Urgency;
 use crate::table::Table;
-use crate::{Batch, Error, Outcome, Payload, Purpose, Rejection, Result, Tally};
+use crate::{Activity, Batch, Error, Outcome, Payload, Purpose, Rejection, Result, Tally};
 
 /// Resolves once every record is durable in the target or in the error table. Dropping it abandons the batch.
 pub(crate) type Receipt = BoxFuture<'static, Result<()>>;
@@ -76,5 +77,11 @@ async fn write(table: &Table, lane: Lane, batch: &Batch) -> Result<Outcome> {
     }
     // Held for one attempt only, so that a table that keeps failing does not keep a writer.
     let _writer = table.engine.lanes.get(lane).writer().await?;
-    table.target.write(batch).await
+    let began = Instant::now();
+    let outcome = table.target.write(batch).await;
+    table.engine.stopwatch.add(Activity::Writing, began.elapsed());
+    if lane != Lane::Large && outcome.is_ok() {
+        table.sizing.learn_time(&table.engine, Activity::Writing, batch.records.len(), began.elapsed());
+    }
+    outcome
 }

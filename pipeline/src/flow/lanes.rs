@@ -26,6 +26,7 @@ pub(crate) struct Limits {
     readers: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
     writers: Arc<Semaphore>,
+    workers: usize,
 }
 
 impl Lanes {
@@ -35,8 +36,13 @@ impl Lanes {
             readers: Arc::new(Semaphore::new(workers)),
             bytes: Arc::new(Semaphore::new(pages * PAGE_BYTES)),
             writers: Arc::new(Semaphore::new(workers)),
+            workers,
         };
         Self([limits(workers, 2 * workers), limits(workers, workers.max(2)), limits(1, 1)])
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.0.iter().any(|lane| lane.writers.available_permits() < lane.workers)
     }
 
     pub fn get(&self, lane: Lane) -> &Limits {

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -14,7 +13,7 @@ use tokio::time::Instant;
 use super::lanes::{Lane, PAGE_BYTES};
 use crate::retry::Attempts;
 use crate::table::Table;
-use crate::{Chunk, Class, Error, Fetch, Found, Paging, Read, Result, Selection, TableSpec};
+use crate::{Activity, Chunk, Class, Error, Fetch, Found, Paging, Read, Result, Selection, TableSpec};
 
 /// Larger rows are fetched one at a time.
 const LARGE_ROW_BYTES: u64 = 1 << 20;
@@ -138,14 +137,23 @@ impl<'a> Pager<'a> {
         let asked = Instant::now();
         let cut_short = || Error::new(Class::Transient, "the source ended a statement early");
         let chunk = statement.chunks.next().await.ok_or_else(cut_short)??;
-        self.busy += asked.elapsed();
-        let clock = chunk.clock.unwrap_or(statement.clock);
+        let (took, rows, sizing) = (asked.elapsed(), chunk.rows.len(), &self.table.sizing);
+        self.busy += took;
+        engine.stopwatch.add(Activity::Reading, took);
+        let (clock, was_limited) = (chunk.clock.unwrap_or(statement.clock), statement.limit.is_some());
         self.advance(statement, &chunk);
         if self.lane != Lane::Large {
             drop(memory.split(PAGE_BYTES.saturating_sub(chunk.bytes)));
-            self.learn_row_size(&chunk);
         }
-        engine.rate.take(chunk.rows.len() as u64).await;
+        if self.lane != Lane::Large && self.fetch != Fetch::KeyOnly {
+            sizing.learn_bytes(rows, chunk.bytes);
+            // Fewer rows would not make a scan of the table quicker.
+            if was_limited && rows > 0 {
+                sizing.learn_time(engine, Activity::Reading, rows, took);
+            }
+        }
+        let bytes = chunk.bytes.saturating_sub(rows * size_of::<Found>());
+        engine.throttle.pay(rows as u64, bytes as u64, took.max(sizing.last_write())).await;
         Ok(Some(Page { rows: chunk.rows, clock, memory }))
     }
 
@@ -158,8 +166,7 @@ impl<'a> Pager<'a> {
         let limits = engine.lanes.get(self.lane);
         let reader = limits.reader().await?;
         let memory = limits.page().await?;
-        let rows =
-            self.table.page_rows.load(Ordering::Relaxed).min(engine.settings.batch_rows).min(engine.rate.burst());
+        let rows = self.table.sizing.rows(engine);
         let asked = Instant::now();
         let Some((selection, limit, then)) = self.choose(rows).await? else { return Ok(None) };
         self.busy += asked.elapsed();
@@ -229,13 +236,6 @@ impl<'a> Pager<'a> {
                     .for_each(|window| window.from = Edge::AfterRow(cursor.clone(), last.key.detached()));
             }
             _ => {}
-        }
-    }
-
-    fn learn_row_size(&self, chunk: &Chunk) {
-        if self.fetch != Fetch::KeyOnly && chunk.bytes > 0 {
-            let rows = (PAGE_BYTES * 5 / 8 * chunk.rows.len() / chunk.bytes).max(1);
-            self.table.page_rows.store(rows, Ordering::Relaxed);
         }
     }
 }

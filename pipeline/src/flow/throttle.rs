@@ -1,74 +1,135 @@
-//! Limits on the load that rowtide puts on the source.
+//! The user's limits on load, and backing off from servers that are under strain.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
-/// The user's cap on rows read each second, shared by all workers.
-pub(crate) struct RowRate(Option<(DefaultDirectRateLimiter, NonZeroU32)>);
+use crate::{Activity, Load, Stopwatch};
 
-impl RowRate {
-    pub fn new(per_second: Option<u32>) -> Self {
-        Self(per_second.and_then(NonZeroU32::new).map(|rate| {
+/// Bytes are counted in cells of this size, as a bucket's clock is too coarse for single ones.
+const CELL_BYTES: u64 = 64;
+/// Each level halves the batches, and roughly the share of time that readers work.
+const HIGHEST_LEVEL: u32 = 4;
+const RISE_EVERY: Duration = Duration::from_millis(900);
+const EASE_EVERY: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_secs(5);
+
+/// A token bucket that holds a tenth of a second, so that the load is smooth.
+struct Bucket(Option<(DefaultDirectRateLimiter, NonZeroU32)>);
+
+impl Bucket {
+    fn new(per_second: Option<u64>) -> Self {
+        Self(per_second.and_then(|rate| NonZeroU32::new(rate.try_into().unwrap_or(u32::MAX))).map(|rate| {
             let burst = NonZeroU32::new(rate.get() / 10).unwrap_or(NonZeroU32::MIN);
             (RateLimiter::direct(Quota::per_second(rate).allow_burst(burst)), burst)
         }))
     }
 
-    /// The most rows that one statement should touch, so that the load is smooth.
-    pub fn burst(&self) -> usize {
+    fn burst(&self) -> usize {
         self.0.as_ref().map_or(usize::MAX, |(_, burst)| burst.get() as usize)
     }
 
-    pub async fn take(&self, mut rows: u64) {
+    async fn take(&self, mut tokens: u64) {
         let Some((limiter, burst)) = &self.0 else { return };
-        while let Some(part) = NonZeroU32::new(rows.min(burst.get().into()) as u32) {
+        while let Some(part) = NonZeroU32::new(tokens.min(burst.get().into()) as u32) {
             // Fails only for more than the burst.
             limiter.until_n_ready(part).await.ok();
-            rows -= u64::from(part.get());
+            tokens -= u64::from(part.get());
         }
     }
 }
 
-/// Keeps work that finds no changes (unindexed polls, sweeps, comparisons) to about 5% of the source's time.
-///
-/// Whoever has kept the source busy rests 19 times as long, multiplied by the number who are resting.
-/// So the shares add up to the budget, and a cheap table never waits for a costly one's debt.
+/// How far the process has backed off. It rises quickly and eases slowly.
 #[derive(Default)]
-pub(crate) struct Budget {
-    resting: AtomicU32,
+struct BackOff {
+    level: u32,
+    why: String,
+    changed: Option<Instant>,
+    strained: Option<Instant>,
 }
 
-/// One consumer of the budget.
-pub(crate) struct Pace<'a> {
-    budget: Option<&'a Budget>,
-    usual: Duration,
+/// Shared by all workers of a process.
+pub(crate) struct Throttle {
+    rows: Bucket,
+    bytes: Bucket,
+    pause: Duration,
+    adaptive: bool,
+    back_off: Mutex<BackOff>,
+    stopwatch: Stopwatch,
 }
 
-impl Budget {
-    pub fn pace(&self) -> Pace<'_> {
-        Pace { budget: Some(self), usual: Duration::ZERO }
+impl Throttle {
+    pub fn new(load: &Load, stopwatch: Stopwatch) -> Self {
+        Self {
+            rows: Bucket::new(load.max_rows_per_second.map(u64::from)),
+            bytes: Bucket::new(load.max_bytes_per_second.map(|bytes| bytes.div_ceil(CELL_BYTES))),
+            pause: load.batch_pause,
+            adaptive: load.adaptive,
+            back_off: Mutex::default(),
+            stopwatch,
+        }
     }
-}
 
-impl Pace<'_> {
-    /// For work that a person is waiting for.
-    pub fn flat_out() -> Self {
-        Self { budget: None, usual: Duration::ZERO }
+    /// The most rows that one statement should touch.
+    pub fn burst(&self) -> usize {
+        self.rows.burst()
     }
 
-    pub async fn rest(&mut self, busy: Duration) {
-        let Some(budget) = self.budget else { return };
-        // One slow statement, as on a new connection, is mostly forgiven; a run of them is not.
-        let charged = busy.min(self.usual * 3 + Duration::from_millis(1));
-        self.usual = charged.max(self.usual * 9 / 10);
-        let sharers = budget.resting.fetch_add(1, Ordering::Relaxed) + 1;
-        let _rested = scopeguard::guard((), |()| {
-            budget.resting.fetch_sub(1, Ordering::Relaxed);
-        });
-        tokio::time::sleep(charged * 19 * sharers).await;
+    /// The most bytes that one statement should fetch.
+    pub fn burst_bytes(&self) -> usize {
+        self.bytes.burst().saturating_mul(CELL_BYTES as usize)
+    }
+
+    /// `rows`, made fewer while backing off.
+    pub fn batch(&self, rows: usize) -> usize {
+        (rows >> self.back_off.lock().level).min(self.burst()).max(1)
+    }
+
+    /// Waits until a batch that has been read may go on. `busy` is how long one like it keeps a server.
+    pub async fn pay(&self, rows: u64, bytes: u64, busy: Duration) {
+        if rows == 0 {
+            return;
+        }
+        let rest = (busy * ((1 << self.back_off.lock().level) - 1)).min(LONGEST_REST) + self.pause;
+        let _throttled = self.stopwatch.time(Activity::Throttled);
+        tokio::join!(self.rows.take(rows), self.bytes.take(bytes.div_ceil(CELL_BYTES)));
+        if !rest.is_zero() {
+            sleep(rest).await;
+        }
+    }
+
+    pub fn strain(&self, why: String) {
+        let mut back_off = self.back_off.lock();
+        if !self.adaptive {
+            return;
+        }
+        if back_off.level == 0 {
+            tracing::warn!(why, "backing off");
+        }
+        if back_off.changed.is_none_or(|at| at.elapsed() >= RISE_EVERY) || back_off.level == 0 {
+            (back_off.level, back_off.changed) = (HIGHEST_LEVEL.min(back_off.level + 1), Some(Instant::now()));
+        }
+        (back_off.why, back_off.strained) = (why, Some(Instant::now()));
+    }
+
+    /// Comes back one level, if there has been no strain and no other step for a while.
+    pub fn ease(&self) {
+        let mut back_off = self.back_off.lock();
+        if back_off.level > 0 && back_off.changed.max(back_off.strained).is_none_or(|at| at.elapsed() >= EASE_EVERY) {
+            (back_off.level, back_off.changed) = (back_off.level - 1, Some(Instant::now()));
+            if back_off.level == 0 {
+                tracing::info!("back at full speed");
+            }
+        }
+    }
+
+    /// The level and its reason, while backing off.
+    pub fn backing_off(&self) -> Option<(u32, String)> {
+        let back_off = self.back_off.lock();
+        (back_off.level > 0).then(|| (back_off.level, back_off.why.clone()))
     }
 }
 
@@ -77,18 +138,19 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn several_consumers_together_stay_within_the_budget() {
-        let (budget, step) = (Budget::default(), Duration::from_millis(100));
-        let started = tokio::time::Instant::now();
-        let consume = || async {
-            let mut pace = budget.pace();
-            for _ in 0..200 {
-                tokio::time::sleep(step).await;
-                pace.rest(step).await;
+    async fn backing_off_is_quick_and_recovery_gradual() {
+        let throttle = Throttle::new(&Load::default(), Stopwatch::default());
+        let mut batches = Vec::new();
+        for second in 0..14 {
+            if second < 5 {
+                throttle.strain("lock waits".into())
+            } else {
+                throttle.ease()
             }
-        };
-        tokio::join!(consume(), consume(), consume());
-        let share = (step * 600).div_duration_f64(started.elapsed());
-        assert!((0.04..0.07).contains(&share), "{share}");
+            batches.push(throttle.batch(16));
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(batches, [8, 4, 2, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16]);
+        assert_eq!(throttle.backing_off(), None);
     }
 }

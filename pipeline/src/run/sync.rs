@@ -48,8 +48,7 @@ pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> 
     // Dropped once they have, not stopped: an `Interrupted` from here would fail a run that is done.
     let until_drained = engine.retry.under(CancellationToken::new());
     let keep_leases = async {
-        let ended =
-            tokio::try_join!(crew.worker.beat(&until_drained, &engine.paused), crew.worker.keep_saving(&until_drained));
+        let ended = tokio::try_join!(crew.worker.beat(&until_drained, engine), crew.worker.keep_saving(&until_drained));
         engine.retry.stop.cancel();
         ended.map(drop)
     };

@@ -20,11 +20,13 @@ pub trait StateStore: Send + Sync {
     async fn set_pipeline(&self, state: &PipelineState) -> Result<()>;
     /// Statements that create the store's tables, each ending in a semicolon.
     async fn setup(&self) -> Result<Vec<String>>;
+    /// The statements that remove this pipeline's state, after running them if `really`.
+    async fn remove(&self, really: bool) -> Result<Vec<String>>;
     async fn now(&self) -> Result<SourceTime>;
 
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()>;
     /// Extends the worker's life. `None` if it has been dismissed, and so has lost its leases.
-    async fn renew(&self, worker: &str, lifetime: Duration) -> Result<Option<Heartbeat>>;
+    async fn renew(&self, worker: &str, lifetime: Duration, backing_off: Option<&str>) -> Result<Option<Heartbeat>>;
     async fn workers(&self) -> Result<Vec<WorkerInfo>>;
     /// Ends a worker's leases. With `only_expired`, not if it has renewed in time.
     async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()>;
@@ -117,6 +119,8 @@ pub struct WorkerInfo {
     /// Negative once it has expired. Ignored when registering.
     pub micros_left: i64,
     pub renewals: u64,
+    /// Why it has slowed down, if it has.
+    pub backing_off: Option<String>,
 }
 
 #[derive(Clone, Debug)]

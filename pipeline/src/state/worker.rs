@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::process::{is_dead, this_process};
 use super::{Ledger, Role, StateStore, Urgency, WorkerInfo};
 use crate::retry::Retry;
-use crate::{Class, Error, Result};
+use crate::{Class, Engine, Error, Result};
 
 const SAVE_EVERY: Duration = Duration::from_millis(250);
 const SAVE_IDLE_EVERY: Duration = Duration::from_secs(10);
@@ -111,20 +111,20 @@ impl Worker {
     }
 
     /// Renews the registration, and passes on what it hears. Ends only with an error.
-    pub async fn beat(&self, retry: &Retry, paused: &watch::Sender<bool>) -> Result<()> {
+    pub async fn beat(&self, retry: &Retry, engine: &Engine) -> Result<()> {
         loop {
             sleep(BEAT_EVERY.min(self.lifetime / 4)).await;
-            let pipeline = retry.run(|| self.renew()).await?;
+            let pipeline = retry.run(|| self.renew(engine.backing_off().map(|(_, why)| why))).await?;
             if let Some(pipeline) = pipeline {
                 crate::engine::admit(&pipeline, self.role == Role::Follow)?;
-                paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
+                engine.paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
             }
         }
     }
 
-    async fn renew(&self) -> Result<Option<super::PipelineState>> {
+    async fn renew(&self, backing_off: Option<String>) -> Result<Option<super::PipelineState>> {
         let (ledgers, asked) = (self.ledgers(), Instant::now());
-        let Some(heartbeat) = self.store.renew(&self.id(), self.lifetime).await? else {
+        let Some(heartbeat) = self.store.renew(&self.id(), self.lifetime, backing_off.as_deref()).await? else {
             tracing::warn!("this process was silent for longer than its lease; claiming its tables anew");
             self.registration.send_replace(enrol(&*self.store, self.role, self.lifetime).await?);
             ledgers.iter().for_each(|ledger| ledger.revoked.cancel());
@@ -211,7 +211,8 @@ pub(crate) fn lease_lost() -> Error {
 async fn enrol(store: &dyn StateStore, role: Role, lifetime: Duration) -> Result<Registration> {
     // Ids sort by age, which settles who gives way.
     let (id, asked) = (format!("{:014x}{:08x}", store.now().await?.0, fastrand::u32(..)), Instant::now());
-    let worker = WorkerInfo { id: id.clone(), role, process: this_process(), micros_left: 0, renewals: 0 };
+    let worker =
+        WorkerInfo { id: id.clone(), role, process: this_process(), micros_left: 0, renewals: 0, backing_off: None };
     store.register(&worker, lifetime).await?;
     Ok(Registration { id, trusted_until: trusted_until(asked, lifetime) })
 }

@@ -1,0 +1,40 @@
+//! How long a statement may take. The server ends one that takes longer, which frees its locks; a
+//! connection that has not even said so a little later is taken for dead.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// How long past its limit a statement may stay silent.
+pub(super) const GRACE: Duration = Duration::from_secs(3);
+/// The server ends a session that sits in a transaction for this long, as a frozen process's does.
+pub(crate) const IDLE_SECONDS: u64 = 15;
+const MOST_DOUBLINGS: u32 = 7;
+const DOUBLING_LASTS: Duration = Duration::from_secs(60 * 60);
+
+/// The limit doubles for a while whenever it is met, or a table that needs longer could never be read.
+pub(super) struct Patience {
+    usual: Duration,
+    doubled: Mutex<(u32, Instant)>,
+}
+
+impl Patience {
+    pub fn new(usual: Duration) -> Self {
+        Self { usual, doubled: Mutex::new((0, Instant::now())) }
+    }
+
+    pub fn limit(&self) -> Duration {
+        let (doublings, since) = *self.doubled.lock();
+        self.usual.saturating_mul(1 << if since.elapsed() < DOUBLING_LASTS { doublings } else { 0 })
+    }
+
+    /// The server has ended a statement at `limit`.
+    pub fn was_too_short(&self, limit: Duration) {
+        if limit == self.limit() {
+            let doublings = (limit.div_duration_f64(self.usual).log2().round() as u32 + 1).min(MOST_DOUBLINGS);
+            *self.doubled.lock() = (doublings, Instant::now());
+            tracing::warn!(?limit, "a statement met `statement_timeout`; allowing twice as long for an hour");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Taking one pipeline out of rowtide's own tables.
+
+use rowtide_pipeline::Result;
+
+use super::{Session, existing};
+
+/// Statements that remove the pipeline from `root`, whose rows name their pipeline, and from `others`,
+/// each given with the condition that picks its rows. The last pipeline takes the tables with it.
+pub(crate) async fn removal(
+    session: &mut Session,
+    pipeline: &str,
+    root: &str,
+    others: &[(&str, String)],
+    ddl: bool,
+) -> Result<Vec<String>> {
+    if existing(session, &[root]).await?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let pipeline = session.dialect().text(pipeline);
+    let is_last =
+        ddl && session.run(format!("SELECT 1 FROM {root} WHERE pipeline <> {pipeline} LIMIT 1")).await?.rows.is_empty();
+    // The root last, so that a removal which was cut short can be run again.
+    let tables = others.iter().cloned().chain([(root, format!("pipeline = {pipeline}"))]);
+    let found = existing(session, &others.iter().map(|(name, _)| *name).chain([root]).collect::<Vec<_>>()).await?;
+    let statement = |(name, rows)| {
+        if is_last { format!("DROP TABLE {name};") } else { format!("DELETE FROM {name} WHERE {rows};") }
+    };
+    Ok(tables.filter(|(name, _)| found.iter().any(|found| found == name)).map(statement).collect())
+}
+
+/// Gives the statements back, after running them if asked to.
+pub(crate) async fn carry_out(session: &mut Session, statements: Vec<String>, really: bool) -> Result<Vec<String>> {
+    session.unhurried();
+    for statement in statements.iter().filter(|_| really) {
+        session.run(statement).await?;
+    }
+    Ok(statements)
+}

@@ -1,0 +1,133 @@
+//! A connection on loan. If it is dropped in a transaction or in mid-statement it is closed, which rolls that back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use rowtide_pipeline::{Activity, Chunk, Class, Error, Result};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout};
+
+use super::patience::GRACE;
+use super::{Connection, Dialect, Facts, Failure, Pool, Reply};
+use crate::source::ChunkBuilder;
+
+pub(crate) struct Session {
+    pub facts: Arc<Facts>,
+    pool: Pool,
+    /// Taken out while a statement runs, and put back unless the connection has failed.
+    connection: Option<Box<dyn Connection>>,
+    in_transaction: bool,
+    /// Zero is no limit.
+    limit: Duration,
+    _turn: OwnedSemaphorePermit,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take().filter(|_| !self.in_transaction) {
+            self.pool.give_back(connection);
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn new(pool: Pool, connection: Box<dyn Connection>, turn: OwnedSemaphorePermit) -> Self {
+        Self {
+            facts: connection.facts().clone(),
+            limit: pool.patience().limit(),
+            pool,
+            connection: Some(connection),
+            in_transaction: false,
+            _turn: turn,
+        }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.facts.dialect
+    }
+
+    /// Lifts the limit on a statement's time, for DDL.
+    pub fn unhurried(&mut self) {
+        self.limit = Duration::ZERO;
+    }
+
+    async fn take(&mut self) -> Result<Box<dyn Connection>> {
+        let lost = || Error::new(Class::Transient, format!("the connection to {} was lost", self.pool.address()));
+        let mut connection = self.connection.take().ok_or_else(lost)?;
+        self.unless_silent(connection.limit(self.limit)).await??;
+        Ok(connection)
+    }
+
+    fn unless_silent<T, F: Future<Output = T>>(&self, answer: F) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (pool, longest) =
+            (self.pool.clone(), if self.limit.is_zero() { Duration::MAX } else { self.limit + GRACE });
+        async move { timeout(longest, answer).await.map_err(|_| pool.silent(longest)) }
+    }
+
+    /// Keeps the connection unless `error` may have broken it.
+    fn ended(&mut self, connection: Box<dyn Connection>, began: Instant, error: Option<&Error>) {
+        let is_transient = error.is_some_and(|error| error.class == Class::Transient);
+        if is_transient && began.elapsed() >= self.limit && error.is_some_and(super::reply::met_time_limit) {
+            self.pool.patience().was_too_short(self.limit);
+        }
+        self.connection = (!is_transient).then_some(connection);
+    }
+
+    async fn execute(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure> {
+        let (mut connection, began) = (self.take().await?, Instant::now());
+        let outcome = self.unless_silent(connection.run(sql, in_transaction)).await?;
+        self.ended(connection, began, outcome.as_ref().err().map(|failure| &failure.error));
+        outcome
+    }
+
+    pub async fn run(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Reply, Failure> {
+        self.execute(sql.as_ref(), self.in_transaction).await
+    }
+
+    pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
+        let (mut connection, began) = (self.take().await?, Instant::now());
+        let outcome = self.unless_silent(connection.load(sql, data)).await?;
+        self.ended(connection, began, outcome.as_ref().err().map(|failure| &failure.error));
+        outcome
+    }
+
+    pub fn scan<'a>(&'a mut self, sql: String, builder: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk>> {
+        Box::pin(try_stream! {
+            let (mut connection, began) = (self.take().await?, Instant::now());
+            let mut chunks = connection.scan(sql, self.in_transaction, builder);
+            let failure = loop {
+                match self.unless_silent(chunks.next()).await? {
+                    Some(Ok(chunk)) => yield chunk,
+                    ended => break ended.and_then(Result::err),
+                }
+            };
+            drop(chunks);
+            self.ended(connection, began, failure.as_ref());
+            failure.map_or(Ok(()), Err)?;
+        })
+    }
+
+    /// Begins a transaction and runs `first` in it, in one round trip.
+    pub async fn begin(&mut self, first: &str) -> Result<Reply> {
+        let begin = if self.dialect() == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        self.in_transaction = true;
+        Ok(self.execute(format!("{begin}; {first}").as_bytes(), false).await?)
+    }
+
+    pub async fn rollback(&mut self) -> Result<()> {
+        self.run("ROLLBACK").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    pub async fn commit(&mut self) -> Result<(), Failure> {
+        let stopwatch = self.pool.stopwatch().clone();
+        let _committing = stopwatch.time(Activity::Committing);
+        self.run("COMMIT").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+//! Removing what a pipeline has added to the target. No statement here touches a user's rows.
+
+use rowtide_pipeline::{Result, VERSION_COLUMN};
+
+use super::SqlSink;
+use crate::sql::{carry_out, existing, removal};
+
+pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> {
+    let session = &mut sink.pool.session().await?;
+    let (facts, pipeline) = (session.facts.clone(), session.dialect().text(&sink.pipeline));
+    let mut statements = Vec::new();
+    if sink.ddl && !existing(session, &["_rowtide_targets"]).await?.is_empty() {
+        // A table that other pipelines merge their rows into keeps its version column.
+        let alone = format!(
+            "SELECT table_name FROM _rowtide_targets GROUP BY table_name HAVING MIN(pipeline) = {pipeline} AND MAX(pipeline) = {pipeline} ORDER BY 1"
+        );
+        for name in session.run(alone).await?.rows.iter().map(|row| row.text(0)) {
+            if sink
+                .flavor
+                .inspect(session, &name)
+                .await?
+                .is_some_and(|table| table.column(facts.dialect, VERSION_COLUMN).is_some())
+            {
+                let table = facts.dialect.name(&facts.schema).dot(&facts.dialect.name(&name));
+                statements.push(format!("ALTER TABLE {table} DROP COLUMN {VERSION_COLUMN};"));
+            }
+        }
+    }
+    let tombstones =
+        ("_rowtide_tombstones", format!("target_id IN (SELECT id FROM _rowtide_targets WHERE pipeline = {pipeline})"));
+    statements.extend(removal(session, &sink.pipeline, "_rowtide_targets", &[tombstones], sink.ddl).await?);
+    carry_out(session, statements, really).await
+}

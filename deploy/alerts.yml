@@ -1,0 +1,45 @@
+# Prometheus alert rules for rowtide. They assume a scrape job named "rowtide".
+groups:
+  - name: rowtide
+    rules:
+      - alert: RowtideDown
+        expr: up{job="rowtide"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "rowtide on {{ $labels.instance }} does not answer"
+      - alert: RowtideNotReady
+        expr: rowtide_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pipeline {{ $labels.pipeline }} is not ready; /readyz says why"
+      - alert: RowtideTableStopped
+        expr: max by (pipeline, table) (rowtide_table_stopped) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.table }} needs a person; run `rowtide status`"
+      - alert: RowtideLagging
+        expr: min by (pipeline, table) (rowtide_lag_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} is {{ $value | humanizeDuration }} behind"
+      - alert: RowtideRowsParked
+        expr: max by (pipeline, table) (rowtide_parked_rows) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} has parked rows; run `rowtide errors list`"
+      - alert: RowtideLongSourceTransaction
+        expr: max by (pipeline) (rowtide_oldest_open_transaction_seconds) > 3600
+        labels: {severity: info}
+        annotations:
+          summary: "A source transaction is {{ $value | humanizeDuration }} old; that stretch is read again when it ends"
+      - alert: RowtideBackingOff
+        expr: rowtide_throttle_level > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Pipeline {{ $labels.pipeline }} has been backing off for half an hour; `rowtide status` says why"

@@ -1,0 +1,114 @@
+//! The metrics. Their names are an interface.
+
+use std::time::Duration;
+
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use rowtide_pipeline::{Activity, Engine, Tally};
+
+use super::stored::{StoredFigures, TableFigures};
+
+type Figure<T> = fn(&T) -> u64;
+type Age<'a> = &'a dyn Fn(&TableFigures) -> Option<Duration>;
+
+const COUNTERS: [(&str, &str, Figure<Tally>); 6] = [
+    ("rows_read_total", "Rows read from the source.", |tally| tally.read),
+    ("rows_written_total", "Rows inserted or changed in the target.", |tally| tally.written),
+    ("rows_stale_total", "Rows skipped because the target had that version or a later one.", |tally| tally.stale),
+    ("rows_deleted_total", "Rows removed from the target, or marked as deleted.", |tally| tally.deleted),
+    ("rows_parked_total", "Times that a row was put in the error table.", |tally| tally.rejected),
+    ("rows_retried_total", "Rows sent again after a failure, or from the error table.", |tally| tally.retried),
+];
+
+const STATES: [(&str, &str, Figure<TableFigures>); 3] = [
+    ("parked_rows", "Rows in the error table now, up to 100000.", |table| table.parked),
+    ("table_stopped", "Whether the table needs a person.", |table| table.stopped.into()),
+    ("table_backfilling", "Whether the table's backfill is unfinished.", |table| table.backfilling.into()),
+];
+
+const ACTIVITIES: [(&str, Activity); 5] = [
+    ("waiting_for_connection", Activity::WaitingForConnection),
+    ("reading", Activity::Reading),
+    ("writing", Activity::Writing),
+    ("committing", Activity::Committing),
+    ("throttled", Activity::Throttled),
+];
+
+struct Scrape<'a> {
+    registry: Registry,
+    pipeline: &'a str,
+}
+
+/// Each value with its one label, if the metric has one.
+type Series = Vec<(Option<String>, f64)>;
+
+impl Scrape<'_> {
+    fn options(&self, name: &str, help: &str) -> Opts {
+        Opts::new(name, help).namespace("rowtide").const_label("pipeline", self.pipeline)
+    }
+
+    fn counter(&self, name: &str, help: &str, label: &str, series: Series) -> prometheus::Result<()> {
+        let family = CounterVec::new(self.options(name, help), &[label])?;
+        series.into_iter().for_each(|(label, value)| family.with_label_values(label.as_slice()).inc_by(value));
+        self.registry.register(Box::new(family))
+    }
+
+    fn gauge(&self, name: &str, help: &str, label: Option<&str>, series: Series) -> prometheus::Result<()> {
+        let family = GaugeVec::new(self.options(name, help), label.as_slice())?;
+        series.into_iter().for_each(|(label, value)| family.with_label_values(label.as_slice()).set(value));
+        self.registry.register(Box::new(family))
+    }
+
+    fn add(&self, engine: &Engine, stored: &StoredFigures) -> prometheus::Result<()> {
+        let each = |figure: &dyn Fn(&TableFigures) -> Option<f64>| -> Series {
+            stored.tables.iter().filter_map(|table| Some((Some(table.name.to_string()), figure(table)?))).collect()
+        };
+        for (name, help, figure) in COUNTERS {
+            self.counter(name, help, "table", each(&|table| Some(figure(&engine.board.of(&table.name).tally) as f64)))?;
+        }
+        for (name, help, figure) in STATES {
+            self.gauge(name, help, Some("table"), each(&|table| Some(figure(table) as f64)))?;
+        }
+        let offset_age = |table: &TableFigures| stored.age_of(table.offset?);
+        let lag = |table: &TableFigures| {
+            engine.board.of(&table.name).caught_up.map(|at| at.elapsed()).into_iter().chain(offset_age(table)).min()
+        };
+        let open_age =
+            |table: &TableFigures| table.oldest_open.map_or(Some(Duration::ZERO), |bound| stored.age_of(bound));
+        let ages: [(_, _, Age<'_>); 3] = [
+            ("lag_seconds", "All that was committed this long ago has been delivered.", &lag),
+            ("offset_age_seconds", "The age of the stored offset, from which a restart would read.", &offset_age),
+            (
+                "oldest_open_transaction_seconds",
+                "The age of the oldest source transaction in the stored offset.",
+                &open_age,
+            ),
+        ];
+        for (name, help, age) in ages {
+            self.gauge(name, help, Some("table"), each(&|table| age(table).as_ref().map(Duration::as_secs_f64)))?;
+        }
+        let times =
+            ACTIVITIES.map(|(name, activity)| (Some(name.to_owned()), engine.stopwatch.total(activity).as_secs_f64()));
+        self.counter(
+            "activity_seconds_total",
+            "Time spent, summed over all workers. Writing includes committing.",
+            "activity",
+            times.into(),
+        )?;
+        let level = engine.backing_off().map_or(0, |(level, _)| level);
+        self.gauge(
+            "throttle_level",
+            "How far the process has backed off, from 0 to 4.",
+            None,
+            vec![(None, level.into())],
+        )
+    }
+}
+
+pub(super) fn encode(pipeline: &str, engine: Option<&Engine>, stored: &StoredFigures, is_ready: bool) -> String {
+    let scrape = Scrape { registry: Registry::new(), pipeline };
+    let encoded = scrape
+        .gauge("ready", "Whether /readyz says so.", None, vec![(None, u8::from(is_ready).into())])
+        .and_then(|()| engine.map_or(Ok(()), |engine| scrape.add(engine, stored)))
+        .and_then(|()| TextEncoder::new().encode_to_string(&scrape.registry.gather()));
+    encoded.unwrap_or_else(|why| format!("# {why}\n"))
+}

@@ -1,0 +1,65 @@
+//! The figures that come from the state, so that every process shows them for all tables.
+
+use std::time::{Duration, Instant};
+
+use rowtide_pipeline::{Backfill, Engine, Result};
+use rowtide_schemas::{SourceTime, TableName};
+
+const FRESH_FOR: Duration = Duration::from_secs(1);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+/// Counting further would make a scrape slow.
+const MOST_PARKED: u64 = 100_000;
+
+#[derive(Default)]
+pub(super) struct StoredFigures {
+    pub tables: Vec<TableFigures>,
+    /// False if the store did not answer last time. The ages then go on rising.
+    pub is_current: bool,
+    read: Option<(Instant, SourceTime)>,
+}
+
+pub(super) struct TableFigures {
+    pub name: TableName,
+    pub offset: Option<SourceTime>,
+    pub oldest_open: Option<SourceTime>,
+    pub parked: u64,
+    pub stopped: bool,
+    pub backfilling: bool,
+}
+
+impl StoredFigures {
+    pub async fn refresh(&mut self, engine: &Engine) {
+        if self.read.is_some_and(|(at, _)| at.elapsed() < FRESH_FOR) {
+            return;
+        }
+        let read = tokio::time::timeout(ANSWER_WITHIN, read(engine)).await.ok().and_then(Result::ok);
+        self.is_current = read.is_some();
+        if let Some((now, tables)) = read {
+            (self.read, self.tables) = (Some((Instant::now(), now)), tables);
+        }
+    }
+
+    pub fn age_of(&self, time: SourceTime) -> Option<Duration> {
+        self.read.filter(|_| time != SourceTime::BEGINNING).map(|(at, now)| now.plus(at.elapsed()).since(time))
+    }
+}
+
+async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
+    let mut tables = Vec::new();
+    for stored in
+        engine.store.tables().await?.into_iter().filter(|stored| engine.selector().admits(&stored.lease.table))
+    {
+        let (name, state) = (stored.lease.table, stored.state);
+        let sample = state.offset.as_ref().map(|offset| offset.sample());
+        let has_rejected = state.tally.rejected + engine.board.of(&name).tally.rejected > 0;
+        tables.push(TableFigures {
+            offset: sample.map(|sample| sample.time).or(state.compared_at),
+            oldest_open: sample.and_then(|sample| sample.open.iter().map(|open| open.bound).min()),
+            parked: if has_rejected { engine.store.count_parked(&name, MOST_PARKED).await? } else { 0 },
+            stopped: state.stopped,
+            backfilling: state.backfill != Backfill::Done,
+            name,
+        });
+    }
+    Ok((engine.store.now().await?, tables))
+}
