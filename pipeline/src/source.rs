@@ -194,6 +194,9 @@ pub struct Read {
     pub fetch: Fetch,
     /// Also read the clock, after the statement has taken its snapshot.
     pub stamp: bool,
+    /// Also read when the statement began, if that is before its snapshot. It is later than any
+    /// clock read beforehand, so fewer of capture's older reads outrank this one.
+    pub stamp_start: bool,
     /// Rows whose cursor is above this value come back as `Content::Excluded`.
     pub until: Option<String>,
     pub chunk_rows: usize,
@@ -205,7 +208,7 @@ pub struct Chunk {
     pub rows: Vec<Found>,
     /// Memory that `rows` hold.
     pub bytes: usize,
-    /// The clock that `Read::stamp` asked for, if there are rows.
+    /// The clock that `Read::stamp` or `Read::stamp_start` asked for, if there are rows.
     pub clock: Option<SourceTime>,
     /// The last row's cursor, for selections by window.
     pub last_cursor: Option<String>,

@@ -95,6 +95,7 @@ async fn page_within_one_stamp(world: &World, after: u64) -> Vec<Key> {
     let window =
         Window { from: Edge::AfterRow("2020-01-01".into(), key(after)), to: Edge::Including("2021-01-01".into()) };
     let read = Read {
+        stamp_start: false,
         selection: Selection::Keyset(window),
         limit: Some(PAGE as usize),
         fetch: Fetch::UpTo(1_000),

@@ -6,6 +6,8 @@ use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Window};
 use crate::sql::{Dialect, Digested, Ident, all_of, any_key, digest_query, key_bound, list, ordered, read_expression};
 use crate::values::is_value_of;
 
+const STATEMENT_START: &str = "(SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint)";
+
 /// Where each part of a row stands in a statement's result.
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
@@ -221,7 +223,8 @@ impl<'a> Queries<'a> {
         layout.belongs = add((!conditions.is_empty()).then(|| all_of(conditions)));
         layout.cursor = add(cursor.filter(|_| by_window).map(|cursor| self.column(&cursor.name).to_string()));
         layout.writer = add(names_writer.then(|| self.column("xmin").to_string()));
-        layout.clock = add(read.stamp.then(|| self.clock_after_snapshot()));
+        let start = (read.stamp_start && self.dialect == Dialect::Postgres).then_some(STATEMENT_START);
+        layout.clock = add(read.stamp.then(|| self.clock_after_snapshot()).or(start.map(str::to_owned)));
 
         let (condition, order) = match (&read.selection, cursor) {
             (Selection::Range(range), _) => (self.in_range(range), self.key()),

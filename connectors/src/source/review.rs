@@ -17,6 +17,7 @@ pub(super) async fn review(source: &SqlSource, table: &TableSpec) -> Result<Vec<
         limit: Some(rows),
         fetch: Fetch::UpTo(0),
         stamp: false,
+        stamp_start: false,
         until: None,
         chunk_rows: rows,
         chunk_bytes: 0,

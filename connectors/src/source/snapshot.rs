@@ -61,6 +61,8 @@ impl Snapshot {
     }
 
     pub fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+        // Here a statement begins long after its snapshot.
+        let read = Read { stamp_start: false, ..read };
         // A page's reader takes one chunk and leaves. One that asked for keys may wait, between chunks, for
         // memory that the next in turn holds, so it must not hold up the connection.
         let (sender, mut chunks) = mpsc::channel(if read.limit.is_some() { 1 } else { Semaphore::MAX_PERMITS });

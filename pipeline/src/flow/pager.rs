@@ -175,11 +175,24 @@ impl<'a> Pager<'a> {
             clock = engine.source.clock().await?;
             self.table.announce_read(clock).await?;
         }
+        // Only where no version has been announced, and not for a backfill, which would pay for it in every row.
+        let stamp_start = self.stamping == Stamping::BeforeSnapshot
+            && self.spec.source.names_writers()
+            && !matches!(selection, Selection::Range(_));
         let stamp = self.stamping == Stamping::AfterSnapshot;
         // Keys that were asked for together stay together: parked rows may depend on each other.
         let chunk_rows = if let Selection::Keys(keys) = &selection { keys.len() } else { rows };
         let until = self.until.clone();
-        let read = Read { selection, limit, fetch: self.fetch, stamp, until, chunk_rows, chunk_bytes: PAGE_BYTES };
+        let read = Read {
+            selection,
+            limit,
+            fetch: self.fetch,
+            stamp,
+            stamp_start,
+            until,
+            chunk_rows,
+            chunk_bytes: PAGE_BYTES,
+        };
         let chunks = engine.source.read(self.spec.clone(), read);
         Ok(Some((Statement { chunks, clock, limit, then, _reader: reader }, memory)))
     }
