@@ -1,7 +1,7 @@
 //! Second unique keys and foreign keys in the target.
 
 use super::{STAMP, TARGET_STAMP};
-use crate::support::{World, on_both_targets};
+use crate::support::{Proxy, World, on_both_targets};
 
 on_both_targets!(
     a_unique_value_that_a_stale_row_holds_overwrites_nothing,
@@ -9,6 +9,7 @@ on_both_targets!(
     a_swap_that_a_foreign_key_forbids_is_parked,
     children_that_arrive_first_wait_for_their_parents,
     no_cascade_removes_a_live_row,
+    a_long_chain_of_unique_values_moves_up,
 );
 
 async fn users(world: &World) {
@@ -114,4 +115,29 @@ async fn no_cascade_removes_a_live_row(world: World) {
     world.run("sync --once").await.succeeds();
     world.assert_equal("parent").await;
     world.assert_equal("a_child").await;
+}
+
+async fn a_long_chain_of_unique_values_moves_up(world: World) {
+    world
+        .source
+        .execute(
+            "CREATE TABLE t (id int PRIMARY KEY, place int); INSERT INTO t SELECT n, n FROM generate_series(1, 400) n",
+        )
+        .await;
+    world.target.execute("CREATE TABLE t (id int PRIMARY KEY, place int UNIQUE); INSERT INTO t VALUES (0, 7)").await;
+    world.run("sync --once --adopt").await.exits_with(3);
+    assert_eq!(
+        world.target.lines("SELECT id FROM t WHERE place = 7").await,
+        ["0"],
+        "a backfill overwrites no other row"
+    );
+    world.target.execute("DELETE FROM t WHERE id = 0").await;
+    world.run("sync --once").await.succeeds();
+
+    let proxy = Proxy::to(&world.target_url).await;
+    world.source.execute("UPDATE t SET place = place + 1").await;
+    world.rowtide("sync --once").target(&proxy.url).run().await.succeeds();
+    world.assert_equal("t").await;
+    // One round for each row would send a hundred megabytes.
+    assert!(proxy.bytes() < 5_000_000, "{} bytes", proxy.bytes());
 }

@@ -6,6 +6,8 @@ on_both_targets!(
     another_type_holds_what_the_default_cannot,
     misfit_rules_change_only_the_values_that_do_not_fit,
     source_indexes_are_carried_over_as_plain_ones,
+    the_null_rule_covers_what_only_the_server_refuses,
+    a_changed_type_or_rule_lets_parked_rows_in,
 );
 
 #[tokio::test]
@@ -114,4 +116,44 @@ async fn source_indexes_are_carried_over_as_plain_ones(world: World) {
     world.reset_target().await;
     world.run("sync --once --indexes none").await.succeeds();
     assert!(world.target.lines(indexes).await.is_empty());
+}
+
+async fn the_null_rule_covers_what_only_the_server_refuses(world: World) {
+    let table =
+        "CREATE TABLE t (id int PRIMARY KEY, n text, e text, l text); INSERT INTO t SELECT generate_series(11, 40);
+        INSERT INTO t VALUES (1, '7', 'on', 'é'), (2, 'seven', 'ON', '😀'), (3, '07', 'of', 'x')";
+    world.source.execute(table).await;
+    world.config(
+        r#"[tables.t.column]
+        n = { type = "int", misfit = "null" }
+        e = { type = "enum('on', 'off') COLLATE utf8mb4_general_ci", misfit = "null" }
+        l = { type = "varchar(3) CHARACTER SET latin1", misfit = "null" }"#,
+    );
+    world.run("sync --once").await.succeeds();
+    let rows = world.target.lines("SELECT * FROM t WHERE id < 4 ORDER BY id").await;
+    assert_eq!(rows, ["1|7|on|é", "2|NULL|NULL|NULL", "3|NULL|NULL|x"]);
+    world.run("verify").await.succeeds();
+}
+
+async fn a_changed_type_or_rule_lets_parked_rows_in(world: World) {
+    let table = "CREATE TABLE t (id int PRIMARY KEY, n numeric NOT NULL, d date NOT NULL, updated_at timestamptz);
+        CREATE INDEX ON t (n); INSERT INTO t SELECT generate_series(1, 30), 'NaN', 'infinity', '2020-01-01'";
+    world.source.execute(table).await;
+    world.run("sync --once").await.exits_with(3).prints("30 rows parked");
+    world.config("[tables.t.column]\nn.type = 'TEXT'\nd.misfit = 'null'");
+    world.run("sync --once").await.succeeds();
+    assert_eq!(world.target.count("t WHERE n = 'NaN' AND d IS NULL").await, 30);
+}
+
+#[tokio::test]
+async fn a_narrower_type_names_the_stored_rows_that_no_longer_fit() {
+    let world = World::new().await;
+    world
+        .source
+        .execute("CREATE TABLE t (id int PRIMARY KEY, n numeric); INSERT INTO t VALUES (1, 1.5), (2, 1.255)")
+        .await;
+    world.run("sync --once").await.succeeds();
+    world.config("tables.t.column.n.type = 'decimal(4,2)'");
+    world.run("sync --once").await.exits_with(3);
+    assert_eq!(world.parked("t").await.iter().map(|row| &row.key).collect::<Vec<_>>(), ["2"]);
 }

@@ -1,4 +1,4 @@
-//! The DDL that makes a target table fit its source. Nothing here drops a column or narrows a type.
+//! The DDL that makes a target table fit its source. It drops no column, and narrows only to a `type` that a person chose.
 
 use rowtide_pipeline::{Error, Index, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 

@@ -200,9 +200,9 @@ impl<'a> Transaction<'a> {
         while !rows.is_empty() {
             let before = rows.len();
             refused = self.upsert_each(&head, room.min(STATEMENT_BYTES), encoded, &rows).await?;
-            // A row may have been waiting for a later one of the same batch.
+            // A row may have been waiting for a later one of the same batch. Backwards, a whole chain lands at once.
             let may_land_now = refused.len() < before && refused.iter().any(|(_, fault, _)| *fault != Fault::Value);
-            rows = if may_land_now { refused.iter().map(|(row, ..)| *row).collect() } else { Vec::new() };
+            rows = if may_land_now { refused.iter().rev().map(|(row, ..)| *row).collect() } else { Vec::new() };
         }
         if purpose == Purpose::Retry {
             self.swap(encoded, &mut refused).await?;
