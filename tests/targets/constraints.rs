@@ -138,6 +138,6 @@ async fn a_long_chain_of_unique_values_moves_up(world: World) {
     world.source.execute("UPDATE t SET place = place + 1").await;
     world.rowtide("sync --once").target(&proxy.url).run().await.succeeds();
     world.assert_equal("t").await;
-    // One round for each row would send a hundred megabytes.
+    // With a round for each row, the statements would number 400 squared.
     assert!(proxy.bytes() < 5_000_000, "{} bytes", proxy.bytes());
 }

@@ -16,6 +16,8 @@ on_both_targets!(
 async fn numbers_are_exact_or_parked(world: World) {
     by_both_paths(&world, "n", "numeric", &["12.3456", "1e-40", "1e70", "'NaN'"], &[2, 3, 4]).await;
     by_both_paths(&world, "f", "float8", &["0.1", "'NaN'", "'-Infinity'"], &[2, 3]).await;
+    let signless: &[usize] = if world.target_is_mariadb().await { &[1] } else { &[] };
+    by_both_paths(&world, "z", "float8", &["'-0'", "5e-324"], signless).await;
     assert_eq!(world.target.value("SELECT v = 12.3456 FROM n WHERE id = 1").await, "1");
     let reason = &world.parked("f").await[0].reason;
     assert!(reason.contains("NaN") && reason.contains("double") && reason.contains("`misfit`"), "{reason}");

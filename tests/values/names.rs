@@ -151,7 +151,7 @@ async fn keys_of_any_type_are_followed(world: World) {
 #[tokio::test]
 async fn names_that_would_share_a_target_are_refused_until_one_is_renamed() {
     let world = World::new().await;
-    let tables = r#"CREATE TABLE cases (id int PRIMARY KEY, a int, "A" int); INSERT INTO cases VALUES (1, 2, 3);
+    let tables = r#"CREATE TABLE cases (id int PRIMARY KEY, i int, "İ" int); INSERT INTO cases VALUES (1, 2, 3);
         CREATE SCHEMA other; CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE other.t (id int PRIMARY KEY);
         INSERT INTO t VALUES (1); INSERT INTO other.t VALUES (2)"#;
     world.source.execute(tables).await;
@@ -160,7 +160,7 @@ async fn names_that_would_share_a_target_are_refused_until_one_is_renamed() {
     world.run(sync).await.exits_with(3).prints("share the target column").prints("share the target table");
     assert!(world.target.lines("SHOW TABLES").await.iter().all(|table| table.starts_with("_rowtide_")));
 
-    world.config("tables.cases.column.A.target = 'big_a'\ntables.'other.t'.target = 'other_t'");
+    world.config("tables.cases.column.'İ'.target = 'big_i'\ntables.'other.t'.target = 'other_t'");
     world.run(sync).await.succeeds();
-    assert_eq!(world.target.value("SELECT a, big_a, t.id, other_t.id FROM cases, t, other_t").await, "2|3|1|2");
+    assert_eq!(world.target.value("SELECT i, big_i, t.id, other_t.id FROM cases, t, other_t").await, "2|3|1|2");
 }

@@ -103,6 +103,7 @@ async fn a_key_takes_no_misfit_rule_and_a_wrong_type_is_named() {
 async fn source_indexes_are_carried_over_as_plain_ones(world: World) {
     let table = "CREATE TABLE t (id int PRIMARY KEY, email text, a int, b varchar(2000), u uuid, doc jsonb);
         CREATE UNIQUE INDEX by_email ON t (email); CREATE INDEX by_three ON t (a, b, u); CREATE INDEX by_doc ON t (doc);
+        CREATE INDEX \"BY_EMAIL\" ON t (u);
         CREATE INDEX by_lower ON t (lower(email)); CREATE INDEX by_part ON t (a) WHERE a > 0;
         INSERT INTO t VALUES (1, 'a@example.com')";
     world.source.execute(table).await;
@@ -110,7 +111,8 @@ async fn source_indexes_are_carried_over_as_plain_ones(world: World) {
         WHERE table_schema = DATABASE() AND table_name = 't' AND index_name <> 'PRIMARY' ORDER BY 1, seq_in_index";
 
     world.run("sync --once").await.succeeds();
-    let carried = ["by_email|1|email|191", "by_three|1|a|NULL", "by_three|1|b|191", "by_three|1|u|NULL"];
+    let carried =
+        ["BY_EMAIL|1|u|NULL", "by_email_2|1|email|191", "by_three|1|a|NULL", "by_three|1|b|191", "by_three|1|u|NULL"];
     assert_eq!(world.target.lines(indexes).await, carried);
 
     world.reset_target().await;

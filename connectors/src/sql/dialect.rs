@@ -52,13 +52,11 @@ impl Dialect {
 
     /// `name`, in a form that is equal for columns which the server cannot tell apart.
     pub fn folded_column(self, name: &str) -> String {
-        if self.is_mysql() { name.to_lowercase() } else { name.to_owned() }
+        if self.is_mysql() { lower_letters(name).collect() } else { name.to_owned() }
     }
 
     pub fn same_column(self, left: &str, right: &str) -> bool {
-        left == right
-            || self.is_mysql()
-                && left.chars().flat_map(char::to_lowercase).eq(right.chars().flat_map(char::to_lowercase))
+        left == right || self.is_mysql() && lower_letters(left).eq(lower_letters(right))
     }
 
     pub fn table(self, table: &TableName) -> Ident {
@@ -176,6 +174,11 @@ impl Dialect {
     pub fn long_text(self) -> &'static str {
         if self.is_mysql() { "LONGTEXT" } else { "TEXT" }
     }
+}
+
+/// One letter for one, as MySQL folds names: `İ` is `i`.
+fn lower_letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter_map(|letter| letter.to_lowercase().next())
 }
 
 #[cfg(test)]

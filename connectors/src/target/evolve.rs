@@ -323,7 +323,13 @@ impl<'a> Design<'a> {
     }
 
     fn index_name(&self, index: &Index) -> String {
-        self.flavor.legal_name(if index.name.eq_ignore_ascii_case("primary") { "source_primary" } else { &index.name })
+        let name = if index.name.eq_ignore_ascii_case("primary") { "source_primary" } else { &index.name };
+        // Like columns, indexes may differ in letter case alone in the source and not in the target.
+        let earlier = self.spec.source.indexes.iter().take_while(|other| other.name != index.name);
+        match earlier.filter(|other| self.dialect.same_column(&other.name, &index.name)).count() {
+            0 => self.flavor.legal_name(name),
+            twins => self.flavor.legal_name(&format!("{name}_{}", twins + 1)),
+        }
     }
 
     fn index(&self, index: &Index, existing: Option<&Existing>) -> Option<String> {

@@ -277,9 +277,15 @@ impl<'a> Transaction<'a> {
     /// The column that the server names, or else the only one in doubt.
     fn culprit(&self, row: &EncodedRow<'_>, fault: Fault, words: &str) -> Option<usize> {
         let is_named = |name: &str| {
-            [format!("column '{name}'"), format!(".`{name}`"), format!(".{name}'"), format!("column \"{name}\"")]
-                .iter()
-                .any(|spelt| words.contains(spelt))
+            [
+                format!("column '{name}'"),
+                format!(".`{name}`"),
+                format!(".{name}'"),
+                format!(".{name}` failed"),
+                format!("column \"{name}\""),
+            ]
+            .iter()
+            .any(|spelt| words.contains(spelt))
         };
         let named = self
             .table

@@ -85,6 +85,9 @@ pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Diale
     if !unchanged {
         return Err(Unfit::because(format!("{} would be rounded", shown(text))).near(spelt));
     }
+    if dialect == Dialect::MariaDb && stored == 0.0 && stored.is_sign_negative() {
+        return Err(Unfit::because("-0 would lose its sign").near("0"));
+    }
     // Some servers drop the sign of zero, or flush the smallest numbers to it.
     Ok(respelt(spelt)?.doubted(dialect.is_mysql() && !stored.is_normal() && stored.to_bits() != 0))
 }
