@@ -16,6 +16,7 @@ mod postgres_target;
 mod replay;
 mod schema_changes;
 mod selection;
+mod server_settings;
 mod snapshot;
 mod support;
 mod targets;
