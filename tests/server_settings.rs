@@ -15,3 +15,17 @@ async fn postgres_reads_arrays_and_xml_as_they_were_printed() {
 
     assert_eq!(world.target.lines("SELECT words::text, part::text FROM t").await, ["{NULL}|a<b/>"]);
 }
+
+#[tokio::test]
+async fn postgres_has_a_batch_on_disk_before_it_counts_as_written() {
+    let world = World::on(Flavor::Postgres).await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY)").await;
+    world.run("sync --once").await.succeeds();
+    world.target.execute("ALTER TABLE t ADD committed text DEFAULT current_setting('synchronous_commit')").await;
+    world.target.execute(&format!("ALTER DATABASE {} SET synchronous_commit = off", world.target_name)).await;
+    world.source.execute("INSERT INTO t VALUES (1)").await;
+
+    world.run("sync --once").await.succeeds();
+
+    assert_eq!(world.target.lines("SELECT committed FROM t").await, ["local"]);
+}

@@ -91,7 +91,8 @@ impl Driver for PgDriver {
         let failed = |error| Error::from(classify(&self.address, error));
         let mut inner =
             self.options()?.connect().await.map_err(|error| super::errors::while_connecting(failed(error)))?;
-        let about = "SELECT current_setting('server_version_num'), current_schema(), quote_ident(current_user)";
+        let about = "SELECT current_setting('server_version_num'), current_schema(), quote_ident(current_user), \
+            current_setting('synchronous_commit') = 'off'";
         let about = text_row(&sqlx::raw_sql(about).fetch_one(&mut inner).await.map_err(failed)?);
         let number: u32 = about.number(0)?;
         let version = ((number / 10_000) as u16, (number % 10_000) as u16, 0);
@@ -109,11 +110,13 @@ impl Driver for PgDriver {
             can_load: true,
             folds_table_names: false,
         };
+        // An offset must not outlive, in another server, the rows that a crash takes back from this one.
+        let durable = if about.flag(3) { "SET LOCAL synchronous_commit = local; " } else { "" };
         Ok(Box::new(Pg {
             inner,
             facts: Arc::new(facts),
             address: self.address.clone(),
-            settings: self.settings.clone(),
+            settings: [&*self.settings, durable].concat().into(),
             limit: Duration::ZERO,
         }))
     }
