@@ -29,3 +29,16 @@ async fn postgres_has_a_batch_on_disk_before_it_counts_as_written() {
 
     assert_eq!(world.target.lines("SELECT committed FROM t").await, ["local"]);
 }
+
+#[tokio::test]
+async fn text_that_outgrows_a_packet_as_utf8_arrives_whole() {
+    let world = World::between(Flavor::MariaDb, Flavor::Postgres).await;
+    let table = "CREATE TABLE t (id int PRIMARY KEY, words longtext CHARACTER SET cp1251);
+        INSERT INTO t VALUES (1, repeat(_cp1251 x'88', @@max_allowed_packet DIV 3 + 1))";
+    world.source.execute(table).await;
+
+    world.run("sync --once").await.succeeds();
+
+    let length = world.source.value("SELECT char_length(words) FROM t").await;
+    assert_eq!(world.target.lines("SELECT length(words), left(words, 1) FROM t").await, [format!("{length}|€")]);
+}

@@ -61,7 +61,9 @@ impl<'a> Queries<'a> {
         let value = self.value(column);
         let converted = format!("CONVERT({value} USING utf8mb4)");
         let unmarked = |text: &str| format!("CHAR_LENGTH(REPLACE({text}, '?', ''))");
-        format!("IF({} < {}, x'ff', CAST({converted} AS BINARY))", unmarked(&converted), unmarked(&value))
+        // Past `max_allowed_packet`, REPLACE can give NULL, and so does MariaDB's CAST to BINARY.
+        let is_whole = format!("{} >= {}", unmarked(&converted), unmarked(&value));
+        format!("CASE WHEN {is_whole} THEN CONVERT({converted} USING binary) WHEN {value} IS NOT NULL THEN x'ff' END")
     }
 
     fn ordered(&self, column: &Column) -> String {
