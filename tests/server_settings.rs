@@ -42,3 +42,18 @@ async fn text_that_outgrows_a_packet_as_utf8_arrives_whole() {
     let length = world.source.value("SELECT char_length(words) FROM t").await;
     assert_eq!(world.target.lines("SELECT length(words), left(words, 1) FROM t").await, [format!("{length}|€")]);
 }
+
+#[tokio::test]
+async fn rows_that_outgrow_a_packet_are_still_compared() {
+    let world = World::between(Flavor::MariaDb, Flavor::MariaDb).await;
+    world
+        .source
+        .execute("CREATE TABLE t (id int PRIMARY KEY, a longtext, b longtext, n int); INSERT INTO t (id) VALUES (1)")
+        .await;
+    world.run("sync --once").await.succeeds();
+    let swell = "UPDATE t SET a = repeat('x', @@max_allowed_packet DIV 2), b = a";
+    world.source.execute(&format!("{swell}, n = 1")).await;
+    world.target.execute(&format!("{swell}, n = 2")).await;
+
+    world.run("verify").await.exits_with(3);
+}

@@ -48,7 +48,9 @@ pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: Diges
 
 pub(crate) fn read_digest(reply: &Reply) -> Result<Digest> {
     let row = reply.only_row()?;
-    Ok(Digest { rows: row.number(0)?, hash: row.text(1) })
+    // MySQL only warns when a row's text outgrows `max_allowed_packet`, and leaves the row out. Such a digest equals no other.
+    let hash = if reply.warnings == 0 { row.text(1) } else { format!("unsure {}", fastrand::u128(..)) };
+    Ok(Digest { rows: row.number(0)?, hash })
 }
 
 /// Pieces to be joined, of which NULL ones count as empty.
