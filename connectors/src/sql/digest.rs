@@ -22,7 +22,7 @@ pub(crate) struct Digested<'a> {
 pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf, from: &str) -> Option<String> {
     let hash = match columns {
         [Digested { value, spelt_as: Kind::Int { .. }, kind: Kind::Int { .. } | Kind::Decimal(_) }] => {
-            // Several times cheaper than MD5. XOR keeps the squares from cancelling as sums would.
+            // Several times cheaper than a hash. XOR keeps the squares from cancelling as sums would.
             let modulus = of.salt | 1 << 29;
             let signed = if dialect.is_mysql() { "SIGNED" } else { "BIGINT" };
             let mixed = format!("(CAST({value} % {modulus} AS {signed}) + {modulus})");
@@ -35,15 +35,22 @@ pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: Diges
                 parts.extend(spelt(dialect, column)?);
             }
             if dialect.is_mysql() {
-                format!("CAST(CONV(LEFT(MD5(CONCAT_WS('', {})), 15), 16, 10) AS UNSIGNED)", list(parts))
+                let hash = sha256(dialect, &format!("CONCAT_WS('', {})", list(parts)));
+                format!("CAST(CONV(LEFT({hash}, 15), 16, 10) AS UNSIGNED)")
             } else {
                 // A function takes at most 100 arguments.
                 let text: Vec<_> = parts.chunks(90).map(|parts| format!("concat({})", list(parts))).collect();
-                format!("('x' || left(md5({}), 15))::bit(60)::bigint", text.join(" || "))
+                let hash = sha256(dialect, &format!("convert_to({}, 'UTF8')", text.join(" || ")));
+                format!("('x' || left({hash}, 15))::bit(60)::bigint")
             }
         }
     };
     Some(format!("SELECT COUNT(*), COALESCE(BIT_XOR({hash}), 0) FROM {from}"))
+}
+
+/// In hexadecimal. MD5 is missing from MySQL since 9.6, and from any server in FIPS mode.
+fn sha256(dialect: Dialect, bytes: &str) -> String {
+    if dialect.is_mysql() { format!("SHA2({bytes}, 256)") } else { format!("encode(sha256({bytes}), 'hex')") }
 }
 
 pub(crate) fn read_digest(reply: &Reply) -> Result<Digest> {
@@ -85,7 +92,7 @@ fn spelt(dialect: Dialect, column: &Digested<'_>) -> Option<Vec<String>> {
         }
         (Time { .. }, Time { .. }) | (Duration { .. }, Other) => value.clone(),
         (Bits { .. }, Bits { .. }) => super::read_expression(dialect, column.kind, value),
-        (Bytes, Bytes) => format!("md5({value})"),
+        (Bytes, Bytes) => sha256(dialect, value),
         // A UUID has one length, and JSON shows where it ends.
         (Uuid, Uuid | Text { .. }) | (Json { .. } | Array { .. }, Json { .. }) => utf8(value),
         (Array { .. }, Array { .. }) => {
