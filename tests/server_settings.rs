@@ -57,3 +57,19 @@ async fn rows_that_outgrow_a_packet_are_still_compared() {
 
     world.run("verify").await.exits_with(3);
 }
+
+#[tokio::test]
+async fn a_created_timestamp_does_not_set_itself_under_old_mariadb_s_default() {
+    let world = World::on(Flavor::MariaDb).await;
+    let _old = world.set_global("explicit_defaults_for_timestamp", "0").await;
+    world
+        .source
+        .execute("CREATE TABLE t (id int PRIMARY KEY, at timestamp NOT NULL); INSERT INTO t VALUES (1, '2001-02-03')")
+        .await;
+    world.config("[tables.t]\ncolumn.at.type = 'TIMESTAMP(6)'");
+    world.run("sync --once").await.succeeds();
+
+    world.target.execute("UPDATE t SET id = 2").await;
+
+    assert_eq!(world.target.lines("SELECT year(at) FROM t").await, ["2001"]);
+}

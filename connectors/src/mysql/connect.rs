@@ -147,6 +147,8 @@ impl Driver for MyDriver {
         if self.usage != Usage::Source {
             let idle = format!("SET wait_timeout = {IDLE_SECONDS}, net_read_timeout = {IDLE_SECONDS}");
             query(&mut inner, idle.as_bytes()).await.map_err(failed)?;
+            // Before 10.10, MariaDB makes a table's first TIMESTAMP set itself. Before 10.6.9, a session has no say.
+            query(&mut inner, b"SET explicit_defaults_for_timestamp = 1").await.ok();
         }
         let account = about.text(2);
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
