@@ -115,7 +115,8 @@ fn with_small_name(declared: &str) -> String {
 fn character_bytes(declared: &Type<'_>) -> u32 {
     match declared.characters {
         Some(("ascii" | "latin1", _)) => 1,
-        Some(("utf8mb3", _)) => 3,
+        // Older catalogs call it `utf8`.
+        Some(("utf8mb3" | "utf8", _)) => 3,
         _ if declared.name.ends_with("binary") || declared.name.ends_with("blob") => 1,
         _ => 4,
     }
@@ -192,6 +193,7 @@ mod tests {
             share_index(&types.iter().map(|declared| Type::parse(declared)).collect::<Vec<_>>(), INDEX_BYTES, u32::MAX)
         };
         assert_eq!(lengths(&["longtext"]), [Some(768)]);
+        assert_eq!(lengths(&["varchar(1024) CHARACTER SET utf8 COLLATE utf8_bin"]), [None]);
         assert_eq!(lengths(&["varchar(700)", "varchar(60)"]), [None, None]);
         assert_eq!(lengths(&["longtext", "bigint", "varchar(9000)", "varchar(6)"]), [Some(380), None, Some(380), None]);
     }
