@@ -73,3 +73,17 @@ async fn a_created_timestamp_does_not_set_itself_under_old_mariadb_s_default() {
 
     assert_eq!(world.target.lines("SELECT year(at) FROM t").await, ["2001"]);
 }
+
+#[tokio::test]
+async fn json_too_deep_for_postgres_parks_only_its_row() {
+    let world = World::on(Flavor::Postgres).await;
+    let table = "CREATE TABLE t (id int PRIMARY KEY, doc text);
+        INSERT INTO t VALUES (1, '[]'), (2, repeat('[', 100000) || repeat(']', 100000))";
+    world.source.execute(table).await;
+    world.config("[tables.t]\ncolumn.doc.type = 'json'");
+
+    world.run("sync --once").await.exits_with(3);
+
+    assert_eq!(world.target.lines("SELECT id FROM t").await, ["1"]);
+    assert_eq!(world.parked("t").await.len(), 1);
+}

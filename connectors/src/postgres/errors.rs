@@ -1,6 +1,7 @@
 //! What each PostgreSQL error means for rowtide. Whatever is not listed needs a person.
 
 use rowtide_pipeline::{Class, Error};
+use sqlx::postgres::PgDatabaseError;
 
 use crate::Address;
 use crate::sql::{Failure, Fault, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
@@ -19,10 +20,9 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
     match database.code().as_deref().unwrap_or_default() {
         "23505" | "23P01" => Failure::of_row(Fault::Duplicate, words),
         "23503" | "23001" => Failure::of_row(Fault::Reference, words),
-        // Bad data, a broken constraint, a value past a limit of the server, or a trigger's RAISE.
-        code if code.starts_with("22") || code.starts_with("23") || code == "54000" || code == "P0001" => {
-            Failure::of_row(Fault::Value, words)
-        }
+        // Bad data, a broken constraint, a value past a limit of the server, JSON too deep for its stack, a trigger's RAISE or ASSERT.
+        code if code.starts_with("22") || code.starts_with("23") => Failure::of_row(Fault::Value, words),
+        "54000" | "54001" | "P0001" | "P0004" => Failure::of_row(Fault::Value, words),
         "28P01" | "28000" => {
             about(Class::Usage, "Check the user and password in the URL, and the server's pg_hba.conf")
         }
@@ -35,9 +35,13 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
             "Grant what `rowtide schema` prints; a table with row-level security needs a role with BYPASSRLS",
         ),
         "57014" => about(Class::Transient, RAISE_TIME_LIMIT),
-        // Lost connections, conflicts and deadlocks, too many clients, lock timeouts, restarts, a standby after a failover.
+        // A standby refuses the setting that begins each transaction. The routine's name is never translated.
+        "0A000" if database.try_downcast_ref().and_then(PgDatabaseError::routine) == Some("call_bool_check_hook") => {
+            about(Class::Transient, "Wait for the failover to end, or give the primary's URL")
+        }
+        // Lost connections, conflicts and deadlocks, no memory, too many clients, lock timeouts, restarts.
         code if code.starts_with("08") || code.starts_with("40") => about(Class::Transient, "Run it again"),
-        "53300" | "55P03" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => {
+        "53200" | "53300" | "55P03" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => {
             about(Class::Transient, "Run it again once the server is ready")
         }
         _ => about(Class::NeedsPerson, "See the server's log"),
