@@ -87,3 +87,21 @@ async fn json_too_deep_for_postgres_parks_only_its_row() {
     assert_eq!(world.target.lines("SELECT id FROM t").await, ["1"]);
     assert_eq!(world.parked("t").await.len(), 1);
 }
+
+#[tokio::test]
+async fn a_value_too_long_for_a_functional_index_parks_only_its_row() {
+    let world = World::new().await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY, words text)").await;
+    world.run("sync --once").await.succeeds();
+    if world.target_is_mariadb().await {
+        world.target.execute("ALTER TABLE t ADD short char(3) AS (words) STORED").await;
+    } else {
+        world.target.execute("CREATE INDEX short ON t ((CAST(words AS char(3))))").await;
+    }
+    world.source.execute("INSERT INTO t VALUES (1, 'abc'), (2, 'abcd')").await;
+
+    world.run("sync --once").await.exits_with(3);
+
+    assert_eq!(world.target.lines("SELECT id FROM t").await, ["1"]);
+    assert_eq!(world.parked("t").await.len(), 1);
+}

@@ -34,24 +34,32 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
         | 1526 | 1644 | 1690 => Failure::of_row(Fault::Value, words),
         // Bad or too deep JSON, a wrong SRID, a CHECK constraint, a character set that lacks a character.
         3140 | 3151 | 3157 | 3643 | 3819 | 3854 | 3988 | 4025 => Failure::of_row(Fault::Value, words),
-        1045 | 1698 | 1130 | 1820 | 1862 | 3118 | 4151 => about(Class::Usage, "Check the user and password in the URL"),
+        // A value that a generated column, a functional index or a spatial reference system cannot take.
+        1441 | 1916 | 1918 | 1977 | 3037 | 3141 | 3156 | 3616 | 3617 | 3751 | 3752 | 3903..=3907 => {
+            Failure::of_row(Fault::Value, words)
+        }
+        1045 | 1698 | 1130 | 1820 | 1862 | 3118 | 3955 | 4151 => {
+            about(Class::Usage, "Check the user and password in the URL")
+        }
         1049 => about(Class::Usage, "Create the database, or check its name in the URL"),
         3159 => about(Class::Usage, "Remove ssl-mode=disabled from the URL"),
         1050 | 1054 | 1060 | 1061 | 1146 | 1364 => {
             about(Class::Changed, "Check that the table and its columns are as rowtide left them")
         }
         1044 | 1142 | 1143 | 1227 => about(Class::NeedsPerson, "Grant what `rowtide schema` prints"),
-        // Deadlocks, lock timeouts, a table rebuilt meanwhile.
-        1020 | 1205 | 1213 | 1412 => about(Class::Transient, "Run it again"),
+        // Deadlocks, lock timeouts, a table rebuilt meanwhile, a commit that a cluster refused.
+        1020 | 1180 | 1205 | 1213 | 1412 | 1637 | 3100 | 3101 => about(Class::Transient, "Run it again"),
         1969 | 3024 => about(Class::Transient, RAISE_TIME_LIMIT),
         // Too many clients, shutdowns, lost and killed connections, a server that is read-only during a failover.
         1040
         | 1047
         | 1053
+        | 1135
         | 1152
         | 1154
         | 1156
         | 1158..=1161
+        | 1184
         | 1203
         | 1226
         | 1290
