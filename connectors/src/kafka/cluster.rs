@@ -39,6 +39,8 @@ impl Cluster {
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
             .set("isolation.level", "read_committed")
+            // Off by default, when a bit that flipped on the broker's disk would reach the target.
+            .set("check.crcs", "true")
             .set("auto.offset.reset", "error");
         Context::new(&self.settings.address).create(&config)
     }

@@ -37,6 +37,8 @@ pub(super) fn classify(address: &Address, code: Code, words: &dyn std::fmt::Disp
         }
         Code::UnknownTopicOrPartition
         | Code::UnknownTopic
+        | Code::UnknownTopicId
+        | Code::InconsistentTopicId
         | Code::UnknownPartition
         | Code::AutoOffsetReset
         | Code::OffsetOutOfRange => about(Class::Changed, "Check that the topic still exists"),
@@ -66,10 +68,15 @@ pub(super) fn classify(address: &Address, code: Code, words: &dyn std::fmt::Disp
         | Code::CoordinatorNotAvailable
         | Code::NotCoordinator
         | Code::RebalanceInProgress
+        | Code::IllegalGeneration
+        | Code::UnknownMemberId
+        | Code::UnstableOffsetCommit
+        | Code::ThrottlingQuotaExceeded
         | Code::PollExceeded => about(Class::Transient, "Check its host and port, and that it is running"),
         // A transaction that is over. A new producer begins another.
         Code::ConcurrentTransactions
         | Code::InvalidTransactionalState
+        | Code::TransactionAbortable
         | Code::InvalidProducerIdMapping
         | Code::UnknownProducerId
         | Code::OutOfOrderSequenceNumber
