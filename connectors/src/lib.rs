@@ -120,3 +120,10 @@ async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) 
     let failed = |why| Error::needs_person(format!("a driver's call failed: {why}"), "Please report this as a bug");
     tokio::task::spawn_blocking(call).await.map_err(failed)
 }
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -19,3 +19,10 @@ pub use row::{Cell, Row, RowBuilder};
 pub use shape::{Column, TableName};
 pub use time::SourceTime;
 pub use wire::{Envelope, Format, MAX_MESSAGE_BYTES, Shape, Unreadable, decode};
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

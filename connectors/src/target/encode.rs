@@ -190,12 +190,11 @@ fn push_field(text: &mut Vec<u8>, dialect: Dialect, kind: &Kind, value: &[u8]) {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_value_cannot_end_its_field_or_pass_for_null(value in r"[\\\t\n\rNtn.é]{0,12}") {

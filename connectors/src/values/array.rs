@@ -71,7 +71,6 @@ fn nested(json: &str, dimensions: usize, element: &Kind, delimiter: char) -> Res
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -101,7 +100,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn any_strings_come_back(items in prop::collection::vec(prop::option::of(r#"(NULL|[{}",\\ \né])*"#), 0..5)) {

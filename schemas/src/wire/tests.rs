@@ -1,7 +1,6 @@
 //! The golden messages are released formats: a change that alters them breaks every stored topic.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::{Digits, Kind, Version};
@@ -109,7 +108,7 @@ fn any_record() -> impl Strategy<Value = Record> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn any_record_comes_back_in_both_formats(record in any_record()) {
