@@ -43,8 +43,8 @@ impl Address {
             }
         };
         // A password with a bare `/`, `?` or `#` spills into the parts that are printed.
-        let in_parameter_name = url.query_pairs().any(|(name, _)| name.contains('@'));
-        if url.cannot_be_a_base() || url.path().contains('@') || in_parameter_name || url.fragment().is_some() {
+        let in_parameter = url.query().unwrap_or_default().split('&').any(holds_a_host);
+        if url.cannot_be_a_base() || url.path().contains('@') || in_parameter || url.fragment().is_some() {
             return Err(malformed(&"it has a stray `@` or `#`, or lacks `//`"));
         }
         Ok(Self { scheme, role, url })
@@ -125,6 +125,14 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
+/// Whether a raw `name=value` looks like the end of a password and the `@host/database` after it.
+fn holds_a_host(parameter: &str) -> bool {
+    let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+    let is_path_or_secret =
+        ["password", "ssl", "sasl", "socket", "host"].iter().any(|start| name.to_lowercase().starts_with(start));
+    name.contains('@') || !is_path_or_secret && value.split_once('@').is_some_and(|(_, rest)| rest.contains('/'))
+}
+
 /// Whether a parameter holds a password or a key.
 fn is_secret(name: &str) -> bool {
     ["password", "secret", "key.pem", "passphrase"].iter().any(|ending| name.to_lowercase().ends_with(ending))
@@ -145,6 +153,8 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -154,6 +164,7 @@ mod tests {
             "postgres://app@db/shop?password=s3cret",
             "postgres://app:12/s3cret@db/shop",
             "postgres://app:12?s3cret@db/shop",
+            "postgres://app:12?s3cret=x@db/shop",
             "postgres://app:12#s3cret@db/shop",
             "mysql://app:s3cret@db:port/shop",
             "s3cret:s3cret@db/shop",
@@ -164,6 +175,27 @@ mod tests {
                 Err(error) => error.to_string(),
             };
             assert!(!shown.contains("s3cret"), "{shown}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_password_typed_without_encoding_is_never_shown(password in r"(s3cret|12|[/?#@&=:%\\ é]){1,6}") {
+            let shown = match Address::parse("source", &format!("mysql://app:{password}@db/shop")) {
+                Ok(address) => format!("{address} {} {:?}", address.without_password(), address.refuse_parameters_other_than(&[])),
+                Err(error) => error.to_string(),
+            };
+            prop_assert!(!shown.contains("s3cret"), "{shown}");
+        }
+
+        #[test]
+        fn encoded_parts_come_back(user in ".{1,8}", password in ".{1,8}", database in "[^/.]{1,8}") {
+            let encoded = |text| percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC);
+            let text = format!("postgres://{}:{}@db/{}", encoded(&user), encoded(&password), encoded(&database));
+            let address = Address::parse("source", &text).unwrap();
+            prop_assert_eq!((address.user(), address.password().unwrap(), address.database()), (Some(user), Some(password), Some(database)));
         }
     }
 }
