@@ -118,14 +118,18 @@ impl Dialect {
     pub fn literal(self, column: &Column, cell: &[u8]) -> String {
         let text = String::from_utf8_lossy(cell);
         let number = || Number::parse(&text).is_some();
+        // A bare `inf` would name a column.
+        let float = |parsed: Result<f64, _>| {
+            parsed.ok().filter(|float| float.is_finite()).map_or_else(|| self.text(&text), |float| format!("{float:e}"))
+        };
         match (&column.kind, self.is_mysql()) {
             (Kind::Bytes, _) => self.bytes(cell),
             // Without its type, a composite cannot be read.
             (Kind::Other, false) => format!("{}::{}", self.text(&text), column.declared),
             // In quotes, MySQL would compare numbers as doubles.
             (Kind::Int { .. } | Kind::Decimal(_) | Kind::Bool, true) if number() => text.into_owned(),
-            (Kind::Float32, true) if number() => format!("{:e}", text.parse::<f32>().map_or(0.0, f64::from)),
-            (Kind::Float64, true) if number() => format!("{:e}", text.parse::<f64>().unwrap_or_default()),
+            (Kind::Float32, true) => float(text.parse::<f32>().map(f64::from)),
+            (Kind::Float64, true) => float(text.parse()),
             (Kind::Bits { .. }, true) => {
                 u64::from_str_radix(&text, 2).map_or_else(|_| "NULL".into(), |bits| bits.to_string())
             }
@@ -183,6 +187,8 @@ fn lower_letters(name: &str) -> impl Iterator<Item = char> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -195,5 +201,53 @@ mod tests {
     fn a_name_cannot_end_its_quotes() {
         assert_eq!(Dialect::MySql.name("a`\"b").to_string(), "`a``\"b`");
         assert_eq!(Dialect::Postgres.name("a`\"b").to_string(), "\"a`\"\"b\"");
+    }
+
+    const HOSTILE: &str = r#"(['"`\\\x00\n;?é0 ]|--|/\*){0,10}"#;
+
+    /// Reads `sql` as a server's lexer does. `None` unless it is exactly one quoted token.
+    fn unquoted(sql: &str, quote: char, escaped_nul: Option<&str>) -> Option<String> {
+        let (mut chars, mut text) = (sql.strip_prefix(quote)?.chars(), String::new());
+        loop {
+            text.push(match (chars.next()?, escaped_nul) {
+                (next, _) if next == quote && chars.as_str().is_empty() => return Some(text),
+                (next, _) if next == quote => chars.next().filter(|next| *next == quote)?,
+                ('\\', Some(nul)) if chars.as_str().starts_with(nul) => chars.nth(nul.len() - 1).map(|_| '\0')?,
+                ('\\', Some(_)) => chars.next().filter(|next| *next == '\\')?,
+                (next, _) => next,
+            });
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_name_or_text_is_one_token_that_reads_back(text in HOSTILE) {
+            let read = [
+                unquoted(&Dialect::MySql.name(&text).0, '`', None),
+                unquoted(&Dialect::Postgres.name(&text).0, '"', None),
+                unquoted(&Dialect::MariaDb.text(&text), '\'', Some("0")),
+                unquoted(&Dialect::Postgres.text(&text)[1..], '\'', Some("000")),
+            ];
+            prop_assert!(read.iter().all(|read| read.as_ref() == Some(&text)), "{read:?}");
+        }
+
+        #[test]
+        fn sqlite_reads_any_text_back(text in HOSTILE) {
+            let query = format!("SELECT {}", Dialect::Sqlite.text(&text));
+            let read: String = rusqlite::Connection::open_in_memory().unwrap().query_row(&query, [], |row| row.get(0)).unwrap();
+            prop_assert_eq!(read, text);
+        }
+
+        #[test]
+        fn only_a_number_goes_without_quotes(cell in r"-?[01]{1,3}e[0-9]{1,3}|(inf|NaN| OR |[-+.019e'\\]){0,5}") {
+            for kind in [Kind::Bool, Kind::Decimal(None), Kind::Float32, Kind::Float64, Kind::Bits { length: 8 }] {
+                let column = Column { name: String::new(), kind, declared: String::new(), nullable: true, id: None };
+                let sql = Dialect::MySql.literal(&column, cell.as_bytes());
+                let is_number = sql.parse::<f64>().is_ok() && sql.ends_with(|c: char| c.is_ascii_digit() || c == '.');
+                prop_assert!(is_number || sql == "NULL" || unquoted(&sql, '\'', Some("0")).as_ref() == Some(&cell), "{sql}");
+            }
+        }
     }
 }
