@@ -125,8 +125,8 @@ fn character_bytes(declared: &Type<'_>) -> u32 {
 /// The most bytes that a value takes, or `None` for a long type.
 fn value_bytes(declared: &Type<'_>) -> Option<u32> {
     Some(match declared.name {
-        "char" | "varchar" | "binary" | "varbinary" => declared.length().saturating_mul(character_bytes(declared)),
-        "decimal" => declared.length() / 2 + 2,
+        "char" | "varchar" | "binary" | "varbinary" => declared.length().min(0xffff) * character_bytes(declared),
+        "decimal" => declared.length().min(65) / 2 + 2,
         "tinyint" | "year" => 1,
         "smallint" => 2,
         "int" | "mediumint" | "float" | "date" => 4,
@@ -185,6 +185,8 @@ pub(super) fn index_parts(columns: &[(Ident, &str)]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -196,5 +198,21 @@ mod tests {
         assert_eq!(lengths(&["varchar(1024) CHARACTER SET utf8 COLLATE utf8_bin"]), [None]);
         assert_eq!(lengths(&["varchar(700)", "varchar(60)"]), [None, None]);
         assert_eq!(lengths(&["longtext", "bigint", "varchar(9000)", "varchar(6)"]), [Some(380), None, Some(380), None]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_declared_types_give_an_index_that_fits(
+            mut declared in prop::collection::vec(r"(varchar|varbinary|decimal|text|enum|é|)(\((0|700|4294967295|[,)' é]){0,2}\)?)?( unsigned| CHARACTER SET | COLLATE |latin1){0,3}", 1..6),
+        ) {
+            let types: Vec<_> = declared.iter().map(|declared| Type::parse(declared)).collect();
+            types.iter().for_each(|parsed| drop(parsed.holds(Dialect::MySql)));
+            let bytes = |(parsed, cut): (&Type<'_>, Option<u32>)| cut.map(|cut| cut * character_bytes(parsed)).or_else(|| value_bytes(parsed));
+            let total: Option<u32> = types.iter().zip(share_index(&types, INDEX_BYTES, u32::MAX)).map(bytes).sum();
+            prop_assert!(total.is_some_and(|total| total <= INDEX_BYTES));
+            fit_row(&mut declared.iter_mut().collect::<Vec<_>>(), &[]);
+        }
     }
 }
