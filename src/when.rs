@@ -102,6 +102,9 @@ fn why_not(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn read(text: &str) -> Result<String, String> {
@@ -157,6 +160,21 @@ mod tests {
             ("", "not a time"),
         ] {
             assert!(read(text).is_err_and(|why| why.contains(reason)), "{text}: {:?}", read(text));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_is_a_time_or_a_message(text in r"(2025-01-31|9999-12-31|-009999-01-01|23:59:60|9{1,20}|Jan| ago|UTC|[-+\[\]/:., TdhyİéZ]){0,6}") {
+            prop_assert!(!read(&text).unwrap_or_else(|why| why).is_empty());
+        }
+
+        #[test]
+        fn any_time_that_rowtide_prints_reads_back(micros in 0..253_000_000_000_000_000i64) {
+            let printed = SourceTime(micros).to_string();
+            prop_assert_eq!(read(&printed), Ok(printed));
         }
     }
 }

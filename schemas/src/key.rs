@@ -125,6 +125,8 @@ impl KeyRange {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -143,5 +145,17 @@ mod tests {
     #[test]
     fn spaces_and_line_ends_show_when_printed() {
         assert_eq!(Key::new(&["7", "k ", "a\nb"]).to_string(), r#"(7, "k ", "a\nb")"#);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_key_survives_packing_and_json(parts in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..4), 0..4)) {
+            let key = Key::unpack(Key::new(&parts).packed().to_vec());
+            prop_assert!(key.parts().eq(&parts));
+            prop_assert!(!key.to_string().contains(char::is_control));
+            prop_assert_eq!(serde_json::from_str::<Key>(&serde_json::to_string(&key).unwrap()).unwrap(), key);
+        }
     }
 }

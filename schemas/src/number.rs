@@ -72,6 +72,8 @@ impl Number {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -95,6 +97,26 @@ mod tests {
             [("1.2e3", 2, "1200"), ("-12.349", 2, "-12.34"), ("5e-3", 9, "0.005"), ("0", 2, "0")]
         {
             assert_eq!(Number::parse(text).unwrap().plain(scale), plain);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn plain_notation_is_the_same_number(text in r"-?[019]{1,9}(\.[019]{0,9})?([eE][-+]?[0-9]{1,2})?") {
+            let number = Number::parse(&text).unwrap();
+            let plain = number.plain(u64::MAX);
+            prop_assert_eq!(plain.parse::<f64>(), text.parse::<f64>());
+            prop_assert_eq!(Number::parse(&plain), Some(number));
+        }
+
+        #[test]
+        fn what_parses_is_a_number_and_does_not_swell(text in "(2147483647|[-+.019eé ]){0,6}") {
+            if let Some(number) = Number::parse(&text) {
+                prop_assert!(text.parse::<f64>().is_ok() && number.significant_digits() <= text.len());
+                prop_assert!(number.whole_digits() > 9 || number.plain(9).len() <= 20);
+            }
         }
     }
 }

@@ -76,6 +76,8 @@ fn pack(buffer: &mut BytesMut, cell: Cell<'_>) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -89,6 +91,21 @@ mod tests {
         });
         for (row, cells) in built.iter().zip(&rows) {
             assert_eq!(&row.cells().collect::<Vec<_>>(), cells);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_cells_come_back(cells in any::<[Option<Vec<u8>>; 4]>()) {
+            let cells = || cells.iter().map(Option::as_deref);
+            prop_assert!(Row::from_cells(cells()).cells().eq(cells()));
+        }
+
+        #[test]
+        fn damaged_packing_gives_no_more_than_it_holds(packed in prop::collection::vec(prop::sample::select(&[0u8, 0, 0, 1, 255][..]), 0..24)) {
+            prop_assert!(packed.starts_with(Row::from_cells(Row::unpack(packed.clone()).cells()).packed()));
         }
     }
 }

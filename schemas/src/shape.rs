@@ -56,6 +56,8 @@ pub struct Column {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -63,6 +65,17 @@ mod tests {
         for (schema, name) in [("public", "orders"), ("a.b", "c.d"), ("\"", "\".\""), ("s ", "t ")] {
             let table = TableName { schema: schema.into(), name: name.into() };
             assert_eq!(TableName::parse(&table.to_string()), Some(table));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn names_of_quotes_and_dots_read_back(schema in r#"[."a é]{0,5}"#, name in r#"[."a é]{0,5}"#) {
+            TableName::parse(&name);
+            let table = TableName { schema, name };
+            prop_assert_eq!(TableName::parse(&table.to_string()), Some(table));
         }
     }
 }

@@ -23,6 +23,9 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn expanded(text: &str) -> Result<String, String> {
@@ -38,6 +41,17 @@ mod tests {
     fn unset_and_malformed_variables_are_refused() {
         for text in ["${B}", "${A", "${}", "${A:-x}"] {
             assert!(expanded(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_can_be_escaped_and_any_value_is_inserted_as_it_is(text in r"(\$\{A\}|[${}Aé]){0,8}") {
+            expanded(&text).ok();
+            prop_assert_eq!(expanded(&text.replace("${", "$${")), Ok(text.clone()));
+            prop_assert_eq!(expand("<${A}>", |_| Some(text.clone())), Ok(format!("<{text}>")));
         }
     }
 }

@@ -154,3 +154,23 @@ impl Settings {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_table_has_a_legal_topic_of_its_own_under_the_prefix(table in r"[a._/*^ \x00é🌊]{0,90}") {
+            let settings = Settings::new(&Address::parse("target", "kafka://127.0.0.1/shop").unwrap()).unwrap();
+            let topic = settings.topic(&table);
+            prop_assert!(topic.starts_with("shop.") && topic.len() <= 249);
+            prop_assert!(topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)));
+            prop_assert_ne!(topic, settings.topic(&format!("{table}é")));
+        }
+    }
+}

@@ -32,3 +32,25 @@ fn spelt(name: &str) -> String {
     let spell = |(at, c)| if is_illegal(at, c) { format!("_u{:04x}", u32::from(c)) } else { c.into() };
     name.char_indices().map(spell).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_name_becomes_a_legal_one_that_stays(name in "(#mysql50#|DB_ROW_ID)?[a .\té潮🌊]{0,80}") {
+            for legal_name in [of_column, of_table] {
+                let legal = legal_name(&name);
+                prop_assert!(legal.encode_utf16().count() == legal.chars().count() && legal.chars().count() <= 64);
+                prop_assert!(!legal.ends_with([' ', '\t']));
+                prop_assert_ne!(legal_name(&format!("{name}a")), legal_name(&format!("{name}b")));
+                prop_assert_eq!(legal_name(&legal), legal);
+            }
+        }
+    }
+}

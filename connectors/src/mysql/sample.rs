@@ -124,6 +124,8 @@ fn writing_transactions(status: &str) -> impl Iterator<Item = (u64, Option<&str>
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -137,5 +139,17 @@ MariaDB thread id 4, OS thread handle 1
 1 lock struct(s), undo log entries 1
 MySQL thread id 12, OS thread handle 2";
         assert_eq!(writing_transactions(status).collect::<Vec<_>>(), [(421_875, None), (77, Some("12"))]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_statement_s_text_hides_a_transaction(statement in "(\n---TRANSACTION |, |ACTIVE| thread id |9|é|\n){0,12}") {
+            let entry = |id| format!("\n---TRANSACTION {id}, ACTIVE 2 sec\nMySQL thread id {id}, query id 5\n{statement}");
+            let status = entry(1) + &entry(2);
+            let listed: Vec<_> = writing_transactions(&status).collect();
+            prop_assert!(listed.contains(&(1, Some("1"))) && listed.contains(&(2, Some("2"))));
+        }
     }
 }

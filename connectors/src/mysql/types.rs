@@ -141,6 +141,8 @@ pub(super) fn of_result(column: &mysql_async::Column) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -148,5 +150,16 @@ mod tests {
         let parsed =
             Type::parse("enum('a) unsigned',' CHARACTER SET x COLLATE y') CHARACTER SET latin1 COLLATE latin1_bin");
         assert_eq!((parsed.name, parsed.unsigned, parsed.characters), ("enum", false, Some(("latin1", "latin1_bin"))));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_label_changes_how_an_enum_is_read(label in "( unsigned| CHARACTER SET x| COLLATE y|''|[(),9é]){0,6}") {
+            let declared = format!("enum('{label}') CHARACTER SET latin1 COLLATE latin1_bin");
+            let parsed = Type::parse(&declared);
+            prop_assert_eq!((parsed.name, parsed.unsigned, parsed.characters), ("enum", false, Some(("latin1", "latin1_bin"))));
+        }
     }
 }

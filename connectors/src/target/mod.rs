@@ -156,3 +156,21 @@ pub(crate) fn shortened(mut name: String, fits: impl Fn(&str) -> bool) -> String
     }
     name + &mark
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn shortened_names_fit_and_stay_apart(name in "[aé🌊]{0,60}") {
+            let [left, right] = ["a", "b"].map(|end| shortened(name.clone() + end, |name| name.len() <= 63));
+            prop_assert!(left.len() <= 63 && left != right);
+            prop_assert_eq!(left == name.clone() + "a", name.len() < 63);
+        }
+    }
+}

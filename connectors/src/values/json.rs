@@ -92,6 +92,8 @@ impl<'de> Visitor<'de> for Members<'de> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -104,5 +106,18 @@ mod tests {
     #[test]
     fn a_very_deep_document_is_refused_without_exhausting_the_stack() {
         assert!(Json::parse(&["[".repeat(20_000), "]".repeat(20_000)].concat()).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_valid_json_is_read_and_it_means_what_it_says(text in r#"(null|true|"a"|"a":|"\\ud800"|-?1(e9)?|[\[\]{},é" ]){0,5}"#) {
+            let reference = serde_json::from_str::<serde_json::Value>(&text);
+            prop_assert!(Json::parse(&text).is_err() || reference.is_ok());
+            if let Ok(reference) = reference {
+                prop_assert!(means_the_same(&text, &serde_json::to_string_pretty(&reference).unwrap()));
+            }
+        }
     }
 }

@@ -110,6 +110,8 @@ fn as_mysql_reads(digits: &str, exponent: i32, negative: bool) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -127,5 +129,23 @@ mod tests {
             respelt(r#"{"1e2": [1.5, -1e2, 0e0], "é": "\"#),
             r#"{"1e2": [1.5, -10000000000000000e-14, 0e0], "é": "\"#
         );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn broken_json_neither_panics_nor_swells(text in r#"(1e308|5e-324|[-+\[\]{}",\\.09eEé]){0,16}"#) {
+            admit(&text, Dialect::MySql).ok();
+            prop_assert!(respelt(&text).len() <= 20 * text.len());
+        }
+
+        #[test]
+        fn respelling_keeps_every_double_and_every_string(double in prop::num::f64::NORMAL, words in r#"(1e2|["\\é]){0,6}"#) {
+            let words = serde_json::to_string(&words).unwrap();
+            let sent = respelt(&format!("[{words},{double:e}]"));
+            let number = sent.strip_prefix(&format!("[{words},")).and_then(|rest| rest.strip_suffix(']'));
+            prop_assert_eq!(number.map(str::parse), Some(Ok(double)));
+        }
     }
 }

@@ -184,3 +184,83 @@ impl Slot {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rowtide_schemas::Digits;
+
+    use super::*;
+    use crate::values::{TextLimits, is_value_of};
+
+    const LIMITS: TextLimits = TextLimits { chars: 3, bytes: 5, pads: true, unicode: false };
+
+    fn slots() -> Vec<Slot> {
+        let kinds = [
+            Kind::Bool,
+            Kind::Int { bits: 64, unsigned: true },
+            Kind::Decimal(None),
+            Kind::Decimal(Some(Digits { whole: 2, fraction: 1 })),
+            Kind::Float32,
+            Kind::Float64,
+            Kind::Text { length: Some(3), padded: true },
+            Kind::Bytes,
+            Kind::Uuid,
+            Kind::Date,
+            Kind::Time { precision: 0 },
+            Kind::Duration { precision: 2 },
+            Kind::Timestamp { precision: 6, zoned: true },
+            Kind::Json { verbatim: true },
+            Kind::Json { verbatim: false },
+            Kind::Array { element: Box::new(Kind::Float64), delimiter: ',' },
+            Kind::Other,
+        ];
+        let special = [
+            Holds::Everything,
+            Holds::Year,
+            Holds::Text(LIMITS),
+            Holds::Bytes { most: 16, fixed: true },
+            Holds::Timestamp { precision: 0, narrow: true },
+        ];
+        let mut slots = Vec::new();
+        for holds in kinds.iter().map(Holds::of).chain(special) {
+            for kind in kinds.iter().filter(|kind| holds.understands(kind)) {
+                for (dialect, is_key) in [(Dialect::Postgres, true), (Dialect::MySql, false), (Dialect::MariaDb, true)]
+                {
+                    let target = Column {
+                        name: "c".into(),
+                        kind: kind.clone(),
+                        declared: String::new(),
+                        nullable: true,
+                        id: None,
+                    };
+                    slots.push(Slot::new(dialect, kind.clone(), target, holds.clone(), Misfit::Clamp, is_key));
+                }
+            }
+        }
+        slots
+    }
+
+    fn any_cell() -> impl Strategy<Value = Vec<u8>> {
+        let texts = prop_oneof![
+            r"-?[09]{0,3}\.?[09é]{0,3}(e-?(9|400|2000000000))?|NaN|-?Infinity",
+            r"(2024-02-29|0000-00-00|2024-02-2é|12000-1|-?infinity)?( ?24:00:00| ?1é:)?(\.[05é]{0,8})?( BC)?",
+            r#"(NULL|null|1e9|[\[\]{}",:\\ \x00é🌊]){0,10}"#,
+        ];
+        prop_oneof![4 => texts.prop_map(String::into_bytes), 1 => prop::collection::vec(any::<u8>(), 0..20)]
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_cell_in_any_column_neither_panics_nor_swells(cell in any_cell()) {
+            for slot in slots() {
+                is_value_of(&slot.source, slot.dialect, &cell);
+                slot.agrees(Some(&cell), Some(&cell));
+                let sent = slot.fit(Some(&cell)).ok().flatten().map_or(0, |fitted| slot.for_sending(fitted).value.len());
+                prop_assert!(sent.max(slot.key_part(&cell).len()) <= 32 + 20 * cell.len(), "{slot:?}");
+            }
+        }
+    }
+}
