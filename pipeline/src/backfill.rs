@@ -100,13 +100,14 @@ async fn divide(table: &Table) -> Result<(Vec<KeyRange>, u64)> {
 /// Copies ranges until none is free. True if all are then finished.
 pub(crate) async fn copy_free_ranges(table: &Arc<Table>, worker: &Worker, id: i64, rows: u64) -> Result<bool> {
     let (engine, retry, name) = (&table.engine, &table.retry, table.name());
-    let worker = worker.id();
+    let release = || async { engine.store.release_ranges(name, &worker.id()).await };
+    let claim = || async { engine.store.claim_range(name, id, &worker.trusted_id().await).await };
     // Ranges that an earlier attempt of this process left behind.
-    retry.run(|| engine.store.release_ranges(name, &worker)).await?;
+    retry.run(release).await?;
     let progress = retry.run(|| engine.store.range_progress(name, id)).await?;
     engine.board.update(name, |shown| shown.backfill = Some((progress.copied, rows)));
     let copier = || async {
-        while let Some(range) = retry.run(|| engine.store.claim_range(name, id, &worker)).await? {
+        while let Some(range) = retry.run(claim).await? {
             copy_range(table, range).await.inspect_err(|_| retry.stop.cancel())?;
         }
         Ok(())
@@ -115,7 +116,7 @@ pub(crate) async fn copy_free_ranges(table: &Arc<Table>, worker: &Worker, id: i6
     let copied = crate::run::first_cause(join_all((0..copiers).map(|_| copier())).await);
     engine.board.update(name, |shown| shown.backfill = None);
     if copied.is_err() {
-        engine.store.release_ranges(name, &worker).await.ok();
+        release().await.ok();
     }
     copied?;
     Ok(retry.run(|| engine.store.range_progress(name, id)).await?.unfinished == 0)

@@ -47,7 +47,7 @@ impl<'a> Capture<'a> {
                     requests.changed().await.ok();
                 } else if cursors.iter().any(|cursor| cursor.is_costly()) {
                     // Somebody who is waiting for this table cuts the rest short.
-                    tokio::select! { () = pace.rest(busy) => {}, _ = requests.changed() => {} }
+                    tokio::select! { biased; _ = requests.changed() => {}, () = pace.rest(busy) => {} }
                 }
                 // After a long pass, the poll that has just gone by.
                 let due =

@@ -127,6 +127,7 @@ async fn run_tables(
     let picks_up = crew.worker.role == Role::Follow && engine.settings.new_tables;
     loop {
         let outcome = tokio::select! {
+            biased;
             joined = tasks.join_next() => match joined {
                 None => break,
                 Some(Ok((name, Err(error)))) if error.is_about_one_table() => {

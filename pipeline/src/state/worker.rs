@@ -5,13 +5,13 @@
 //! was sent, so it stops trusting its leases before anyone else can take them. A worker that finds
 //! itself removed registers under a new id, so a lost lease never comes back to life.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::process::{is_dead, this_process};
@@ -34,8 +34,10 @@ pub(crate) struct Worker {
     pub role: Role,
     store: Arc<dyn StateStore>,
     lifetime: Duration,
-    registration: watch::Sender<Registration>,
-    ledgers: Mutex<HashMap<TableName, Arc<Ledger>>>,
+    registration: Mutex<Registration>,
+    /// Not a `watch`, which wakes its tasks in random order: a simulated run must be repeatable.
+    renewed: Notify,
+    ledgers: Mutex<BTreeMap<TableName, Arc<Ledger>>>,
     /// Keeps an older copy of a state from being stored after a newer one.
     saving: tokio::sync::Mutex<()>,
     roster: tokio::sync::Mutex<Option<(Instant, Vec<WorkerInfo>)>>,
@@ -48,7 +50,8 @@ impl Worker {
             role,
             store,
             lifetime,
-            registration: watch::Sender::new(registration),
+            registration: Mutex::new(registration),
+            renewed: Notify::new(),
             ledgers: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
             roster: tokio::sync::Mutex::default(),
@@ -56,7 +59,7 @@ impl Worker {
     }
 
     pub fn id(&self) -> String {
-        self.registration.borrow().id.clone()
+        self.registration.lock().id.clone()
     }
 
     /// How many tables this worker holds.
@@ -85,18 +88,31 @@ impl Worker {
 
     pub async fn claim(&self, table: &TableName) -> Result<Option<Arc<Ledger>>> {
         self.roster().await?;
-        let id = self.id();
+        let id = self.trusted_id().await;
         let ledger = self.store.claim(table, &id).await?.map(|stored| Arc::new(Ledger::new(stored, id)));
         self.ledgers.lock().extend(ledger.clone().map(|ledger| (table.clone(), ledger)));
         Ok(ledger)
     }
 
+    /// The id, at a moment when it is certainly registered. What is claimed under a lapsed one still counts as free.
+    pub async fn trusted_id(&self) -> String {
+        loop {
+            let renewed = self.renewed.notified();
+            let Registration { id, trusted_until } = self.registration.lock().clone();
+            if trusted_until > Instant::now() {
+                return id;
+            }
+            renewed.await;
+        }
+    }
+
     /// Returns at a moment when the lease certainly holds.
     pub async fn confirm(&self, ledger: &Ledger) -> Result<()> {
-        let mut registration = self.registration.subscribe();
-        let settled = registration.wait_for(|now| now.id != ledger.worker || now.trusted_until > Instant::now());
-        let held = settled.await.is_ok_and(|now| now.id == ledger.worker);
-        if held && !ledger.revoked.is_cancelled() { Ok(()) } else { Err(lease_lost()) }
+        if self.trusted_id().await == ledger.worker && !ledger.revoked.is_cancelled() {
+            Ok(())
+        } else {
+            Err(lease_lost())
+        }
     }
 
     /// Stores one table's state now. Fails if the lease is no longer the current one.
@@ -126,11 +142,13 @@ impl Worker {
         let (ledgers, asked) = (self.ledgers(), Instant::now());
         let Some(heartbeat) = self.store.renew(&self.id(), self.lifetime, backing_off.as_deref()).await? else {
             tracing::warn!("this process was silent for longer than its lease; claiming its tables anew");
-            self.registration.send_replace(enrol(&*self.store, self.role, self.lifetime).await?);
+            *self.registration.lock() = enrol(&*self.store, self.role, self.lifetime).await?;
+            self.renewed.notify_waiters();
             ledgers.iter().for_each(|ledger| ledger.revoked.cancel());
             return Ok(None);
         };
-        self.registration.send_modify(|registration| registration.trusted_until = trusted_until(asked, self.lifetime));
+        self.registration.lock().trusted_until = trusted_until(asked, self.lifetime);
+        self.renewed.notify_waiters();
         let held: HashMap<_, _> = heartbeat.held.iter().map(|held| (&held.0.table, held)).collect();
         for ledger in ledgers {
             match held.get(&ledger.lease.table) {
