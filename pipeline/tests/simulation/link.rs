@@ -1,0 +1,122 @@
+//! One process's way to the servers. Every request and every reply is a step at which anything may happen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rowtide_pipeline::{Class, Error, Result};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::world::{Shared, World};
+
+#[derive(Clone, Copy)]
+pub enum Server {
+    Source,
+    Target,
+    Store,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub world: Shared,
+    pub process: u32,
+    /// Cancelled to drop all the process's tasks.
+    pub crash: CancellationToken,
+    /// Cancelled to ask it to stop.
+    pub signal: CancellationToken,
+    /// By server.
+    silent_until: Arc<Mutex<[Instant; 3]>>,
+}
+
+impl Link {
+    pub fn new(world: &Shared, signal: CancellationToken) -> Self {
+        let process = world.lock().witness.next_process();
+        Self {
+            world: world.clone(),
+            process,
+            crash: CancellationToken::new(),
+            signal,
+            silent_until: Arc::new(Mutex::new([Instant::now(); 3])),
+        }
+    }
+
+    /// A failure does not tell whether `act` was done.
+    pub async fn call<T>(&self, server: Server, act: impl FnOnce(&mut World) -> T) -> Result<T> {
+        let outcome = self.send(server, act).await?;
+        self.step(server).await?;
+        Ok(outcome)
+    }
+
+    /// The first half of a call.
+    pub async fn send<T>(&self, server: Server, act: impl FnOnce(&mut World) -> T) -> Result<T> {
+        self.step(server).await?;
+        Ok(act(&mut self.world.lock()))
+    }
+
+    pub async fn step(&self, server: Server) -> Result<()> {
+        let (delay, is_lost) = self.draw();
+        if delay.is_zero() {
+            // A loop of calls must not keep the other tasks from running.
+            tokio::task::consume_budget().await;
+        } else {
+            sleep(delay).await;
+        }
+        let silent_until = self.silent_until.lock()[server as usize];
+        if silent_until > Instant::now() {
+            sleep_until(silent_until).await;
+        }
+        if self.crash.is_cancelled() {
+            // Its tasks are dropped one after another, and none may act meanwhile.
+            std::future::pending::<()>().await;
+        }
+        if is_lost { Err(Error::new(Class::Transient, "the connection was lost")) } else { Ok(()) }
+    }
+
+    pub fn freeze(&self, time: Duration) {
+        *self.silent_until.lock() = [Instant::now() + time; 3];
+    }
+
+    fn draw(&self) -> (Duration, bool) {
+        let world = &mut *self.world.lock();
+        world.count_step();
+        if world.mishap(world.scenario.accidents) {
+            self.have_accident(world);
+        }
+        let delay = if world.mishap(world.scenario.holdups) {
+            world.millis(20..600)
+        } else if world.mishap(400) {
+            world.millis(1..8)
+        } else {
+            Duration::ZERO
+        };
+        (delay, world.mishap(world.scenario.losses))
+    }
+
+    fn have_accident(&self, world: &mut World) {
+        let process = self.process;
+        let silence = world.scenario.lease.mul_f64(0.5 + 2.0 * world.rng.f64());
+        match world.rng.u8(..5) {
+            0 | 1 => {
+                world.note(format_args!("process {process} crashes"));
+                self.crash.cancel();
+            }
+            2 => {
+                world.note(format_args!("process {process} is asked to stop"));
+                self.signal.cancel();
+            }
+            3 => {
+                world.note(format_args!("process {process} freezes for {silence:?}"));
+                self.freeze(silence);
+            }
+            _ => {
+                world.note(format_args!("process {process} cannot reach the store for {silence:?}"));
+                self.silent_until.lock()[Server::Store as usize] = Instant::now() + silence;
+            }
+        }
+    }
+}
+
+pub fn unmodelled<T>() -> Result<T> {
+    panic!("the engine asked for something that the simulation has no model of")
+}

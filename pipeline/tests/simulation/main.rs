@@ -1,0 +1,78 @@
+//! The real engine against models of its three servers, in simulated time. See `docs/testing.md`.
+
+mod checks;
+mod faults;
+mod link;
+mod planted;
+mod run;
+mod scenario;
+mod sink;
+mod source;
+mod store;
+mod workload;
+mod world;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::thread;
+
+use run::simulate;
+use scenario::Scenario;
+
+const USUAL_SEEDS: u64 = 2_000;
+
+/// `ROWTIDE_SEEDS` is one seed, or a range such as `0..100000`.
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("ROWTIDE_SEEDS") else { return 0..USUAL_SEEDS };
+    let number = |part: &str| part.trim().parse().unwrap_or_else(|_| panic!("{text:?} is not a seed, or FIRST..END"));
+    let seeds = match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "{text:?} holds no seed");
+    seeds
+}
+
+/// With `traced`, also prints every event.
+fn passes(seed: u64, traced: bool) -> bool {
+    let scenario = Scenario::of(seed);
+    let failure = match catch_unwind(|| simulate(&scenario, traced)) {
+        Ok(ending) => {
+            if traced {
+                println!("{scenario:#?}\n{}", ending.trace.join("\n"));
+            }
+            ending.violation.map(|(violation, detail)| format!("{violation:?}: {detail}"))
+        }
+        Err(_) => Some("a panic".into()),
+    };
+    failure.inspect(|failure| println!("seed {seed} fails with {failure}")).is_none()
+}
+
+#[test]
+fn every_seed_keeps_the_promise() {
+    let (seeds, threads) = (chosen_seeds(), thread::available_parallelism().map_or(1, usize::from));
+    let count = seeds.end - seeds.start;
+    let failing =
+        |first| seeds.clone().skip(first).step_by(threads).filter(|seed| !passes(*seed, count == 1)).collect();
+    let failed: Vec<u64> = thread::scope(|scope| {
+        let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || -> Vec<u64> { failing(first) })).collect();
+        shares.into_iter().flat_map(|share| share.join().expect("panics are caught")).collect()
+    });
+    if let Some(seed) = failed.iter().min() {
+        panic!("{} of {count} seeds fail. `scripts/simulate {seed}` shows every event of the first", failed.len());
+    }
+    println!("{count} seeds pass");
+}
+
+#[test]
+fn one_seed_gives_one_trace() {
+    let trace = |seed| simulate(&Scenario::of(seed), true).trace;
+    let mut previous = Vec::new();
+    for seed in chosen_seeds().step_by(20) {
+        let (first, second) = (trace(seed), trace(seed));
+        let parting = first.iter().zip(&second).find(|(first, second)| first != second);
+        assert_eq!((parting, first.len()), (None, second.len()), "seed {seed}");
+        assert_ne!(first, previous);
+        previous = first;
+    }
+}

@@ -1,0 +1,176 @@
+//! One run: a storm of writes and faults, then calm, in which the target must become equal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_pipeline::{
+    Connectors, Engine, Repair, ReplayFrom, Result, Role, Stopwatch, TableReport, replay, retry_parked_rows, sync,
+    verify,
+};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::checks::Violation;
+use crate::link::Link;
+use crate::scenario::{Scenario, pick};
+use crate::workload::{populate, session, step_the_clock};
+use crate::world::{Shared, World, table_of};
+
+/// Simulated time for catching up after the storm.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Ending {
+    pub violation: Option<(Violation, String)>,
+    pub trace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Command {
+    Sync(Role),
+    Replay,
+    Retry,
+    Repair,
+}
+
+pub fn simulate(scenario: &Scenario, traced: bool) -> Ending {
+    play(scenario, traced, async |world| storm_and_calm(world, scenario).await)
+}
+
+/// Runs `story` in a new world, until it ends or a promise is broken.
+pub fn play(scenario: &Scenario, traced: bool, story: impl AsyncFnOnce(&Shared)) -> Ending {
+    fastrand::seed(scenario.seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    LocalSet::new().block_on(&runtime.expect("a runtime"), async {
+        let world = Shared::new(World::new(scenario.clone(), traced).into());
+        let broken = world.lock().broken.clone();
+        let run = broken.run_until_cancelled(story(&world));
+        if timeout(scenario.storm + PATIENCE, run).await.is_err() {
+            let world = &mut *world.lock();
+            let detail = difference(world).or_else(|| parked(world));
+            world.fail(Violation::NeverEqual, detail.unwrap_or("a process never ended".into()));
+        }
+        let world = &mut *world.lock();
+        Ending { violation: world.violation.take(), trace: world.trace.take().unwrap_or_default() }
+    })
+}
+
+async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
+    populate(&mut world.lock());
+    let (calm, end) = (CancellationToken::new(), CancellationToken::new());
+    let mut passing: Vec<_> =
+        (0..scenario.sessions).map(|number| spawn_local(session(world.clone(), number))).collect();
+    spawn_local(step_the_clock(world.clone()));
+    let lasting = spawn_local(keep_running(world.clone(), end.clone(), some_sync));
+    passing.extend((1..scenario.syncs).map(|_| spawn_local(keep_running(world.clone(), calm.clone(), some_sync))));
+    passing.extend(scenario.jobs.then(|| spawn_local(keep_running(world.clone(), calm.clone(), some_job))));
+
+    sleep(scenario.storm).await;
+    world.lock().stormy = false;
+    world.lock().note(format_args!("the storm is over"));
+    calm.cancel();
+    for task in passing {
+        task.await.expect("no panic");
+    }
+    let clock_lost = world.lock().witness.clock_lost;
+    sleep(clock_lost).await;
+    until(world, |world| world.target.stragglers == 0 && difference(world).is_none()).await;
+
+    // A person mends the target, and has the parked rows sent again.
+    world.lock().target.is_narrow = false;
+    while parked(&world.lock()).is_some() {
+        process(world, Command::Retry, &end).await;
+        sleep(scenario.poll).await;
+    }
+    end.cancel();
+    lasting.await.expect("no panic");
+    let world = &mut *world.lock();
+    if let Some(detail) = difference(world) {
+        world.fail(Violation::NeverEqual, detail);
+    }
+}
+
+fn difference(world: &World) -> Option<String> {
+    (0..world.scenario.tables).find_map(|table| world.undelivered(table, |_| true))
+}
+
+fn parked(world: &World) -> Option<String> {
+    world.store.tables.iter().find_map(|table| table.parked.values().next()).map(|row| format!("{row:?} is parked"))
+}
+
+async fn until(world: &Shared, holds: impl Fn(&World) -> bool) {
+    while !holds(&world.lock()) {
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+fn some_sync(world: &mut World) -> Command {
+    let role = pick(&mut world.rng, [Role::Follow, Role::Follow, Role::Follow, Role::Once, Role::Once, Role::Backfill]);
+    Command::Sync(if world.stormy { role } else { Role::Follow })
+}
+
+fn some_job(world: &mut World) -> Command {
+    let thorough = if world.scenario.compares { Command::Repair } else { Command::Replay };
+    pick(&mut world.rng, [Command::Replay, Command::Retry, thorough])
+}
+
+/// Starts one process after another, as a service manager would.
+async fn keep_running(world: Shared, stop: CancellationToken, choose: fn(&mut World) -> Command) {
+    loop {
+        let wait = world.lock().millis(1..400);
+        if stop.run_until_cancelled(sleep(wait)).await.is_none() {
+            return;
+        }
+        let command = choose(&mut world.lock());
+        process(&world, command, &stop).await;
+    }
+}
+
+async fn process(world: &Shared, command: Command, stop: &CancellationToken) {
+    let link = Link::new(world, stop.child_token());
+    let commits = world.lock().source.commits;
+    world.lock().note(format_args!("process {} starts {command:?}", link.process));
+    let outcome = link.crash.run_until_cancelled(Box::pin(execute(&link, command))).await;
+
+    let world = &mut *world.lock();
+    world.note(format_args!("process {} ends with {outcome:?}", link.process));
+    match (outcome, command) {
+        (None, _) if world.rng.bool() => world.store.dismiss_process(link.process),
+        (None, _) => {}
+        (Some(Err(error)), Command::Sync(Role::Follow)) if !link.signal.is_cancelled() => {
+            world.fail(Violation::EngineFailed, format!("sync gave up: {error}"));
+        }
+        (Some(Err(error)), _) => world.check_error(&error),
+        (Some(Ok(reports)), _) => {
+            for report in reports {
+                match (report.error, command) {
+                    (Some(error), _) => world.check_error(&error),
+                    (None, Command::Sync(Role::Once)) => world.check_once(table_of(&report.name), commits),
+                    (None, _) => {}
+                }
+            }
+        }
+    }
+}
+
+pub async fn execute(link: &Link, command: Command) -> Result<Vec<TableReport>> {
+    let (settings, servers) = (link.world.lock().scenario.settings(), Arc::new(link.clone()));
+    let connectors = Connectors {
+        source: servers.clone(),
+        sink: servers.clone(),
+        store: servers,
+        replicas: Vec::new(),
+        stopwatch: Stopwatch::default(),
+    };
+    let engine = &Engine::start(connectors, settings, &link.signal).await?;
+    match command {
+        Command::Sync(role) => sync(engine, role).await,
+        Command::Replay => {
+            let back = link.world.lock().millis(0..2_000);
+            let since = link.world.lock().source_clock().minus(back);
+            replay(engine, ReplayFrom::Time(since), None, |_, _| ()).await
+        }
+        Command::Retry => retry_parked_rows(engine).await,
+        Command::Repair => verify(engine, Repair::Yes, 0).await.map(|_| Vec::new()),
+    }
+}

@@ -1,0 +1,140 @@
+//! What a seed stands for: the source's habits, rowtide's settings, and how much goes wrong.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use rowtide_pipeline::{CursorUnit, Every, Interval, Paging, Settings, TableOptions};
+
+use crate::planted::Bug;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deleting {
+    Swept,
+    Soft,
+    Logged,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub bug: Option<Bug>,
+
+    pub tables: usize,
+    pub keys: u32,
+    pub sessions: usize,
+    pub deleting: Deleting,
+    pub unit: CursorUnit,
+    pub indexed: bool,
+    /// Whether a row names the transaction that wrote it, as in PostgreSQL.
+    pub names_writers: bool,
+    /// Values alternate, so that a row can change and change back. Otherwise each is its commit's number.
+    pub values_repeat: bool,
+    pub large_rows: bool,
+    pub clock_steps_forward: bool,
+    pub clock_steps_back: bool,
+    pub target_rejects: bool,
+    pub target_digests: bool,
+
+    pub paging: Paging,
+    pub lag: Duration,
+    pub poll: Duration,
+    pub lease: Duration,
+    pub workers: usize,
+    pub batch_rows: usize,
+    pub purges_tombstones: bool,
+    /// Whether the background comparison and `verify --repair` run. They would mend a loss.
+    pub compares: bool,
+    /// Processes that compete for the tables.
+    pub syncs: usize,
+    /// Whether replays and retries run beside them.
+    pub jobs: bool,
+
+    /// How long the source is written to, and things go wrong.
+    pub storm: Duration,
+    /// Of a thousand messages, how many are lost, are held up, and meet a crash, freeze or signal.
+    pub losses: u32,
+    pub holdups: u32,
+    pub accidents: u32,
+}
+
+impl Scenario {
+    pub fn of(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let millis = Duration::from_millis;
+        let (names_writers, clock_steps_back) = (rng.bool(), rng.u8(..10) == 0);
+        Self {
+            seed,
+            bug: None,
+            tables: pick(rng, [1, 1, 1, 2]),
+            keys: pick(rng, [2, 4, 8, 12]),
+            sessions: rng.usize(1..=4),
+            deleting: pick(rng, [Deleting::Swept, Deleting::Swept, Deleting::Soft, Deleting::Logged]),
+            unit: pick(rng, [CursorUnit::Seconds, CursorUnit::Milliseconds, CursorUnit::Microseconds]),
+            indexed: rng.u8(..8) > 0,
+            names_writers,
+            values_repeat: !names_writers && rng.bool(),
+            large_rows: rng.u8(..5) == 0,
+            clock_steps_forward: rng.u8(..5) == 0,
+            clock_steps_back,
+            target_rejects: rng.u8(..3) == 0,
+            target_digests: rng.bool(),
+            paging: pick(rng, [Paging::Keyset, Paging::TimeWindow, Paging::Stream]),
+            lag: millis(pick(rng, [0, 0, 50, 1_000])),
+            poll: millis(pick(rng, [100, 200, 400])),
+            lease: millis(pick(rng, [600, 1_500])),
+            workers: rng.usize(1..=3),
+            batch_rows: pick(rng, [1, 2, 3, 100]),
+            purges_tombstones: rng.u8(..8) == 0,
+            // Only a comparison is promised to undo a clock that went back.
+            compares: clock_steps_back || rng.u8(..10) == 0,
+            syncs: rng.usize(1..=2),
+            jobs: rng.bool(),
+            storm: millis(rng.u64(1_500..4_000)),
+            losses: pick(rng, [0, 10, 50]),
+            holdups: pick(rng, [0, 10, 30]),
+            accidents: pick(rng, [0, 3, 10]),
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let half_a_second = Duration::from_millis(500);
+        let defaults = TableOptions {
+            cursor_unit: Some(self.unit),
+            paging: Some(self.paging),
+            lag: Some(Interval(self.lag)),
+            soft_delete_when: (self.deleting == Deleting::Soft).then(|| "deleted".into()),
+            tombstone_retention: self.purges_tombstones.then_some(Interval(half_a_second)),
+            sweep_every: Some(Interval(half_a_second)),
+            compare_every: Some(Every(self.compares.then_some(Duration::from_secs(1)))),
+            ..TableOptions::default()
+        };
+        let own = |table| {
+            let delete_log = (self.deleting == Deleting::Logged).then(|| format!("deleted_{table}"));
+            (format!("table_{table}"), TableOptions { delete_log, ..TableOptions::default() })
+        };
+        Settings {
+            include: (0..self.tables).map(|table| own(table).0).collect(),
+            tables: (0..self.tables).map(own).collect(),
+            defaults,
+            workers: self.workers,
+            poll: self.poll,
+            batch_rows: self.batch_rows,
+            lease: self.lease,
+            track_transactions: self.bug != Some(Bug::NoTransactionTracking),
+            ..Settings::default()
+        }
+    }
+
+    /// Microseconds in one step of the cursor.
+    pub fn tick(&self) -> i64 {
+        match self.unit {
+            CursorUnit::Seconds => 1_000_000,
+            CursorUnit::Milliseconds => 1_000,
+            CursorUnit::Microseconds => 1,
+        }
+    }
+}
+
+pub fn pick<T: Copy, const N: usize>(rng: &mut Rng, among: [T; N]) -> T {
+    among[rng.usize(..N)]
+}

@@ -1,0 +1,344 @@
+//! A source with snapshots, open and prepared transactions, and a clock of its own.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use rowtide_pipeline::{
+    Chunk, Content, Digest, DigestOf, Fetch, Finding, Found, Index, Log, Observation, Pressure, Read, Result, Scope,
+    Selection, Source, SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings,
+};
+use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Row, SourceTime, TableName, Window};
+
+use crate::link::{Link, Server, unmodelled};
+use crate::planted::Bug;
+use crate::scenario::{Deleting, Scenario};
+use crate::world::{Values, World, id_of, ids_in, key, number, table_name, table_of};
+
+const EPOCH: i64 = 1_000_000_000_000;
+/// Time stands still between timers, yet no two readings of a real clock are the same.
+const MICROS_BETWEEN_READINGS: i64 = 20;
+/// So that a table of a dozen rows is cut into several ranges.
+const ROWS_THAT_ONE_STANDS_FOR: u64 = 3_000;
+const LARGE_ROW_BYTES: u64 = 2 << 20;
+
+#[derive(Default)]
+pub struct Database {
+    pub tables: Vec<SourceTable>,
+    /// By session.
+    pub open: BTreeMap<usize, Transaction>,
+    pub commits: i64,
+    clock_error: i64,
+    last_reading: i64,
+}
+
+#[derive(Clone, Default)]
+pub struct SourceTable {
+    /// The last state of every key, also of those that are deleted.
+    pub rows: BTreeMap<u32, Committed>,
+    pub last_deleted: BTreeMap<u32, i64>,
+    pub log: Vec<(u32, Committed)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Committed {
+    pub values: Values,
+    pub deleted: bool,
+    pub commit: i64,
+}
+
+impl Committed {
+    /// What the target should hold.
+    pub fn live(&self) -> Option<Values> {
+        (!self.deleted).then_some(self.values)
+    }
+}
+
+pub struct Transaction {
+    pub name: String,
+    pub prepared: bool,
+    pub locks: Vec<(usize, u32)>,
+}
+
+impl Database {
+    pub fn new(tables: usize) -> Self {
+        Self { tables: vec![SourceTable::default(); tables], ..Self::default() }
+    }
+
+    fn transactions(&self, prepared: bool) -> Vec<String> {
+        let listed = self.open.values().filter(|open| open.prepared == prepared);
+        listed.map(|open| format!("{}{}", if prepared { "prepared " } else { "" }, open.name)).collect()
+    }
+}
+
+impl World {
+    pub fn source_clock(&mut self) -> SourceTime {
+        let now = EPOCH + self.micros() + self.source.clock_error;
+        self.source.last_reading = now.max(self.source.last_reading + MICROS_BETWEEN_READINGS);
+        SourceTime(self.source.last_reading)
+    }
+
+    pub fn step_source_clock(&mut self, micros: i64) {
+        self.note(format_args!("the source's clock steps by {micros} µs"));
+        self.source.clock_error += micros;
+        self.source.last_reading += micros;
+    }
+
+    /// The rows of a table or delete log that a statement starting now selects, in its order.
+    fn select(&self, spec: &TableSpec, selection: &Selection) -> Vec<(u32, Committed)> {
+        let table = &self.source.tables[table_of(spec.name())];
+        let mut rows: Vec<_> = if spec.name().name.starts_with("deleted") {
+            table.log.iter().map(|(id, entry)| (*id, Committed { deleted: false, ..*entry })).collect()
+        } else {
+            let keeps_deleted = self.scenario.deleting == Deleting::Soft;
+            table.rows.iter().filter(|(_, row)| keeps_deleted || !row.deleted).map(|(id, row)| (*id, *row)).collect()
+        };
+        match selection {
+            Selection::Range(range) => {
+                let ids = ids_in(range);
+                rows.retain(|(id, _)| ids.contains(id));
+            }
+            Selection::Keys(keys) => {
+                let ids: Vec<_> = keys.iter().map(id_of).collect();
+                rows.retain(|(id, _)| ids.contains(id));
+            }
+            Selection::Keyset(window) | Selection::Ticks(window) | Selection::Unordered(window) => {
+                let (from, to) = (place(&window.from, true), place(&window.to, false));
+                rows.retain(|(id, row)| (from..=to).contains(&(row.values.stamp, *id)));
+                if !matches!(selection, Selection::Unordered(_)) {
+                    rows.sort_by_key(|(id, row)| (row.values.stamp, *id));
+                }
+            }
+            Selection::Unstamped(_) => rows.clear(),
+        }
+        rows
+    }
+}
+
+/// The first or the last `(stamp, id)` that is within an edge.
+fn place(edge: &Edge, is_start: bool) -> (i64, u32) {
+    let (inwards, id) = if is_start { (1, 0) } else { (-1, u32::MAX) };
+    match edge {
+        Edge::Open => (-inwards * i64::MAX, id),
+        Edge::Including(stamp) => (number(stamp.as_bytes()), id),
+        Edge::Excluding(stamp) => (number(stamp.as_bytes()) + inwards, id),
+        Edge::AfterRow(stamp, key) => (number(stamp.as_bytes()), id_of(key) + 1),
+    }
+}
+
+pub fn digest(rows: impl Iterator<Item = (u32, Values)>, of: DigestOf) -> Digest {
+    let rows: Vec<_> = rows.map(|(id, values)| (id, (of.scope == Scope::Rows).then_some(values))).collect();
+    let mut hasher = DefaultHasher::new();
+    rows.hash(&mut hasher);
+    Digest { rows: rows.len() as u64, hash: hasher.finish().to_string() }
+}
+
+fn column(name: &str) -> Column {
+    let kind = Kind::Int { bits: 64, unsigned: false };
+    Column { name: name.into(), kind, declared: "bigint".into(), nullable: false, id: None }
+}
+
+fn table_info(scenario: &Scenario, name: TableName, cursor: &str) -> TableInfo {
+    let index = |columns: &[&str], primary| Index {
+        name: columns.concat(),
+        columns: columns.iter().map(ToString::to_string).collect(),
+        unique: primary,
+        primary,
+    };
+    let mut columns = vec![column("id"), column(cursor), column("value")];
+    if cursor == "deleted_at" {
+        // A delete log's stamp has no unit to set.
+        columns[1].kind = Kind::Timestamp { precision: 6 - scenario.tick().ilog10() as u8, zoned: true };
+    }
+    TableInfo {
+        id: name.name.clone(),
+        name,
+        engine: if scenario.names_writers { "postgres" } else { "mysql" }.into(),
+        is_view: false,
+        is_partitioned: false,
+        columns,
+        indexes: [index(&["id"], true)]
+            .into_iter()
+            .chain(scenario.indexed.then(|| index(&[cursor, "id"], false)))
+            .collect(),
+        types: Vec::new(),
+    }
+}
+
+/// A delete log's window, with its times spelt as the numbers that the model holds.
+fn in_ticks(window: &Window, tick: i64) -> Window {
+    let ticks = |text: &String| match format!("{text}Z").parse::<jiff::Timestamp>() {
+        Ok(time) => (time.as_microsecond() / tick).to_string(),
+        Err(_) => text.clone(),
+    };
+    let edge = |edge: &Edge| match edge {
+        Edge::Including(time) => Edge::Including(ticks(time)),
+        other => other.clone(),
+    };
+    Window { from: edge(&window.from), to: edge(&window.to) }
+}
+
+/// Takes a snapshot, and a little later reads the clock.
+async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<Vec<Chunk>> {
+    let snapshot = |world: &mut World| {
+        if let (Selection::Keyset(window) | Selection::Ticks(window), true) =
+            (&mut read.selection, spec.name().name.starts_with("deleted"))
+        {
+            *window = in_ticks(window, world.scenario.tick());
+        }
+        let mut rows = world.select(spec, &read.selection);
+        rows.truncate(read.limit.unwrap_or(usize::MAX));
+        let (process, name, found) = (link.process, spec.name(), rows.len());
+        world.note(format_args!("process {process} finds {found} in {name} by {:?}", read.selection));
+        let toil = world.mishap(3 * world.scenario.holdups).then(|| world.millis(20..400));
+        (rows, world.source_clock(), world.source.commits, toil)
+    };
+    let (rows, began, commits, toil) = link.call(Server::Source, snapshot).await?;
+    if let Some(toil) = toil {
+        tokio::time::sleep(toil).await;
+    }
+    let world = &mut *link.world.lock();
+    let clock = world.source_clock();
+    let stamps_too = !read.stamp && world.scenario.bug == Some(Bug::TwoReadersStampAfterTheirSnapshots);
+    world.witness.readings.extend([(began.0, None), (clock.0, read.stamp.then_some(commits))]);
+    let stamp = read.stamp.then_some(clock).or(read.stamp_start.then_some(began));
+
+    let mut chunks = vec![];
+    for rows in rows.chunks(read.chunk_rows) {
+        let mut chunk = Chunk { clock: stamp, ..Chunk::default() };
+        for (id, row) in rows {
+            let is_large = world.scenario.large_rows && row.values.value % 3 == 1;
+            let cells = [i64::from(*id), row.values.stamp, row.values.value];
+            let cells: Vec<_> = cells.iter().chain(stamps_too.then_some(&clock.0)).map(i64::to_string).collect();
+            let content = match read.fetch {
+                _ if row.deleted => Content::Excluded,
+                Fetch::KeyOnly => Content::Row(Row::from_cells([])),
+                Fetch::UpTo(limit) if is_large && limit < LARGE_ROW_BYTES => Content::Large(LARGE_ROW_BYTES),
+                Fetch::UpTo(_) => Content::Row(Row::from_cells(cells.iter().map(|cell| Some(cell.as_bytes())))),
+            };
+            let writer = world.scenario.names_writers.then_some(row.commit as u64);
+            chunk.push(Found { key: key(*id), content, writer });
+            chunk.last_cursor = Some(row.values.stamp.to_string());
+        }
+        chunks.push(chunk);
+    }
+    let last = Chunk { last: true, ..chunks.pop().unwrap_or_default() };
+    chunks.push(last);
+    Ok(chunks)
+}
+
+#[async_trait]
+impl Source for Link {
+    async fn describe(&self) -> Result<SourceInfo> {
+        Ok(SourceInfo {
+            product: "model".into(),
+            identity: "model".into(),
+            default_schema: "public".into(),
+            zones: Vec::new(),
+            blind: None,
+            blind_to_prepared: None,
+        })
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        None
+    }
+
+    async fn catalog(&self) -> Result<Vec<TableInfo>> {
+        self.call(Server::Source, |World { scenario, .. }| {
+            let tables = (0..scenario.tables).map(|table| (table_name("table", table), "updated_at"));
+            let logs = (0..scenario.tables).map(|table| (table_name("deleted", table), "deleted_at"));
+            let logs = logs.filter(|_| scenario.deleting == Deleting::Logged);
+            tables.chain(logs).map(|(name, cursor)| table_info(scenario, name, cursor)).collect()
+        })
+        .await
+    }
+
+    async fn type_of(&self, _: &TableName, expression: &str) -> Result<Column> {
+        Ok(column(expression))
+    }
+
+    async fn observe(&self) -> Result<Observation> {
+        let read_clock = |world: &mut World| (world.source_clock(), world.source.commits);
+        let (time, commits) = self.send(Server::Source, read_clock).await?;
+        let mut open = self.send(Server::Source, |world| world.source.transactions(false)).await?;
+        let mut prepared = self.call(Server::Source, |world| world.source.transactions(true)).await?;
+        let world = &mut *self.world.lock();
+        world.witness.samples.insert(time.0, (commits, world.source.commits));
+        world.note(format_args!("process {} samples {} {open:?} {prepared:?}", self.process, time.0));
+        if world.scenario.bug == Some(Bug::PreparedBoundTakenTooLate) {
+            open.append(&mut prepared);
+        }
+        Ok(Observation { time, open, prepared, grown_from: Vec::new() })
+    }
+
+    async fn clock(&self) -> Result<SourceTime> {
+        self.call(Server::Source, |world| {
+            let clock = world.source_clock();
+            world.witness.readings.insert(clock.0, None);
+            clock
+        })
+        .await
+    }
+
+    fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+        let link = self.clone();
+        let chunks = async move {
+            let chunks = statement(&link, &table, read).await?;
+            let arrive = move |chunk| {
+                let link = link.clone();
+                async move { link.step(Server::Source).await.map(|()| chunk) }
+            };
+            Result::Ok(stream::iter(chunks).then(arrive))
+        };
+        stream::once(chunks).try_flatten().boxed()
+    }
+
+    async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
+        let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
+        Ok(rows.get(n.div_ceil(ROWS_THAT_ONE_STANDS_FOR) as usize - 1).map(|(id, _)| key(*id)))
+    }
+
+    async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
+        let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
+        Ok(rows.last().map(|(id, _)| (key(*id), rows.len() as u64)))
+    }
+
+    async fn nth_cursor(&self, table: &TableSpec, window: &Window, n: u64) -> Result<Option<String>> {
+        let select =
+            |world: &mut World| world.select(table, &Selection::Ticks(in_ticks(window, world.scenario.tick())));
+        Ok(self.call(Server::Source, select).await?.get(n as usize - 1).map(|(_, row)| row.values.stamp.to_string()))
+    }
+
+    async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
+        let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
+        Ok(Some(digest(rows.iter().filter_map(|(id, row)| Some((*id, row.live()?))), of)))
+    }
+
+    async fn setup(&self, _: &TableSpec, _: SourceNeed) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn pressure(&self) -> Result<Pressure> {
+        Ok(Pressure::default())
+    }
+
+    async fn hold_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<()> {
+        unmodelled()
+    }
+
+    async fn faulty_key(&self, _: &TableSpec) -> Result<Option<String>> {
+        unmodelled()
+    }
+
+    async fn review(&self, _: &TableSpec) -> Result<Vec<Finding>> {
+        unmodelled()
+    }
+
+    async fn trimmings(&self, _: &TableSpec) -> Result<Trimmings> {
+        unmodelled()
+    }
+}

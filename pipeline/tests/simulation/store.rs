@@ -1,0 +1,325 @@
+//! A state store with leases, fences and the error table.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rowtide_pipeline::{
+    Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result,
+    StateStore, StoredTable, TableState, WorkerInfo,
+};
+use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
+
+use crate::link::{Link, Server, unmodelled};
+use crate::planted::Bug;
+use crate::world::{World, id_of, table_of};
+
+#[derive(Default)]
+pub struct Stored {
+    pub tables: Vec<Entry>,
+    pipeline: Option<PipelineState>,
+    workers: BTreeMap<String, Registered>,
+    /// The last lease that each worker got on each table.
+    granted: BTreeMap<(String, usize), Lease>,
+}
+
+struct Registered {
+    info: WorkerInfo,
+    process: u32,
+    expires: i64,
+}
+
+#[derive(Clone, Default)]
+pub struct Entry {
+    pub stored: Option<StoredTable>,
+    pub parked: BTreeMap<u32, Rejection>,
+    requests: Requests,
+    /// Each with its owner.
+    ranges: Vec<(RangeLease, Option<String>)>,
+}
+
+impl Stored {
+    pub fn new(tables: usize) -> Self {
+        Self { tables: vec![Entry::default(); tables], ..Self::default() }
+    }
+
+    pub fn has_workers(&self) -> bool {
+        !self.workers.is_empty()
+    }
+
+    /// What a successor does on seeing that `process` is dead, or has expired.
+    pub fn dismiss_process(&mut self, process: u32) {
+        self.workers.retain(|_, worker| worker.process != process);
+    }
+}
+
+impl World {
+    fn is_current(&self, lease: &Lease) -> bool {
+        let stored = self.store.tables[table_of(&lease.table)].stored.as_ref();
+        stored.is_some_and(|stored| stored.lease == *lease) || self.scenario.bug == Some(Bug::NoFencing)
+    }
+
+    fn store_state(&mut self, process: u32, table: usize, state: &TableState) {
+        let TableState { offset, backfill, others_until, .. } = state;
+        self.note(format_args!("process {process} stores for {table}: {backfill:?} {offset:?} {others_until:?}"));
+        let stored = self.store.tables[table].stored.as_mut().expect("it was claimed");
+        stored.state = state.clone();
+        self.check_state(table, state);
+    }
+
+    fn save(&mut self, process: u32, lease: &Lease, state: &TableState) -> bool {
+        let is_current = self.is_current(lease);
+        if is_current {
+            self.check_progress(table_of(&lease.table), state);
+            self.store_state(process, table_of(&lease.table), state);
+        }
+        is_current
+    }
+
+    fn renew(&mut self, worker: &str, lifetime: Duration) -> Option<Heartbeat> {
+        let expires = self.micros() + lifetime.as_micros() as i64;
+        match self.store.workers.get_mut(worker) {
+            Some(known) => (known.expires, known.info.renewals) = (expires, known.info.renewals + 1),
+            None if self.scenario.bug == Some(Bug::NoFencing) => {}
+            None => return None,
+        }
+        let granted = self.store.granted.iter().filter(|((to, _), lease)| to == worker && self.is_current(lease));
+        let held = granted.map(|((_, table), lease)| (lease.clone(), self.store.tables[*table].requests)).collect();
+        Some(Heartbeat { pipeline: self.store.pipeline.clone()?, held })
+    }
+}
+
+impl Link {
+    async fn entry<T>(&self, table: &TableName, act: impl FnOnce(&mut Entry) -> T) -> Result<T> {
+        self.call(Server::Store, |world| act(&mut world.store.tables[table_of(table)])).await
+    }
+}
+
+fn parked_row(rejection: &Rejection) -> ParkedRow {
+    ParkedRow { rejection: rejection.clone(), first_seen: SourceTime(0), last_seen: SourceTime(0), attempts: 1 }
+}
+
+#[async_trait]
+impl StateStore for Link {
+    async fn pipeline(&self) -> Result<Option<PipelineState>> {
+        self.call(Server::Store, |world| world.store.pipeline.clone()).await
+    }
+
+    async fn create(&self) -> Result<()> {
+        self.call(Server::Store, |world| _ = world.store.pipeline.get_or_insert_default()).await
+    }
+
+    async fn set_pipeline(&self, state: &PipelineState) -> Result<()> {
+        self.call(Server::Store, |world| world.store.pipeline = Some(state.clone())).await
+    }
+
+    async fn now(&self) -> Result<SourceTime> {
+        self.call(Server::Store, |world| SourceTime(world.micros())).await
+    }
+
+    async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
+        self.call(Server::Store, |world| {
+            // All simulated processes share one real one, whose name would mean nothing.
+            let info = WorkerInfo { process: String::new(), ..worker.clone() };
+            let expires = world.micros() + lifetime.as_micros() as i64;
+            world.store.workers.insert(worker.id.clone(), Registered { info, process: self.process, expires });
+        })
+        .await
+    }
+
+    async fn renew(&self, worker: &str, lifetime: Duration, _: Option<&str>) -> Result<Option<Heartbeat>> {
+        self.call(Server::Store, |world| world.renew(worker, lifetime)).await
+    }
+
+    async fn workers(&self) -> Result<Vec<WorkerInfo>> {
+        self.call(Server::Store, |world| {
+            let listed = |worker: &Registered| WorkerInfo {
+                micros_left: worker.expires - world.micros(),
+                ..worker.info.clone()
+            };
+            world.store.workers.values().map(listed).collect()
+        })
+        .await
+    }
+
+    async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()> {
+        self.call(Server::Store, |world| {
+            let now = world.micros();
+            world.store.workers.retain(|id, known| id != worker || only_expired && known.expires >= now);
+        })
+        .await
+    }
+
+    async fn tables(&self) -> Result<Vec<StoredTable>> {
+        self.call(Server::Store, |world| world.store.tables.iter().filter_map(|entry| entry.stored.clone()).collect())
+            .await
+    }
+
+    async fn table(&self, table: &TableName) -> Result<Option<StoredTable>> {
+        self.entry(table, |entry| entry.stored.clone()).await
+    }
+
+    async fn claim(&self, table: &TableName, worker: &str) -> Result<Option<StoredTable>> {
+        self.call(Server::Store, |world| {
+            let Stored { tables, workers, granted, .. } = &mut world.store;
+            let lease = Lease { table: table.clone(), fence: 0, revision: 0 };
+            let new = StoredTable { lease, owner: None, state: TableState::default() };
+            let stored = tables[table_of(table)].stored.get_or_insert(new);
+            if stored.owner.as_ref().is_some_and(|owner| owner != worker && workers.contains_key(owner)) {
+                return None;
+            }
+            (stored.owner, stored.lease.fence) = (Some(worker.into()), stored.lease.fence + 1);
+            granted.insert((worker.into(), table_of(table)), stored.lease.clone());
+            let claimed = stored.clone();
+            world.note(format_args!("process {} claims {table}", self.process));
+            Some(claimed)
+        })
+        .await
+    }
+
+    async fn save(&self, states: &[(Lease, TableState)]) -> Result<Vec<bool>> {
+        self.call(Server::Store, |world| {
+            states.iter().map(|(lease, state)| world.save(self.process, lease, state)).collect()
+        })
+        .await
+    }
+
+    async fn edit(&self, table: &TableName, revision: u64, state: &TableState) -> Result<bool> {
+        self.call(Server::Store, |world| {
+            let stored = world.store.tables[table_of(table)].stored.as_mut();
+            let Some(stored) = stored.filter(|stored| stored.lease.revision == revision) else { return false };
+            stored.lease.revision += 1;
+            world.store_state(self.process, table_of(table), state);
+            true
+        })
+        .await
+    }
+
+    async fn request(&self, table: &TableName, thorough: bool) -> Result<u64> {
+        self.entry(table, |Entry { requests, .. }| {
+            requests.latest += 1;
+            requests.thorough = if thorough { requests.latest } else { requests.thorough };
+            requests.latest
+        })
+        .await
+    }
+
+    async fn add_checkpoint(&self, _: &[(TableName, Sample)]) -> Result<()> {
+        self.call(Server::Store, |_| ()).await
+    }
+
+    async fn set_ranges(&self, lease: &Lease, backfill: i64, ranges: &[KeyRange]) -> Result<bool> {
+        self.call(Server::Store, |world| {
+            let free = |(range, number): (&KeyRange, u32)| {
+                (RangeLease { backfill, number, fence: 0, remaining: Some(range.clone()), copied: 0 }, None)
+            };
+            let ranges = ranges.iter().zip(0..).map(free).collect();
+            world.is_current(lease).then(|| world.store.tables[table_of(&lease.table)].ranges = ranges).is_some()
+        })
+        .await
+    }
+
+    async fn claim_range(&self, table: &TableName, backfill: i64, worker: &str) -> Result<Option<RangeLease>> {
+        self.call(Server::Store, |world| {
+            let fences = world.scenario.bug != Some(Bug::NoFencing);
+            let Stored { tables, workers, .. } = &mut world.store;
+            let (range, owner) = tables[table_of(table)].ranges.iter_mut().find(|(range, owner)| {
+                let is_taken =
+                    owner.as_ref().is_some_and(|owner| workers.contains_key(owner) || !fences && owner == worker);
+                range.backfill == backfill && range.remaining.is_some() && !is_taken
+            })?;
+            (range.fence, *owner) = (range.fence + 1, Some(worker.into()));
+            Some(range.clone())
+        })
+        .await
+    }
+
+    async fn save_range(&self, table: &TableName, range: &RangeLease) -> Result<bool> {
+        let lease = |range: &RangeLease| (range.backfill, range.number, range.fence);
+        self.entry(table, |entry| {
+            let stored = entry.ranges.iter_mut().find(|(stored, _)| lease(stored) == lease(range));
+            stored.map(|(stored, _)| *stored = range.clone()).is_some()
+        })
+        .await
+    }
+
+    async fn release_ranges(&self, table: &TableName, worker: &str) -> Result<()> {
+        self.entry(table, |entry| entry.ranges.iter_mut().for_each(|(_, owner)| _ = owner.take_if(|id| id == worker)))
+            .await
+    }
+
+    async fn range_progress(&self, table: &TableName, backfill: i64) -> Result<RangeProgress> {
+        self.entry(table, |entry| {
+            let ranges = entry.ranges.iter().map(|(range, _)| range).filter(|range| range.backfill == backfill);
+            RangeProgress {
+                ranges: ranges.clone().count() as u64,
+                unfinished: ranges.clone().filter(|range| range.remaining.is_some()).count() as u64,
+                copied: ranges.map(|range| range.copied).sum(),
+            }
+        })
+        .await
+    }
+
+    async fn park(&self, table: &TableName, rows: &[Rejection]) -> Result<()> {
+        self.call(Server::Store, |world| {
+            for row in rows {
+                world.note(format_args!("process {} parks {table} {} at {:?}", self.process, row.key, row.version));
+                let parked = world.store.tables[table_of(table)].parked.entry(id_of(&row.key)).or_insert(row.clone());
+                if row.version >= parked.version {
+                    *parked = row.clone();
+                }
+            }
+            world.check_offset(table_of(table));
+        })
+        .await
+    }
+
+    async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
+        self.call(Server::Store, |world| {
+            for (key, version) in keys {
+                let parked = &mut world.store.tables[table_of(table)].parked;
+                if parked.get(&id_of(key)).is_some_and(|row| row.version <= *version) {
+                    parked.remove(&id_of(key));
+                    world.note(format_args!("process {} unparks {table} {key} at {version:?}", self.process));
+                }
+            }
+            world.check_offset(table_of(table));
+        })
+        .await
+    }
+
+    async fn count_parked(&self, table: &TableName, limit: u64) -> Result<u64> {
+        self.entry(table, |entry| limit.min(entry.parked.len() as u64)).await
+    }
+
+    async fn parked(
+        &self,
+        table: &TableName,
+        only_waiting: bool,
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Vec<ParkedRow>> {
+        self.entry(table, |entry| {
+            let rest = entry.parked.range(after.map_or(0, |key| id_of(key) + 1)..).map(|(_, row)| row);
+            rest.filter(|row| row.waits || !only_waiting).take(limit).map(parked_row).collect()
+        })
+        .await
+    }
+
+    async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>> {
+        self.entry(table, |entry| entry.parked.values().filter(|row| keys.contains(&row.key)).map(parked_row).collect())
+            .await
+    }
+
+    async fn setup(&self) -> Result<Vec<String>> {
+        unmodelled()
+    }
+
+    async fn remove(&self, _: bool) -> Result<Vec<String>> {
+        unmodelled()
+    }
+
+    async fn checkpoints(&self, _: Option<u64>, _: u64) -> Result<Vec<Checkpoint>> {
+        unmodelled()
+    }
+}

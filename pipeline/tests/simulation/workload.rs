@@ -1,0 +1,120 @@
+//! The source's users, and its unsteady clock.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::scenario::{Deleting, pick};
+use crate::source::{Committed, Transaction};
+use crate::world::{Shared, Values, World};
+
+/// A row to write, by table and id, with its stamp and whether it is deleted.
+type Change = ((usize, u32), i64, bool);
+
+/// Fills the tables with rows from long ago.
+pub fn populate(world: &mut World) {
+    let stamp = (world.source_clock().0 - 3_600_000_000) / world.scenario.tick();
+    let (tables, keys) = (world.scenario.tables, world.scenario.keys);
+    let rows = (0..tables).flat_map(|table| (0..keys).map(move |id| (table, id)));
+    let changes: Vec<_> = rows.filter(|_| world.rng.u8(..4) > 0).map(|row| (row, stamp, false)).collect();
+    commit(world, &changes);
+}
+
+/// Runs one transaction after another until the storm is over.
+pub async fn session(world: Shared, session: usize) {
+    for count in 0.. {
+        let rest = world.lock().millis(1..300);
+        sleep(rest).await;
+        if !world.lock().stormy {
+            return;
+        }
+        transact(&world, session, format!("{session}/{count}")).await;
+    }
+}
+
+async fn transact(world: &Shared, session: usize, name: String) {
+    let began = {
+        let world = &mut *world.lock();
+        world.note(format_args!("transaction {name} begins"));
+        world.source.open.insert(session, Transaction { name: name.clone(), prepared: false, locks: Vec::new() });
+        world.source_clock().0
+    };
+    let mut changes = Vec::new();
+    dawdle(world).await;
+    let statements = world.lock().rng.u8(1..=3);
+    changes.extend((0..statements).filter_map(|_| write(&mut world.lock(), session, began)));
+    dawdle(world).await;
+    if world.lock().rng.u8(..5) == 0 {
+        world.lock().note(format_args!("transaction {name} is prepared"));
+        world.lock().source.open.entry(session).and_modify(|open| open.prepared = true);
+        let wait = world.lock().millis(1..800);
+        sleep(wait).await;
+    }
+    let world = &mut *world.lock();
+    world.source.open.remove(&session);
+    let commits = world.rng.u8(..10) > 0;
+    world.note(format_args!("transaction {name} {}", if commits { "commits" } else { "rolls back" }));
+    if commits {
+        commit(world, &changes);
+    }
+}
+
+async fn dawdle(world: &Shared) {
+    let longest = pick(&mut world.lock().rng, [2, 2, 2, 2, 30, 30, 30, 1_200]);
+    let wait = world.lock().millis(0..longest);
+    sleep(wait).await;
+}
+
+/// `None` if the chosen row is locked.
+fn write(world: &mut World, session: usize, began: i64) -> Option<Change> {
+    let row = (world.rng.usize(..world.scenario.tables), world.rng.u32(..world.scenario.keys));
+    if world.source.open.values().any(|open| open.locks.contains(&row)) {
+        return None;
+    }
+    world.source.open.get_mut(&session)?.locks.push(row);
+    // `now()`, the statement's time, or an application's clock that is off by no more than the lag.
+    let (lag, tick) = (world.scenario.lag.as_micros() as i64, world.scenario.tick());
+    let time = match world.rng.u8(..4) {
+        0 => world.source_clock().0,
+        1 => began + world.rng.i64(-lag..=lag),
+        _ => began,
+    };
+    // Some servers round, and some cut off.
+    let stamp = (time + pick(&mut world.rng, [0, tick / 2])) / tick;
+    let exists = world.source.tables[row.0].rows.get(&row.1).is_some_and(|row| !row.deleted);
+    Some((row, stamp, exists && world.rng.u8(..4) == 0))
+}
+
+fn commit(world: &mut World, changes: &[Change]) {
+    world.source.commits += 1;
+    let commit = world.source.commits;
+    for &((table, id), stamp, deleted) in changes {
+        let value = if world.scenario.values_repeat { world.rng.i64(1..=2) } else { commit };
+        let row = Committed { values: Values { stamp, value }, deleted, commit };
+        world.note(format_args!("  source {table}.{id} = {row:?}"));
+        let table = &mut world.source.tables[table];
+        table.rows.insert(id, row);
+        if deleted {
+            table.last_deleted.insert(id, commit);
+            table.log.extend((world.scenario.deleting == Deleting::Logged).then_some((id, row)));
+        }
+    }
+}
+
+pub async fn step_the_clock(world: Shared) {
+    loop {
+        let wait = world.lock().millis(200..2_500);
+        sleep(wait).await;
+        let world = &mut *world.lock();
+        let longest = pick(&mut world.rng, [150, 3_000]);
+        let step = world.millis(1..longest).as_micros() as i64;
+        if !world.stormy {
+            return;
+        } else if world.scenario.clock_steps_back && world.rng.u8(..4) > 0 {
+            world.step_source_clock(-step);
+            world.witness.clock_lost += Duration::from_micros(step.unsigned_abs());
+        } else if world.scenario.clock_steps_forward {
+            world.step_source_clock(step);
+        }
+    }
+}
