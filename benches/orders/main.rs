@@ -1,5 +1,6 @@
 //! The benchmark: each scenario in turn on the same servers, several times. Run it with `scripts/bench`.
 
+mod baselines;
 mod bed;
 mod measure;
 mod report;

@@ -54,3 +54,26 @@ pub fn pipe(from: &mut Command, into: &mut Command) -> Sample {
     assert!(written.expect("the second client is on PATH").success() && read.success(), "the pipe failed");
     Sample { seconds: began.elapsed().as_secs_f64(), ..Sample::default() }
 }
+
+/// Times clients that run at once.
+pub fn together(clients: Vec<Command>) -> Sample {
+    let began = Instant::now();
+    let running: Vec<_> =
+        clients.into_iter().map(|mut client| client.spawn().expect("the client is on PATH")).collect();
+    for mut client in running {
+        assert!(client.wait().expect("the client's status").success(), "a client failed");
+    }
+    Sample { seconds: began.elapsed().as_secs_f64(), ..Sample::default() }
+}
+
+impl Sample {
+    /// Of two processes, the one after the other.
+    pub fn then(self, next: Self) -> Self {
+        Self {
+            seconds: self.seconds + next.seconds,
+            cpu_seconds: self.cpu_seconds.zip(next.cpu_seconds).map(|(first, second)| first + second),
+            peak_bytes: self.peak_bytes.max(next.peak_bytes),
+            moved_bytes: None,
+        }
+    }
+}

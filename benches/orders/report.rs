@@ -16,15 +16,15 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
         let cpu = median(samples.iter().filter_map(|sample| sample.cpu_seconds));
         let peak = samples.iter().filter_map(|sample| sample.peak_bytes).max();
         let moved = median(samples.iter().filter_map(|sample| Some(sample.moved_bytes? as f64)));
-        let ratio =
-            results.iter().find(|(other, _)| Some(*other) == scenario.baseline()).and_then(|(baseline, theirs)| {
-                let ratio = median(samples.iter().zip(theirs).map(|(ours, theirs)| ours.seconds / theirs.seconds))?;
-                Some(format!("{ratio:.2} x {baseline}"))
-            });
+        let baselines = results.iter().filter(|(other, _)| scenario.baselines().contains(other));
+        let ratios = baselines.filter_map(|(baseline, theirs)| {
+            let ratio = median(samples.iter().zip(theirs).map(|(ours, theirs)| ours.seconds / theirs.seconds))?;
+            Some(format!("{ratio:.2} x {baseline}"))
+        });
         let cells = [
             Some(scenario.to_string()),
             time.map(|seconds| format!("{seconds:.2} s")),
-            ratio,
+            Some(ratios.collect::<Vec<_>>().join(", ")),
             cpu.map(|seconds| format!("{seconds:.2} s")),
             peak.map(|bytes| format!("{:.0} MiB", bytes as f64 / MIB)),
             moved.map(|bytes| {
