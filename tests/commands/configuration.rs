@@ -69,6 +69,7 @@ async fn names_that_the_source_lacks_are_refused() {
     let world = shop().await;
     for (text, cause) in [
         ("[tables.oders]", "no table \"oders\""),
+        ("[tables.orders]\n[tables.\"public.orders\"]", "both about public.orders"),
         ("[tables.orders]\nkey = [\"idd\"]", "column \"idd\""),
         ("[tables.orders.column.nte]\ntarget = \"n\"", "column \"nte\""),
         ("[tables.orders]\nfilter = \"nte = 1\"", "nte"),

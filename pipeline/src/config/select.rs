@@ -1,5 +1,7 @@
 //! Which tables a run is about.
 
+use std::collections::BTreeMap;
+
 use rowtide_schemas::TableName;
 use wildmatch::WildMatch;
 
@@ -50,8 +52,13 @@ impl Selector<'_> {
                 return Err(unknown(pattern));
             }
         }
+        let mut sections = BTreeMap::new();
         for name in self.settings.tables.keys() {
-            self.named(catalog, name)?.ok_or_else(|| unknown(name).about(format!("[tables.{name}]")))?;
+            let table = self.named(catalog, name)?.ok_or_else(|| unknown(name).about(format!("[tables.{name}]")))?;
+            if let Some(other) = sections.insert(&table.name, name) {
+                let cause = format!("[tables.{other:?}] and [tables.{name:?}] are both about {}", table.name);
+                return Err(Error::usage(cause, "Merge the two sections"));
+            }
         }
         for pattern in &self.settings.exclude {
             if self.matching(catalog, pattern)?.is_empty() {
