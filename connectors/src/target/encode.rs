@@ -174,6 +174,10 @@ fn push_field(text: &mut Vec<u8>, dialect: Dialect, kind: &Kind, value: &[u8]) {
         text.extend_from_slice(if dialect.is_mysql() { b"" } else { b"\\\\x" });
         return text.extend_from_slice(hex::encode(value).as_bytes());
     }
+    // Without an early exit, this compiles to a few vector instructions.
+    if !value.iter().fold(false, |special, byte| special | (*byte <= b'\r') | (*byte == b'\\')) {
+        return text.extend_from_slice(value);
+    }
     for run in value.split_inclusive(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')) {
         let escaped: &[u8] = match run.last() {
             Some(b'\\') => b"\\\\",
