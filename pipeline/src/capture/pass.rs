@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowtide_schemas::{Offset, Pass, Sample, SourceTime, Window};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::recent::Recent;
@@ -38,9 +38,13 @@ impl<'a> Capture<'a> {
         let cursors: Vec<_> = log.chain([spec]).filter_map(|spec| spec.cursor.as_ref()).collect();
         let mut requests = self.stamper.ledger.requests.subscribe();
         let mut pace = engine.budget.pace();
-        let mut due = Instant::now();
+        let (mut due, mut changed, mut read) = (Instant::now(), Instant::now(), 0);
         loop {
             let (begun, busy) = self.pass(due).await?;
+            if std::mem::replace(&mut read, self.table.tally().read) != read {
+                changed = begun;
+            }
+            let doze = doze(changed.elapsed(), self.stamper.worker.held()).saturating_sub(engine.settings.poll);
             let wait = async {
                 if cursors.is_empty() {
                     // Nothing to poll, and so no share of the budget to take.
@@ -48,6 +52,8 @@ impl<'a> Capture<'a> {
                 } else if cursors.iter().any(|cursor| cursor.is_costly()) {
                     // Somebody who is waiting for this table cuts the rest short.
                     tokio::select! { biased; _ = requests.changed() => {}, () = pace.rest(busy) => {} }
+                } else if !doze.is_zero() {
+                    timeout(doze, requests.changed()).await.ok();
                 }
                 // After a long pass, the poll that has just gone by.
                 let due =
@@ -133,6 +139,14 @@ impl<'a> Capture<'a> {
         self.recent_deletes.forget_before(out_of_reach);
         Ok(busy)
     }
+}
+
+/// The time between polls of a table that has been idle for `idle`, in a process that holds `tables`.
+/// It keeps hundreds of idle tables to a few hundred statements a second.
+fn doze(idle: Duration, tables: usize) -> Duration {
+    const EACH_TABLE: Duration = Duration::from_millis(3);
+    const LONGEST: Duration = Duration::from_millis(1_500);
+    (EACH_TABLE * tables as u32).min(idle / 2).min(LONGEST)
 }
 
 /// An entry is only a hint: the key may be back by now. So each is read afresh.
