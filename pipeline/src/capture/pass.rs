@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_schemas::{Offset, Pass, Sample, SourceTime, Window};
+use rowtide_schemas::{Edge, Offset, Pass, Sample, SourceTime, Window};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -164,10 +164,17 @@ async fn follow_delete_log(
         let mut entries = page.rows;
         drop(page.memory);
         recent.retain_unsent(&mut entries, high, None);
-        for entries in entries.chunks(KEYS_AT_ONCE) {
-            let keys: Vec<_> = entries.iter().map(|entry| entry.key.clone()).collect();
+        let mut keys: Vec<_> = entries.into_iter().map(|entry| entry.key).collect();
+        // Entries can share stamp and key, and the next page starts past all such twins of this one's last.
+        if let Some(Route::Windows(windows, _)) = pager.resting_at()
+            && let Some(Window { from: Edge::AfterRow(_, key), .. }) = windows.front()
+            && keys.last() != Some(key)
+        {
+            keys.push(key.clone());
+        }
+        for keys in keys.chunks(KEYS_AT_ONCE) {
             // After a jump of the clock, the row's version may be higher than that of its delete.
-            let seen = table.retry.run(|| table.target.versions(&keys)).await?;
+            let seen = table.retry.run(|| table.target.versions(keys)).await?;
             let keys = keys.iter().map(|key| (key.clone(), seen.get(key).copied()));
             refresh(table, Lane::Live, Purpose::Change, keys).await?;
         }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use rowtide_pipeline::Role;
+use rowtide_pipeline::{CursorUnit, Role};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::link::Link;
-use crate::run::{Command, execute, play};
-use crate::scenario::Scenario;
-use crate::workload::populate;
+use crate::run::{Command, execute, play, until};
+use crate::scenario::{Deleting, Scenario};
+use crate::workload::{commit, populate};
 
 /// Ranges that are claimed under a lapsed registration count as free, and copiers would take them from each other.
 #[test]
@@ -35,4 +35,35 @@ fn a_process_that_freezes_as_it_registers_still_finishes_its_backfill() {
         });
         assert_eq!(ending.violation, None, "seed {seed}");
     }
+}
+
+/// Deleting a key twice in one tick leaves two entries that paging cannot tell apart.
+#[test]
+fn a_delete_arrives_when_its_log_entry_has_a_twin_at_the_end_of_a_page() {
+    let scenario = Scenario {
+        deleting: Deleting::Logged,
+        unit: CursorUnit::Seconds,
+        lag: Duration::from_secs(60),
+        names_writers: true,
+        indexed: true,
+        batch_rows: 1,
+        target_rejects: false,
+        compares: false,
+        ..Scenario::of(0)
+    };
+    let ending = play(&scenario, false, async |world| {
+        world.lock().stormy = false;
+        let link = Link::new(world, CancellationToken::new());
+        let stamp = world.lock().source_clock().0 / scenario.tick();
+        let write = async {
+            for deleted in [false, true, false, true] {
+                commit(&mut world.lock(), &[((0, 0), stamp, deleted)]);
+                until(world, |world| world.undelivered(0, |_| true).is_none()).await;
+            }
+            link.signal.cancel();
+        };
+        let (stopped, ()) = tokio::join!(biased; execute(&link, Command::Sync(Role::Follow)), write);
+        assert_eq!(stopped.err(), None);
+    });
+    assert_eq!(ending.violation, None);
 }

@@ -84,9 +84,10 @@ async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
     }
     end.cancel();
     lasting.await.expect("no panic");
-    let world = &mut *world.lock();
-    if let Some(detail) = difference(world) {
-        world.fail(Violation::NeverEqual, detail);
+    // The two sides may have been equal by chance, with an older write still on its way.
+    while difference(&world.lock()).is_some() {
+        process(world, Command::Sync(Role::Once), &CancellationToken::new()).await;
+        sleep(scenario.poll).await;
     }
 }
 
@@ -98,7 +99,7 @@ fn parked(world: &World) -> Option<String> {
     world.store.tables.iter().find_map(|table| table.parked.values().next()).map(|row| format!("{row:?} is parked"))
 }
 
-async fn until(world: &Shared, holds: impl Fn(&World) -> bool) {
+pub async fn until(world: &Shared, holds: impl Fn(&World) -> bool) {
     while !holds(&world.lock()) {
         sleep(Duration::from_millis(100)).await;
     }

@@ -85,7 +85,7 @@ fn write(world: &mut World, session: usize, began: i64) -> Option<Change> {
     Some((row, stamp, exists && world.rng.u8(..4) == 0))
 }
 
-fn commit(world: &mut World, changes: &[Change]) {
+pub fn commit(world: &mut World, changes: &[Change]) {
     world.source.commits += 1;
     let commit = world.source.commits;
     for &((table, id), stamp, deleted) in changes {
