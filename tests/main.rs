@@ -8,6 +8,7 @@ mod deletes;
 mod harness;
 mod items;
 mod mysql_source;
+mod operations;
 mod oracle;
 mod pagila;
 mod paging;

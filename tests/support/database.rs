@@ -6,12 +6,14 @@ use super::{Flavor, Session};
 
 pub(super) struct Database<'a> {
     pub flavor: Flavor,
+    /// The administrator's URL.
+    pub server: &'a Url,
     pub name: &'a str,
 }
 
 impl Database<'_> {
     pub fn admin_url(&self) -> Url {
-        let mut url = self.flavor.admin_url();
+        let mut url = self.server.clone();
         url.set_path(self.name);
         url
     }
@@ -65,7 +67,7 @@ impl Database<'_> {
     }
 
     async fn create(&self, password: &str) -> Session {
-        let (name, server) = (self.name, Session::open(&self.flavor.admin_url()).await);
+        let (name, server) = (self.name, Session::open(self.server).await);
         server.execute(&format!("CREATE DATABASE {name}")).await;
         if self.flavor == Flavor::Postgres {
             // In a debug build, hashing a password 4,096 times takes longer than most runs' work.
@@ -79,7 +81,7 @@ impl Database<'_> {
     }
 
     pub async fn remove(&self) {
-        let (name, server) = (self.name, Session::open(&self.flavor.admin_url()).await);
+        let (name, server) = (self.name, Session::open(self.server).await);
         if self.flavor == Flavor::Postgres {
             // Even FORCE won't drop a database that has prepared transactions.
             let prepared = format!("SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = '{name}'");

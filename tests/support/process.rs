@@ -30,7 +30,8 @@ impl World {
 
     /// A command line, split at white space, to adjust before it is run.
     pub fn rowtide(&self, arguments: &str) -> Invocation {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rowtide"));
+        let program = env::var_os("ROWTIDE_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_rowtide").into());
+        let mut command = Command::new(program);
         // The developer's own settings must not reach the tests.
         for (variable, _) in env::vars_os() {
             if ["ROWTIDE_", "PG", "RUST_LOG"].iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {

@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{
-        Arc,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
@@ -27,9 +27,18 @@ pub struct Proxy {
     listener: JoinHandle<()>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Break {
+    #[default]
+    Cut,
+    /// The connection stays open at both ends, and nothing arrives.
+    Silence,
+}
+
 #[derive(Default)]
 struct Shared {
-    cuts: watch::Sender<()>,
+    breaks: watch::Sender<Break>,
+    trap: Mutex<Option<(String, Break)>>,
     refusing: AtomicBool,
     connections: AtomicU64,
     bytes: AtomicU64,
@@ -51,7 +60,27 @@ impl Proxy {
 
     /// Closes every open connection. New ones work.
     pub fn cut(&self) {
-        self.shared.cuts.send_replace(());
+        self.shared.breaks.send_replace(Break::Cut);
+    }
+
+    /// Makes every open connection a black hole. New ones work.
+    pub fn silence(&self) {
+        self.shared.breaks.send_replace(Break::Silence);
+    }
+
+    /// Lets the next `COMMIT` that follows `marker` reach the server, and loses its answer. Needs `plain_url`.
+    pub fn break_after_commit(&self, marker: &str, how: Break) {
+        *self.shared.trap.lock().expect("no panic") = Some((marker.into(), how));
+    }
+
+    pub fn awaits_commit(&self) -> bool {
+        self.shared.trap.lock().expect("no panic").is_some()
+    }
+
+    /// `url` without TLS.
+    pub fn plain_url(&self) -> String {
+        let off = if self.url.scheme().starts_with("postgres") { "sslmode=disable" } else { "ssl-mode=disabled" };
+        format!("{}?{off}", self.url)
     }
 
     /// Closes every open connection, and each new one until `restore`.
@@ -86,9 +115,9 @@ async fn listen(listener: TcpListener, upstream: String, shared: Arc<Shared>) {
     let mut relays = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         shared.connections.fetch_add(1, SeqCst);
-        let cuts = shared.cuts.subscribe();
+        let breaks = shared.breaks.subscribe();
         if !shared.refusing.load(SeqCst) {
-            relays.spawn(relay(client, upstream.clone(), cuts, Arc::clone(&shared)));
+            relays.spawn(relay(client, upstream.clone(), breaks, Arc::clone(&shared)));
         }
     }
 }
@@ -96,27 +125,57 @@ async fn listen(listener: TcpListener, upstream: String, shared: Arc<Shared>) {
 async fn relay(
     mut client: TcpStream,
     upstream: String,
-    mut cuts: watch::Receiver<()>,
+    mut breaks: watch::Receiver<Break>,
     shared: Arc<Shared>,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    tokio::select! {
+    let (has_marker, doom) = (AtomicBool::new(false), OnceLock::new());
+    let on_request = |request: &[u8]| {
+        let mut trap = shared.trap.lock().expect("no panic");
+        if let Some((marker, how)) = trap.as_ref() {
+            let request = String::from_utf8_lossy(request);
+            has_marker.fetch_or(request.contains(marker), SeqCst);
+            if request.trim_end_matches('\0').ends_with("COMMIT") && has_marker.swap(false, SeqCst) {
+                doom.get_or_init(|| *how);
+                *trap = None;
+            }
+        }
+        None
+    };
+    let broken = tokio::select! {
         biased;
-        _ = cuts.changed() => Ok(()),
-        ended = copy(from_client, to_server, &shared.bytes) => ended,
-        ended = copy(from_server, to_client, &shared.bytes) => ended,
+        _ = breaks.changed() => Some(*breaks.borrow()),
+        ended = copy(from_client, to_server, &shared.bytes, on_request) => ended?,
+        ended = copy(from_server, to_client, &shared.bytes, |_| doom.get().copied()) => ended?,
+    };
+    if broken == Some(Break::Silence) {
+        swallow(client).await?;
+        // As on a real network, the server does not learn that the client has given up.
+        swallow(server).await?;
     }
+    Ok(())
 }
 
-async fn copy(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, bytes: &AtomicU64) -> io::Result<()> {
+async fn swallow(mut stream: TcpStream) -> io::Result<()> {
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
+}
+
+/// Relays until the end, or until `inspect` asks for a break in place of the bytes that it was shown.
+async fn copy(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    bytes: &AtomicU64,
+    inspect: impl Fn(&[u8]) -> Option<Break>,
+) -> io::Result<Option<Break>> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let length = from.read(&mut buffer).await?;
-        if length == 0 {
-            return Ok(());
+        let broken = inspect(&buffer[..length]);
+        if length == 0 || broken.is_some() {
+            return Ok(broken);
         }
         bytes.fetch_add(length as u64, SeqCst);
         to.write_all(&buffer[..length]).await?;

@@ -24,6 +24,11 @@ impl Session {
         Self(Mutex::new(connection))
     }
 
+    /// `None` while the server is down.
+    pub async fn try_open(url: &Url) -> Option<Self> {
+        connect(url).await.ok().map(|connection| Self(Mutex::new(connection)))
+    }
+
     pub async fn is_postgres(&self) -> bool {
         matches!(*self.0.lock().await, Connection::Postgres(_))
     }

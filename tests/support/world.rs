@@ -28,6 +28,9 @@ pub struct World {
     pub(super) lock: Arc<ServerLock>,
     /// Keeps other tests from changing the globals of a source on a second MySQL server.
     pub(super) source_lock: Option<Arc<ServerLock>>,
+    /// Administrators' URLs of the source's server and the target's.
+    servers: [Url; 2],
+    pub(super) cleans_up: bool,
     directory: TempDir,
 }
 
@@ -43,17 +46,22 @@ impl World {
     }
 
     pub async fn between(source_flavor: Flavor, flavor: Flavor) -> Self {
+        Self::at([source_flavor, flavor], [source_flavor.admin_url(), flavor.admin_url()]).await
+    }
+
+    pub(super) async fn at([source_flavor, flavor]: [Flavor; 2], servers: [Url; 2]) -> Self {
         let name = format!("rowtide_test_{:012x}", fastrand::u64(..1 << 48));
         let password = format!("secret-{:016x}", fastrand::u64(..));
-        let one_server = source_flavor.admin_url() == flavor.admin_url();
+        let one_server = servers[0] == servers[1];
         let target_name = if one_server { format!("{name}_copy") } else { name.clone() };
-        let lock = ServerLock::shared(&flavor.admin_url()).await;
+        let lock = ServerLock::shared(&servers[1]).await;
         let mut source_lock = None;
         if !one_server && source_flavor != Flavor::Postgres {
-            source_lock = Some(ServerLock::shared(&source_flavor.admin_url()).await);
+            source_lock = Some(ServerLock::shared(&servers[0]).await);
         }
 
-        let (from, to) = (Database { flavor: source_flavor, name: &name }, Database { flavor, name: &target_name });
+        let from = Database { flavor: source_flavor, server: &servers[0], name: &name };
+        let to = Database { flavor, server: &servers[1], name: &target_name };
         Self {
             source: from.create_source(&password).await,
             target: to.create_target(&password).await,
@@ -66,16 +74,18 @@ impl World {
             source_flavor,
             lock,
             source_lock,
+            servers,
+            cleans_up: true,
             directory: TempDir::new().expect("a working directory"),
         }
     }
 
     fn source_database(&self) -> Database<'_> {
-        Database { flavor: self.source_flavor, name: &self.name }
+        Database { flavor: self.source_flavor, server: &self.servers[0], name: &self.name }
     }
 
     fn target_database(&self) -> Database<'_> {
-        Database { flavor: self.flavor, name: &self.target_name }
+        Database { flavor: self.flavor, server: &self.servers[1], name: &self.target_name }
     }
 
     pub async fn target_is_mariadb(&self) -> bool {
@@ -97,6 +107,11 @@ impl World {
 
     pub async fn target_session(&self) -> Session {
         Session::open(&self.target_admin_url()).await
+    }
+
+    /// Opens `source` and `target` again, after a server's restart.
+    pub async fn reconnect(&mut self) {
+        (self.source, self.target) = (self.source_session().await, self.target_session().await);
     }
 
     /// A new source session that has run `sql` in a transaction, and holds that open.
@@ -137,6 +152,9 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        if !self.cleans_up {
+            return;
+        }
         let (source, target) = (self.source_database(), self.target_database());
         clean_up(async || {
             source.remove().await;

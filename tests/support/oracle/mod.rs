@@ -42,13 +42,27 @@ impl World {
     }
 
     pub async fn wait_equal(&self, table: &str) {
-        if !holds_in_time(async || self.differences(table).await.is_empty()).await {
-            self.assert_equal(table).await;
-        }
+        self.source.wait_equal(&read::quoted_name(&self.source, table).await, &self.target, table).await;
     }
 }
 
 impl Session {
+    /// As [`World::wait_equal`], for any two databases.
+    pub async fn wait_equal(&self, source: &str, other: &Self, target: &str) {
+        let mut differences = Vec::new();
+        let is_equal = async || {
+            differences = self.differences_from(source, other, target).await;
+            differences.is_empty()
+        };
+        if !holds_in_time(is_equal).await {
+            panic!(
+                "{target} has {} differences, first: {:#?}",
+                differences.len(),
+                &differences[..differences.len().min(10)]
+            );
+        }
+    }
+
     /// As `differences_between`, for any two databases.
     pub async fn differences_from(&self, source: &str, other: &Self, target: &str) -> Vec<Difference> {
         let columns = read::source_columns(self, source).await;

@@ -1,0 +1,83 @@
+# shellcheck shell=bash disable=SC2034,SC2154 # Variables are shared with scripts/servers.
+# The part of scripts/servers for a test that needs servers to itself. Each line of input is answered by one line,
+# and the servers are removed when the input ends.
+#
+#   start NAME [SETTING...]   answers with the administrator's URL; a stopped server keeps its data and its port
+#   stop NAME                 shuts it down cleanly
+#   crash NAME                ends it without a shutdown
+#   credentials               answers with the folder of ca.pem, server.pem and server.key
+#
+# The names are postgres, standby and pgbouncer (both of that postgres), mysql, and any that starts with mariadb.
+
+start_pgbouncer() {
+  local root='' libraries port
+  [[ -x /usr/sbin/pgbouncer ]] || root=$(from_debian pgbouncer)
+  libraries=$(debian_libraries "$root")
+  port=$(port_of pgbouncer)
+  echo "\"postgres\" \"$password\"" >"$work/pgbouncer.users"
+  # Few server connections, taken in turn, so that a client seldom gets the same one twice.
+  cat >"$work/pgbouncer.ini" <<END
+[databases]
+* = host=127.0.0.1 port=$(port_of postgres) auth_user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = $port
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = $work/pgbouncer.users
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+END
+  become "$root/usr/sbin/pgbouncer" "$work/pgbouncer.ini" &>"$work/pgbouncer.log" &
+  running+=("KILL:$!")
+  await pgbouncer $! grep -q 'process up' "$work/pgbouncer.log"
+  url=postgres://postgres:$password@127.0.0.1:$port/postgres
+}
+
+start() {
+  case $1 in
+    postgres | standby) start_postgres "$1" ;;
+    pgbouncer) start_pgbouncer ;;
+    mysql) if has_conda; then start_mysql; else start_mariadb mysql; fi ;;
+    mariadb*) start_mariadb "$@" ;;
+    *) die "there is no server called $1" ;;
+  esac
+  echo $! >"$work/$1.id"
+}
+
+# end NAME stop|crash
+end() {
+  local pid index signal
+  pid=$(<"$work/$1.id")
+  for index in "${!running[@]}"; do
+    [[ ${running[index]#*:} == "$pid" ]] || continue
+    case $2:${running[index]%:*} in
+      stop:QUIT) signal=INT ;; # PostgreSQL's TERM would wait for its clients to leave.
+      stop:*) signal=TERM ;;
+      *) signal=${running[index]%:*} ;;
+    esac
+    kill -s "$signal" "$pid"
+    wait "$pid" 2>/dev/null || true
+    unset 'running[index]'
+  done
+}
+
+obey() {
+  local words
+  make_credentials
+  while read -ra words; do
+    case ${words[0]} in
+      start)
+        start "${words[@]:1}" </dev/null
+        echo "$url"
+        ;;
+      stop | crash)
+        end "${words[1]}" "${words[0]}"
+        echo ended
+        ;;
+      credentials) echo "$work" ;;
+      *) die "cannot ${words[*]}" ;;
+    esac
+  done
+}

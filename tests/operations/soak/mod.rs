@@ -1,0 +1,203 @@
+//! `scripts/soak`. PostgreSQL and MySQL each feed the other, so every restart hits a source and a target.
+
+mod load;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    env,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use crate::support::{Break, Outcome, OwnServers, Process, Proxy, Signal, World, eventually};
+use load::{HOT_ROWS, Writer, create_tables, mend_misfits};
+
+const CONFIG: &str = "lease = '4s'\nstatement_timeout = '4s'\nbatch_rows = 500\n\
+    [defaults]\nlag = '300ms'\n\
+    [tables.ledger]\ndeletes = 'off'\ncompare_every = 'off'\n\
+    [tables.items]\nsweep_every = '3s'\n";
+
+#[derive(Default)]
+struct Counts(RefCell<BTreeMap<&'static str, u64>>);
+
+impl Counts {
+    fn add(&self, what: &'static str) {
+        *self.0.borrow_mut().entry(what).or_default() += 1;
+    }
+}
+
+/// Two processes that sync one world through proxies.
+struct Pipeline<'a> {
+    world: &'a World,
+    proxies: [Proxy; 2],
+    processes: Vec<Process>,
+    revisions: BTreeMap<String, u32>,
+    /// Kept for the end, so that one fault does not hide the next.
+    faults: Vec<String>,
+}
+
+impl<'a> Pipeline<'a> {
+    async fn start(world: &'a World) -> Self {
+        world.config(CONFIG);
+        create_tables(world).await;
+        let proxies = [Proxy::to(&world.source_url).await, Proxy::to(&world.target_url).await];
+        let mut pipeline = Self { world, proxies, processes: vec![], revisions: BTreeMap::new(), faults: vec![] };
+        (0..2).for_each(|_| pipeline.add_process());
+        pipeline
+    }
+
+    fn add_process(&mut self) {
+        let [source, target] = &self.proxies;
+        self.processes.push(self.world.rowtide("sync").source(&source.url).target(target.plain_url()).spawn());
+    }
+
+    fn judge(&mut self, outcome: &Outcome, expected: Option<i32>) {
+        if outcome.code != expected || outcome.stderr.contains("is stopped") || outcome.stderr.contains("panicked") {
+            self.fault(outcome.to_string());
+        }
+    }
+
+    fn fault(&mut self, fault: String) {
+        println!("FAULT: {fault}");
+        self.faults.push(fault);
+    }
+
+    async fn replace(&mut self, index: usize) {
+        let outcome = self.processes.remove(index).kill().await;
+        self.judge(&outcome, None);
+        self.add_process();
+    }
+
+    /// No process has ended by itself, and no row of the target has become older.
+    async fn inspect(&mut self) {
+        for index in [1, 0] {
+            if !self.processes[index].is_running() {
+                self.replace(index).await;
+            }
+        }
+        let (target, sql) = (self.world.target_session().await, "SELECT id, revision FROM ledger");
+        if target.try_execute(&format!("{sql} LIMIT 0")).await.is_err() {
+            return;
+        }
+        for line in target.lines(&format!("{sql} WHERE id <= {HOT_ROWS}")).await {
+            let (id, revision) = line.split_once('|').expect("two columns");
+            let revision = revision.parse().expect("a number");
+            if let Some(before) = self.revisions.insert(id.into(), revision).filter(|before| *before > revision) {
+                self.fault(format!("ledger row {id} went from revision {before} back to {revision}"));
+            }
+        }
+    }
+
+    async fn disturb(&mut self, servers: &OwnServers, random: &mut Rng) -> &'static str {
+        let (index, server) = (random.usize(..2), ["postgres", "mysql"][random.usize(..2)]);
+        match random.u8(..20) {
+            0..5 => {
+                self.replace(index).await;
+                "faults: SIGKILL"
+            }
+            5..8 => {
+                self.processes[index].signal(Signal::STOP);
+                sleep(Duration::from_millis(random.u64(..12_000))).await;
+                self.processes[index].signal(Signal::CONT);
+                "faults: SIGSTOP"
+            }
+            8..12 => {
+                self.proxies[index].go_down();
+                sleep(Duration::from_millis(random.u64(..2_000))).await;
+                self.proxies[index].restore();
+                "faults: connections cut"
+            }
+            12..14 => {
+                self.proxies[index].silence();
+                "faults: connections silenced"
+            }
+            14..17 => {
+                self.proxies[1].break_after_commit("", [Break::Cut, Break::Silence][index]);
+                eventually("rowtide commits", async || !self.proxies[1].awaits_commit()).await;
+                "faults: answers to COMMIT lost"
+            }
+            17 => {
+                servers.stop(server).await;
+                servers.start(server).await;
+                "faults: server restarts"
+            }
+            _ => {
+                servers.crash(server).await;
+                servers.start(server).await;
+                "faults: server crashes"
+            }
+        }
+    }
+}
+
+fn setting(variable: &str) -> Option<u64> {
+    env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is no whole number")))
+}
+
+#[tokio::test]
+#[ignore = "takes minutes; scripts/soak runs it"]
+async fn nothing_is_lost() {
+    let minutes = setting("ROWTIDE_SOAK_MINUTES").unwrap_or(1);
+    let seed = setting("ROWTIDE_SOAK_SEED").unwrap_or_else(|| fastrand::u64(..));
+    println!("soaking for {minutes} min with seed {seed}");
+    let (servers, counts, done) = (OwnServers::new(), Counts::default(), Cell::new(false));
+    let (postgres, mysql) = (servers.start("postgres").await, servers.start("mysql").await);
+    let worlds = [servers.world(&postgres, &mysql).await, servers.world(&mysql, &postgres).await];
+    let mut pipelines = [Pipeline::start(&worlds[0]).await, Pipeline::start(&worlds[1]).await];
+
+    let mut random = Rng::with_seed(seed);
+    let writers: Vec<_> = (1..=8)
+        .map(|number: u64| {
+            let (world, new_id) = (&worlds[number as usize % 2], number * 1_000_000_000);
+            Writer { world, counts: &counts, random: random.fork(), new_id, is_slow: number > 4 }.run(&done)
+        })
+        .collect();
+    let disturbing = async {
+        let began = Instant::now();
+        while began.elapsed().as_secs() < minutes * 60 {
+            sleep(Duration::from_millis(random.u64(500..6_000))).await;
+            let pipeline = &mut pipelines[random.usize(..2)];
+            pipeline.inspect().await;
+            let fault = pipeline.disturb(&servers, &mut random).await;
+            println!("{:>5} s  {fault}", began.elapsed().as_secs());
+            counts.add(fault);
+        }
+        done.set(true);
+    };
+    tokio::join!(disturbing, join_all(writers));
+    counts.0.borrow().iter().for_each(|(what, count)| println!("{count:>8}  {what}"));
+
+    for pipeline in &mut pipelines {
+        pipeline.conclude().await;
+    }
+    assert_eq!(pipelines.iter().map(|pipeline| pipeline.faults.len()).sum::<usize>(), 0, "see the faults above");
+}
+
+impl Pipeline<'_> {
+    /// The processes that lived through it all must catch up.
+    async fn conclude(&mut self) {
+        let (world, source, target) =
+            (self.world, self.world.source_session().await, self.world.target_session().await);
+        self.inspect().await;
+        mend_misfits(&source).await.expect("the misfits are mended");
+        for table in ["ledger", "items"] {
+            if table == "items" {
+                // A background sweep rests most of the time. This asks the table's holder for one now.
+                world.run("sync --once --table items").await.succeeds();
+            }
+            source.wait_equal(table, &target, table).await;
+            let rows = source.count(table).await;
+            println!("{rows:>8}  rows equal in {table}, {:?} to {:?}", world.source_flavor, world.flavor);
+        }
+        let parked = async || world.run("errors list --json").await.succeeds().json()["parked"] == 0;
+        eventually("no row is parked", parked).await;
+        while let Some(process) = self.processes.pop() {
+            self.judge(&process.stop().await, Some(0));
+        }
+        println!("{}", world.run("status").await.succeeds().stdout);
+    }
+}
