@@ -7,7 +7,7 @@ mod variables;
 use std::path::Path;
 use std::time::Duration;
 
-use rowtide_connectors::Address;
+use rowtide_connectors::{Address, LEAST_CONNECTIONS};
 use rowtide_pipeline::{Error, Load, Result, Settings};
 
 use crate::cli::{Common, Tuning};
@@ -59,10 +59,14 @@ impl Config {
         // Exclusions add up, or one more on the command line would copy what the file keeps back.
         let kept_back = file.exclude.into_iter().filter(|name| !common.tables.contains(name));
         let usual = Settings::default();
+        let max_connections =
+            tuning.max_connections.or(file.max_connections).map_or(usize::MAX, |count| count.0 as usize);
+        // Workers that queued for a connection would take their own wait for a slow server.
+        let most_workers = max_connections - (LEAST_CONNECTIONS as usize - 1);
         let settings = Settings {
             include: if common.tables.is_empty() { file.include } else { common.tables.clone() },
             exclude: kept_back.chain(common.exclude.iter().cloned()).collect(),
-            workers: tuning.workers.or(file.workers).map_or(usual.workers, |count| count.0 as usize),
+            workers: tuning.workers.or(file.workers).map_or(usual.workers, |count| count.0 as usize).min(most_workers),
             poll: tuning.poll.or(file.poll).map_or(usual.poll, |poll| poll.0),
             batch_rows: tuning.batch_rows.or(file.batch_rows).map_or(usual.batch_rows, |count| count.0 as usize),
             load,
@@ -80,10 +84,7 @@ impl Config {
             state: address("state", &common.state, &file.state),
             name: common.name.clone().or(file.name).map_or_else(|| DEFAULT_NAME.to_owned(), |name| name.0),
             ddl: !tuning.no_ddl && file.ddl.unwrap_or(true),
-            max_connections: tuning
-                .max_connections
-                .or(file.max_connections)
-                .map_or(usize::MAX, |count| count.0 as usize),
+            max_connections,
             statement_timeout: file.statement_timeout.map_or(STATEMENT_TIMEOUT, |limit| limit.0),
             metrics: file.metrics,
             replicas: file.watch_replicas,

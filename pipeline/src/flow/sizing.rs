@@ -8,6 +8,8 @@ use super::PAGE_BYTES;
 use crate::{Activity, Engine};
 
 const FIRST_ROWS: usize = 1_000;
+/// Smaller batches would only add round trips.
+pub(super) const LEAST_ROWS: usize = 50;
 /// A batch that takes this many times the target is a sign of strain.
 const SLOW: u32 = 3;
 
@@ -67,7 +69,6 @@ impl Sizing {
 
 /// The most rows for the next batch, after one of `rows` took `took`. It grows only from batches that were full.
 fn steered(limit: usize, rows: usize, took: Duration, target: Duration) -> usize {
-    const LEAST_ROWS: usize = 50;
     match (rows as f64 * target.div_duration_f64(took)) as usize {
         // A small batch is slow for another reason than its size.
         in_time if took > target && rows > LEAST_ROWS => in_time.max(rows / 4).clamp(LEAST_ROWS, limit.max(LEAST_ROWS)),

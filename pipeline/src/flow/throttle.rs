@@ -7,6 +7,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::sizing::LEAST_ROWS;
 use crate::{Activity, Load, Stopwatch};
 
 /// Bytes are counted in cells of this size, as a bucket's clock is too coarse for single ones.
@@ -85,7 +86,7 @@ impl Throttle {
 
     /// `rows`, made fewer while backing off.
     pub fn batch(&self, rows: usize) -> usize {
-        (rows >> self.back_off.lock().level).min(self.burst()).max(1)
+        (rows >> self.back_off.lock().level).max(rows.min(LEAST_ROWS)).min(self.burst()).max(1)
     }
 
     /// Waits until a batch that has been read may go on. `busy` is how long one like it keeps a server.
@@ -147,10 +148,10 @@ mod tests {
             } else {
                 throttle.ease()
             }
-            batches.push(throttle.batch(16));
+            batches.push(throttle.batch(400));
             sleep(Duration::from_secs(1)).await;
         }
-        assert_eq!(batches, [8, 4, 2, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16]);
+        assert_eq!(batches, [200, 100, 50, 50, 50, 50, 50, 50, 100, 100, 200, 200, 400, 400]);
         assert_eq!(throttle.backing_off(), None);
     }
 }
