@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use rowtide_pipeline::{Chunk, Error, Result};
 use rowtide_schemas::{Cell, Row};
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row as _};
 
 use super::errors::classify;
@@ -71,11 +71,11 @@ impl PgDriver {
         if options.get_application_name().is_none() {
             options = options.application_name("rowtide");
         }
-        // As in libpq, naming a certificate authority asks for it to be used.
+        // Naming a certificate authority asks for it to be used.
         if self.address.parameter(&["sslrootcert"]).is_some()
-            && matches!(options.get_ssl_mode(), sqlx::postgres::PgSslMode::Require)
+            && matches!(options.get_ssl_mode(), PgSslMode::Prefer | PgSslMode::Require)
         {
-            options = options.ssl_mode(sqlx::postgres::PgSslMode::VerifyCa);
+            options = options.ssl_mode(PgSslMode::VerifyCa);
         }
         Ok(self.address.password()?.iter().fold(options, |options, password| options.password(password)))
     }
