@@ -19,7 +19,7 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 
 /// `HOST:PORT`, or a bare port on loopback.
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct ListenAddress(SocketAddr);
 
 impl FromStr for ListenAddress {
@@ -33,11 +33,11 @@ impl FromStr for ListenAddress {
     }
 }
 
-impl TryFrom<String> for ListenAddress {
+impl TryFrom<toml::Value> for ListenAddress {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 
