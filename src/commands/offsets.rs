@@ -50,7 +50,7 @@ enum Action {
         #[arg(long, requires = "offset", value_name = "N")]
         partition: Option<i32>,
     },
-    /// Accept a source whose identity has changed, as after a restore; a full comparison follows
+    /// Accept the source as it is after a failover or restore; a full comparison follows
     Rebind,
 }
 
@@ -238,7 +238,9 @@ struct Rebound {
 impl Report for Rebound {
     fn lines(&self) -> Vec<String> {
         if self.rebound.is_empty() {
-            return vec!["Every offset already belongs to this source.".into()];
+            return vec![
+                "Every offset already belongs to this source; the next sync compares each table in full.".into(),
+            ];
         }
         let line = |table| printable(&format!("{table}: bound to this source; the next sync compares it in full"));
         self.rebound.iter().map(line).collect()

@@ -56,7 +56,12 @@ async fn another_source_is_refused_until_it_is_rebound() {
     run("offsets rebind").await.succeeds().prints("public.orders: bound");
     run("sync --once").await.succeeds();
     assert_eq!(world.target.count("orders WHERE note = 'restored'").await, 3);
+
+    // A physical restore keeps the source's identity.
+    restored.source.execute("UPDATE orders SET note = 'rewound'").await;
     run("offsets rebind").await.succeeds().prints("already");
+    run("sync --once").await.succeeds();
+    assert_eq!(world.target.count("orders WHERE note = 'rewound'").await, 3);
 }
 
 #[tokio::test]

@@ -47,6 +47,9 @@ pub async fn rebind(engine: &Engine) -> Result<Vec<TableName>> {
         let binding = table.stored.as_ref().and_then(|stored| stored.state.binding.as_ref());
         let (Some(binding), Ok(spec)) = (binding, &table.spec) else { continue };
         if binding.fingerprint.source == engine.info.identity {
+            // A promoted standby or a physical restore has the old identity, but may lack its last commits.
+            let compare = |state: &mut TableState| state.comparison_due = true;
+            engine.retry.run(|| edit(&*engine.store, &table.name, compare)).await?;
             continue;
         }
         let accept = |state: &mut TableState| {
