@@ -1,7 +1,7 @@
 //! One connection to either kind of server, which reads everything as text.
 
 use mysql_async::{Opts, OptsBuilder, Value, prelude::Queryable};
-use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row as _};
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row as _, postgres::PgConnectOptions};
 use tokio::sync::Mutex;
 use url::Url;
 
@@ -126,7 +126,9 @@ impl Session {
 
 async fn connect(url: &Url) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
     if url.scheme().starts_with("postgres") {
-        return Ok(Connection::Postgres(PgConnection::connect(url.as_str()).await?));
+        // PgBouncer refuses that parameter, and the servers' default already prints every digit.
+        let options = url.as_str().parse::<PgConnectOptions>()?.extra_float_digits(None);
+        return Ok(Connection::Postgres(PgConnection::connect_with(&options).await?));
     }
     let options = OptsBuilder::from_opts(Opts::from_url(&url.as_str().replacen("mariadb://", "mysql://", 1))?)
         .prefer_socket(false)

@@ -1,0 +1,86 @@
+//! Limits on load, and backing off.
+
+use std::time::{Duration, Instant};
+
+use super::{STUCK_READS, await_stuck_read, change, change_and_await, create_items};
+use crate::items::{CAPTURE_ONLY, more_items_than};
+use crate::support::{Session, World, eventually, on_every_server};
+
+on_every_server!(lock_waits_on_either_server_slow_it_down_until_they_end);
+
+#[tokio::test]
+async fn each_limit_holds_over_all_workers() {
+    let world = World::new().await;
+    create_items(&world, 200).await;
+    world.source.execute("UPDATE items SET note = repeat('x', 1000)").await;
+    // Each allows these rows no less than two seconds, but for one burst.
+    for limit in ["--max-rows-per-second 100", "--max-bytes-per-second 100kB", "--batch-rows 50 --batch-pause 500ms"] {
+        let began = Instant::now();
+        world.run(&format!("backfill --restart {limit}")).await.succeeds();
+        assert!(began.elapsed() >= Duration::from_millis(1_800), "{limit} took {:?}", began.elapsed());
+    }
+    world.assert_equal("items").await;
+}
+
+#[tokio::test]
+async fn many_workers_keep_within_the_connection_cap() {
+    let world = World::new().await;
+    create_items(&world, 500).await;
+    for copy in 1..=5 {
+        world
+            .source
+            .execute(&format!("CREATE TABLE t{copy} (LIKE items INCLUDING ALL); INSERT INTO t{copy} TABLE items"))
+            .await;
+    }
+    let name = &world.name;
+    world.source.execute(&format!("ALTER ROLE {name} CONNECTION LIMIT 4")).await;
+    world.target.execute(&format!("ALTER USER {name} WITH MAX_USER_CONNECTIONS 4")).await;
+
+    let outcome = world.run("sync --once --workers 16 --batch-rows 100 --max-connections 4").await;
+
+    outcome.succeeds().never_mentions("too many connections").never_mentions("max_user_connections");
+    world.assert_equal("t5").await;
+}
+
+async fn lock_waits_on_either_server_slow_it_down_until_they_end(world: World) {
+    // MySQL counts row lock waits over the whole server, and other tests have some.
+    world.config("max_lock_waits = 3\nbatch_time = '1m'");
+    create_items(&world, 9_000).await;
+    let sync = world.spawn("sync --table items --max-rows-per-second 20");
+    more_items_than(&world, 0).await;
+    let reasons = async || world.run("status --json").await.succeeds().json()["backing_off"].to_string();
+
+    for (role, url) in [("source", world.source_admin_url()), ("target", world.target_admin_url())] {
+        let holder = Session::open(&url).await;
+        holder.execute("CREATE TABLE hot (id int PRIMARY KEY); INSERT INTO hot VALUES (1)").await;
+        holder.execute("BEGIN; DELETE FROM hot").await;
+        let waiters = (0..4).map(async |_| Session::open(&url).await.execute("DELETE FROM hot").await);
+        let watch = async {
+            let says_why = |why: String| why.contains("lock waits") && why.contains(role);
+            eventually("status says why", async || says_why(reasons().await)).await;
+            world.run("status").await.succeeds().prints("Backing off: lock waits");
+            holder.execute("ROLLBACK").await;
+        };
+        tokio::join!(futures_util::future::join_all(waiters), watch);
+    }
+
+    eventually("it has recovered", async || reasons().await == "[]").await;
+    sync.stop().await.succeeds().logs("back at full speed");
+}
+
+#[tokio::test]
+async fn a_read_that_never_ends_does_not_hold_up_the_applications_ddl() {
+    let world = World::new().await;
+    world.config(&format!("statement_timeout = '1s'\n{STUCK_READS}"));
+    create_items(&world, 3).await;
+    let mut sync = world.spawn(&format!("sync {CAPTURE_ONLY}"));
+    world.wait_equal("items").await;
+    world.source.execute(&change(1, "stuck")).await;
+    await_stuck_read(&world.source).await;
+
+    world.source.execute("SET lock_timeout = '60s'; ALTER TABLE items ALTER note SET DEFAULT 'none'").await;
+
+    sync.wait_for_log("statement_timeout").await;
+    change_and_await(&world, 1, "second").await;
+    sync.stop().await.succeeds();
+}

@@ -1,0 +1,82 @@
+//! `--metrics`, and the alert rules that go with it.
+
+use std::{fs, process::Command};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use super::create_items;
+use crate::support::{Proxy, World, eventually};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The status and the body.
+async fn get(address: &str, path: &str) -> (u16, String) {
+    let (mut stream, mut response) =
+        (TcpStream::connect(address).await.expect("the metrics server listens"), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.expect("the request is sent");
+    stream.read_to_string(&mut response).await.expect("a response");
+    let (head, body) = response.split_once("\r\n\r\n").expect("a header");
+    (head[9..12].parse().expect("a status"), body.to_owned())
+}
+
+fn assert_promtool_accepts(arguments: &str) {
+    let script =
+        format!(r#"source scripts/packages.sh; "$(from_debian prometheus)"/usr/bin/promtool check {arguments}"#);
+    let output = Command::new("bash").args(["-ec", &script]).current_dir(ROOT).output().expect("bash runs");
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn metrics_count_rows_follow_outages_and_suit_prometheus_and_the_alert_rules() {
+    let world = World::new().await;
+    world.config("metrics = 0\n[defaults]\nsweep_every = '200ms'");
+    create_items(&world, 3).await;
+    world.source.execute("CREATE TABLE \"é \"\"a\\b\"\"\n{c}\" (id int PRIMARY KEY, n numeric)").await;
+    world.source.execute("CREATE TABLE odd (id int PRIMARY KEY, n numeric); INSERT INTO odd VALUES (1, 'NaN')").await;
+    let source = Proxy::to(&world.source_url).await;
+    source.go_down();
+    let mut sync = world.rowtide("sync").source(&source.url).spawn();
+    sync.wait_for_log("retrying").await;
+    let log = sync.log();
+    let address = log.split_once("http://").and_then(|(_, rest)| rest.split_once('/')).unwrap().0;
+    assert!(address.starts_with("127.0.0.1:"), "{address}");
+    assert_eq!((get(address, "/healthz").await.0, get(address, "/readyz").await.0), (200, 503));
+
+    source.restore();
+    world.wait_equal("items").await;
+    world.source.execute("DELETE FROM items WHERE id = 1").await;
+    let expected = [
+        r#"rowtide_rows_written_total{pipeline="default",table="public.items"} 3"#,
+        r#"rowtide_rows_deleted_total{pipeline="default",table="public.items"} 1"#,
+        r#"rowtide_parked_rows{pipeline="default",table="public.odd"} 1"#,
+        r#"rowtide_ready{pipeline="default"} 1"#,
+    ];
+    let mut metrics = String::new();
+    for line in expected {
+        eventually(line, async || {
+            metrics = get(address, "/metrics").await.1;
+            metrics.lines().any(|found| found == line)
+        })
+        .await;
+    }
+    assert!(metrics.contains("{c}") && !metrics.contains(&world.password), "{metrics}");
+    assert_eq!(get(address, "/readyz").await.0, 200);
+
+    source.go_down();
+    eventually("it is not ready", async || get(address, "/readyz").await == (503, "waiting for a server\n".into()))
+        .await;
+    assert_eq!(get(address, "/healthz").await.0, 200);
+    sync.stop().await.succeeds();
+
+    let scrape = world.directory().join("metrics");
+    fs::write(&scrape, &metrics).unwrap();
+    assert_promtool_accepts(&format!("metrics <'{}'", scrape.display()));
+    assert_promtool_accepts("rules deploy/alerts.yml");
+    let rules = fs::read_to_string(format!("{ROOT}/deploy/alerts.yml")).unwrap();
+    for name in rules.split([' ', '(', ')']).filter(|word| word.starts_with("rowtide_")) {
+        assert!(metrics.contains(&format!("\n{name}{{")), "the rules use {name}, which is not in:\n{metrics}");
+    }
+}

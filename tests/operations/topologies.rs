@@ -1,0 +1,140 @@
+//! Poolers, and replicas as the source.
+
+use url::Url;
+
+use super::{STUCK_READS, await_stuck_read, change, change_and_await, create_items};
+use crate::items::{CAPTURE_ONLY, outlast_the_lag};
+use crate::support::{OwnServers, Session, World, eventually};
+
+fn by_way_of(server: &Url, url: &Url) -> Url {
+    let mut url = url.clone();
+    url.set_port(server.port()).expect("a URL with a host");
+    url
+}
+
+#[tokio::test]
+async fn pgbouncer_in_transaction_mode_can_front_the_source_and_the_target() {
+    let servers = OwnServers::new();
+    let (postgres, pooler) = (servers.start("postgres").await, servers.start("pgbouncer").await);
+    let mut world = servers.world(&postgres, &postgres).await;
+    (world.source_url, world.target_url) =
+        (by_way_of(&pooler, &world.source_url), by_way_of(&pooler, &world.target_url));
+    create_items(&world, 3_000).await;
+    let sync = world.spawn(&format!("sync {CAPTURE_ONLY} --batch-rows 200"));
+    world.wait_equal("items").await;
+
+    let slow = Session::open(&by_way_of(&pooler, &world.source_admin_url())).await;
+    slow.execute(&format!("BEGIN; {}", change(1, "slow"))).await;
+    for id in 2..=3 {
+        outlast_the_lag().await;
+        change_and_await(&world, id, "quick").await;
+    }
+    slow.execute("COMMIT").await;
+    world.wait_equal("items").await;
+    sync.stop().await.succeeds();
+
+    world.source.execute("DELETE FROM items WHERE id = 5").await;
+    for command in ["sync --once", "backfill --consistent", "verify"] {
+        world.run(command).await.succeeds();
+    }
+    world.assert_equal("items").await;
+    let next_client = Session::open(&world.source_url).await;
+    assert_eq!(
+        next_client.value("SELECT current_setting('lock_timeout'), current_setting('transaction_read_only')").await,
+        "0|off"
+    );
+    let wrong = world.source_url.as_str().replace(&world.password, "wrong");
+    world.rowtide("sync").source(wrong).run().await.exits_with(2).logs("password");
+}
+
+/// Changes a row while the replica applies nothing, and stays so for several times the lag.
+async fn fall_behind(world: &World, replica: &Session, [pause, resume]: [&str; 2]) {
+    replica.execute(pause).await;
+    world.source.execute(&change(2, "held back")).await;
+    for _ in 0..10 {
+        outlast_the_lag().await;
+    }
+    assert_eq!(replica.count("items WHERE note = 'held back'").await, 0);
+    replica.execute(resume).await;
+    world.wait_equal("items").await;
+}
+
+const FROM_A_REPLICA: &str = "sync --lag 1s --compare-every off --deletes off";
+
+#[tokio::test]
+async fn nothing_is_lost_to_a_standby_that_cancels_a_read_pauses_replay_or_is_promoted() {
+    let servers = OwnServers::new();
+    let primary = servers.start("postgres").await;
+    let world = servers.world(&primary, &primary).await;
+    world.config(STUCK_READS);
+    create_items(&world, 3).await;
+    world.source.execute("ALTER SYSTEM SET max_standby_streaming_delay = '200ms'").await;
+    let server = servers.start("standby").await;
+    let standby = Session::open(&by_way_of(&server, &world.source_admin_url())).await;
+    let mut sync = world.rowtide(FROM_A_REPLICA).source(by_way_of(&server, &world.source_url)).spawn();
+    sync.wait_for_log("standby").await;
+    world.wait_equal("items").await;
+
+    world.source.execute(&change(1, "stuck")).await;
+    await_stuck_read(&standby).await;
+    world.source.execute(&format!("BEGIN; LOCK TABLE items; {}; COMMIT", change(1, "second"))).await;
+    sync.wait_for_log("conflict with recovery").await;
+    world.wait_equal("items").await;
+
+    let pause = "DO $$ BEGIN PERFORM pg_wal_replay_pause();
+        WHILE pg_get_wal_replay_pause_state() <> 'paused' LOOP PERFORM pg_sleep(0.01); END LOOP; END $$";
+    fall_behind(&world, &standby, [pause, "SELECT pg_wal_replay_resume()"]).await;
+
+    standby.execute("SELECT pg_promote()").await;
+    standby.execute(&change(3, "promoted")).await;
+    standby.wait_equal("items", &world.target, "items").await;
+    sync.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_watched_replica_that_falls_behind_slows_a_backfill_down() {
+    let servers = OwnServers::new();
+    let primary = servers.start("postgres").await;
+    let world = servers.world(&primary, &primary).await;
+    create_items(&world, 9_000).await;
+    let server = servers.start("standby").await;
+    let watched = by_way_of(&server, &world.target_url);
+    world.config(&format!("watch_replicas = ['{watched}']\nmax_replica_lag = '1s'\nbatch_time = '1m'"));
+    let sync = world.spawn("sync --max-rows-per-second 20");
+    let standby = Session::open(&server).await;
+    world.target.wait_count("(SELECT 1 FROM items LIMIT 1) begun", 1).await;
+
+    standby.execute("SELECT pg_wal_replay_pause()").await;
+
+    let status = async || world.run("status").await.stdout;
+    eventually("status says why", async || status().await.contains("s) on a watched replica")).await;
+    standby.execute("SELECT pg_wal_replay_resume()").await;
+    eventually("it has recovered", async || !status().await.contains("Backing off")).await;
+    sync.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn nothing_is_lost_to_a_mariadb_replica_that_stops_applying() {
+    let servers = OwnServers::new();
+    let primary = servers.start("mariadb --log-bin=log --server-id=1").await;
+    let server = servers.start("mariadb-replica --server-id=2 --read-only").await;
+    let world = servers.world(&primary, &primary).await;
+    create_items(&world, 3).await;
+    world.source.execute(&format!("GRANT REPLICA MONITOR ON *.* TO {}", world.name)).await;
+    world.source.execute("CREATE TABLE ready (id int PRIMARY KEY)").await;
+    let (port, password) = (primary.port().unwrap(), primary.password().unwrap());
+    let follow = format!(
+        "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'admin', MASTER_PASSWORD = '{password}';
+         START REPLICA"
+    );
+    let replica = Session::open(&server).await;
+    replica.execute(&follow).await;
+    let ready = format!("USE {}; SELECT * FROM ready", world.name);
+    eventually("the replica has caught up", async || replica.try_execute(&ready).await.is_ok()).await;
+    let mut sync = world.rowtide(FROM_A_REPLICA).source(by_way_of(&server, &world.source_url)).spawn();
+    sync.wait_for_log("replica").await;
+    change_and_await(&world, 1, "second").await;
+
+    fall_behind(&world, &replica, ["STOP REPLICA SQL_THREAD", "START REPLICA"]).await;
+    sync.stop().await.succeeds();
+}
