@@ -22,6 +22,7 @@ impl Transaction<'_> {
 
         let mut live: Vec<_> =
             due.iter().copied().filter(|record| held.get(&record.key).is_some_and(|held| held.is_live)).collect();
+        self.outcome.stale += (due.len() - live.len()) as u64;
         let mut kept = Vec::new();
         if mapping.deleted_at.is_none() && !live.is_empty() {
             let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
