@@ -77,6 +77,14 @@ impl App {
         rowtide_connectors::sink(&self.config.target()?, &self.state()?, &self.options())
     }
 
+    /// For a command that compares rows.
+    pub fn require_database_source(&self, next_step: &str) -> Result<()> {
+        if self.config.source()?.is_kafka() {
+            return Err(Error::usage("a Kafka source has no rows to compare the target with", next_step));
+        }
+        Ok(())
+    }
+
     pub fn source(&self) -> Result<Arc<dyn Source>> {
         rowtide_connectors::source(&self.config.source()?, &self.options())
     }

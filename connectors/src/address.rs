@@ -24,10 +24,15 @@ pub struct Address {
 
 impl Address {
     pub fn parse(role: &'static str, text: &str) -> Result<Self> {
+        let form = if text.trim().to_lowercase().starts_with("kafka:") {
+            "kafka://user:password@host:9092/prefix, or with ?bootstrap.servers=a:9092,b:9092 for several brokers"
+        } else {
+            "postgres://user:password@host:5432/database or mysql://user:password@host:3306/database"
+        };
         let malformed = |why: &dyn fmt::Display| {
             Error::usage(
                 format!("the {role} URL is not valid: {why}"),
-                "Write it as postgres://user:password@host:5432/database or mysql://user:password@host:3306/database, with any of / ? # @ in the password percent-encoded",
+                format!("Write it as {form}, with any of / ? # @ in the password percent-encoded"),
             )
         };
         let url = Url::parse(text.trim()).map_err(|why| malformed(&why))?;

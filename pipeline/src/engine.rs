@@ -191,7 +191,9 @@ impl Engine {
             let column = self.source.type_of(name, &sql).await?;
             computed.insert(sql, column);
         }
-        let spec = plan_table(&selector, &self.info, &catalog.value, table, &computed, before)?;
+        let mut spec = plan_table(&selector, &self.info, &catalog.value, table, &computed, before)?;
+        // A log is read by its offsets, which no cursor has a part in.
+        spec.cursor.take_if(|_| self.source.log().is_some());
         for condition in spec.conditions() {
             // The line break ends any comment in it.
             self.source.type_of(name, &format!("({condition}\n) IS TRUE")).await?;

@@ -17,6 +17,9 @@ pub trait Log: Send + Sync {
     /// The offsets that each of the table's partitions holds.
     async fn extents(&self, table: &TableName) -> Result<BTreeMap<i32, Range<i64>>>;
 
+    /// Where each partition ends, past all that had been committed before the call.
+    async fn ends(&self, table: &TableName) -> Result<Positions>;
+
     /// Each partition's first message that was sent at `time` or later, or else its end.
     async fn positions_at(&self, table: &TableName, time: SourceTime) -> Result<Positions>;
 
@@ -49,6 +52,9 @@ pub trait Group: Send + Sync {
     async fn committed(&self, table: &TableName, partitions: &[i32], mark: &str) -> Result<Positions>;
 
     async fn commit(&self, table: &TableName, positions: &Positions, mark: &str) -> Result<()>;
+
+    /// Hands the partitions over, so that the others need not wait for a timeout.
+    async fn leave(&self);
 }
 
 /// What one read brought for one table.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_schemas::{Key, SourceTime, TableName};
+use rowtide_schemas::{Key, Offset, SourceTime, TableName};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -64,7 +64,22 @@ impl Table {
     }
 
     pub async fn visit_planned(engine: &Arc<Engine>, planned: &Planned) -> Result<Arc<Self>> {
-        Self::visit(engine, planned.spec.clone()?, &planned.stored.as_ref().ok_or_else(not_synced)?.state).await
+        match &planned.stored {
+            Some(stored) => Self::visit(engine, planned.spec.clone()?, &stored.state).await,
+            None => Self::visit_consumers(engine, planned.spec.clone()?).await,
+        }
+    }
+
+    /// Opens a target table that this pipeline fills from a log, whose messages have their versions from this source too.
+    async fn visit_consumers(engine: &Arc<Engine>, spec: Arc<TableSpec>) -> Result<Arc<Self>> {
+        let is_consumers = |state: &TableState| {
+            matches!(state.offset, Some(Offset::Logged { .. }))
+                && state.binding.as_ref().is_some_and(|binding| binding.fingerprint.target == spec.target)
+        };
+        if !engine.retry.run(|| engine.store.tables()).await?.iter().any(|stored| is_consumers(&stored.state)) {
+            return Err(not_synced());
+        }
+        Self::open(engine, spec, Access::Write, None).await
     }
 
     pub fn name(&self) -> &TableName {

@@ -57,7 +57,11 @@ impl Init {
         selector.validate(&catalog)?;
         let tables = selector.select(&catalog)?;
         for table in &tables {
-            lines.extend(section(table, plan_table(&selector, &info, &catalog, table, &HashMap::new(), &[]))?);
+            lines.extend(section(
+                table,
+                plan_table(&selector, &info, &catalog, table, &HashMap::new(), &[]),
+                source.log().is_some(),
+            )?);
         }
         let text = lines.join("\n") + "\n";
         if self.print {
@@ -111,7 +115,7 @@ fn url_lines(role: &str, address: &Address) -> impl Iterator<Item = String> {
     reminder.into_iter().chain([format!("{role} = {}", string(&address.without_password()))])
 }
 
-fn section(table: &TableInfo, spec: Result<TableSpec>) -> Result<Vec<String>> {
+fn section(table: &TableInfo, spec: Result<TableSpec>, is_logged: bool) -> Result<Vec<String>> {
     let name = &table.name;
     let comment = |text: String| format!("# {}", printable(&text));
     let mut lines = vec![format!("\n[tables.{}]", toml_key(&name.to_string()))];
@@ -121,6 +125,8 @@ fn section(table: &TableInfo, spec: Result<TableSpec>) -> Result<Vec<String>> {
             lines.extend([comment(format!("Cannot be synced yet: {error}")), "# key = []".into()]);
         }
         Err(error) => return Err(error.about(name)),
+        // The producer has chosen the key and the cursor.
+        Ok(_) if is_logged => {}
         Ok(spec) => {
             lines.push(format!("key = {}", strings(&spec.key_names())));
             lines.push(match &spec.cursor {

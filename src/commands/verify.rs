@@ -33,6 +33,7 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(&self, app: &App) -> Result<Exit> {
+        app.require_database_source("Give --source the database that the producer reads, and keep the other flags")?;
         let repair = match (self.repair, self.remove_foreign_rows) {
             (false, _) => Repair::No,
             (true, false) => Repair::Yes,

@@ -17,6 +17,8 @@ use crate::Address;
 
 /// How long one request may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to poll after a failure. The context hears the reason only then, and after all queued log lines.
+pub(super) const HEARING: Duration = Duration::from_millis(200);
 
 /// A call that cannot connect only times out. Why is told to the client's context.
 #[derive(Clone)]
@@ -41,6 +43,11 @@ impl Context {
             Some((code, words)) => classify(&self.address, code, &words),
             None => classify(&self.address, code_of(error), error),
         }
+    }
+
+    /// Once a call has succeeded, an earlier reason explains no later failure.
+    pub fn forget_cause(&self) {
+        *self.cause.lock() = None;
     }
 
     pub fn failure_of(&self, code: Code) -> Error {

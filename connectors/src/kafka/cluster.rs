@@ -3,34 +3,53 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 use rowtide_pipeline::Result;
 use rowtide_schemas::Positions;
 use tokio::sync::OnceCell;
 
-use super::client::{Context, Detached, PATIENCE};
+use super::client::{Context, Detached, HEARING, PATIENCE};
 use super::settings::Settings;
 use crate::Address;
 
 pub(super) struct Cluster {
     pub settings: Settings,
     asker: OnceCell<Detached<BaseConsumer<Context>>>,
+    /// Its partitions end past open transactions.
+    peeker: OnceCell<Detached<BaseConsumer<Context>>>,
     admin: OnceCell<AdminClient<Context>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Isolation {
+    Committed,
+    Uncommitted,
 }
 
 impl Cluster {
     pub fn new(address: &Address) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { settings: Settings::new(address)?, asker: OnceCell::new(), admin: OnceCell::new() }))
+        // Set up by librdkafka, OpenSSL would free itself at exit, under threads that still use it.
+        openssl_sys::init();
+        Ok(Arc::new(Self {
+            settings: Settings::new(address)?,
+            asker: OnceCell::new(),
+            peeker: OnceCell::new(),
+            admin: OnceCell::new(),
+        }))
     }
 
     /// A consumer that is told its partitions and commits nothing. Aborted messages stay hidden from it.
     pub fn reader(&self, defaults: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
+        self.consumer(Isolation::Committed, defaults)
+    }
+
+    fn consumer(&self, isolation: Isolation, defaults: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
         let mut config = self
             .settings
             .client(&[&[("fetch.wait.max.ms", "100"), ("fetch.queue.backoff.ms", "10")], defaults].concat())?;
@@ -38,40 +57,46 @@ impl Cluster {
             .set("group.id", format!("{}.rowtide-reader", self.settings.prefix))
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
-            .set("isolation.level", "read_committed")
             // Off by default, when a bit that flipped on the broker's disk would reach the target.
             .set("check.crcs", "true")
+            .set(
+                "isolation.level",
+                if isolation == Isolation::Committed { "read_committed" } else { "read_uncommitted" },
+            )
             .set("auto.offset.reset", "error");
         Context::new(&self.settings.address).create(&config)
     }
 
     async fn ask<T: Send + 'static>(
         &self,
+        isolation: Isolation,
         question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let asker = self.asker.get_or_try_init(|| async { self.reader(&[]).map(Detached::new) }).await?;
+        let asker = if isolation == Isolation::Committed { &self.asker } else { &self.peeker };
+        let asker = asker.get_or_try_init(|| async { self.consumer(isolation, &[]).map(Detached::new) }).await?;
         let asking = |asker: &BaseConsumer<Context>| {
             let answer = question(asker);
-            // The context hears of failed connections only while this is polled.
-            while asker.poll(Duration::from_millis(answer.is_err().into())).is_some() {}
-            answer.map_err(|error| asker.context().failure(&error))
+            let until = Instant::now() + if answer.is_ok() { Duration::ZERO } else { HEARING };
+            while asker.poll(until.saturating_duration_since(Instant::now())).is_some() {}
+            answer.inspect(|_| asker.context().forget_cause()).map_err(|error| asker.context().failure(&error))
         };
         asker.call(asking).await
     }
 
     pub async fn id(&self) -> Result<String> {
         self.partitions(&self.settings.shapes_topic()).await?;
-        self.ask(|asker| Ok(asker.client().fetch_cluster_id(PATIENCE).unwrap_or_default())).await
+        let unanswered = KafkaError::MetadataFetch(Code::OperationTimedOut);
+        self.ask(Isolation::Committed, |asker| asker.client().fetch_cluster_id(PATIENCE).ok_or(unanswered)).await
     }
 
     /// Empty if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> Result<Vec<i32>> {
         let topic = topic.to_owned();
-        self.ask(move |asker| {
+        self.ask(Isolation::Committed, move |asker| {
             let metadata = asker.fetch_metadata(Some(&topic), PATIENCE)?;
             match metadata.topics().first().map(|found| (found.error().map(Code::from), found.partitions())) {
                 None | Some((Some(Code::UnknownTopicOrPartition), _)) => Ok(Vec::new()),
-                Some((Some(code), _)) => Err(rdkafka::error::KafkaError::MetadataFetch(code)),
+                Some((Some(code), _)) => Err(KafkaError::MetadataFetch(code)),
                 Some((None, partitions)) => Ok(partitions.iter().map(|partition| partition.id()).collect()),
             }
         })
@@ -79,9 +104,15 @@ impl Cluster {
     }
 
     /// What each of `partitions` has at `place`: its start, its end, or a time in milliseconds. `None` if nothing is that late.
-    async fn offsets(&self, topic: &str, partitions: &[i32], place: Offset) -> Result<BTreeMap<i32, Option<i64>>> {
+    async fn offsets(
+        &self,
+        topic: &str,
+        partitions: &[i32],
+        place: Offset,
+        isolation: Isolation,
+    ) -> Result<BTreeMap<i32, Option<i64>>> {
         let asked: Vec<_> = partitions.iter().map(|partition| ((topic.to_owned(), *partition), place)).collect();
-        self.ask(move |asker| {
+        self.ask(isolation, move |asker| {
             let found =
                 asker.offsets_for_times(TopicPartitionList::from_topic_map(&asked.into_iter().collect())?, PATIENCE)?;
             let offset = |found: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
@@ -98,8 +129,8 @@ impl Cluster {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let starts = self.offsets(topic, &partitions, Offset::Beginning).await?;
-        let ends = self.offsets(topic, &partitions, Offset::End).await?;
+        let starts = self.offsets(topic, &partitions, Offset::Beginning, Isolation::Committed).await?;
+        let ends = self.offsets(topic, &partitions, Offset::End, Isolation::Committed).await?;
         Ok(starts
             .into_iter()
             .zip(ends.into_values())
@@ -107,11 +138,37 @@ impl Cluster {
             .collect())
     }
 
+    /// A commit is acknowledged a moment before readers see it, so this waits a while for open transactions.
+    pub async fn settled_ends(&self, topic: &str) -> Result<Positions> {
+        let (partitions, began) = (self.partitions(topic).await?, Instant::now());
+        if partitions.is_empty() {
+            return Ok(Positions::new());
+        }
+        let written = self.offsets(topic, &partitions, Offset::End, Isolation::Uncommitted).await?;
+        loop {
+            let ends = self.offsets(topic, &partitions, Offset::End, Isolation::Committed).await?;
+            if written.values().zip(ends.values()).any(|(written, end)| written > end) {
+                if began.elapsed() < PATIENCE {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    continue;
+                }
+                tracing::warn!(topic, "a producer has left a transaction open; this run ends where that begins");
+            }
+            return Ok(ends.into_iter().map(|(partition, end)| (partition, end.unwrap_or_default())).collect());
+        }
+    }
+
     pub async fn positions_at(&self, topic: &str, millis: i64) -> Result<Positions> {
         // The ends first, so that nothing sent meanwhile is skipped.
         let extents = self.extents(topic).await?;
-        let found =
-            self.offsets(topic, &extents.keys().copied().collect::<Vec<_>>(), Offset::Offset(millis.max(0))).await?;
+        let found = self
+            .offsets(
+                topic,
+                &extents.keys().copied().collect::<Vec<_>>(),
+                Offset::Offset(millis.max(0)),
+                Isolation::Committed,
+            )
+            .await?;
         Ok(extents
             .into_iter()
             .map(|(partition, extent)| (partition, found.get(&partition).copied().flatten().unwrap_or(extent.end)))

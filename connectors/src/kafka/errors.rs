@@ -32,6 +32,9 @@ pub(super) fn classify(address: &Address, code: Code, words: &dyn std::fmt::Disp
             Class::NeedsPerson,
             "Allow this user the topics, groups and transactional ids that start with the prefix",
         ),
+        Code::InvalidConfig | Code::InvalidReplicationFactor | Code::InvalidPartitions | Code::PolicyViolation => {
+            about(Class::Usage, "Check partitions, replication and each topic-config.NAME in the URL")
+        }
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
             about(Class::NeedsPerson, "Raise the topic's max.message.bytes, or lower batch.size in the URL")
         }

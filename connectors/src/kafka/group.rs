@@ -1,7 +1,7 @@
 //! Membership of a consumer group. The member reads nothing itself: it only learns its share, and commits.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use rowtide_pipeline::{Class, Error, Group, Result, Share};
 use rowtide_schemas::{Positions, TableName};
 use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::{Context, PATIENCE};
 use super::cluster::Cluster;
@@ -19,11 +20,12 @@ use crate::blocking;
 
 pub(super) struct KafkaGroup {
     cluster: Arc<Cluster>,
-    member: Arc<BaseConsumer<Context>>,
+    /// Its own thread keeps it, because closing it blocks.
+    member: Weak<BaseConsumer<Context>>,
     /// The tables that it has subscribed to, by topic.
     tables: Arc<Mutex<BTreeMap<String, TableName>>>,
     share: watch::Receiver<Share>,
-    listener: Option<std::thread::JoinHandle<()>>,
+    leaving: DropGuard,
 }
 
 impl KafkaGroup {
@@ -39,16 +41,29 @@ impl KafkaGroup {
         config.set("auto.offset.reset", "latest").set("queued.min.messages", "1");
         let member: Arc<BaseConsumer<_>> = Arc::new(Context::new(&cluster.settings.address).create(&config)?);
         let (tables, (sender, share)) = (Arc::<Mutex<_>>::default(), watch::channel(Share::new()));
-        let (listening, subscribed) = (member.clone(), tables.clone());
-        let listener = std::thread::spawn(move || listen(&listening, &subscribed, &sender));
-        Ok(Self { cluster, member, tables, share, listener: Some(listener) })
+        let leaving = CancellationToken::new();
+        let group =
+            Self { cluster, member: Arc::downgrade(&member), tables, share, leaving: leaving.clone().drop_guard() };
+        let tables = group.tables.clone();
+        std::thread::spawn(move || {
+            while !leaving.is_cancelled() {
+                listen(&member, &tables, &sender);
+            }
+            // In this order, as the end of `sender` says that the member has left.
+            drop((member, sender));
+        });
+        Ok(group)
+    }
+
+    fn member(&self) -> Result<Arc<BaseConsumer<Context>>> {
+        self.member.upgrade().ok_or_else(Error::interrupted)
     }
 
     async fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let member = self.member.clone();
+        let member = self.member()?;
         let answer = blocking(move || call(&member).map_err(|error| member.context().failure(&error)));
         tokio::time::timeout(PATIENCE * 2, answer)
             .await
@@ -56,39 +71,23 @@ impl KafkaGroup {
     }
 }
 
-/// Runs until nobody holds a receiver, and then leaves the group, so that the others need not wait for a timeout.
 fn listen(member: &BaseConsumer<Context>, tables: &Mutex<BTreeMap<String, TableName>>, sender: &watch::Sender<Share>) {
-    while !sender.is_closed() {
-        member.poll(Duration::from_millis(100));
-        let Ok(assignment) = member.assignment() else { continue };
-        let mut share = Share::new();
-        for part in assignment.elements() {
-            if let Some(table) = tables.lock().get(part.topic()) {
-                share.entry(table.clone()).or_default().insert(part.partition());
-            }
-        }
-        if sender.send_if_modified(|known| std::mem::replace(known, share.clone()) != share) {
-            member.pause(&assignment).ok();
-            tracing::info!(partitions = assignment.count(), "the group has divided its partitions");
+    if let Some(Err(error)) = member.poll(Duration::from_millis(100))
+        && let error = member.context().failure(&error)
+        && !matches!(error.class, Class::Transient | Class::Changed)
+    {
+        tracing::error!(%error, "the group gives this process no partitions");
+    }
+    let Ok(assignment) = member.assignment() else { return };
+    let mut share = Share::new();
+    for part in assignment.elements() {
+        if let Some(table) = tables.lock().get(part.topic()) {
+            share.entry(table.clone()).or_default().insert(part.partition());
         }
     }
-    if !tables.lock().is_empty() {
-        member.unsubscribe();
-        (0..5).for_each(|_| drop(member.poll(Duration::from_millis(20))));
-    }
-}
-
-impl Drop for KafkaGroup {
-    fn drop(&mut self) {
-        self.share = watch::channel(Share::new()).1;
-        self.listener.take().map(std::thread::JoinHandle::join);
-        // Closing waits for the coordinator, which may be down.
-        let member = self.member.clone();
-        std::thread::spawn(move || {
-            while Arc::strong_count(&member) > 1 {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        });
+    if sender.send_if_modified(|known| std::mem::replace(known, share.clone()) != share) {
+        member.pause(&assignment).ok();
+        tracing::info!(partitions = assignment.count(), "the group has divided its partitions");
     }
 }
 
@@ -99,7 +98,8 @@ impl Group for KafkaGroup {
             tables.iter().map(|table| (self.cluster.settings.topic(&table.name), table.clone())).collect();
         if std::mem::replace(&mut *self.tables.lock(), wanted.clone()) != wanted {
             let topics: Vec<_> = wanted.keys().map(String::as_str).collect();
-            self.member.subscribe(&topics).map_err(|error| self.member.context().failure(&error))?;
+            let member = self.member()?;
+            member.subscribe(&topics).map_err(|error| member.context().failure(&error))?;
         }
         Ok(self.share.clone())
     }
@@ -139,5 +139,12 @@ impl Group for KafkaGroup {
             member.commit(&offsets, mode)
         })
         .await
+    }
+
+    async fn leave(&self) {
+        self.leaving.token().cancel();
+        if !self.tables.lock().is_empty() {
+            tokio::time::timeout(PATIENCE, self.share.clone().wait_for(|_| false)).await.ok();
+        }
     }
 }

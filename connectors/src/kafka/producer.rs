@@ -14,14 +14,19 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use rowtide_pipeline::{Class, Result};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
-use super::client::{Context, Detached, PATIENCE};
+use super::client::{Context, Detached, HEARING, PATIENCE};
 use super::cluster::Cluster;
 use super::errors::{code_of, is_fenced};
 
 /// Topics are spread over this many ids. Every process of a pipeline must count alike.
 const IDS: usize = 4;
 
-type Client = Detached<BaseProducer<Context>>;
+const BATCH_BYTES: usize = 256 << 10;
+
+struct Client {
+    producer: Detached<BaseProducer<Context>>,
+    batch_bytes: usize,
+}
 
 pub(super) struct Producers {
     cluster: Arc<Cluster>,
@@ -49,12 +54,14 @@ impl Producers {
         Self { cluster, pipeline: pipeline.to_owned(), clients: Default::default(), publisher: OnceCell::new() }
     }
 
-    pub async fn turn(&self, topic: &str) -> Result<Turn<'_>> {
+    /// `limit` is the most bytes that the topic takes in one batch of messages.
+    pub async fn turn(&self, topic: &str, limit: usize) -> Result<Turn<'_>> {
         let number = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) as usize % IDS;
         let mut place = self.clients[number].lock().await;
+        let wanted = BATCH_BYTES.min(limit / 2).max(1);
         let client = match place.take() {
-            Some(client) => client,
-            None => self.start(number).await?,
+            Some(client) if client.batch_bytes <= wanted => client,
+            _ => self.start(number, wanted).await?,
         };
         Ok(Turn { client, place })
     }
@@ -71,12 +78,12 @@ impl Producers {
         publisher.send(record, PATIENCE).await.map(drop).map_err(|(error, _)| context.failure(&error))
     }
 
-    async fn start(&self, number: usize) -> Result<Client> {
+    async fn start(&self, number: usize, batch_bytes: usize) -> Result<Client> {
         let settings = &self.cluster.settings;
         let mut config = settings.client(&[
             ("compression.codec", "lz4"),
             ("linger.ms", "5"),
-            ("batch.size", "262144"),
+            ("batch.size", &batch_bytes.to_string()),
             ("message.max.bytes", "1000000000"),
             ("partitioner", "murmur2_random"),
             ("delivery.report.only.error", "true"),
@@ -85,10 +92,10 @@ impl Producers {
         ])?;
         let id = format!("{}.rowtide.{}.{number}", settings.prefix, self.pipeline);
         config.set("acks", "all").set("enable.idempotence", "true").set("transactional.id", id);
-        let client = Detached::new(Context::new(&settings.address).create::<BaseProducer<_>>(&config)?);
+        let producer = Detached::new(Context::new(&settings.address).create::<BaseProducer<_>>(&config)?);
         let init = |producer: &BaseProducer<Context>| {
             producer.init_transactions(PATIENCE * 2).map_err(|error| {
-                producer.poll(Duration::from_millis(1));
+                producer.poll(HEARING);
                 match producer.context().failure(&error) {
                     error if error.class == Class::Transient => {
                         error.next("Check that it is running, and has as many brokers as its transaction.state.log.replication.factor")
@@ -97,7 +104,7 @@ impl Producers {
                 }
             })
         };
-        client.call(init).await.map(|()| client)
+        producer.call(init).await.map(|()| Client { producer, batch_bytes })
     }
 }
 
@@ -116,7 +123,7 @@ impl Turn<'_> {
                 producer.context().failure(&error)
             })
         };
-        self.client.call(send).await?;
+        self.client.producer.call(send).await?;
         *self.place = Some(self.client);
         Ok(())
     }

@@ -95,22 +95,22 @@ pub(super) struct Decoder {
     /// By fingerprint: where that shape has each of the spec's columns. `None` if it has another key.
     places: HashMap<u64, Option<Vec<Option<usize>>>>,
     buffer: RowBuilder,
+    met_other_shape: bool,
 }
 
 impl Decoder {
     pub fn new(spec: Arc<TableSpec>, history: History) -> Self {
-        Self { spec, history, places: HashMap::new(), buffer: RowBuilder::default() }
+        Self { spec, history, places: HashMap::new(), buffer: RowBuilder::default(), met_other_shape: false }
     }
 
-    /// Also says whether any message had a shape that is not known.
+    /// Also says whether any message had another shape than the latest.
     pub fn stretch(&mut self, table: usize, raws: &[Raw], reached: &Positions) -> (Stretch, bool) {
-        let mut unknown = false;
+        self.met_other_shape = false;
         let message = |raw: &Raw| {
             // A message without a value is Kafka's own way to forget a key, and says nothing of the row.
             let content = raw.value.as_ref().map_or(Ok(None), |value| self.decode(value)).map_err(|why| match why {
                 Unreadable::Malformed(why) => why,
                 Unreadable::UnknownShape(fingerprint) => {
-                    unknown = true;
                     format!("its shape {fingerprint:016x} is not in the topic of shapes")
                 }
             });
@@ -122,12 +122,15 @@ impl Decoder {
             }
         };
         let messages = raws.iter().map(message).collect();
-        (Stretch { table, messages, reached: reached.clone() }, unknown)
+        (Stretch { table, messages, reached: reached.clone() }, self.met_other_shape)
     }
 
     fn decode(&mut self, value: &[u8]) -> Result<Option<Envelope>, Unreadable> {
-        let (shape, mut envelope) =
-            decode(value, |fingerprint| self.history.shapes.get(&fingerprint), &mut self.buffer)?;
+        let find = |fingerprint| {
+            self.met_other_shape |= fingerprint != self.history.latest.shape.fingerprint;
+            self.history.shapes.get(&fingerprint)
+        };
+        let (shape, mut envelope) = decode(value, find, &mut self.buffer)?;
         let Some(places) = self.places.entry(shape.fingerprint).or_insert_with(|| places(&self.spec, shape)) else {
             return Ok(None);
         };

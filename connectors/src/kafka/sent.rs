@@ -34,6 +34,7 @@ pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
 
 pub(super) struct Claim {
     pub pipeline: String,
+    /// With its key, which gives the entries their meaning.
     pub source_table: String,
     pub instance: String,
     /// The topic has messages that are not entered here.
@@ -97,15 +98,21 @@ impl Sent {
         }))
     }
 
-    /// Stores a new claim. Entries stay if the topic still has their messages.
+    /// Stores a new claim. Another table's entries go. This table's stay, but if their messages are gone they
+    /// become unconfirmed: consumers may still hold those rows, and must hear of their deletes.
     pub async fn take(&self, topic: &str, claim: &Claim) -> Result<()> {
+        let is_same_table = self.claim().await?.is_some_and(|old| old.source_table == claim.source_table);
         let (mut session, id) = (self.pool.session().await?, &self.id);
         let texts = list(
             [&claim.pipeline, topic, &claim.source_table, &claim.instance].map(|text| session.dialect().text(text)),
         );
         session.begin(&format!("DELETE FROM _rowtide_topics WHERE id = {id}")).await?;
-        if !claim.adopted {
-            session.run(format!("DELETE FROM _rowtide_sent WHERE topic_id = {id}; DELETE FROM _rowtide_sending WHERE topic_id = {id}")).await?;
+        if !is_same_table {
+            session.run(format!("DELETE FROM _rowtide_sent WHERE topic_id = {id}")).await?;
+        } else if !claim.adopted {
+            session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id}")).await?;
+            session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, 0)")).await?;
+            session.run(format!("UPDATE _rowtide_sent SET batch = 0 WHERE topic_id = {id}")).await?;
         }
         session
             .run(format!("INSERT INTO _rowtide_topics VALUES ({id}, {texts}, {}, '', 0, 0)", u8::from(claim.adopted)))
@@ -175,7 +182,7 @@ impl Sent {
 
     /// Enters a batch as unconfirmed, and commits. Gives its number.
     pub async fn enter(&self, mut session: Session, entries: &[(&Key, Version, Option<i64>)]) -> Result<i64> {
-        let (id, dialect, batch) = (&self.id, session.dialect(), fastrand::i64(0..1 << 47));
+        let (id, dialect, batch) = (&self.id, session.dialect(), fastrand::i64(1..1 << 47));
         let renew =
             list(["version", "row_hash", "batch"].map(|column| format!("{column} = {}", dialect.incoming(column))));
         session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, {batch})")).await?;

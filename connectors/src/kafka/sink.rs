@@ -7,6 +7,7 @@ use rowtide_pipeline::{
     Access, Error, Finding, Misfit, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity,
     TargetPlan, Trimmings,
 };
+use rowtide_schemas::Key;
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
@@ -37,6 +38,10 @@ struct Survey {
     claim: Option<Claim>,
 }
 
+fn keyed_name(spec: &TableSpec) -> String {
+    format!("{} {}", spec.name(), &Key::new(&spec.key_names()).id()[..8])
+}
+
 impl KafkaSink {
     pub fn new(address: &Address, state: Pool, options: &Options) -> Result<Self> {
         let cluster = Cluster::new(address)?;
@@ -53,15 +58,14 @@ impl KafkaSink {
 
     async fn survey(&self, spec: &TableSpec) -> Result<Survey> {
         let is_for_targets = |column: &SpecColumn| column.target_type.is_some() || column.misfit != Misfit::Park;
-        if !spec.constants.is_empty()
-            || spec.rules.mark_deleted
-            || spec.version_column.is_some()
-            || spec.columns.iter().any(is_for_targets)
-        {
+        if !spec.constants.is_empty() || spec.rules.mark_deleted || spec.columns.iter().any(is_for_targets) {
             return Err(Error::needs_person(
-                "`type`, `misfit`, `constant`, `mark_deleted` and `version_column` say how a database keeps rows, and this target is Kafka",
+                "`type`, `misfit`, `constant` and `mark_deleted` say how a database keeps rows, and this target is Kafka",
                 "Move them to the consumer's configuration",
             ));
+        }
+        if spec.version_column.is_some() {
+            return Err(Error::needs_person("messages carry versions of their own", "Remove `version_column`"));
         }
         let name = self.cluster.settings.topic(&spec.target);
         if name == self.cluster.settings.shapes_topic() {
@@ -73,7 +77,7 @@ impl KafkaSink {
         let mut claim = sent
             .claim()
             .await?
-            .filter(|claim| claim.pipeline == self.options.pipeline && claim.source_table == spec.name().to_string());
+            .filter(|claim| claim.pipeline == self.options.pipeline && claim.source_table == keyed_name(spec));
         if claim.is_some()
             && !has_messages
             && (!exists || sent.page(None, 1).await?.iter().any(|(_, entry)| entry.confirmed))
@@ -121,7 +125,7 @@ impl KafkaSink {
         if survey.claim.is_none() {
             let claim = Claim {
                 pipeline: self.options.pipeline.clone(),
-                source_table: spec.name().to_string(),
+                source_table: keyed_name(spec),
                 instance: format!("{:032x}", fastrand::u128(..)),
                 adopted: survey.has_messages,
                 shape: String::new(),

@@ -47,12 +47,14 @@ impl KafkaSource {
     }
 
     async fn decode(&self, decoder: &mut Decoder, table: usize, raws: &[Raw], reached: &Positions) -> Result<Stretch> {
-        let (stretch, has_unknown_shape) = decoder.stretch(table, raws, reached);
-        if !has_unknown_shape {
+        let (stretch, has_other_shape) = decoder.stretch(table, raws, reached);
+        if !has_other_shape {
             return Ok(stretch);
         }
+        // Even a shape that is known may have become the latest again, with columns that must not be passed over.
+        let known = decoder.history.shapes.len();
         *decoder = self.decoder(&self.shapes.refreshed().await?, &decoder.spec.clone())?;
-        Ok(decoder.stretch(table, raws, reached).0)
+        Ok(if decoder.history.shapes.len() == known { stretch } else { decoder.stretch(table, raws, reached).0 })
     }
 }
 
@@ -172,6 +174,10 @@ impl Log for KafkaSource {
         Some(self.cluster.extents(&topic).await?).filter(|extents| !extents.is_empty()).ok_or_else(missing)
     }
 
+    async fn ends(&self, table: &TableName) -> Result<Positions> {
+        self.cluster.settled_ends(&self.cluster.settings.topic(&table.name)).await
+    }
+
     async fn positions_at(&self, table: &TableName, SourceTime(micros): SourceTime) -> Result<Positions> {
         self.cluster.positions_at(&self.cluster.settings.topic(&table.name), micros / 1_000).await
     }
@@ -228,10 +234,8 @@ impl Log for KafkaSource {
 
     async fn group(&self, target_id: &str) -> Result<Arc<dyn Group>> {
         let settings = &self.cluster.settings;
-        let id = settings
-            .group
-            .clone()
-            .unwrap_or_else(|| format!("{}.rowtide.{}.{target_id}", settings.prefix, self.pipeline));
-        Ok(Arc::new(KafkaGroup::new(self.cluster.clone(), &id)?))
+        // Two targets in one group would each get only some of the rows.
+        let name = settings.group.clone().unwrap_or_else(|| format!("{}.rowtide.{}", settings.prefix, self.pipeline));
+        Ok(Arc::new(KafkaGroup::new(self.cluster.clone(), &format!("{name}.{target_id}"))?))
     }
 }

@@ -75,7 +75,7 @@ impl SinkTable for Topic {
     }
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
-        let turn = self.producers.turn(&self.name).await?;
+        let turn = self.producers.turn(&self.name, self.limit).await?;
         let mut session = self.sent.pool.session().await?;
         let purged_below = self.sent.lock(&mut session, &self.identity.id).await?;
         let entries = self.sent.entries(&mut session, batch.records.iter().map(|record| &record.key)).await?;
@@ -118,6 +118,7 @@ impl SinkTable for Topic {
                 continue;
             }
             outcome.written += u64::from(record.row.is_some());
+            outcome.stale += u64::from(record.row.is_none() && !may_be_there);
             outcome.deleted += u64::from(record.row.is_none() && may_be_there);
             entered.push((key, record.version, record.row.as_ref().map(hash_of)));
         }

@@ -19,20 +19,20 @@ use crate::{Batch, Class, Engine, Error, Log, Message, Purpose, Rejection, Resul
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 
 /// One table's share of a read.
-pub(super) struct Feed<'a> {
+pub(super) struct Feed {
     pub table: Arc<Table>,
     next: Positions,
     /// Where to stop, if anywhere.
     until: Option<Positions>,
     /// `None` for a replay, which moves no offset.
-    recorder: Option<Recorder<'a>>,
+    recorder: Option<Recorder>,
     in_flight: InFlight<Receipt, Progress>,
     sent: Progress,
     pub failure: Option<Error>,
 }
 
-impl<'a> Feed<'a> {
-    pub fn new(table: Arc<Table>, from: Positions, until: Option<Positions>, recorder: Option<Recorder<'a>>) -> Self {
+impl Feed {
+    pub fn new(table: Arc<Table>, from: Positions, until: Option<Positions>, recorder: Option<Recorder>) -> Self {
         Self {
             table,
             next: from,
@@ -92,7 +92,7 @@ impl<'a> Feed<'a> {
     async fn save(&mut self, keep: usize) {
         let settled = self.in_flight.settle(keep).await;
         let saved = match (self.in_flight.take_released(), &mut self.recorder) {
-            (Some(progress), Some(recorder)) => recorder.record(&self.table, &progress).await,
+            (Some(progress), Some(recorder)) => recorder.record(&progress).await,
             _ => Ok(()),
         };
         self.fail_on(settled.and(saved));
@@ -146,12 +146,7 @@ pub(super) fn send_messages(
 }
 
 /// Reads for all `feeds` until each is at its end, one fails, or `enough` is cancelled. What was sent is then seen through.
-pub(super) async fn pump(
-    engine: &Engine,
-    log: &dyn Log,
-    feeds: &mut [Feed<'_>],
-    enough: &CancellationToken,
-) -> Result<()> {
+pub(super) async fn pump(engine: &Engine, log: &dyn Log, feeds: &mut [Feed], enough: &CancellationToken) -> Result<()> {
     let read = read(engine, log, feeds, enough).await;
     for feed in feeds {
         feed.save(0).await;
@@ -159,7 +154,7 @@ pub(super) async fn pump(
     read
 }
 
-async fn read(engine: &Engine, log: &dyn Log, feeds: &mut [Feed<'_>], enough: &CancellationToken) -> Result<()> {
+async fn read(engine: &Engine, log: &dyn Log, feeds: &mut [Feed], enough: &CancellationToken) -> Result<()> {
     let from = feeds.iter().map(|feed| (feed.table.spec.clone(), feed.unread())).collect();
     let mut deliveries = log.read(
         from,
@@ -168,7 +163,7 @@ async fn read(engine: &Engine, log: &dyn Log, feeds: &mut [Feed<'_>], enough: &C
     );
     let (mut saved, mut moved) = (Instant::now(), Instant::now());
     let is_over =
-        |feeds: &[Feed<'_>]| feeds.iter().all(Feed::is_finished) || feeds.iter().any(|feed| feed.failure.is_some());
+        |feeds: &[Feed]| feeds.iter().all(Feed::is_finished) || feeds.iter().any(|feed| feed.failure.is_some());
     while !is_over(feeds) {
         let next = async {
             engine.paused.subscribe().wait_for(|paused| !paused).await.ok();

@@ -9,6 +9,7 @@ mod open;
 mod progress;
 mod resend;
 mod run;
+mod slot;
 mod upkeep;
 
 pub(crate) use resend::{replay, retry_payloads};

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rowtide_schemas::{Offset, Positions, Sample, SourceTime, TableName};
 use tokio::time::Instant;
 
-use super::progress::{epoch_of, mark, offset_moved};
+use super::progress::{Progress, epoch_of, offset_moved};
 use crate::flow::retry_parked;
 use crate::state::{Binding, Fingerprint, edit};
 use crate::table::Table;
-use crate::{Access, Backfill, Class, Engine, Error, Group, Log, Result, TableSpec, TableState};
+use crate::{Access, Backfill, Class, Engine, Error, Group, Log, Result, SpecColumn, TableSpec, TableState};
 
 pub(super) struct Open {
     pub table: Arc<Table>,
     pub epoch: u64,
+    /// The furthest positions that are known to have been stored.
+    pub seen: Mutex<Positions>,
 }
 
 pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -> Result<Open> {
@@ -42,12 +45,14 @@ pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -
     let bind = |state: &mut TableState| {
         let is_same =
             |old: Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;
-        // A column that the messages had all along is filled by reading them again.
-        let was_left_out = |column: &crate::SpecColumn| {
-            state.source_columns.contains(&column.source.name)
-                && state.columns.iter().all(|old| old.source.name != column.source.name)
+        // A column that the messages had all along, and that was left out or written otherwise, needs them again.
+        let is_outdated = |new: &SpecColumn| {
+            let mapping =
+                |own: &SpecColumn| (own.source.name.clone(), own.target.clone(), own.target_type.clone(), own.misfit);
+            state.source_columns.contains(&new.source.name)
+                && state.columns.iter().all(|old| mapping(old) != mapping(new))
         };
-        if spec.columns.iter().any(was_left_out) | !state.binding.replace(binding.clone()).is_some_and(is_same) {
+        if spec.columns.iter().any(is_outdated) | !state.binding.replace(binding.clone()).is_some_and(is_same) {
             start_over(state);
         }
         state.source_columns = spec.source.columns.iter().map(|column| column.name.clone()).collect();
@@ -58,7 +63,7 @@ pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -
     if stored.binding.is_some_and(|old| old.target_definition != target.definition) {
         retry_parked(&table, false).await?;
     }
-    Ok(Open { table, epoch })
+    Ok(Open { table, epoch, seen: Mutex::default() })
 }
 
 /// Makes the table read its log from the start.
@@ -76,6 +81,12 @@ pub(super) fn start_over(state: &mut TableState) {
 }
 
 fn require_whole_messages(spec: &TableSpec) -> Result<()> {
+    if spec.version_column.is_some() {
+        return Err(Error::needs_person(
+            "`version_column` leaves deletes unguarded, and a consumer has no sweep to make up for that",
+            "Remove it: messages carry their own versions",
+        ));
+    }
     let is_the_producers_key =
         spec.source.indexes.iter().any(|index| index.primary && index.columns == spec.key_names());
     if is_the_producers_key && spec.soft_delete.is_none() && spec.delete_log.is_none() {
@@ -88,13 +99,9 @@ fn require_whole_messages(spec: &TableSpec) -> Result<()> {
 }
 
 impl Open {
-    /// Where each partition goes on from, and where each ends now. Refuses to jump over messages that are gone.
-    pub async fn bounds(&self, log: &dyn Log, group: &dyn Group) -> Result<(Positions, Positions)> {
-        let (table, name) = (&self.table, self.table.name());
-        let (store, retry) = (&*table.engine.store, &table.retry);
-        let state = retry.run(|| store.table(name)).await?.map(|stored| stored.state).unwrap_or_default();
-        let sample =
-            state.offset.as_ref().filter(|_| epoch_of(&state) == Some(self.epoch)).ok_or_else(offset_moved)?.sample();
+    /// Where each partition goes on from. Refuses to jump over messages that are gone.
+    pub async fn starts(&self, log: &dyn Log, group: &dyn Group) -> Result<Positions> {
+        let (retry, name, (_, sample)) = (&self.table.retry, self.table.name(), self.stored().await?);
         let extents = retry.run(|| log.extents(name)).await?;
         let mut from = sample.positions.clone();
         if from.is_empty() && sample.time != SourceTime::BEGINNING {
@@ -104,11 +111,10 @@ impl Open {
         from =
             partitions.iter().map(|partition| (*partition, from.get(partition).copied().unwrap_or_default())).collect();
         if from != sample.positions {
-            let progress = super::progress::Progress { positions: from.clone(), ..Default::default() };
-            retry.run(|| edit(store, name, |state| progress.advance(state, self.epoch))).await?;
+            self.store(&Progress { positions: from.clone(), ..Progress::default() }, |_| ()).await?;
         }
         // Somebody may have moved the group back with the log's own tools. Forward, that would skip rows.
-        let mark = mark(table, self.epoch);
+        let mark = self.mark();
         let committed = retry.run(|| group.committed(name, &partitions, &mark)).await?;
         for (partition, extent) in &extents {
             let Some(next) = from.get_mut(partition) else { continue };
@@ -123,6 +129,6 @@ impl Open {
             }
             *next = committed.get(partition).map_or(*next, |committed| *committed.clamp(&extent.start, next));
         }
-        Ok((from, extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect()))
+        Ok(from)
     }
 }

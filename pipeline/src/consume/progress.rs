@@ -1,11 +1,12 @@
 //! A consumer's offset. Any number of processes move it forward; only a new epoch moves it back.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use rowtide_schemas::{Offset, Positions, SourceTime};
+use rowtide_schemas::{Offset, Positions, Sample, SourceTime};
 
+use super::open::Open;
 use crate::state::edit;
-use crate::table::Table;
 use crate::{Class, Error, Group, Result, TableState, Tally};
 
 #[derive(Clone, Debug, Default)]
@@ -16,20 +17,19 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// False if the state is no longer in `epoch`.
-    pub fn advance(&self, state: &mut TableState, epoch: u64) -> bool {
-        let current = epoch_of(state) == Some(epoch);
-        if let (true, Some(Offset::Logged { sample, times, .. })) = (current, &mut state.offset) {
-            for (partition, next) in &self.positions {
-                sample.positions.entry(*partition).and_modify(|stored| *stored = *next.max(stored)).or_insert(*next);
-            }
-            for (partition, time) in &self.times {
-                times.entry(*partition).and_modify(|stored| *stored = *time.max(stored)).or_insert(*time);
-            }
+    pub fn advance(&self, state: &mut TableState) {
+        if let Some(Offset::Logged { sample, times, .. }) = &mut state.offset {
+            raise(&mut sample.positions, &self.positions);
+            raise(times, &self.times);
             let each = sample.positions.keys().map(|partition| times.get(partition).copied().unwrap_or(sample.time));
             sample.time = each.min().unwrap_or(sample.time);
         }
-        current
+    }
+}
+
+fn raise<T: Copy + Ord>(marks: &mut BTreeMap<i32, T>, to: &BTreeMap<i32, T>) {
+    for (partition, new) in to {
+        marks.entry(*partition).and_modify(|old| *old = *new.max(old)).or_insert(*new);
     }
 }
 
@@ -45,36 +45,62 @@ pub(super) fn offset_moved() -> Error {
     Error::new(Class::Changed, "its offset was moved")
 }
 
-/// Goes with the group's offsets, so that those of another target table or epoch are not taken for this one's.
-pub(super) fn mark(table: &Table, epoch: u64) -> String {
-    format!("rowtide {} {epoch}", table.target.identity().id)
+impl Open {
+    /// The stored offset, unless it was moved, or is behind what was `seen` before, as in a restored target.
+    fn offset_in(&self, state: &TableState, seen: &Positions) -> Option<Sample> {
+        let sample = state.offset.as_ref().filter(|_| epoch_of(state) == Some(self.epoch))?.sample();
+        seen.iter().all(|(partition, next)| sample.positions.get(partition) >= Some(next)).then(|| sample.clone())
+    }
+
+    pub async fn stored(&self) -> Result<(TableState, Sample)> {
+        let (table, seen) = (&self.table, self.seen.lock().clone());
+        let stored = table.retry.run(|| table.engine.store.table(table.name())).await?.ok_or_else(offset_moved)?;
+        let sample = self.offset_in(&stored.state, &seen).ok_or_else(offset_moved)?;
+        raise(&mut self.seen.lock(), &sample.positions);
+        Ok((stored.state, sample))
+    }
+
+    /// Stores `progress` together with another change.
+    pub async fn store(&self, progress: &Progress, change: impl Fn(&mut TableState)) -> Result<()> {
+        let (table, seen) = (&self.table, self.seen.lock().clone());
+        let unless_moved = |state: &mut TableState| {
+            self.offset_in(state, &seen).map(|_| {
+                progress.advance(state);
+                change(state);
+            })
+        };
+        let stored = table.retry.drain(|| edit(&*table.engine.store, table.name(), unless_moved)).await?;
+        stored.flatten().ok_or_else(offset_moved).map(|()| raise(&mut self.seen.lock(), &progress.positions))
+    }
+
+    /// Goes with the group's offsets, so that those of another target table or epoch are not taken for this one's.
+    pub fn mark(&self) -> String {
+        format!("rowtide {} {}", self.table.target.identity().id, self.epoch)
+    }
 }
 
-pub(super) struct Recorder<'a> {
-    group: &'a dyn Group,
-    epoch: u64,
+pub(super) struct Recorder {
+    open: Arc<Open>,
+    group: Arc<dyn Group>,
     counted: Tally,
 }
 
-impl<'a> Recorder<'a> {
-    pub fn new(table: &Table, group: &'a dyn Group, epoch: u64) -> Self {
-        Self { group, epoch, counted: table.tally() }
+impl Recorder {
+    pub fn new(open: Arc<Open>, group: Arc<dyn Group>) -> Self {
+        Self { counted: open.table.tally(), open, group }
     }
 
-    pub async fn record(&mut self, table: &Table, progress: &Progress) -> Result<()> {
-        let tally = table.tally();
+    pub async fn record(&mut self, progress: &Progress) -> Result<()> {
+        let (name, tally) = (self.open.table.name(), self.open.table.tally());
         let news = tally - std::mem::replace(&mut self.counted, tally);
-        let advance = |state: &mut TableState| {
+        let count = |state: &mut TableState| {
             state.tally += news;
             state.last_commit = state.last_commit.max(progress.times.values().max().copied());
-            progress.advance(state, self.epoch)
         };
-        if table.retry.drain(|| edit(&*table.engine.store, table.name(), advance)).await? != Some(true) {
-            return Err(offset_moved());
-        }
+        self.open.store(progress, count).await?;
         // The stored offset is what counts. A group refuses commits from all but its present members.
-        if let Err(error) = self.group.commit(table.name(), &progress.positions, &mark(table, self.epoch)).await {
-            tracing::debug!(table = %table.name(), %error, "the group's offsets were not committed");
+        if let Err(error) = self.group.commit(name, &progress.positions, &self.open.mark()).await {
+            tracing::debug!(table = %name, %error, "the group's offsets were not committed");
         }
         Ok(())
     }

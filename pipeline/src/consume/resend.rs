@@ -38,6 +38,13 @@ pub(crate) async fn replay(
             .map(|own| (*own, offset))
             .collect(),
     };
+    let ends = retry.run(|| log.ends(name)).await?;
+    if start.iter().all(|(partition, next)| ends.get(partition) < Some(next)) {
+        return Err(Error::needs_person(
+            "the replay would start past the end of its topic",
+            "`rowtide offsets list` shows how far its partitions go",
+        ));
+    }
     for (partition, next) in &mut start {
         let first = extents.get(partition).map_or(0, |extent| extent.start);
         if first > 0 && *next <= first {
@@ -48,7 +55,7 @@ pub(crate) async fn replay(
     tracing::info!(table = %name, offsets = ?start, "replaying");
     let end = match until {
         Some(until) => at(until.plus(std::time::Duration::from_millis(1))).await?,
-        None => extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect(),
+        None => ends,
     };
     let mut feeds = [Feed::new(table.clone(), start, Some(end), None)];
     pump(&table.engine, log, &mut feeds, &CancellationToken::new()).await?;

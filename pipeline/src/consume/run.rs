@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_schemas::{Positions, TableName};
+use rowtide_schemas::TableName;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::feed::{Feed, pump};
-use super::open::{Open, open};
+use super::open::open;
 use super::progress::Recorder;
+use super::slot::Slot;
 use crate::flow::retry_parked;
 use crate::retry::Attempts;
 use crate::run::{first_cause, reports, retry_waiting_rows};
@@ -20,9 +21,6 @@ use crate::state::{Worker, edit};
 use crate::{Class, Engine, Error, Group, Log, Result, Role, Share, TableReport};
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
-const LONGEST_STOP: Duration = Duration::from_secs(30);
-/// A table that changes again each time it is opened is not really changing.
-const MOST_REOPENS: u32 = 8;
 
 struct Consumer<'a> {
     engine: &'a Arc<Engine>,
@@ -32,32 +30,18 @@ struct Consumer<'a> {
     tables: BTreeMap<TableName, Slot>,
 }
 
-#[derive(Default)]
-struct Slot {
-    open: Option<Open>,
-    /// Why it may not even be opened.
-    refusal: Option<Error>,
-    error: Option<Error>,
-    stopped_for: Duration,
-    retry_at: Option<Instant>,
-    reopens: u32,
-    /// For a run that ends: the ends that it saw first.
-    until: Option<Positions>,
-}
-
 pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> Result<Vec<TableReport>> {
     let (store, retry) = (&engine.store, &engine.retry);
-    if role == Role::Follow {
-        await_producer(engine).await?;
-    }
+    await_producer(engine, role).await?;
     let mut planned = engine.plan().await?;
     engine.refuse_shared_targets(&mut planned).await?;
     let pipeline = engine.admit(role).await?;
     let group = retry.run(|| log.group(&pipeline.id)).await?;
     let worker = retry.run(|| Worker::register(store.clone(), role, engine.settings.lease)).await?;
-    let tables =
-        planned.into_iter().map(|table| (table.name, Slot { refusal: table.spec.err(), ..Slot::default() })).collect();
-    let mut consumer = Consumer { engine, log, group, worker: &worker, tables };
+    let mut consumer = Consumer { engine, log, group, worker: &worker, tables: BTreeMap::new() };
+    for table in planned {
+        consumer.tables.entry(table.name).or_default().refusal = table.spec.err();
+    }
 
     let (drained, until_drained) = (CancellationToken::new(), retry.under(CancellationToken::new()));
     let beat = async { worker.beat(&until_drained, engine).await.inspect_err(|_| retry.stop.cancel()) };
@@ -68,14 +52,17 @@ pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> 
     };
     let (beaten, worked) = tokio::join!(drained.run_until_cancelled(beat), work);
     let retire = async { consumer.checkpoint().await.and(worker.retire().await) };
-    tokio::time::timeout(Duration::from_secs(10), retire).await.ok();
+    tokio::time::timeout(Duration::from_secs(10), async { tokio::join!(retire, consumer.group.leave()).0 }).await.ok();
     first_cause([beaten.unwrap_or(Ok(())), worked])?;
     reports(retry, engine, consumer.tables.into_iter().map(|(name, slot)| (name, slot.error)).collect()).await
 }
 
-async fn await_producer(engine: &Engine) -> Result<()> {
+async fn await_producer(engine: &Engine, role: Role) -> Result<()> {
     let mut said = false;
     while engine.retry.run(|| engine.recent_catalog()).await?.value.is_empty() {
+        if role != Role::Follow {
+            return Err(Error::usage("the log has no tables", "Check the topic prefix, and run the producer first"));
+        }
         if !std::mem::replace(&mut said, true) {
             tracing::info!("the log has no tables yet; waiting for a producer");
         }
@@ -94,7 +81,9 @@ impl Consumer<'_> {
         for (name, slot) in &mut self.tables {
             let Some(open) = &slot.open else { continue };
             let finish = async {
-                open.note_caught_up(self.log).await.and(open.purge_tombstones().await).and(open.watch().await)
+                open.note_caught_up(self.log, true).await?;
+                open.purge_tombstones(self.log).await?;
+                open.watch().await
             };
             slot.error = match finish.await {
                 Err(error) if !error.is_about_one_table() => return Err(error),
@@ -127,59 +116,68 @@ impl Consumer<'_> {
 
     /// With no `share`, it reads to the ends, and says whether every table has got there or is stopped.
     async fn round(&mut self, mut share: Option<watch::Receiver<Share>>) -> Result<bool> {
-        let (engine, log, group) = (self.engine, self.log, self.group.clone());
         let given = share.as_mut().map(|share| share.borrow_and_update().clone());
-        let (mut feeds, mut failures) = (Vec::new(), Vec::new());
-        for (name, slot) in &mut self.tables {
-            if slot.error.is_some() && (given.is_none() || slot.retry_at.is_some_and(|at| at > Instant::now())) {
-                continue;
-            }
-            match slot.bounds(engine, name, log, &*group, &self.worker.id()).await {
-                Err(error) => failures.push((name.clone(), error)),
-                Ok((table, epoch, mut from, ends)) => {
-                    from.retain(|partition, _| {
-                        given.as_ref().is_none_or(|given| given.get(name).is_some_and(|own| own.contains(partition)))
-                    });
-                    let until = given.is_none().then(|| slot.until.get_or_insert(ends).clone());
-                    let recorder = Recorder::new(&table, &*group, epoch);
-                    feeds.push(Feed::new(table, from, until, Some(recorder)));
+        let due = self.tables.iter().filter(|(_, slot)| slot.error.is_none() || given.is_some() && slot.is_due());
+        let mut feeds = Vec::new();
+        for name in due.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            loop {
+                match self.feed(&name, given.as_ref()).await {
+                    Ok(feed) => break feeds.push(feed),
+                    Err(error) if self.set_back(&name, &error).await? => break,
+                    Err(_) => {}
                 }
             }
         }
-        let mut pumped = Ok(());
-        if failures.is_empty() {
-            let enough = CancellationToken::new();
-            let read = async {
-                let pumped = pump(engine, log, &mut feeds, &enough).await;
-                // With no partitions, there is only waiting to do.
-                if share.is_none() || pumped.is_err() || feeds.iter().any(|feed| feed.failure.is_some()) {
-                    enough.cancel();
-                }
-                pumped
-            };
-            let look = async {
-                let ended = enough.run_until_cancelled(self.until_change(share.clone())).await;
+        let enough = CancellationToken::new();
+        let read = async {
+            let pumped = pump(self.engine, self.log, &mut feeds, &enough).await;
+            // With no partitions, there is only waiting to do.
+            if share.is_none() || pumped.is_err() || feeds.iter().any(|feed| feed.failure.is_some()) {
                 enough.cancel();
-                ended.transpose()
-            };
-            let (read, looked) = tokio::join!(read, look);
-            pumped = read.and(looked.map(|failure| failures.extend(failure.flatten())));
-        }
-        let finished = failures.is_empty()
-            && pumped.is_ok()
-            && feeds.iter().all(|feed| feed.is_finished() && feed.failure.is_none());
-        failures.extend(feeds.into_iter().filter_map(|feed| Some((feed.table.name().clone(), feed.failure?))));
-        for (name, error) in failures {
-            self.set_back(&name, error).await?;
+            }
+            pumped
+        };
+        let look = async {
+            let ended = enough.run_until_cancelled(self.until_change(share.clone())).await;
+            enough.cancel();
+            ended.unwrap_or(Ok(None))
+        };
+        let (pumped, looked) = tokio::join!(read, look);
+        let finished = feeds.iter().all(|feed| feed.is_finished() && feed.failure.is_none());
+        let failures = feeds.into_iter().filter_map(|feed| Some((feed.table.name().clone(), feed.failure?)));
+        for (name, error) in failures.chain(looked?).collect::<Vec<_>>() {
+            self.set_back(&name, &error).await?;
         }
         match pumped {
             Err(error) if error.class == Class::Changed => {
                 tracing::info!(reason = error.cause, "reading the log anew");
                 self.tables.values_mut().for_each(|slot| slot.open = None);
-                engine.retry.sleep(Duration::from_millis(100)).await.map(|()| false)
+                self.engine.retry.sleep(Duration::from_millis(100)).await.map(|()| false)
             }
             pumped => pumped.map(|()| finished),
         }
+    }
+
+    /// Opens the table if it is not, to read its part of `share`, or else all of it to the ends.
+    async fn feed(&mut self, name: &TableName, share: Option<&Share>) -> Result<Feed> {
+        let slot = self.tables.entry(name.clone()).or_default();
+        slot.refusal.clone().map_or(Ok(()), Err)?;
+        let opened = match slot.open.take() {
+            Some(opened) => opened,
+            None => {
+                let opened = open(self.engine, name, &self.worker.id()).await?;
+                opened.watch().await.map(|()| Arc::new(opened))?
+            }
+        };
+        let mut from = opened.starts(self.log, &*self.group).await?;
+        match share {
+            Some(share) => from.retain(|partition, _| share.get(name).is_some_and(|own| own.contains(partition))),
+            None if slot.until.as_ref().is_some_and(|(epoch, _)| *epoch == opened.epoch) => {}
+            None => slot.until = Some((opened.epoch, self.engine.retry.run(|| self.log.ends(name)).await?)),
+        }
+        (slot.open, slot.error) = (Some(opened.clone()), None);
+        let until = slot.until.clone().map(|(_, ends)| ends);
+        Ok(Feed::new(opened.table.clone(), from, until, Some(Recorder::new(opened, self.group.clone()))))
     }
 
     /// Looks after the tables until a new round is due. Gives the table that is the reason, if one is.
@@ -199,7 +197,7 @@ impl Consumer<'_> {
             let catalog = engine.retry.run(|| engine.recent_catalog()).await?;
             let is_news = |table: &&crate::TableInfo| match self.tables.get(&table.name) {
                 Some(Slot { open: Some(open), .. }) => open.table.spec.source != **table,
-                Some(slot) => slot.retry_at.is_none_or(|at| at <= Instant::now()),
+                Some(slot) => slot.is_due(),
                 None => engine.settings.new_tables,
             };
             if engine.selector().select(&catalog.value).unwrap_or_default().iter().any(is_news) {
@@ -211,14 +209,14 @@ impl Consumer<'_> {
     async fn look_after(&self) -> Result<(TableName, Error)> {
         let (mut wait, mut checkpointed) = (Duration::ZERO, Instant::now());
         loop {
-            self.engine.retry.sleep(wait.clamp(Duration::from_secs(1), LONGEST_STOP)).await?;
+            self.engine.retry.sleep(wait.clamp(Duration::from_secs(1), Duration::from_secs(30))).await?;
             let (began, is_due) = (Instant::now(), checkpointed.elapsed() >= CHECKPOINT_EVERY);
             for open in self.tables.values().filter_map(|slot| slot.open.as_ref()) {
                 let chores = async {
                     open.watch().await?;
-                    open.note_caught_up(self.log).await?;
+                    open.note_caught_up(self.log, false).await?;
                     retry_parked(&open.table, true).await?;
-                    if is_due { open.purge_tombstones().await } else { Ok(()) }
+                    if is_due { open.purge_tombstones(self.log).await } else { Ok(()) }
                 };
                 if let Err(error) = chores.await {
                     return Ok((open.table.name().clone(), error));
@@ -232,24 +230,18 @@ impl Consumer<'_> {
         }
     }
 
-    /// Closes the table, to be opened again at once or, if it needs a person, later.
-    async fn set_back(&mut self, name: &TableName, error: Error) -> Result<()> {
-        let Some(slot) = self.tables.get_mut(name).filter(|_| error.is_about_one_table()) else { return Err(error) };
-        slot.open = None;
-        slot.reopens =
-            if slot.retry_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1)) { slot.reopens + 1 } else { 0 };
-        if error.class == Class::Changed && slot.reopens <= MOST_REOPENS {
+    /// Closes the table, and says whether it is stopped. Fails if `error` concerns them all.
+    async fn set_back(&mut self, name: &TableName, error: &Error) -> Result<bool> {
+        let slot = self.tables.get_mut(name).filter(|_| error.is_about_one_table()).ok_or_else(|| error.clone())?;
+        if !slot.close(error) {
             tracing::info!(table = %name, reason = error.cause, "opening the table again");
-            slot.retry_at = Some(Instant::now());
-            return Ok(());
+            return Ok(false);
         }
-        if slot.error.replace(error.clone()).as_ref() != Some(&error) {
+        if slot.error.replace(error.clone()).as_ref() != Some(error) {
             tracing::error!(table = %name, %error, "this table is stopped; the others go on");
         }
-        slot.stopped_for = (slot.stopped_for * 2).clamp(Duration::from_secs(2), LONGEST_STOP);
-        slot.retry_at = Some(Instant::now() + slot.stopped_for);
         let stop = |state: &mut crate::TableState| (state.stopped, state.last_error) = (true, Some(error.to_string()));
-        self.engine.retry.drain(|| edit(&*self.engine.store, name, stop)).await.map(drop)
+        self.engine.retry.drain(|| edit(&*self.engine.store, name, stop)).await.map(|_| true)
     }
 
     async fn checkpoint(&self) -> Result<()> {
@@ -263,31 +255,5 @@ impl Consumer<'_> {
         let samples: Vec<_> =
             stored.filter_map(|stored| Some((stored.lease.table, stored.state.offset?.sample().clone()))).collect();
         if samples.is_empty() { Ok(()) } else { self.engine.store.add_checkpoint(&samples).await }
-    }
-}
-
-impl Slot {
-    /// Opens the table if it is not, and gives it with its epoch, where it goes on from, and where it ends.
-    async fn bounds(
-        &mut self,
-        engine: &Arc<Engine>,
-        name: &TableName,
-        log: &dyn Log,
-        group: &dyn Group,
-        worker: &str,
-    ) -> Result<(Arc<crate::table::Table>, u64, Positions, Positions)> {
-        self.refusal.clone().map_or(Ok(()), Err)?;
-        let opened = match self.open.take() {
-            Some(opened) => opened,
-            None => {
-                let opened = open(engine, name, worker).await?;
-                opened.watch().await?;
-                opened
-            }
-        };
-        let (from, ends) = opened.bounds(log, group).await?;
-        let bounds = (opened.table.clone(), opened.epoch, from, ends);
-        (self.open, self.error) = (Some(opened), None);
-        Ok(bounds)
     }
 }

@@ -79,7 +79,9 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
             findings.extend(or_finding(source_findings(engine, spec).await)?);
             findings.extend(or_finding(engine.sink.plan(spec, before).await.map(|plan| plan.findings))?);
             findings.extend(table.admit_offset(&engine.info).err().map(Finding::from));
-            findings.extend(setting_findings(spec));
+            if engine.source.log().is_none() {
+                findings.extend(setting_findings(spec));
+            }
         }
     }
     if let Some(error) = state.filter(|state| state.stopped).and_then(|state| state.last_error.as_ref()) {
