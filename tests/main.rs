@@ -7,6 +7,7 @@ mod conformance;
 mod deletes;
 mod harness;
 mod items;
+mod kafka;
 mod mysql_source;
 mod operations;
 mod oracle;

@@ -26,5 +26,5 @@ pub use proxy::{Break, Proxy};
 pub use server::{Flavor, certificate_authority};
 pub(crate) use server::{from_both_mysql_sources, on_both_targets, on_every_pair, on_every_server, on_pairs};
 pub use session::Session;
-pub use wait::eventually;
+pub use wait::{clean_up, eventually};
 pub use world::World;

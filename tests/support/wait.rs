@@ -28,7 +28,7 @@ pub(super) async fn holds_in_time(mut condition: impl AsyncFnMut() -> bool) -> b
 }
 
 /// Runs asynchronous clean-up from `drop`, where the test's own runtime cannot be re-entered.
-pub(super) fn clean_up(work: impl AsyncFnOnce() + Send) {
+pub fn clean_up(work: impl AsyncFnOnce() + Send) {
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.expect("a runtime for cleaning up").block_on(work());
