@@ -6,6 +6,10 @@
 #   docker compose exec rowtide rowtide status
 #   docker compose down --volumes
 #
+# To fill a second PostgreSQL through Kafka as well, first set COMPOSE_PROFILES=kafka. Then:
+#
+#   docker compose exec copy psql -U postgres shop -c 'SELECT count(*), sum(quantity) FROM orders'
+#
 # No port is published, so the passwords reach no further than these containers.
 name: rowtide-demo
 
@@ -18,7 +22,7 @@ services:
     volumes:
       - ../scripts/shop.sql:/docker-entrypoint-initdb.d/shop.sql:ro
     # Both checks use TCP: while an image initialises its data, it answers on its socket only.
-    healthcheck:
+    healthcheck: &postgres-is-ready
       test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres]
       interval: 2s
       retries: 60
@@ -43,7 +47,7 @@ services:
       rowtide: { condition: service_started }
 
   rowtide:
-    build:
+    build: &rowtide
       context: ..
       dockerfile: docker/Dockerfile
     environment:
@@ -52,3 +56,52 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
       mysql: { condition: service_healthy }
+
+  # The image's own settings are for clients on the same host, and setting any one replaces them all.
+  kafka:
+    profiles: [kafka]
+    image: apache/kafka:4.1.1
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+
+  copy:
+    profiles: [kafka]
+    image: postgres:17
+    environment:
+      POSTGRES_DB: shop
+      POSTGRES_PASSWORD: demo
+    healthcheck: *postgres-is-ready
+
+  # Both wait for the broker by themselves.
+  producer:
+    profiles: [kafka]
+    build: *rowtide
+    environment:
+      ROWTIDE_SOURCE: postgres://postgres:demo@postgres/shop
+      ROWTIDE_TARGET: kafka://kafka:9092/shop
+    volumes:
+      - producer-state:/home/rowtide
+    depends_on:
+      postgres: { condition: service_healthy }
+      kafka: { condition: service_started }
+
+  consumer:
+    profiles: [kafka]
+    build: *rowtide
+    environment:
+      ROWTIDE_SOURCE: kafka://kafka:9092/shop
+      ROWTIDE_TARGET: postgres://postgres:demo@copy/shop
+    depends_on:
+      copy: { condition: service_healthy }
+      kafka: { condition: service_started }
+
+volumes:
+  producer-state:
