@@ -163,6 +163,16 @@ impl Sent {
         ids.sort_unstable();
         let mut entries = HashMap::new();
         for ids in ids.chunks(KEYS_AT_ONCE) {
+            // A backfill's keys lie where there are no entries yet, which one probe shows. Other servers sort by a collation.
+            if let (Dialect::Sqlite, [first, _, .., last]) = (session.dialect(), ids)
+                && session
+                    .run(self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1")))
+                    .await?
+                    .rows
+                    .is_empty()
+            {
+                continue;
+            }
             for row in session.run(self.select(&format!("key_id IN ('{}')", ids.join("','")))).await?.rows {
                 let (key, found) = entry(&row)?;
                 entries.insert(key, found);
