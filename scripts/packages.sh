@@ -25,12 +25,14 @@ conda_program() { type -P micromamba || type -P mamba || type -P conda; }
 
 has_conda() { conda_program >/dev/null; }
 
-# from_conda, from_debian and from_maven PACKAGE... print the folder that holds the packages.
+# from_conda, from_debian, from_maven and from_pypi PACKAGE... print the folder that holds the packages.
 from_conda() { cached conda "$@"; }
 
 from_debian() { cached debian "$@"; }
 
 from_maven() { cached maven "$@"; }
+
+from_pypi() { cached pypi "$@"; }
 
 cached() {
   local origin=$1 folder=$cache/$1-${2//[=:]/-}
@@ -53,6 +55,8 @@ cached() {
 install_conda() {
   quietly "$(conda_program)" create --yes --override-channels --channel conda-forge --prefix "$@"
 }
+
+install_pypi() { quietly python3 -m pip install --no-deps --target "$@"; }
 
 # Each package is GROUP:ARTIFACT:VERSION. Its jar, and those that it needs, go into the folder.
 install_maven() {

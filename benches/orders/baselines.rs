@@ -1,10 +1,11 @@
 //! What the servers' own clients achieve, with no checks, no versions and no state.
 
-use std::{fs::File, path::PathBuf, process::Command};
+use std::{fmt::Display, fs::File, path::PathBuf, process::Command};
 
 use crate::{
-    bed::Bed,
+    bed::{Bed, Variant, mysql},
     measure::{self, Sample},
+    support::World,
 };
 
 const CREATE: &str = "CREATE TABLE orders (
@@ -23,8 +24,8 @@ fn copy(condition: &str) -> String {
     format!("COPY (SELECT {VALUES} FROM orders WHERE {condition} ORDER BY id) TO STDOUT")
 }
 
-fn load(file: &str) -> String {
-    format!("LOAD DATA LOCAL INFILE '{file}' INTO TABLE orders CHARACTER SET utf8mb4")
+fn load(file: impl Display, table: &str) -> String {
+    format!("LOAD DATA LOCAL INFILE '{file}' INTO TABLE {table} CHARACTER SET utf8mb4")
 }
 
 fn halves(bed: &Bed) -> [String; 2] {
@@ -32,8 +33,9 @@ fn halves(bed: &Bed) -> [String; 2] {
 }
 
 async fn empty_table(bed: &Bed) {
-    bed.world.reset_target().await;
-    bed.world.target.execute(CREATE).await;
+    let key = if bed.variant == Variant::UuidKeys { "CHAR(36) CHARSET ascii" } else { "BIGINT" };
+    bed.reset_target(true).await;
+    bed.world.target.execute(&CREATE.replacen("BIGINT", key, 1)).await;
 }
 
 /// Writes what the source answers into a file.
@@ -56,24 +58,36 @@ fn feeding(bed: &Bed, name: usize, condition: &str, columns: &str, extra: &str, 
          FROM (SELECT *, row_number() OVER (ORDER BY id) AS n FROM orders WHERE {condition}) numbered
          GROUP BY n / {ROWS_IN_A_STATEMENT} ORDER BY min(id)"
     );
-    let mut client = bed.mysql();
+    let mut client = mysql(&bed.world.target_url);
     client.stdin(File::open(ready_file(bed, name, &query)).expect("the file just written"));
     client
 }
 
-pub async fn pipe(bed: &Bed) -> Sample {
-    let _setting = bed.world.set_global("local_infile", "ON").await;
-    empty_table(bed).await;
+fn pipe_into(bed: &Bed, mut client: Command) -> Sample {
     let copy = format!("COPY (SELECT {VALUES} FROM orders) TO STDOUT");
-    measure::pipe(bed.world.psql().args(["--command", &copy]), bed.mysql().args(["--execute", &load("/dev/stdin")]))
+    measure::pipe(
+        bed.world.psql().args(["--command", &copy]),
+        client.args(["--execute", &load("/dev/stdin", "orders")]),
+    )
+}
+
+pub async fn pipe(bed: &Bed) -> Sample {
+    empty_table(bed).await;
+    pipe_into(bed, mysql(&bed.world.target_url))
+}
+
+/// Copies the table of `bed` into the source of `world`.
+pub async fn fill_mysql_source(bed: &Bed, world: &World) {
+    world.source.execute(&format!("SET GLOBAL local_infile = ON; {CREATE}")).await;
+    pipe_into(bed, mysql(&world.source_admin_url()));
+    world.source.execute("CREATE INDEX by_update ON orders (updated_at, id)").await;
 }
 
 pub async fn floor(bed: &Bed) -> Sample {
-    let _setting = bed.world.set_global("local_infile", "ON").await;
     empty_table(bed).await;
     let client = |(name, half): (usize, &String)| {
-        let mut client = bed.mysql();
-        client.args(["--execute", &load(&ready_file(bed, name, &copy(half)).to_string_lossy())]);
+        let mut client = mysql(&bed.world.target_url);
+        client.args(["--execute", &load(ready_file(bed, name, &copy(half)).display(), "orders")]);
         client
     };
     measure::together(halves(bed).iter().enumerate().map(client).collect())
@@ -90,13 +104,36 @@ pub async fn inserts(bed: &Bed) -> Sample {
     )
 }
 
-/// Into a table that rowtide has filled. `changed` picks the source's rows that it lacks.
-pub async fn upserts(bed: &Bed, changed: &str) -> Sample {
+/// A version for now, the columns with the version's, and the clause that guards them.
+async fn guard(bed: &Bed) -> (String, String, String) {
     let version = bed.world.source.value("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").await;
     let columns = [&COLUMNS[..], &["_rowtide_version"]].concat();
     let guarded = |column: &&str| {
-        format!("{column} = IF(VALUES(_rowtide_version) >= _rowtide_version, VALUES({column}), {column})")
+        format!(
+            "orders.{column} = IF(VALUES(_rowtide_version) >= orders._rowtide_version, VALUES({column}), orders.{column})"
+        )
     };
-    let tail = format!(" ON DUPLICATE KEY UPDATE {}", columns[1..].iter().map(guarded).collect::<Vec<_>>().join(", "));
-    measure::together(vec![feeding(bed, 0, changed, &columns.join(", "), &format!(", {version}"), &tail)])
+    let clause =
+        format!(" ON DUPLICATE KEY UPDATE {}", columns[1..].iter().map(guarded).collect::<Vec<_>>().join(", "));
+    (version, columns.join(", "), clause)
+}
+
+/// Into a table that rowtide has filled. `changed` picks the source's rows that it lacks.
+pub async fn upserts(bed: &Bed, changed: &str) -> Sample {
+    let (version, columns, clause) = guard(bed).await;
+    measure::together(vec![feeding(bed, 0, changed, &columns, &format!(", {version}"), &clause)])
+}
+
+/// As `upserts`, through a temporary table.
+pub async fn staged(bed: &Bed, changed: &str) -> Sample {
+    let (version, columns, clause) = guard(bed).await;
+    bed.world.target.execute("SET GLOBAL local_infile = ON").await;
+    let statements = format!(
+        "{}; {}; INSERT INTO orders ({columns}) SELECT *, {version} FROM stage{clause}",
+        CREATE.replace("TABLE orders", "TEMPORARY TABLE stage"),
+        load(ready_file(bed, 0, &copy(changed)).display(), "stage"),
+    );
+    let mut client = mysql(&bed.world.target_url);
+    client.args(["--execute", &statements]);
+    measure::together(vec![client])
 }

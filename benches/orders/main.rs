@@ -2,15 +2,23 @@
 
 mod baselines;
 mod bed;
+mod idle;
+mod live;
 mod measure;
 mod report;
 mod scenarios;
+mod sling;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use clap::{Parser, ValueEnum, value_parser};
 
-use crate::{bed::Bed, scenarios::Scenario};
+use crate::{
+    bed::{Bed, Variant},
+    scenarios::Scenario,
+};
 
 /// Times rowtide against its baselines, and checks each target against the source.
 #[derive(Parser)]
@@ -32,20 +40,26 @@ struct Options {
 #[tokio::main]
 async fn main() {
     let options = Options::parse();
-    let chosen = |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
+    let chosen = |scenario: &&Scenario| {
+        options.scenarios.is_empty() && scenario.can_run() || options.scenarios.contains(scenario)
+    };
     let mut results: Vec<_> =
         Scenario::value_variants().iter().filter(chosen).map(|&scenario| (scenario, Vec::new())).collect();
 
-    eprintln!("loading {} rows", options.rows);
-    let bed = Bed::load(options.rows).await;
+    let variants: BTreeSet<_> =
+        results.iter().map(|(scenario, _)| scenario.variant()).chain([Variant::Plain]).collect();
+    let mut beds = BTreeMap::new();
+    for variant in variants {
+        eprintln!("loading the table: {variant:?}");
+        beds.insert(variant, Bed::load(variant, options.rows).await);
+    }
     // Scenarios take turns, so that a machine that slows down slows them all.
     for run in 1..=options.runs {
         for (scenario, samples) in &mut results {
-            let sample = scenario.run(&bed).await;
-            bed.assert_equal().await;
-            eprintln!("run {run}: {scenario} took {:.2} s", sample.seconds);
+            let sample = scenario.run(&beds[&scenario.variant()]).await;
+            eprintln!("run {run}: {scenario} {:.2} s {:.2?}", sample.seconds, sample.figures);
             samples.push(sample);
         }
     }
-    report::print(&bed, &results).await;
+    report::print(&beds[&Variant::Plain], &results).await;
 }

@@ -14,24 +14,29 @@ use crate::support::Invocation;
 #[derive(Default)]
 pub struct Sample {
     pub seconds: f64,
-    /// rowtide's own, user and system together.
+    /// The program's own, user and system together.
     pub cpu_seconds: Option<f64>,
     pub peak_bytes: Option<u64>,
-    /// Between rowtide and both servers.
-    pub moved_bytes: Option<u64>,
+    /// Each with the words that follow it.
+    pub figures: Vec<(f64, &'static str)>,
 }
 
-pub fn rowtide(Invocation(mut command): Invocation) -> Sample {
+pub fn rowtide(Invocation(command): Invocation) -> Sample {
+    program(command)
+}
+
+pub fn program(mut command: Command) -> Sample {
     let log = NamedTempFile::new().expect("a log file");
     let handle = || log.as_file().try_clone().expect("a second handle");
     command.stdin(Stdio::null()).stdout(handle()).stderr(handle());
 
     let began = Instant::now();
-    let ended = command.spawn().and_then(|mut child| child.wait4()).expect("rowtide runs");
+    let ended = command.spawn().and_then(|mut child| child.wait4()).expect("the program runs");
     let seconds = began.elapsed().as_secs_f64();
     assert!(
         ended.status.success(),
-        "rowtide ended with {}:\n{}",
+        "{} ended with {}:\n{}",
+        command.get_program().display(),
         ended.status,
         fs::read_to_string(&log).unwrap_or_default()
     );
@@ -39,7 +44,7 @@ pub fn rowtide(Invocation(mut command): Invocation) -> Sample {
         seconds,
         cpu_seconds: Some((ended.rusage.utime + ended.rusage.stime).as_secs_f64()),
         peak_bytes: Some(ended.rusage.maxrss),
-        moved_bytes: None,
+        figures: Vec::new(),
     }
 }
 
@@ -73,7 +78,7 @@ impl Sample {
             seconds: self.seconds + next.seconds,
             cpu_seconds: self.cpu_seconds.zip(next.cpu_seconds).map(|(first, second)| first + second),
             peak_bytes: self.peak_bytes.max(next.peak_bytes),
-            moved_bytes: None,
+            figures: Vec::new(),
         }
     }
 }

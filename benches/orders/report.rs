@@ -10,12 +10,14 @@ const MIB: f64 = 1024.0 * 1024.0;
 
 pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
     let mut table = Table::new();
-    table.load_preset(ASCII_MARKDOWN).set_header(["Scenario", "Time", "Ratio", "CPU", "Peak memory", "Bytes moved"]);
+    table.load_preset(ASCII_MARKDOWN).set_header(["Scenario", "Time", "Ratio", "CPU", "Peak memory", "Also"]);
     for (scenario, samples) in results {
         let time = median(samples.iter().map(|sample| sample.seconds));
         let cpu = median(samples.iter().filter_map(|sample| sample.cpu_seconds));
         let peak = samples.iter().filter_map(|sample| sample.peak_bytes).max();
-        let moved = median(samples.iter().filter_map(|sample| Some(sample.moved_bytes? as f64)));
+        let figures = samples[0].figures.iter().enumerate().filter_map(|(position, (_, words))| {
+            Some(format!("{:.2} {words}", median(samples.iter().map(|sample| sample.figures[position].0))?))
+        });
         let baselines = results.iter().filter(|(other, _)| scenario.baselines().contains(other));
         let ratios = baselines.filter_map(|(baseline, theirs)| {
             let ratio = median(samples.iter().zip(theirs).map(|(ours, theirs)| ours.seconds / theirs.seconds))?;
@@ -27,9 +29,7 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
             Some(ratios.collect::<Vec<_>>().join(", ")),
             cpu.map(|seconds| format!("{seconds:.2} s")),
             peak.map(|bytes| format!("{:.0} MiB", bytes as f64 / MIB)),
-            moved.map(|bytes| {
-                format!("{:.2} MiB, {:.2}% of the table", bytes / MIB, 100.0 * bytes / bed.table_bytes as f64)
-            }),
+            Some(figures.collect::<Vec<_>>().join(", ")),
         ];
         table.add_row(cells.map(Option::unwrap_or_default));
     }
@@ -37,13 +37,13 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
     println!(
         "{} rows ({:.0} MiB), PostgreSQL {} to {}, {} cores\n\n{table}\n",
         bed.rows,
-        bed.table_bytes as f64 / MIB,
+        bed.table_bytes().await / MIB,
         bed.world.source.value("SHOW server_version").await,
         bed.world.target.value("SELECT concat(if(version() LIKE '%MariaDB%', '', 'MySQL '), version())").await,
         thread::available_parallelism().map_or(1, usize::from),
     );
     println!(
-        "Medians of all runs, each ratio taken within its run. CPU and memory are rowtide's; memory is the highest seen."
+        "Medians of all runs, each ratio taken within its run. CPU and memory are the program's own; memory is the highest seen."
     );
 }
 

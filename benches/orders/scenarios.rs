@@ -8,8 +8,10 @@ use clap::ValueEnum;
 
 use crate::{
     baselines,
-    bed::Bed,
+    bed::{Bed, Variant},
+    idle, live,
     measure::{self, Sample},
+    sling,
     support::Proxy,
 };
 
@@ -19,22 +21,50 @@ pub enum Scenario {
     Pipe,
     /// Two LOAD DATA at once, from ready files
     Floor,
-    /// Two clients at once, fed ready multi-row INSERTs
-    Inserts,
     /// rowtide backfill, with local_infile on
     Backfill,
-    /// rowtide backfill, with local_infile off
-    BackfillNoInfile,
     /// rowtide verify, on equal tables
     Verify,
     /// rowtide sync --once, caught up and with nothing to delete
     Sweep,
+    /// Two clients at once, fed ready multi-row INSERTs
+    Inserts,
+    /// rowtide backfill, with local_infile off
+    BackfillNoInfile,
     /// One client fed ready guarded upserts, after a fifth of the rows has changed
     Upserts,
+    /// The same changes loaded into a temporary table, and then one guarded upsert
+    Staged,
     /// rowtide sync --once, after a fifth of the rows has changed
     CatchUp,
+    /// rowtide sync under 2,000 changes a second; the time is the p99 from commit to visible
+    Live,
+    /// The same, with a transaction open for 60 s and others for 2 s
+    LiveSlow,
+    /// Sling's full refresh
+    Sling,
+    /// Sling's incremental run, after a fifth of the rows has changed
+    SlingCatchUp,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
+    /// rowtide backfill from MySQL to PostgreSQL
+    BackfillReverse,
+    /// The pipe, for a tenth of the rows with 4 KiB more in each
+    PipeWide,
+    /// The backfill, for those rows
+    BackfillWide,
+    /// The pipe, with uuid keys
+    PipeUuid,
+    /// The backfill, with uuid keys
+    BackfillUuid,
+    /// The floor, for ten times the rows
+    #[value(name = "floor-10x")]
+    FloorTenfold,
+    /// The backfill, for ten times the rows
+    #[value(name = "backfill-10x")]
+    BackfillTenfold,
+    /// rowtide sync on 500 idle tables; the time is the longest from commit to visible
+    Idle,
 }
 
 const BACKFILL: &str = "backfill --indexes none";
@@ -46,36 +76,85 @@ impl Scenario {
     /// The scenarios whose times this one's is divided by.
     pub fn baselines(self) -> &'static [Self] {
         match self {
-            Self::Pipe | Self::Floor | Self::Inserts | Self::Upserts => &[],
-            Self::Backfill => &[Self::Pipe, Self::Floor],
+            Self::Backfill => &[Self::Floor, Self::Pipe],
             Self::BackfillNoInfile => &[Self::Inserts],
-            Self::Verify | Self::Sweep | Self::Kafka => &[Self::Backfill],
-            Self::CatchUp => &[Self::Upserts],
+            Self::Verify | Self::Sweep | Self::Kafka | Self::BackfillReverse | Self::Sling => &[Self::Backfill],
+            Self::CatchUp => &[Self::Upserts, Self::Staged],
+            Self::SlingCatchUp => &[Self::CatchUp],
+            Self::BackfillWide => &[Self::PipeWide],
+            Self::BackfillUuid => &[Self::PipeUuid],
+            Self::FloorTenfold => &[Self::Floor],
+            Self::BackfillTenfold => &[Self::FloorTenfold, Self::Backfill],
+            _ => &[],
         }
     }
 
-    pub async fn run(self, bed: &Bed) -> Sample {
+    pub fn variant(self) -> Variant {
         match self {
-            Self::Pipe => baselines::pipe(bed).await,
-            Self::Floor => baselines::floor(bed).await,
+            Self::BackfillReverse => Variant::InMySql,
+            Self::PipeWide | Self::BackfillWide => Variant::Wide,
+            Self::PipeUuid | Self::BackfillUuid => Variant::UuidKeys,
+            Self::FloorTenfold | Self::BackfillTenfold => Variant::TenTimesTheRows,
+            _ => Variant::Plain,
+        }
+    }
+
+    pub fn can_run(self) -> bool {
+        !matches!(self, Self::Sling | Self::SlingCatchUp) || sling::program().is_some()
+    }
+
+    /// Runs it, and checks the target against the source.
+    pub async fn run(self, bed: &Bed) -> Sample {
+        let sample = match self {
+            // It has tables of its own.
+            Self::Idle => return idle::run().await,
+            Self::Pipe | Self::PipeWide | Self::PipeUuid => baselines::pipe(bed).await,
+            Self::Floor | Self::FloorTenfold => baselines::floor(bed).await,
             Self::Inserts => baselines::inserts(bed).await,
-            Self::Upserts => {
-                change_rows(bed).await;
-                baselines::upserts(bed, CHANGED).await
+            Self::Backfill
+            | Self::BackfillWide
+            | Self::BackfillUuid
+            | Self::BackfillTenfold
+            | Self::BackfillNoInfile => {
+                bed.reset_target(self != Self::BackfillNoInfile).await;
+                measure::rowtide(bed.world.rowtide(BACKFILL))
             }
-            Self::CatchUp => {
+            Self::BackfillReverse => {
+                bed.world.reset_target().await;
+                measure::rowtide(bed.world.rowtide(BACKFILL))
+            }
+            Self::Upserts | Self::Staged | Self::CatchUp => {
+                catch_up(bed).await;
                 change_rows(bed).await;
-                measure::rowtide(bed.world.rowtide(CATCH_UP))
+                match self {
+                    Self::Upserts => baselines::upserts(bed, CHANGED).await,
+                    Self::Staged => baselines::staged(bed, CHANGED).await,
+                    _ => measure::rowtide(bed.world.rowtide(CATCH_UP)),
+                }
+            }
+            Self::Live | Self::LiveSlow => {
+                catch_up(bed).await;
+                live::run(bed, self == Self::LiveSlow).await
+            }
+            Self::Sling => sling::backfill(bed).await,
+            Self::SlingCatchUp => {
+                sling::prepare_catch_up(bed).await;
+                change_rows(bed).await;
+                sling::catch_up(bed)
             }
             Self::Kafka => through_kafka(bed).await,
-            Self::Backfill => backfill(bed, "ON").await,
-            Self::BackfillNoInfile => backfill(bed, "OFF").await,
             Self::Verify => verify(bed).await,
             Self::Sweep => {
                 catch_up(bed).await;
                 measure::rowtide(bed.world.rowtide(SWEEP))
             }
+        };
+        bed.assert_equal().await;
+        // Dropping a table drops its unwritten pages too, which the next scenario would pay for.
+        if bed.variant != Variant::Plain {
+            bed.world.reset_target().await;
         }
+        sample
     }
 }
 
@@ -85,12 +164,6 @@ impl fmt::Display for Scenario {
     }
 }
 
-async fn backfill(bed: &Bed, local_infile: &str) -> Sample {
-    let _setting = bed.world.set_global("local_infile", local_infile).await;
-    bed.world.reset_target().await;
-    measure::rowtide(bed.world.rowtide(BACKFILL))
-}
-
 async fn verify(bed: &Bed) -> Sample {
     let world = &bed.world;
     catch_up(bed).await;
@@ -98,24 +171,24 @@ async fn verify(bed: &Bed) -> Sample {
     // Bytes are counted in a second run, so that the proxies don't slow the timed one.
     let (source, target) = (Proxy::to(&world.source_url).await, Proxy::to(&world.target_url).await);
     measure::rowtide(world.rowtide("verify").source(&source.url).target(&target.url));
-    Sample { moved_bytes: Some(source.bytes() + target.bytes()), ..timed }
+    let moved = 100.0 * (source.bytes() + target.bytes()) as f64 / bed.table_bytes().await;
+    Sample { figures: vec![(moved, "% of the table's bytes moved")], ..timed }
 }
 
 async fn through_kafka(bed: &Bed) -> Sample {
     let (world, run) = (&bed.world, fastrand::u32(..));
     let topics = format!("{}/bench{run}", env::var("ROWTIDE_TEST_KAFKA").expect("scripts/bench starts a broker"));
-    let _setting = world.set_global("local_infile", "ON").await;
-    world.reset_target().await;
+    bed.reset_target(true).await;
     let produced = measure::rowtide(world.rowtide(&format!("{BACKFILL} --state sqlite:{run}.sqlite")).target(&topics));
     produced.then(measure::rowtide(world.rowtide(BACKFILL).source(&topics)))
 }
 
 async fn change_rows(bed: &Bed) {
-    catch_up(bed).await;
-    let source = &bed.world.source;
-    source.execute(&format!("UPDATE orders SET amount = amount + 1, updated_at = now() WHERE {CHANGED}")).await;
-    source.execute("VACUUM (FREEZE, ANALYZE) orders").await;
-    source.execute("CHECKPOINT").await;
+    bed.world
+        .source
+        .execute(&format!("UPDATE orders SET amount = amount + 1, updated_at = now() WHERE {CHANGED}"))
+        .await;
+    bed.tidy_source().await;
     // Past the lag, or the next scenario would read these rows again.
     tokio::time::sleep(Duration::from_secs(1)).await;
 }
@@ -125,7 +198,7 @@ async fn catch_up(bed: &Bed) {
     if bed.world.target.lines(r"SHOW TABLES LIKE '\_rowtide%'").await.is_empty()
         || bed.world.rowtide(CATCH_UP).run().await.code != Some(0)
     {
-        bed.world.reset_target().await;
+        bed.reset_target(true).await;
         measure::rowtide(bed.world.rowtide(CATCH_UP));
     }
 }

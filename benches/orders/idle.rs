@@ -1,0 +1,91 @@
+//! What hundreds of idle tables cost, and how soon a change in one of them shows.
+
+use std::{fs, time::Duration};
+
+use procfs::process::{Process, Stat, all_processes};
+use tokio::time::{Instant, sleep};
+
+use crate::{measure::Sample, support::World};
+
+const TABLES: u64 = 500;
+/// Until the work of starting, in rowtide and in the servers, has died down.
+const SETTLE: Duration = Duration::from_secs(40);
+const MEASURE: Duration = Duration::from_secs(45);
+const CHANGES: usize = 10;
+
+pub async fn run() -> Sample {
+    let world = World::new().await;
+    for n in 0..TABLES {
+        let create = format!(
+            "CREATE TABLE t{n} (id bigint PRIMARY KEY, note text, updated_at timestamptz NOT NULL DEFAULT now());
+             CREATE INDEX ON t{n} (updated_at, id);
+             INSERT INTO t{n} SELECT generate_series(1, 20), 'first'"
+        );
+        world.source.execute(&create).await;
+    }
+    world.source.execute("VACUUM ANALYZE").await;
+    world.source.execute("CHECKPOINT").await;
+    let flags = "--deletes off --compare-every off";
+    world.run(&format!("sync --once {flags}")).await.succeeds();
+    write_out_dirty_pages(&world).await;
+    let sync = world.spawn(&format!("sync {flags}"));
+    sleep(SETTLE).await;
+
+    let processes = [sync.id().cast_signed(), postmaster(&world).await, mysqld(&world).await];
+    let before = processes.map(cpu_seconds);
+    sleep(MEASURE).await;
+    let [own, source, target] =
+        [0, 1, 2].map(|n| 100.0 * (cpu_seconds(processes[n]) - before[n]) / MEASURE.as_secs_f64());
+
+    let mut longest = Duration::ZERO;
+    for n in fastrand::choose_multiple(0..TABLES, CHANGES) {
+        sleep(Duration::from_millis(fastrand::u64(..1_500))).await;
+        let sent = Instant::now();
+        world.source.execute(&format!("UPDATE t{n} SET note = 'second', updated_at = now() WHERE id = 1")).await;
+        world.target.wait_count(&format!("t{n} WHERE note = 'second'"), 1).await;
+        longest = longest.max(sent.elapsed());
+    }
+    sync.stop().await.succeeds();
+    for n in 0..TABLES {
+        world.assert_equal(&format!("t{n}")).await;
+    }
+    let figures = vec![
+        (own + source + target, "% of a core in all"),
+        (own, "% rowtide"),
+        (source, "% PostgreSQL"),
+        (target, "% MySQL"),
+    ];
+    Sample { seconds: longest.as_secs_f64(), figures, ..Sample::default() }
+}
+
+/// MySQL would otherwise still be writing what earlier scenarios left in its buffer pool.
+async fn write_out_dirty_pages(world: &World) {
+    let usual = world.target.value("SELECT @@innodb_max_dirty_pages_pct").await;
+    let limit = |percent: &str| format!("SET GLOBAL innodb_max_dirty_pages_pct = {percent}");
+    let low_mark = world.target.value("SELECT @@innodb_max_dirty_pages_pct_lwm").await;
+    world.target.execute(&limit("0")).await;
+    let dirty = "performance_schema.global_status WHERE variable_name = 'Innodb_buffer_pool_pages_dirty' AND variable_value > 0";
+    world.target.wait_count(dirty, 0).await;
+    world.target.execute(&format!("{}; SET GLOBAL innodb_max_dirty_pages_pct_lwm = {low_mark}", limit(&usual))).await;
+}
+
+async fn postmaster(world: &World) -> i32 {
+    stat(world.source.value("SELECT pg_backend_pid()").await.parse().expect("a process id")).ppid
+}
+
+async fn mysqld(world: &World) -> i32 {
+    let id = fs::read_to_string(world.target.value("SELECT @@pid_file").await).expect("MySQL runs on this machine");
+    id.trim().parse().expect("a process id")
+}
+
+fn stat(id: i32) -> Stat {
+    Process::new(id).and_then(|process| process.stat()).expect("the process runs on this machine")
+}
+
+/// Of a process and its children, ended or running.
+fn cpu_seconds(id: i32) -> f64 {
+    let stats = all_processes().expect("the list of processes").filter_map(|process| process.ok()?.stat().ok());
+    let family = stats.filter(|stat| stat.pid == id || stat.ppid == id);
+    let ticks: u64 = family.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned()).sum();
+    ticks as f64 / procfs::ticks_per_second() as f64
+}
