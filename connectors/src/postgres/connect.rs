@@ -198,8 +198,10 @@ impl Connection for Pg {
     }
 }
 
+#[inline]
 fn cell(row: &PgRow, position: usize) -> Cell<'_> {
-    row.try_get_raw(position).ok().filter(|value| !sqlx::ValueRef::is_null(value))?.as_bytes().ok()
+    // The only error of `as_bytes` is a NULL.
+    row.try_get_raw(position).as_ref().ok()?.as_bytes().ok()
 }
 
 fn text_row(row: &PgRow) -> TextRow {

@@ -88,6 +88,16 @@ impl SqlTable {
         let mut doubtful = Vec::new();
         let cells = record.row.iter().flat_map(|row| row.cells()).zip(&mapping.columns).enumerate();
         for (position, (cell, column)) in cells.filter(|(_, (_, column))| !column.generated) {
+            if let Some(cell) =
+                cell.filter(|cell| misfits.is_empty() && !column.insert_only && column.slot.is_plain(cell))
+            {
+                match form {
+                    Form::Lines => text.extend_from_slice(cell),
+                    Form::Tuples => push_literal(text, column, cell),
+                }
+                text.push(separator);
+                continue;
+            }
             let fitted = match misfits.iter().find(|(misfit, _)| *misfit == position) {
                 Some(_) if column.slot.nulls_misfits() => None,
                 Some(misfit) => return Err(misfit.clone()),
@@ -113,7 +123,7 @@ impl SqlTable {
             text.push(separator);
         }
         if mapping.version.is_some() {
-            write!(text, "{}", record.version.0).ok();
+            text.extend_from_slice(itoa::Buffer::new().format(record.version.0).as_bytes());
         } else {
             text.pop();
         }

@@ -8,6 +8,7 @@ mod holds;
 mod json;
 mod mysql_json;
 mod numbers;
+mod plain;
 mod slot;
 mod text;
 mod times;

@@ -221,6 +221,8 @@ mod tests {
             Holds::Text(LIMITS),
             Holds::Bytes { most: 16, fixed: true },
             Holds::Timestamp { precision: 0, narrow: true },
+            Holds::Timestamp { precision: 2, narrow: false },
+            Holds::Int(1..=99),
         ];
         let mut slots = Vec::new();
         for holds in kinds.iter().map(Holds::of).chain(special) {
@@ -250,8 +252,25 @@ mod tests {
         prop_oneof![4 => texts.prop_map(String::into_bytes), 1 => prop::collection::vec(any::<u8>(), 0..20)]
     }
 
+    fn nearly_plain() -> impl Strategy<Value = Vec<u8>> {
+        let texts = prop_oneof![
+            r"[0-9]{0,3}(\.[05]{0,2})?|[19]{17,21}",
+            r"[a \\\t\x00é]{0,4}",
+            r"2024-02-29[ T]23:59:5[09](\.[05]{0,7})?( BC)?",
+        ];
+        texts.prop_map(String::into_bytes)
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_plain_value_passes_every_check(cell in prop_oneof![any_cell(), nearly_plain()]) {
+            for slot in slots().iter().filter(|slot| slot.is_plain(&cell)) {
+                prop_assert_eq!(slot.fit_exactly(&cell), exact(&cell), "{:?}", slot);
+                prop_assert!(!cell.iter().any(|byte| b"\\\t\n\r".contains(byte)));
+            }
+        }
 
         #[test]
         fn any_cell_in_any_column_neither_panics_nor_swells(cell in any_cell()) {
