@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::capture::Sampler;
+use crate::capture::{Lookout, Sampler};
 use crate::config::plan_table;
 use crate::flow::{Budget, Lanes, Throttle};
 use crate::latest::{Latest, Reading};
@@ -45,6 +45,7 @@ pub struct Engine {
     pub(crate) throttle: Throttle,
     pub(crate) budget: Budget,
     pub(crate) sampler: Sampler,
+    pub(crate) lookout: Lookout,
     pub(crate) paused: watch::Sender<bool>,
     pub(crate) cut: OnceLock<Cut>,
     catalog: Latest<Vec<TableInfo>>,
@@ -84,7 +85,8 @@ impl Engine {
             throttle: Throttle::new(&settings.load, stopwatch.clone()),
             stopwatch,
             replicas,
-            sampler: Sampler::new(source.clone(), settings.track_transactions && info.blind.is_none(), settings.poll),
+            sampler: Sampler::new(source.clone(), settings.track_transactions && info.blind.is_none()),
+            lookout: Lookout::new(source.clone()),
             budget: Budget::default(),
             board: Board::default(),
             paused: watch::Sender::new(false),
@@ -118,7 +120,13 @@ impl Engine {
     }
 
     pub(crate) async fn recent_catalog(&self) -> Result<Catalog> {
-        self.catalog.recent(Duration::from_secs(1), |_| self.source.catalog()).await
+        const AGE: Duration = Duration::from_secs(1);
+        let now = Instant::now();
+        // DDL is a commit too.
+        let still_since = self.lookout.still_since(now.checked_sub(AGE).unwrap_or(now)).await;
+        let will_do =
+            |catalog: &Reading<_>| catalog.is_recent(AGE) || still_since.is_some_and(|since| since <= catalog.begun);
+        self.catalog.unless(will_do, |_| self.source.catalog()).await
     }
 
     /// Plans every selected table, changing nothing. A mistake in the settings fails the whole.

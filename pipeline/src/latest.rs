@@ -15,6 +15,14 @@ pub(crate) struct Reading<T> {
     pub took: Duration,
 }
 
+impl<T> Reading<T> {
+    /// No older than `age`, or than fifty times what it cost if that is more.
+    pub fn is_recent(&self, age: Duration) -> bool {
+        const LONGEST: Duration = Duration::from_secs(30);
+        self.begun.elapsed() < age.max(LONGEST.min(self.took * 50))
+    }
+}
+
 pub(crate) struct Latest<T>(Mutex<Option<Arc<Reading<T>>>>);
 
 impl<T> Default for Latest<T> {
@@ -36,7 +44,7 @@ impl<T> Latest<T> {
         self.unless(|reading| reading.begun >= not_before, take).await
     }
 
-    /// A reading no older than `age`, or than fifty times what it cost if that is more.
+    /// A reading that [`is_recent`](Reading::is_recent).
     pub async fn recent<F>(
         &self,
         age: Duration,
@@ -45,11 +53,11 @@ impl<T> Latest<T> {
     where
         F: Future<Output = Result<T>>,
     {
-        const LONGEST: Duration = Duration::from_secs(30);
-        self.unless(|reading| reading.begun.elapsed() < age.max(LONGEST.min(reading.took * 50)), take).await
+        self.unless(|reading| reading.is_recent(age), take).await
     }
 
-    async fn unless<F>(
+    /// The last reading if that will do, and else a new one.
+    pub async fn unless<F>(
         &self,
         will_do: impl FnOnce(&Reading<T>) -> bool,
         take: impl FnOnce(Option<Arc<Reading<T>>>) -> F,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_schemas::{Key, Offset, SourceTime, TableName};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::Instant;
 
 use crate::capture::Stamper;
@@ -25,6 +25,10 @@ pub(crate) struct Table {
     pub retry: Retry,
     pub sizing: Sizing,
     pub parking_warnings: Sparingly,
+    /// Told when rows are rejected.
+    pub rejections: Notify,
+    /// Shared by each repair from its read to its write.
+    pub mending: RwLock<()>,
     announced_until: Mutex<SourceTime>,
 }
 
@@ -45,6 +49,8 @@ impl Table {
             retry,
             sizing: Sizing::default(),
             parking_warnings: Sparingly::default(),
+            rejections: Notify::new(),
+            mending: RwLock::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
         }))
     }
@@ -149,6 +155,9 @@ impl Table {
     pub fn count(&self, tally: Tally) {
         self.engine.board.update(self.name(), |progress| progress.tally += tally);
         self.note(Urgency::Idle, |state| state.tally += tally);
+        if tally.rejected > 0 {
+            self.rejections.notify_one();
+        }
     }
 
     /// Changes the stored state, if this process holds the lease.

@@ -1,6 +1,7 @@
 //! Following changes by their cursor.
 
 mod crashes;
+mod idle;
 mod leases;
 mod overlap;
 mod stamps;

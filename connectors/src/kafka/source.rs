@@ -110,6 +110,14 @@ impl Source for KafkaSource {
     }
 
     /// Messages are timed by their producers' hosts, so this host's clock is as good.
+    async fn commit_mark(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn occupied(&self, _: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
+        Err(needs_the_database())
+    }
+
     async fn clock(&self) -> Result<SourceTime> {
         Ok(jiff::Timestamp::now().into())
     }

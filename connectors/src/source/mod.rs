@@ -141,6 +141,19 @@ impl Source for SqlSource {
         Ok(observed)
     }
 
+    async fn commit_mark(&self) -> Result<Option<String>> {
+        // A standby's snapshot moves ahead of the clock that is sampled there.
+        if self.control.dialect().await?.is_mysql() || self.described().await?.sight == Sight::Replica {
+            return Ok(None);
+        }
+        Ok(self.control.run("SELECT pg_current_snapshot()").await?.only_row()?.optional(0))
+    }
+
+    async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
+        let reply = self.ask(query::occupied(self.control.dialect().await?, windows)).await?;
+        reply.rows.iter().map(|row| row.number(0)).collect()
+    }
+
     async fn pressure(&self) -> Result<Pressure> {
         pressure(&mut self.control.session().await?).await
     }

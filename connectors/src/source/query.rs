@@ -1,5 +1,7 @@
 //! The statements that read a source table.
 
+use std::sync::Arc;
+
 use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableSpec, Value};
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Window};
 
@@ -337,6 +339,22 @@ impl<'a> Queries<'a> {
             _ => format!("CREATE INDEX rowtide_cursor ON {table} ({columns});"),
         })
     }
+}
+
+/// Selects the position of each window that holds a row. The order keeps each part on its index, which `EXISTS` would not.
+pub(super) fn occupied(dialect: Dialect, windows: &[(Arc<TableSpec>, Window)]) -> String {
+    let parts = windows.iter().enumerate().filter_map(|(position, (table, window))| {
+        let (queries, cursor) = (Queries::new(dialect, table), &table.cursor.as_ref()?.column);
+        let (from, condition, order) =
+            (queries.from(), queries.in_window(cursor, window), queries.column(&cursor.name));
+        Some(format!("(SELECT {position} AS n FROM {from} WHERE {condition} ORDER BY {order} LIMIT 1)"))
+    });
+    let impatiently = match dialect {
+        Dialect::Postgres => "SET LOCAL enable_sort = off; SET LOCAL lock_timeout = '50ms'; SELECT",
+        Dialect::MariaDb => "SET STATEMENT lock_wait_timeout = 0 FOR SELECT",
+        _ => "SELECT /*+ SET_VAR(lock_wait_timeout = 1) */",
+    };
+    format!("{impatiently} n FROM ({}) occupied", parts.collect::<Vec<_>>().join(" UNION ALL "))
 }
 
 /// A user's SQL as one operand. The line break ends any comment in it.

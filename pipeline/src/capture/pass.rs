@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use rowtide_schemas::{Edge, Offset, Pass, Sample, SourceTime, Window};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 
 use super::recent::Recent;
 use super::rule::low;
@@ -14,58 +13,29 @@ use super::{Stamper, windows};
 use crate::flow::{Flow, KEYS_AT_ONCE, Lane, Pager, Route, refresh};
 use crate::state::Urgency;
 use crate::table::Table;
-use crate::{Paging, Purpose, Result};
+use crate::{Cursor, Paging, Purpose, Result, TableSpec};
 
 pub(crate) struct Capture<'a> {
-    table: &'a Arc<Table>,
-    stamper: Stamper,
+    pub(super) table: &'a Arc<Table>,
+    pub(super) stamper: Stamper,
     recent: Recent,
     recent_deletes: Recent,
+    /// The last pass met no row.
+    is_idle: bool,
     /// Everything committed before this instant has been delivered.
     caught_up: &'a watch::Sender<Option<Instant>>,
 }
 
 impl<'a> Capture<'a> {
     pub fn new(table: &'a Arc<Table>, stamper: Stamper, caught_up: &'a watch::Sender<Option<Instant>>) -> Self {
-        Self { table, stamper, recent: Recent::default(), recent_deletes: Recent::default(), caught_up }
+        Self { table, stamper, recent: Recent::default(), recent_deletes: Recent::default(), is_idle: false, caught_up }
     }
 
-    /// Makes a pass at every poll, and between passes gives way to `enough`.
-    pub async fn follow(&mut self, enough: &CancellationToken) -> Result<()> {
-        let engine = &self.table.engine;
+    /// The cursors that a pass reads by: the delete log's and the table's own.
+    pub(super) fn cursors(&self) -> impl Iterator<Item = (&'a Arc<TableSpec>, &'a Cursor)> + use<'a> {
         let spec = &self.table.spec;
         let log = spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
-        let cursors: Vec<_> = log.chain([spec]).filter_map(|spec| spec.cursor.as_ref()).collect();
-        let mut requests = self.stamper.ledger.requests.subscribe();
-        let mut pace = engine.budget.pace();
-        let (mut due, mut changed, mut read) = (Instant::now(), Instant::now(), 0);
-        loop {
-            let (begun, busy) = self.pass(due).await?;
-            if std::mem::replace(&mut read, self.table.tally().read) != read {
-                changed = begun;
-            }
-            let doze = doze(changed.elapsed(), self.stamper.worker.held()).saturating_sub(engine.settings.poll);
-            let wait = async {
-                if cursors.is_empty() {
-                    // Nothing to poll, and so no share of the budget to take.
-                    requests.changed().await.ok();
-                } else if cursors.iter().any(|cursor| cursor.is_costly()) {
-                    // Somebody who is waiting for this table cuts the rest short.
-                    tokio::select! { biased; _ = requests.changed() => {}, () = pace.rest(busy) => {} }
-                } else if !doze.is_zero() {
-                    timeout(doze, requests.changed()).await.ok();
-                }
-                // After a long pass, the poll that has just gone by.
-                let due =
-                    engine.sampler.poll_after(begun.max(Instant::now() - engine.settings.poll.min(begun.elapsed())));
-                sleep_until(due).await;
-                due
-            };
-            match self.table.retry.unless_stopped(enough.run_until_cancelled(wait)).await? {
-                Some(next) => due = next,
-                None => return Ok(()),
-            }
-        }
+        log.chain([spec]).filter_map(|spec| Some((spec, spec.cursor.as_ref()?)))
     }
 
     /// Delivers all that was committed before `not_before`. Returns when its sample was begun, and the source's time spent.
@@ -84,15 +54,35 @@ impl<'a> Capture<'a> {
             tracing::warn!(table = %table.name(), offset = %from.time, clock = %to.value.time, "the source's clock is behind the offset; rewinding to read the table again");
             ledger.update(Urgency::Soon, |state| state.comparison_due = true);
         }
-        let stretch = table
-            .spec
-            .cursor
-            .as_ref()
-            .map(|cursor| windows(cursor, table.spec.rules.lag, low(&from, &to.value), to.value.time));
-        let busy = self.run(&from, &to.value, stretch.unwrap_or_default()).await?;
+        let low = low(&from, &to.value);
+        let busy = if table.retry.unless_stopped(self.finds_nothing(low, to.value.time)).await? {
+            self.arrive(&to.value, Urgency::Idle);
+            Duration::ZERO
+        } else {
+            let stretch =
+                table.spec.cursor.as_ref().map(|cursor| windows(cursor, table.spec.rules.lag, low, to.value.time));
+            self.run(&from, &to.value, stretch.unwrap_or_default()).await?
+        };
         self.caught_up.send_replace(Some(to.begun));
         table.engine.board.update(table.name(), |progress| progress.caught_up = Some(to.begun));
         Ok((to.begun, busy))
+    }
+
+    /// Whether a probe that is shared with other idle tables shows no stamp from `low` to `high`.
+    async fn finds_nothing(&self, low: SourceTime, high: SourceTime) -> bool {
+        let (engine, lag) = (&self.table.engine, self.table.spec.rules.lag);
+        // The others would wait for a table that is slow to plan or to read.
+        let is_quick = |(spec, cursor): (&Arc<TableSpec>, &Cursor)| {
+            !cursor.is_costly() && !spec.source.is_view && !spec.source.is_partitioned
+        };
+        if !self.is_idle || self.stamper.worker.held() < 2 || *engine.paused.borrow() || !self.cursors().all(is_quick) {
+            return false;
+        }
+        let asked = self.cursors().flat_map(|(spec, cursor)| {
+            windows(cursor, lag, low, high).into_iter().map(|window| (spec.clone(), window))
+        });
+        let asked: Vec<_> = asked.collect();
+        !asked.is_empty() && engine.lookout.are_empty(asked).await
     }
 
     async fn run(&mut self, from: &Sample, to: &Sample, remaining: Vec<Window>) -> Result<Duration> {
@@ -108,8 +98,10 @@ impl<'a> Capture<'a> {
             }
         };
         let mut sent = false;
+        self.is_idle = true;
         let read: Result<()> = async {
             while let Some(mut page) = pager.next().await? {
+                self.is_idle &= page.rows.is_empty();
                 let others_until = ledger.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
                 let announced = !table.spec.source.names_writers();
                 self.recent.retain_unsent(&mut page.rows, to.time, announced.then_some(others_until));
@@ -129,24 +121,20 @@ impl<'a> Capture<'a> {
         settled.and(read)?;
         let busy =
             pager.take_busy() + follow_delete_log(table, low(from, to), to.time, &mut self.recent_deletes).await?;
+        self.arrive(to, if sent { Urgency::Soon } else { Urgency::Idle });
+        Ok(busy)
+    }
 
-        let urgency = if sent { Urgency::Soon } else { Urgency::Idle };
-        ledger.update(urgency, |state| state.offset = Some(Offset::at(to.clone())));
+    /// Makes `to` the offset, once all before it has been delivered.
+    fn arrive(&mut self, to: &Sample, urgency: Urgency) {
+        let table = self.table;
+        self.stamper.ledger.update(urgency, |state| state.offset = Some(Offset::at(to.clone())));
         // A row is met again only while a later pass can reach back to its stamp.
         let tick = table.spec.cursor.as_ref().map_or(Duration::ZERO, |cursor| cursor.tick());
         let out_of_reach = to.floor().minus((table.spec.rules.lag + tick) * 2);
         self.recent.forget_before(out_of_reach);
         self.recent_deletes.forget_before(out_of_reach);
-        Ok(busy)
     }
-}
-
-/// The time between polls of a table that has been idle for `idle`, in a process that holds `tables`.
-/// It keeps hundreds of idle tables to a few hundred statements a second.
-fn doze(idle: Duration, tables: usize) -> Duration {
-    const EACH_TABLE: Duration = Duration::from_millis(3);
-    const LONGEST: Duration = Duration::from_millis(1_500);
-    (EACH_TABLE * tables as u32).min(idle / 2).min(LONGEST)
 }
 
 /// An entry is only a hint: the key may be back by now. So each is read afresh.

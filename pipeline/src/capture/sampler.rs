@@ -19,7 +19,6 @@ const RESTART_WAIT: Duration = Duration::from_millis(200);
 pub(crate) struct Sampler {
     source: Arc<dyn Source>,
     tracks: bool,
-    poll: Duration,
     started: Instant,
     stored: Mutex<Option<Sample>>,
     latest: Latest<Sample>,
@@ -27,11 +26,10 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(source: Arc<dyn Source>, tracks: bool, poll: Duration) -> Self {
+    pub fn new(source: Arc<dyn Source>, tracks: bool) -> Self {
         Self {
             source,
             tracks,
-            poll,
             started: Instant::now(),
             stored: Mutex::default(),
             latest: Latest::default(),
@@ -45,10 +43,10 @@ impl Sampler {
         *newest = stored.filter(|sample| sample.tracked).cloned().chain(newest.take()).max_by_key(|sample| sample.time);
     }
 
-    /// The first poll after `instant`. All tables poll at the same moments, so that one sample serves them.
-    pub fn poll_after(&self, instant: Instant) -> Instant {
-        let into_interval = instant.duration_since(self.started).as_nanos() % self.poll.as_nanos().max(1);
-        instant + self.poll.saturating_sub(Duration::from_nanos(into_interval as u64))
+    /// The first multiple of `every` after `instant`. All tables poll at such moments, so that one sample serves them.
+    pub fn tick_after(&self, instant: Instant, every: Duration) -> Instant {
+        let into_interval = instant.duration_since(self.started).as_nanos() % every.as_nanos().max(1);
+        instant + every.saturating_sub(Duration::from_nanos(into_interval as u64))
     }
 
     /// Takes a sample, and gives that one from now on.

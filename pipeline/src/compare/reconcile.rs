@@ -50,6 +50,7 @@ pub(crate) async fn reconcile(
 pub(super) async fn mend(table: &Arc<Table>, differences: &[Difference]) -> Result<()> {
     for differences in differences.chunks(KEYS_AT_ONCE) {
         let keys = differences.iter().map(|difference| (difference.key.clone(), Some(difference.seen)));
+        let _mending = table.mending.read().await;
         refresh(table, Lane::Bulk, Purpose::Change, keys).await?;
     }
     Ok(())

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use rowtide_schemas::{KeyRange, Offset, SourceTime};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::binding::{Opened, rebind};
@@ -19,6 +19,11 @@ use crate::flow::{Pace, retry_parked};
 use crate::state::{Fingerprint, Ledger, Urgency, Worker, lease_lost};
 use crate::table::Table;
 use crate::{Access, Backfill, Class, Engine, Error, Result, Role, TableState, backfill};
+
+/// For a look at the shared catalog, or at the table's own state.
+const GLANCE_PER_TABLE: Duration = Duration::from_millis(60);
+/// For a look that takes statements of its own in the target.
+const TARGET_LOOK_PER_TABLE: Duration = Duration::from_millis(200);
 
 pub(super) struct Holder {
     pub table: Arc<Table>,
@@ -186,6 +191,8 @@ impl Holder {
             // Wakes capture if it is resting.
             self.ledger.requests.send_modify(|_| ());
             retry.unless_stopped(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked))).await?.ok();
+            // A repair that read its rows before the request must not land after the answer.
+            drop(retry.unless_stopped(table.mending.write()).await?);
             mend_strays(table, pace).await?;
             if request.thorough > served {
                 if table.spec.cursor.is_none() {
@@ -233,17 +240,13 @@ impl Holder {
         let table = &self.table;
         let mut pace = table.engine.budget.pace();
         let (mut clock, mut read_at) = (table.clock().await?, Instant::now());
-        let glance = table
-            .spec
-            .comparison_interval()
-            .unwrap_or(Duration::MAX)
-            .clamp(table.engine.settings.poll.min(Duration::from_secs(1)), Duration::from_secs(1));
+        let interval = table.spec.comparison_interval().unwrap_or(Duration::MAX);
         loop {
             if self.comparison_is_due(clock.plus(read_at.elapsed())) {
                 compare_in_full(table, &mut pace, true).await?;
                 (clock, read_at) = (table.clock().await?, Instant::now());
             }
-            table.retry.sleep(glance).await?;
+            table.retry.sleep(interval.max(table.engine.settings.poll).min(self.spaced(GLANCE_PER_TABLE))).await?;
         }
     }
 
@@ -262,35 +265,47 @@ impl Holder {
         let table = &self.table;
         retry_parked(table, !self.refitted).await?;
         let rejected = || self.ledger.read(|state| state.tally.rejected);
-        let (mut wait, mut retried, mut known) = (SOONEST, Instant::now(), rejected());
+        let mut wait = SOONEST;
         loop {
-            table.retry.sleep(SOONEST).await?;
-            if rejected() != known {
+            let known = rejected();
+            let more_rejected = async {
+                while rejected() == known {
+                    table.rejections.notified().await;
+                }
+            };
+            if table.retry.unless_stopped(timeout(wait, more_rejected)).await?.is_ok() {
                 wait = SOONEST;
+                table.retry.sleep(wait).await?;
             }
-            if retried.elapsed() >= wait {
-                let began = Instant::now();
-                let helped = retry_parked(table, true).await? > 0;
-                wait = if helped { SOONEST } else { (wait * 2).min(LATEST).max(began.elapsed() * 10) };
-                (retried, known) = (Instant::now(), rejected());
-            }
+            let began = Instant::now();
+            let helped = retry_parked(table, true).await? > 0;
+            let latest = LATEST.max(self.spaced(TARGET_LOOK_PER_TABLE));
+            wait = if helped { SOONEST } else { (wait * 2).min(latest).max(began.elapsed() * 10) };
         }
+    }
+
+    /// The time between two rounds of a chore: a second, or more if the process holds many tables.
+    fn spaced(&self, per_table: Duration) -> Duration {
+        Duration::from_secs(1).max(per_table * self.worker.held() as u32)
     }
 
     /// Ends with `Changed` when the lease, the source table or the target table is no longer what it was.
     async fn watch(&self) -> Result<()> {
         let (table, engine) = (&self.table, &self.table.engine);
+        let mut witnessed = Instant::now();
         loop {
-            let tables = self.worker.held() as u32;
-            let wait = Duration::from_secs(1).max(Duration::from_millis(60) * tables);
+            let wait = self.spaced(GLANCE_PER_TABLE);
             self.ledger.revoked.run_until_cancelled(table.retry.sleep(wait)).await.ok_or_else(lease_lost)??;
             let catalog = table.retry.run(|| engine.recent_catalog()).await?;
             let log = table.spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
             if !log.chain([&table.spec]).all(|spec| catalog.value.contains(&spec.source)) {
                 return Err(Error::new(Class::Changed, "the source table has changed"));
             }
-            if self.check_witnesses().await? {
-                return Err(emptied());
+            if witnessed.elapsed() >= self.spaced(TARGET_LOOK_PER_TABLE) {
+                if self.check_witnesses().await? {
+                    return Err(emptied());
+                }
+                witnessed = Instant::now();
             }
         }
     }

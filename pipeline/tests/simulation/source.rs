@@ -275,6 +275,20 @@ impl Source for Link {
         Ok(Observation { time, open, prepared, grown_from: Vec::new() })
     }
 
+    async fn commit_mark(&self) -> Result<Option<String>> {
+        self.call(Server::Source, |world| world.scenario.names_writers.then(|| world.source.commits.to_string())).await
+    }
+
+    async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
+        let probe = |world: &mut World| {
+            let has_rows = |(table, window): &(Arc<TableSpec>, Window)| {
+                !world.select(table, &Selection::Ticks(in_ticks(window, world.scenario.tick()))).is_empty()
+            };
+            (0..windows.len()).filter(|position| has_rows(&windows[*position])).collect()
+        };
+        self.call(Server::Source, probe).await
+    }
+
     async fn clock(&self) -> Result<SourceTime> {
         self.call(Server::Source, |world| {
             let clock = world.source_clock();
