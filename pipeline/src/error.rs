@@ -21,7 +21,7 @@ pub enum Class {
     Interrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub class: Class,
     pub cause: String,
@@ -72,3 +72,5 @@ impl fmt::Display for Error {
         self.next_step.iter().try_for_each(|step| write!(f, ". {step}"))
     }
 }
+
+impl std::error::Error for Error {}
