@@ -10,8 +10,8 @@ use rowtide_pipeline::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
-use crate::metrics::{ListenAddress, Subject, serve};
+use crate::config::{Config, ListenAddress};
+use crate::metrics::{Subject, serve};
 
 pub struct App {
     pub config: Config,

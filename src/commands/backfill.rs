@@ -7,7 +7,7 @@ use super::summary::Summary;
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
 use crate::exit::Exit;
-use crate::metrics::ListenAddress;
+use crate::config::ListenAddress;
 use crate::signals::unless_stopped;
 use crate::terminal::with_progress;
 use crate::when::When;

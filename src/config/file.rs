@@ -6,50 +6,79 @@ use std::path::Path;
 use std::{env, fs};
 
 use rowtide_pipeline::{Error, Interval, Result, TableOptions};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::values::{
-    BatchRows, BatchTime, Connections, Lease, PipelineName, Poll, RowsPerSecond, Size, StatementTimeout, Threshold,
+    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Size, StatementTimeout, Threshold,
     Workers,
 };
 use super::variables::expand;
-use crate::metrics::ListenAddress;
 use crate::secrets;
 
 const LARGEST_MIB: u64 = 4;
 const URL_KEYS: [&str; 3] = ["source", "target", "state"];
 
-#[derive(Default, Deserialize)]
+/// rowtide's configuration. Flags and environment variables beat it.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "rowtide.toml")]
 pub struct File {
+    /// The URL of the database to read, or of the Kafka topics to consume.
     pub source: Option<String>,
+    /// The URL of the database to write, or of the Kafka topics to produce.
     pub target: Option<String>,
+    /// The URL of where the state is kept. By default the target, or sqlite:rowtide.sqlite if that is Kafka.
     pub state: Option<String>,
+    /// Keeps this pipeline's state apart from others'.
     pub name: Option<PipelineName>,
+    /// The tables to copy: names, `schema.table` or globs. By default the source's default schema.
     pub include: Vec<String>,
+    /// The tables to leave out: names, `schema.table` or globs.
     pub exclude: Vec<String>,
+    /// How many reads and writes run at once.
     pub workers: Option<Workers>,
+    /// The time between looks for changes.
     pub poll: Option<Poll>,
+    /// The most rows in one read or write.
     pub batch_rows: Option<BatchRows>,
+    /// The most rows to read from the source each second.
     pub max_rows_per_second: Option<RowsPerSecond>,
+    /// The most bytes to read from the source each second.
     pub max_bytes_per_second: Option<Size>,
+    /// Each worker's pause after a batch.
     pub batch_pause: Option<Interval>,
+    /// How long one read or write should take.
     pub batch_time: Option<BatchTime>,
+    /// The most connections to each server.
     pub max_connections: Option<Connections>,
+    /// How long one statement may take.
     pub statement_timeout: Option<StatementTimeout>,
+    /// Back off from a server under strain.
     pub adaptive: Option<bool>,
+    /// Back off while more sessions than this wait for locks.
     pub max_lock_waits: Option<Threshold>,
+    /// Back off while more sessions than this are active.
     pub max_active_sessions: Option<Threshold>,
+    /// Back off while a replica is further behind than this.
     pub max_replica_lag: Option<Interval>,
+    /// URLs of further servers to watch for strain.
     pub watch_replicas: Vec<String>,
+    /// Serve metrics on this port of loopback, or at HOST:PORT.
     pub metrics: Option<ListenAddress>,
+    /// How long a silent process keeps its tables.
     pub lease: Option<Lease>,
+    /// Create and alter tables.
     pub ddl: Option<bool>,
+    /// Pick up new tables that match, while `sync` runs.
     pub new_tables: Option<bool>,
+    /// Follow open transactions. Without that, only `lag` covers late commits.
     pub track_transactions: Option<bool>,
+    /// Settings of every table, unless its own section says otherwise.
     pub defaults: TableOptions,
+    /// Settings of single tables, by name.
     pub tables: BTreeMap<String, TableOptions>,
     /// Why a URL's variables could not be expanded. That matters only to a command that uses the URL.
     #[serde(skip)]

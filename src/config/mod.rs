@@ -1,6 +1,8 @@
 //! Settles what a run is told: flags beat the environment, which beats the file.
 
 mod file;
+#[cfg(test)]
+mod json_schema;
 mod values;
 mod variables;
 
@@ -11,9 +13,8 @@ use rowtide_connectors::{Address, LEAST_CONNECTIONS};
 use rowtide_pipeline::{Error, Load, Result, Settings};
 
 use crate::cli::{Common, Tuning};
-use crate::metrics::ListenAddress;
 use file::File;
-pub use values::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Size, Workers};
+pub use values::{BatchRows, Connections, ListenAddress, PipelineName, Poll, RowsPerSecond, Size, Workers};
 
 pub const DEFAULT_NAME: &str = "default";
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);

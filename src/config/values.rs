@@ -1,10 +1,12 @@
 //! Values with limits, checked alike in flags and in the file.
 
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
 use rowtide_connectors::LEAST_CONNECTIONS;
 use rowtide_pipeline::Interval;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub type Workers = Count<256>;
@@ -18,12 +20,13 @@ pub type Poll = AtLeast<1>;
 pub type Lease = AtLeast<1_000>;
 
 /// A whole number from `LEAST` to `MOST`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "NumberOrText")]
+#[schemars(extend("minimum" = LEAST, "maximum" = MOST))]
 pub struct Count<const MOST: u32, const LEAST: u32 = 1>(pub u32);
 
 /// Text too, so that `${VAR}` can give a number.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a whole number")]
 enum NumberOrText {
     Number(i64),
@@ -57,7 +60,7 @@ impl<const MOST: u32, const LEAST: u32> TryFrom<NumberOrText> for Count<MOST, LE
 }
 
 /// A number of bytes, with or without a unit.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "NumberOrText")]
 pub struct Size(pub u64);
 
@@ -80,7 +83,7 @@ impl TryFrom<NumberOrText> for Size {
 }
 
 /// A length of time of `MILLIS` milliseconds or more.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct AtLeast<const MILLIS: u64>(pub Duration);
 
@@ -101,7 +104,7 @@ impl<const MILLIS: u64> TryFrom<String> for AtLeast<MILLIS> {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct PipelineName(pub String);
 
@@ -123,5 +126,30 @@ impl TryFrom<String> for PipelineName {
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse()
+    }
+}
+
+/// `HOST:PORT`, or a bare port on loopback.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Value")]
+#[schemars(with = "NumberOrText")]
+pub struct ListenAddress(pub SocketAddr);
+
+impl FromStr for ListenAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let on_loopback =
+            text.trim().trim_start_matches(':').parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+        let address = on_loopback.or_else(|| text.trim().to_socket_addrs().ok()?.next());
+        address.map(Self).ok_or_else(|| "expected a port, such as 9187, or an address, such as 0.0.0.0:9187".into())
+    }
+}
+
+impl TryFrom<toml::Value> for ListenAddress {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
     }
 }

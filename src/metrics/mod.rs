@@ -3,43 +3,17 @@
 mod families;
 mod stored;
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use rowtide_pipeline::{Engine, Error, Result};
-use serde::Deserialize;
 use tiny_http::{Header, Response, Server};
 use tokio::runtime::Handle;
 
+use crate::config::ListenAddress;
 use stored::StoredFigures;
 
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
-
-/// `HOST:PORT`, or a bare port on loopback.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub struct ListenAddress(SocketAddr);
-
-impl FromStr for ListenAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let on_loopback =
-            text.trim().trim_start_matches(':').parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-        let address = on_loopback.or_else(|| text.trim().to_socket_addrs().ok()?.next());
-        address.map(Self).ok_or_else(|| "expected a port, such as 9187, or an address, such as 0.0.0.0:9187".into())
-    }
-}
-
-impl TryFrom<toml::Value> for ListenAddress {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
-    }
-}
 
 /// Set once the source has answered. The server starts before that, so that it can say so.
 pub type Subject = Arc<OnceLock<Arc<Engine>>>;

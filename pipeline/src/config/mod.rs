@@ -5,10 +5,10 @@ mod options;
 mod plan;
 mod select;
 mod spec;
+mod values;
 
-pub use options::{
-    ColumnOptions, CursorUnit, Deletes, Every, Indexes, Interval, Load, Misfit, OnError, Paging, Settings, TableOptions,
-};
+pub use options::{ColumnOptions, Load, Settings, TableOptions};
 pub use plan::plan_table;
 pub use select::Selector;
 pub use spec::{Cursor, DeleteLog, SpecColumn, TableRules, TableSpec, VERSION_COLUMN, Value};
+pub use values::{CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};

@@ -1,11 +1,12 @@
-//! Settings as the user gives them.
+//! Settings as the user gives them. The comments on tables' and columns' options are also the JSON Schema's.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
 
 /// Settings of one process.
 #[derive(Clone, Debug)]
@@ -80,7 +81,7 @@ impl Default for Load {
 macro_rules! table_options {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
         /// Settings of one table, or defaults for all.
-        #[derive(Clone, Debug, Default, Deserialize)]
+        #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct TableOptions {
             $($(#[$doc])* pub $name: Option<$type>,)*
@@ -150,7 +151,7 @@ table_options! {
     max_parked: u64,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ColumnOptions {
     /// The target column's name.
@@ -164,108 +165,4 @@ pub struct ColumnOptions {
     pub sql: Option<String>,
     /// Add a column with this value to the target's key, so that several sources can share a table.
     pub constant: Option<String>,
-}
-
-/// An enum that is read from a word in any letter case.
-macro_rules! keywords {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant,)*
-        }
-
-        impl FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                match text.trim().to_lowercase().replace('_', "-").as_str() {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err(format!("{text:?} is not one of {}", [$($word),*].join(", "))),
-                }
-            }
-        }
-
-        from_string!($name);
-    };
-}
-
-macro_rules! from_string {
-    ($name:ident) => {
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-    };
-}
-
-keywords!(Indexes { Source = "source", None = "none", });
-keywords!(Deletes { Sweep = "sweep", Off = "off", });
-keywords!(OnError { Park = "park", Stop = "stop", });
-keywords!(Misfit { Park = "park", Null = "null", Clamp = "clamp", });
-keywords!(Paging { Keyset = "keyset", TimeWindow = "time-window", Stream = "stream", });
-keywords!(CursorUnit { Seconds = "seconds", Milliseconds = "milliseconds", Microseconds = "microseconds", });
-
-/// A length of time with its unit, such as `200ms`, `1h 30m` or `7 days`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Interval(pub Duration);
-
-impl FromStr for Interval {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let spelt = text.trim().to_lowercase();
-        if spelt == "0" {
-            return Ok(Self(Duration::ZERO));
-        }
-        let span = spelt.parse::<Span>().ok();
-        let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-        let duration = signed.and_then(|signed| signed.try_into().ok());
-        duration.map(Self).ok_or_else(|| {
-            format!("{text:?} is not a length of time. Give a number and a unit, such as 200ms, 5s, 10m, 1h or 7d")
-        })
-    }
-}
-
-/// An [`Interval`], or `off`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Every(pub Option<Duration>);
-
-impl FromStr for Every {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim().eq_ignore_ascii_case("off") {
-            return Ok(Self(None));
-        }
-        text.parse().map(|Interval(duration)| Self(Some(duration))).map_err(|why| format!("{why}, or off"))
-    }
-}
-
-from_string!(Interval);
-from_string!(Every);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn intervals_are_read_as_people_type_them() {
-        for (text, millis) in [("200ms", 200), ("1.5s", 1_500), (" 2 Minutes", 120_000), ("1d", 86_400_000), ("0", 0)] {
-            assert_eq!(text.parse(), Ok(Interval(Duration::from_millis(millis))), "{text}");
-        }
-    }
-
-    #[test]
-    fn intervals_without_one_meaning_are_refused() {
-        for text in ["5", "-1s", "1 month", "soon", ""] {
-            assert!(text.parse::<Interval>().is_err(), "{text}");
-        }
-    }
 }
