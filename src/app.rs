@@ -6,7 +6,7 @@ use std::time::Duration;
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
     Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Sink, Source, StateStore, Stopwatch,
-    StoredTable, WorkerInfo, is_dead, never_run,
+    StoredTable, WorkerInfo, never_run,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -132,7 +132,7 @@ impl App {
 impl Stored {
     pub async fn running(&self) -> Result<Vec<WorkerInfo>> {
         let mut workers = self.store.workers().await?;
-        workers.retain(|worker| worker.micros_left > 0 && !is_dead(&worker.process));
+        workers.retain(WorkerInfo::is_running);
         Ok(workers)
     }
 }

@@ -117,7 +117,7 @@ fn only_for_state(address: &Address) -> Error {
 
 /// Runs a driver's blocking call off the runtime's threads.
 async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let failed = |why| Error::needs_person(format!("a driver's call failed: {why}"), "Please report this as a bug");
+    let failed = |why| Error::bug(format!("a driver's call failed: {why}"));
     tokio::task::spawn_blocking(call).await.map_err(failed)
 }
 

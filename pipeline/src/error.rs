@@ -41,6 +41,11 @@ impl Error {
         Self::new(Class::Usage, cause).next(next_step)
     }
 
+    /// Something that rowtide itself should have ruled out.
+    pub fn bug(cause: impl Into<String>) -> Self {
+        Self::needs_person(cause, "Please report this as a bug")
+    }
+
     pub fn interrupted() -> Self {
         Self::new(Class::Interrupted, "interrupted").next("Run it again: it resumes where it stopped")
     }

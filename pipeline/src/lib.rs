@@ -28,7 +28,6 @@ pub use config::*;
 pub use engine::{Connectors, Engine, Planned, never_run};
 pub use error::{Class, Error, Result};
 pub use finding::{Finding, Severity};
-pub use flow::MAX_ROW_BYTES;
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
 pub use pressure::Pressure;
 pub use run::*;
@@ -36,6 +35,6 @@ pub use sink::*;
 pub use source::*;
 pub use state::{
     Backfill, Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role,
-    StateStore, StoredTable, TableState, Tally, WorkerInfo, is_dead,
+    StateStore, StoredTable, TableState, Tally, WorkerInfo,
 };
 pub use stopwatch::{Activity, Stopwatch};

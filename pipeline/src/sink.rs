@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
-use serde::{Deserialize, Serialize};
 
 use crate::{Finding, Payload, Pressure, Result, SpecColumn, TableSpec, Trimmings};
 
@@ -164,8 +163,7 @@ pub enum Mismatch {
     Different(Vec<String>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Keys,
     Rows,

@@ -32,10 +32,6 @@ impl Number {
         Some(Self { negative: unsigned.is_some(), digits, exponent })
     }
 
-    pub fn is_negative(&self) -> bool {
-        self.negative
-    }
-
     pub fn significant_digits(&self) -> usize {
         self.digits.len()
     }

@@ -54,6 +54,13 @@ pub struct Column {
     pub id: Option<u32>,
 }
 
+impl Column {
+    /// Whether the two are one column at different times: by name, or by id if it was renamed.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.name == other.name || self.id.is_some() && self.id == other.id
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

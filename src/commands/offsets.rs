@@ -1,7 +1,7 @@
 //! `rowtide offsets`.
 
 use clap::{ArgGroup, Args, Subcommand};
-use rowtide_pipeline::{Checkpoint, Error, Result, StoredTable, checkpoint_sample, rebind, set_offset};
+use rowtide_pipeline::{Checkpoint, Error, Result, StoredTable, checkpoint_sample, rebind, require_past, set_offset};
 use rowtide_schemas::{Positions, Sample, SourceTime, TableName};
 use serde::Serialize;
 
@@ -168,12 +168,7 @@ async fn set(app: &App, to: Option<When>, id: u64) -> Result<()> {
         Some(when) => {
             let now = app.source()?.clock().await?;
             let time = when.resolve(now);
-            if time > now {
-                return Err(Error::usage(
-                    format!("{time} is in the future; the source's clock shows {now}"),
-                    "A time without a zone is read as UTC; add one, as in +02:00",
-                ));
-            }
+            require_past(time, now)?;
             (Some(Sample::at(time)), Vec::new())
         }
     };

@@ -8,8 +8,8 @@ use rowtide_pipeline::{Class, Engine, Result, Role};
 use super::summary::Summary;
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
-use crate::exit::Exit;
 use crate::config::ListenAddress;
+use crate::exit::Exit;
 use crate::terminal::with_progress;
 
 #[derive(Args)]

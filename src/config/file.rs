@@ -12,8 +12,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::values::{
-    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Size, StatementTimeout, Threshold,
-    Workers,
+    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Size, StatementTimeout,
+    Threshold, Workers,
 };
 use super::variables::expand;
 use crate::secrets;

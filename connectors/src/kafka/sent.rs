@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::{Key, Row, Version};
 
-use crate::sql::{Dialect, Pool, Session, TextRow, existing, list};
+use crate::sql::{Dialect, Pool, Session, TextRow, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
 /// A longer key is indexed by its hash.
@@ -17,19 +17,15 @@ const SHORT_KEY_BYTES: usize = 96;
 
 pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
     let text = dialect.long_text();
-    let tables = [
-        ("_rowtide_sending", "topic_id VARCHAR(16) NOT NULL, batch BIGINT NOT NULL, PRIMARY KEY (topic_id, batch)".to_owned()),
-        (
-            "_rowtide_sent",
-            format!("topic_id VARCHAR(16) NOT NULL, key_id VARCHAR(200) NOT NULL, long_key {text}, version BIGINT NOT NULL, row_hash BIGINT, batch BIGINT NOT NULL, PRIMARY KEY (topic_id, key_id)"),
-        ),
-        (
-            "_rowtide_topics",
-            "id VARCHAR(16) NOT NULL, pipeline VARCHAR(64) NOT NULL, topic VARCHAR(255) NOT NULL, source_table VARCHAR(300) NOT NULL, instance VARCHAR(32) NOT NULL, \
-             adopted SMALLINT NOT NULL, shape VARCHAR(16) NOT NULL, purged_below BIGINT NOT NULL, sealed SMALLINT NOT NULL, PRIMARY KEY (id)".to_owned(),
-        ),
-    ];
-    tables.into_iter().map(|(name, columns)| (name, dialect.create_own_table(name, &columns))).collect()
+    let sending = "topic_id VARCHAR(16) NOT NULL, batch BIGINT NOT NULL, PRIMARY KEY (topic_id, batch)";
+    let sent = format!(
+        "topic_id VARCHAR(16) NOT NULL, key_id VARCHAR(200) NOT NULL, long_key {text}, version BIGINT NOT NULL, \
+         row_hash BIGINT, batch BIGINT NOT NULL, PRIMARY KEY (topic_id, key_id)"
+    );
+    let topics = "id VARCHAR(16) NOT NULL, pipeline VARCHAR(64) NOT NULL, topic VARCHAR(255) NOT NULL, \
+        source_table VARCHAR(300) NOT NULL, instance VARCHAR(32) NOT NULL, adopted SMALLINT NOT NULL, \
+        shape VARCHAR(16) NOT NULL, purged_below BIGINT NOT NULL, sealed SMALLINT NOT NULL, PRIMARY KEY (id)";
+    own_tables(dialect, [("_rowtide_sending", sending), ("_rowtide_sent", &sent), ("_rowtide_topics", topics)])
 }
 
 pub(super) struct Claim {
@@ -246,15 +242,4 @@ impl Sent {
 fn entry(row: &TextRow) -> Result<(Key, Entry)> {
     let key = Key::unpack(hex::decode(row.cell(0).unwrap_or_default()).unwrap_or_default());
     Ok((key, Entry { version: Version(row.number(1)?), hash: row.number(2).ok(), confirmed: !row.flag(3) }))
-}
-
-pub(super) async fn seal(pool: &Pool, pipeline: &str, sealed: bool) -> Result<()> {
-    let mut session = pool.session().await?;
-    if !existing(&mut session, &["_rowtide_topics"]).await?.is_empty() {
-        let pipeline = session.dialect().text(pipeline);
-        session
-            .run(format!("UPDATE _rowtide_topics SET sealed = {} WHERE pipeline = {pipeline}", u8::from(sealed)))
-            .await?;
-    }
-    Ok(())
 }

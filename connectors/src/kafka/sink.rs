@@ -15,7 +15,7 @@ use super::producer::Producers;
 use super::sent::{self, Claim, Sent};
 use super::shapes::{Announcement, shape_of};
 use super::topic::Topic;
-use crate::sql::{Pool, carry_out, create_missing, removal};
+use crate::sql::{Pool, carry_out, create_missing, removal, seal};
 use crate::{Address, Options};
 
 pub(crate) struct KafkaSink {
@@ -220,7 +220,7 @@ impl Sink for KafkaSink {
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {
-        sent::seal(&self.state, &self.options.pipeline, sealed).await
+        seal(&mut self.state.session().await?, "_rowtide_topics", &self.options.pipeline, sealed).await
     }
 
     async fn cutover(&self, _: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {

@@ -181,7 +181,7 @@ impl SinkTable for Topic {
     }
 
     async fn digest(&self, _: &KeyRange, _: DigestOf) -> Result<Digest> {
-        Err(Error::needs_person("a topic cannot be digested", "Please report this as a bug"))
+        Err(Error::bug("a topic cannot be digested"))
     }
 
     async fn purge_tombstones(&self, version: Version) -> Result<()> {

@@ -16,7 +16,7 @@ pub(crate) use cells::{decode, read_expression};
 pub(crate) use dialect::{Dialect, Ident};
 pub(crate) use digest::{Digested, digest_query, read_digest};
 pub(crate) use keys::{all_of, any_key, in_statements, key_bound, ordered};
-pub(crate) use own_tables::{create_missing, existing};
+pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
 pub(crate) use patience::IDLE_SECONDS;
 pub(crate) use pool::{Connection, Driver, Facts, Pool, Usage};
 pub(crate) use pressure::{mysql_replica_delay, pressure};

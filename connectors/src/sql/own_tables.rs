@@ -1,13 +1,18 @@
-//! Creating the `_rowtide_*` tables, without needing the right to when they exist.
+//! The `_rowtide_*` tables. Once they exist, nothing here needs the right to create them.
+
+use std::fmt::Display;
 
 use rowtide_pipeline::{Class, Error, Result};
 
 use super::{Dialect, Session, list};
 
-impl Dialect {
-    pub fn create_own_table(self, name: &str, columns: &str) -> String {
-        format!("CREATE TABLE IF NOT EXISTS {name} ({columns}){};", self.table_options())
-    }
+/// Each table's name and the statement that creates it, given its name and columns.
+pub(crate) fn own_tables<const N: usize>(
+    dialect: Dialect,
+    tables: [(&'static str, impl Display); N],
+) -> Vec<(&'static str, String)> {
+    let options = dialect.table_options();
+    tables.map(|(name, columns)| (name, format!("CREATE TABLE IF NOT EXISTS {name} ({columns}){options};"))).into()
 }
 
 /// Those of `names` that exist.
@@ -45,6 +50,15 @@ pub(crate) async fn create_missing(session: &mut Session, tables: &[(&str, Strin
                 });
             }
         }
+    }
+    Ok(())
+}
+
+/// Seals or opens the pipeline's rows in `claims`. It waits for the writes that are under way, as they lock those rows.
+pub(crate) async fn seal(session: &mut Session, claims: &str, pipeline: &str, sealed: bool) -> Result<()> {
+    if !existing(session, &[claims]).await?.is_empty() {
+        let (pipeline, sealed) = (session.dialect().text(pipeline), u8::from(sealed));
+        session.run(format!("UPDATE {claims} SET sealed = {sealed} WHERE pipeline = {pipeline}")).await?;
     }
     Ok(())
 }

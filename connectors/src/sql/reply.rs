@@ -44,20 +44,13 @@ impl TextRow {
 
     pub fn number<T: FromStr>(&self, position: usize) -> Result<T> {
         let text = self.text(position);
-        text.parse().map_err(|_| {
-            Error::needs_person(
-                format!("the server answered {text:?} where a number was due"),
-                "Please report this as a bug",
-            )
-        })
+        text.parse().map_err(|_| Error::bug(format!("the server answered {text:?} where a number was due")))
     }
 }
 
 impl Reply {
     pub fn only_row(&self) -> Result<&TextRow> {
-        self.rows.first().ok_or_else(|| {
-            Error::needs_person("the server answered with no row where one was due", "Please report this as a bug")
-        })
+        self.rows.first().ok_or_else(|| Error::bug("the server answered with no row where one was due"))
     }
 }
 

@@ -4,7 +4,7 @@ mod errors;
 mod store;
 mod tables;
 
-use rowtide_pipeline::{Error, Result};
+use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::TableName;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,9 +52,7 @@ impl Scope {
     }
 
     fn json(&self, value: &impl Serialize) -> Result<String> {
-        let json = serde_json::to_string(value).map_err(|why| {
-            Error::needs_person(format!("cannot store the state: {why}"), "Please report this as a bug")
-        })?;
+        let json = serde_json::to_string(value).map_err(|why| Error::bug(format!("cannot store the state: {why}")))?;
         Ok(self.dialect.text(&json))
     }
 
@@ -73,6 +71,6 @@ fn table_name(text: &str) -> Result<TableName> {
 }
 
 fn damaged(why: impl std::fmt::Display) -> Error {
-    Error::new(rowtide_pipeline::Class::Refused, format!("the stored state is damaged: {why}"))
+    Error::new(Class::Refused, format!("the stored state is damaged: {why}"))
         .next("Restore the _rowtide_* tables, or start over under another --name with --adopt")
 }

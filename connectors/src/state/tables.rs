@@ -1,6 +1,6 @@
 //! The state's tables.
 
-use crate::sql::Dialect;
+use crate::sql::{Dialect, own_tables};
 
 /// Each table's name and the statement that creates it. `_rowtide_pipelines` comes last: once it exists, all do.
 pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
@@ -45,5 +45,5 @@ pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
-    tables.into_iter().map(|(name, columns)| (name, dialect.create_own_table(name, &columns))).collect()
+    own_tables(dialect, tables)
 }

@@ -1,8 +1,8 @@
 //! The DDL that makes a target table fit its source. It drops no column, and narrows only to a `type` that a person chose.
 
-use rowtide_pipeline::{Error, Index, Result, SpecColumn, TableSpec, VERSION_COLUMN};
+use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 
-use super::mapping::{Names, has_same_type};
+use super::mapping::{Names, room};
 use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn, TargetIndex};
 use crate::sql::{Dialect, Facts, Ident, list};
 use crate::values::Room;
@@ -65,8 +65,7 @@ impl<'a> Design<'a> {
 
     fn may_be_null(&self, position: usize) -> bool {
         let column = &self.spec.columns[position];
-        !self.spec.key.contains(&position)
-            && (column.source.nullable || column.misfit == rowtide_pipeline::Misfit::Null)
+        !self.spec.key.contains(&position) && (column.source.nullable || column.misfit == Misfit::Null)
     }
 
     /// rowtide's own columns, with their definitions.
@@ -88,10 +87,6 @@ impl<'a> Design<'a> {
 
     fn key(&self) -> String {
         list(self.names.key.iter().map(|name| self.dialect.name(name)))
-    }
-
-    fn alter(&self, change: &str) -> String {
-        format!("ALTER TABLE {} {change};", self.names.quoted)
     }
 
     pub fn create(&self) -> String {
@@ -126,7 +121,7 @@ impl<'a> Design<'a> {
             format!(
                 "{}Run: {}",
                 if has_all { "" } else { "Add those columns. " },
-                self.alter(&format!("ADD UNIQUE ({})", self.key()))
+                self.names.alter(&format!("ADD UNIQUE ({})", self.key()))
             ),
         ))
     }
@@ -150,7 +145,7 @@ impl<'a> Design<'a> {
             .filter(|target| !target.column.nullable && !target.generated && !is_fed(&target.column.name))
         {
             let name = &target.column.name;
-            let statement = self.alter(&self.flavor.make_nullable(target));
+            let statement = self.names.alter(&self.flavor.make_nullable(target));
             let was_fed =
                 past.columns.iter().any(|old| self.dialect.same_column(&self.flavor.legal_name(&old.target), name));
             if was_fed || past.created_here && !target.has_default {
@@ -165,29 +160,27 @@ impl<'a> Design<'a> {
             }
         }
         for (name, definition) in self.own_columns().filter(|(name, _)| existing.column(self.dialect, name).is_none()) {
-            statements.push(self.alter(&format!("ADD COLUMN {} {definition}", self.dialect.name(name))));
+            statements.push(self.names.alter(&format!("ADD COLUMN {} {definition}", self.dialect.name(name))));
         }
         Ok(statements)
     }
 
     fn add(&self, position: usize, existing: &Existing, past: Past<'_>) -> Result<String> {
         let (column, name) = (&self.spec.columns[position], self.dialect.name(&self.names.columns[position]));
-        let is_it = |old: &&SpecColumn| {
-            old.source.name == column.source.name || old.source.id.is_some() && old.source.id == column.source.id
-        };
         let former = past
             .columns
             .iter()
-            .find(is_it)
+            .find(|old| old.source.is_same_as(&column.source))
             .and_then(|old| existing.column(self.dialect, &self.flavor.legal_name(&old.target)));
         if let Some(former) = former {
-            let rename = self.alter(&format!("RENAME COLUMN {} TO {name}", self.dialect.name(&former.column.name)));
+            let rename =
+                self.names.alter(&format!("RENAME COLUMN {} TO {name}", self.dialect.name(&former.column.name)));
             return Err(Error::needs_person(
                 format!("the column {:?} was renamed to {:?}", former.column.name, column.target),
                 format!("Run on the target: {rename}"),
             ));
         }
-        let statement = self.alter(&format!("ADD COLUMN {name} {} NULL", self.types[position]));
+        let statement = self.names.alter(&format!("ADD COLUMN {name} {} NULL", self.types[position]));
         if past.columns.is_empty() && !past.created_here {
             return Err(Error::needs_person(
                 format!("the target table has no column {:?}", column.target),
@@ -219,10 +212,11 @@ impl<'a> Design<'a> {
             let indexes = self.carried(Some(existing)).map(|(index, _)| index);
             let stale: Vec<_> =
                 indexes.filter(|_| past.created_here && self.dialect.is_mysql()).filter(is_stale).collect();
-            let drop =
-                |index: &&Index| self.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))));
+            let drop = |index: &&Index| {
+                self.names.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))))
+            };
             statements.extend(stale.iter().map(drop));
-            statements.push(self.alter(&self.flavor.retype(&target, wanted)));
+            statements.push(self.names.alter(&self.flavor.retype(&target, wanted)));
             statements.extend(stale.iter().filter_map(|index| self.index(index, None)));
             target.column.declared.clone_from(wanted);
         }
@@ -231,7 +225,7 @@ impl<'a> Design<'a> {
         }
         let was_required = past.created_here || old.is_some_and(|old| !old.source.nullable);
         if self.may_be_null(position) && !target.column.nullable && was_required {
-            statements.push(self.alter(&self.flavor.make_nullable(&target)));
+            statements.push(self.names.alter(&self.flavor.make_nullable(&target)));
         }
         Ok(statements)
     }
@@ -245,13 +239,7 @@ impl<'a> Design<'a> {
         target: &TargetColumn,
         past: Past<'_>,
     ) -> Result<bool> {
-        let room = |column: &SpecColumn| {
-            if has_same_type(self.dialect, self.spec, column, target) {
-                Room::All
-            } else {
-                target.holds.room_for(&column.source.kind)
-            }
-        };
+        let room = |column: &SpecColumn| room(self.dialect, self.spec, column, target);
         if new.target_type.is_some() {
             return Ok(old.target_type != new.target_type && past.created_here);
         }
@@ -285,8 +273,9 @@ impl<'a> Design<'a> {
 
     fn retype_by_hand(&self, cause: String, target: &TargetColumn, wanted: &str) -> Error {
         let attributes = if target.column.nullable { "" } else { " NOT NULL" };
-        let statement =
-            self.alter(&self.flavor.retype(&TargetColumn { attributes: attributes.into(), ..target.clone() }, wanted));
+        let statement = self
+            .names
+            .alter(&self.flavor.retype(&TargetColumn { attributes: attributes.into(), ..target.clone() }, wanted));
         Error::needs_person(
             cause,
             format!("Keep the old type with the column's `type` setting, or run on the target: {statement}"),

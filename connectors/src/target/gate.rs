@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Class, Error, Result, TableSpec};
 use rowtide_schemas::{Key, Version};
 
-use crate::sql::{Dialect, Reply, Session, existing, list};
+use crate::sql::{Dialect, Reply, Session, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
 
@@ -18,8 +18,7 @@ pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
     let targets = "id VARCHAR(16) NOT NULL, table_name VARCHAR(300) NOT NULL, pipeline VARCHAR(64) NOT NULL, \
         source_table VARCHAR(300) NOT NULL, instance VARCHAR(32) NOT NULL, origin VARCHAR(16) NOT NULL, \
         newest_tombstone BIGINT NOT NULL, purged_below BIGINT NOT NULL, sealed SMALLINT NOT NULL, PRIMARY KEY (id)";
-    let tables = [("_rowtide_tombstones", tombstones), ("_rowtide_targets", targets)];
-    tables.into_iter().map(|(name, columns)| (name, dialect.create_own_table(name, columns))).collect()
+    own_tables(dialect, [("_rowtide_tombstones", tombstones), ("_rowtide_targets", targets)])
 }
 
 /// What the table was when its owner first wrote to it.
@@ -191,15 +190,4 @@ impl Gate {
         session.commit().await?;
         Ok(true)
     }
-}
-
-/// Waits for the writes that are under way, as they hold these rows' locks.
-pub(super) async fn seal(session: &mut Session, pipeline: &str, sealed: bool) -> Result<()> {
-    if !existing(session, &["_rowtide_targets"]).await?.is_empty() {
-        let pipeline = session.dialect().text(pipeline);
-        session
-            .run(format!("UPDATE _rowtide_targets SET sealed = {} WHERE pipeline = {pipeline}", u8::from(sealed)))
-            .await?;
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use rowtide_schemas::{Key, KeyRange, Kind};
 
 use super::{DELETED_COLUMN, Existing, Sequence, SqlSink, TargetColumn};
 use crate::sql::{Dialect, Facts, Ident, TextRow, all_of, any_key, decode, key_bound, list, ordered, read_expression};
-use crate::values::{Holds, Slot};
+use crate::values::{Holds, Room, Slot};
 
 /// The names that a table and its columns have in the target.
 pub(super) struct Names {
@@ -53,6 +53,10 @@ impl Names {
             key,
         })
     }
+
+    pub fn alter(&self, change: &str) -> String {
+        format!("ALTER TABLE {} {change};", self.quoted)
+    }
 }
 
 pub(super) struct Mapped {
@@ -85,6 +89,11 @@ pub(super) struct Mapping {
 pub(super) fn has_same_type(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, target: &TargetColumn) -> bool {
     let (source, target) = (&source.source, &target.column);
     spec.source.engine == dialect.engine() && source.declared == target.declared && source.kind == target.kind
+}
+
+/// How many of `source`'s values `target` can hold.
+pub(super) fn room(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, target: &TargetColumn) -> Room {
+    if has_same_type(dialect, spec, source, target) { Room::All } else { target.holds.room_for(&source.source.kind) }
 }
 
 pub(super) fn slot(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> Slot {

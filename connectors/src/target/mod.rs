@@ -27,7 +27,7 @@ use tokio::sync::OnceCell;
 pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetIndex};
 
 use crate::Options;
-use crate::sql::{Facts, Ident, Pool, Reply, Session, pressure};
+use crate::sql::{Facts, Ident, Pool, Reply, Session, pressure, seal};
 
 /// Holds the time at which a row was found deleted, in tables that keep such rows.
 const DELETED_COLUMN: &str = "_rowtide_deleted_at";
@@ -137,7 +137,7 @@ impl Sink for SqlSink {
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {
-        gate::seal(&mut self.pool.session().await?, &self.pipeline, sealed).await
+        seal(&mut self.pool.session().await?, "_rowtide_targets", &self.pipeline, sealed).await
     }
 
     async fn cutover(&self, tables: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {

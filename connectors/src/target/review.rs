@@ -3,7 +3,7 @@
 use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
 use rowtide_schemas::Kind;
 
-use super::mapping::{Names, has_same_type};
+use super::mapping::{Names, room};
 use super::open::survey;
 use super::{Existing, SqlSink};
 use crate::sql::{Dialect, Session, list};
@@ -45,13 +45,7 @@ fn type_risks(dialect: Dialect, spec: &TableSpec, names: &Names, existing: Optio
     for (position, (column, name)) in spec.columns.iter().zip(&names.columns).enumerate() {
         let risk = odd_values(dialect, spec, position).filter(|_| column.misfit == Misfit::Park);
         let target = existing.and_then(|existing| existing.column(dialect, name)).filter(|target| !target.generated);
-        let room = target.map(|target| {
-            if has_same_type(dialect, spec, column, target) {
-                Room::All
-            } else {
-                target.holds.room_for(&column.source.kind)
-            }
-        });
+        let room = target.map(|target| room(dialect, spec, column, target));
         match (target, room) {
             (Some(target), Some(Room::Some)) => findings.push(Finding::warning(
                 format!(

@@ -115,9 +115,7 @@ impl SinkTable for SqlTable {
     }
 
     async fn digest(&self, range: &KeyRange, of: DigestOf) -> Result<Digest> {
-        let query = self
-            .digest_query(range, of)
-            .ok_or_else(|| Error::needs_person("the target cannot digest this table", "Please report this as a bug"))?;
+        let query = self.digest_query(range, of).ok_or_else(|| Error::bug("the target cannot digest this table"))?;
         read_digest(&self.sink.pool.run(query).await?)
     }
 

@@ -153,11 +153,7 @@ fn columns_of(
     }
     let follows_new = options.new_columns.unwrap_or(true) || before.is_empty();
     let wanted = |column: &&Column| {
-        let known = || {
-            before
-                .iter()
-                .any(|old| old.source.name == column.name || old.source.id.is_some() && old.source.id == column.id)
-        };
+        let known = || before.iter().any(|old| old.source.is_same_as(column));
         let chosen = only.as_ref().map_or_else(|| follows_new || known(), |only| only.contains(&&column.name));
         needed.contains(&&column.name) || chosen && !left_out.contains(&&column.name) && column.name != VERSION_COLUMN
     };

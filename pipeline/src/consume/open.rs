@@ -36,12 +36,7 @@ pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -
     engine.reserve_target(&spec).await?;
     let table = Table::open(engine, spec.clone(), Access::Own { before: &stored.columns }, None).await?;
     let target = table.target.identity();
-    let binding = Binding {
-        fingerprint,
-        source_table: spec.source.id.clone(),
-        target_table: target.id.clone(),
-        target_definition: target.definition.clone(),
-    };
+    let binding = Binding::new(fingerprint, &spec, target);
     let bind = |state: &mut TableState| {
         let is_same =
             |old: Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;

@@ -30,7 +30,7 @@ pub(crate) struct Parcel {
 
 pub(crate) fn send(table: &Arc<Table>, lane: Lane, parcel: Parcel) -> Receipt {
     let writer = AbortOnDropHandle::new(tokio::spawn(deliver(table.clone(), lane, parcel)));
-    let vanished = |error| Err(Error::needs_person(format!("a writer failed: {error}"), "Please report this as a bug"));
+    let vanished = |error| Err(Error::bug(format!("a writer failed: {error}")));
     writer.map(move |joined| joined.unwrap_or_else(vanished)).boxed()
 }
 

@@ -18,12 +18,7 @@ pub(super) struct Opened<'a> {
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
     let Opened { spec, fingerprint, target, target_is_empty, sample } = opened;
-    let binding = Binding {
-        fingerprint,
-        source_table: spec.source.id.clone(),
-        target_table: target.id.clone(),
-        target_definition: target.definition.clone(),
-    };
+    let binding = Binding::new(fingerprint, spec, target);
     let before = std::mem::replace(&mut state.columns, spec.columns.clone());
     let old = state.binding.replace(binding);
     let start_over = match &old {

@@ -8,7 +8,7 @@ use rowtide_schemas::{Offset, Sample, SourceTime};
 
 use super::offsets::restart_backfill;
 use super::{TableReport, sync};
-use crate::{Backfill, Class, Engine, Error, Result, Role, TableState, is_dead};
+use crate::{Backfill, Class, Engine, Error, Result, Role, TableState, WorkerInfo};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cut {
@@ -59,7 +59,7 @@ pub async fn backfill(engine: &Arc<Engine>, restart: bool, cut: Cut) -> Result<V
 async fn require_solitude(engine: &Engine) -> Result<()> {
     let (store, retry) = (&engine.store, &engine.retry);
     if retry.run(|| store.pipeline()).await?.is_some()
-        && retry.run(|| store.workers()).await?.iter().any(|worker| worker.micros_left > 0 && !is_dead(&worker.process))
+        && retry.run(|| store.workers()).await?.iter().any(WorkerInfo::is_running)
     {
         return Err(Error::new(Class::Refused, "another process of this pipeline is running")
             .next("Stop it for the time of a --consistent backfill"));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use rowtide_schemas::{Edge, SourceTime, TableName};
 
-use super::{TableReport, checkpoint_sample};
+use super::{TableReport, checkpoint_sample, require_past};
 use crate::capture::{cursor_value, resend, windows};
 use crate::compare::{self, Comparison, Foreign, compare_in_full, reconcile};
 use crate::consume;
@@ -42,16 +42,11 @@ pub async fn replay(
     let now = engine.retry.run(|| engine.source.clock()).await?;
     let checkpoint = match from {
         ReplayFrom::Checkpoint(id) => engine.retry.run(|| engine.store.checkpoints(Some(id), 1)).await?,
-        ReplayFrom::Time(time) if time > now => {
-            return Err(Error::usage(
-                format!("{time} is in the future; the source's clock shows {now}"),
-                "A time without a zone is read as UTC; add one, as in +02:00",
-            ));
-        }
+        ReplayFrom::Time(time) => require_past(time, now).map(|()| Vec::new())?,
         ReplayFrom::Offset { .. } if engine.source.log().is_none() => {
             return Err(Error::usage("only a Kafka source has partitions and offsets", "Use --since or --checkpoint"));
         }
-        ReplayFrom::Time(_) | ReplayFrom::Offset { .. } => Vec::new(),
+        ReplayFrom::Offset { .. } => Vec::new(),
     };
     let (announce, checkpoint) = (&announce, &checkpoint);
     let replay_table = |table: Arc<Table>| async move {

@@ -13,7 +13,7 @@ use rowtide_schemas::TableName;
 pub use cut::{Cut, backfill};
 pub use jobs::{Repair, ReplayFrom, replay, retry_parked_rows, seal, verify};
 pub(crate) use jobs::{reports, retry_waiting_rows};
-pub use offsets::{checkpoint_sample, rebind, set_offset};
+pub use offsets::{checkpoint_sample, rebind, require_past, set_offset};
 pub use sync::sync;
 
 use crate::{Class, Error, Result, Tally};

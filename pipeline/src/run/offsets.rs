@@ -1,6 +1,6 @@
 //! Changing a table's state from outside. A running holder notices, and opens the table again.
 
-use rowtide_schemas::{Sample, TableName};
+use rowtide_schemas::{Sample, SourceTime, TableName};
 
 use crate::state::edit;
 use crate::{Backfill, Checkpoint, Engine, Error, Result, StateStore, TableState};
@@ -14,6 +14,17 @@ pub fn checkpoint_sample(checkpoint: &[Checkpoint], id: u64, table: &TableName) 
     let sample = entry.ok_or_else(unknown)?.sample.clone();
     // Another table's partitions mean nothing to this one.
     Ok(if own.is_some() { sample } else { Sample { positions: Default::default(), ..sample } })
+}
+
+/// Refuses a time to start from that the source's clock, which shows `now`, has not reached.
+pub fn require_past(time: SourceTime, now: SourceTime) -> Result<()> {
+    if time <= now {
+        return Ok(());
+    }
+    Err(Error::usage(
+        format!("{time} is in the future; the source's clock shows {now}"),
+        "A time without a zone is read as UTC; add one, as in +02:00",
+    ))
 }
 
 /// Moves the offset, after keeping the old one as a checkpoint.

@@ -7,7 +7,7 @@ mod table_state;
 mod worker;
 
 pub(crate) use ledger::{Ledger, Urgency};
-pub use process::is_dead;
+pub(crate) use process::is_dead;
 pub(crate) use store::edit;
 pub use store::{
     Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,

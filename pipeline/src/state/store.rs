@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 use serde::{Deserialize, Serialize};
 
-use super::TableState;
+use super::{TableState, is_dead};
 use crate::{Rejection, Result};
 
 /// Every change is durable on return, and may be made again after an unknown outcome.
@@ -121,6 +121,12 @@ pub struct WorkerInfo {
     pub renewals: u64,
     /// Why it has slowed down, if it has.
     pub backing_off: Option<String>,
+}
+
+impl WorkerInfo {
+    pub fn is_running(&self) -> bool {
+        self.micros_left > 0 && !is_dead(&self.process)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use rowtide_schemas::{Key, Offset, SourceTime, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::compare::Position;
-use crate::{Error, Result, SpecColumn, TableSpec, Value};
+use crate::{Error, Result, SpecColumn, TableSpec, TargetIdentity, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,6 +52,17 @@ pub struct Binding {
     pub source_table: String,
     pub target_table: String,
     pub target_definition: String,
+}
+
+impl Binding {
+    pub(crate) fn new(fingerprint: Fingerprint, spec: &TableSpec, target: &TargetIdentity) -> Self {
+        Self {
+            fingerprint,
+            source_table: spec.source.id.clone(),
+            target_table: target.id.clone(),
+            target_definition: target.definition.clone(),
+        }
+    }
 }
 
 /// The parts of an offset's meaning that only a person may change.
