@@ -6,6 +6,7 @@
 mod address;
 mod kafka;
 mod mysql;
+mod names;
 mod postgres;
 mod source;
 mod sql;

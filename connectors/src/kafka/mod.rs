@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod errors;
 mod group;
+mod history;
 mod producer;
 mod reader;
 pub(crate) mod sent;

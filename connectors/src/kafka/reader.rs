@@ -11,7 +11,7 @@ use rowtide_pipeline::{Class, Message, Payload, Result, Stretch, TableSpec};
 use rowtide_schemas::{Envelope, Positions, RowBuilder, Shape, SourceTime, Unreadable, decode};
 
 use super::client::Context;
-use super::shapes::{History, position_in};
+use super::history::{History, position_in};
 
 /// How long to wait for a first message, and for each that follows.
 const FIRST_WAIT: Duration = Duration::from_millis(50);

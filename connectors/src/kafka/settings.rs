@@ -6,6 +6,7 @@ use rowtide_pipeline::{Error, Result};
 use rowtide_schemas::Format;
 
 use crate::Address;
+use crate::names::shortened;
 
 /// The promise rests on these.
 const FIXED: [&str; 9] = [
@@ -149,9 +150,7 @@ impl Settings {
     pub fn topic(&self, table: &str) -> String {
         let spelt =
             table.chars().map(|c| if is_topic_character(c) { c.into() } else { format!("_u{:04x}", u32::from(c)) });
-        crate::target::shortened(format!("{}.{}", self.prefix, spelt.collect::<String>()), |name| {
-            name.len() <= LONGEST_TOPIC
-        })
+        shortened(format!("{}.{}", self.prefix, spelt.collect::<String>()), |name| name.len() <= LONGEST_TOPIC)
     }
 }
 

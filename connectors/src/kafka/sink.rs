@@ -11,9 +11,9 @@ use rowtide_schemas::Key;
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
+use super::history::{Announcement, shape_of};
 use super::producer::Producers;
 use super::sent::{self, Claim, Sent};
-use super::shapes::{Announcement, shape_of};
 use super::topic::Topic;
 use crate::sql::{Pool, carry_out, create_missing, removal, seal};
 use crate::{Address, Options};

@@ -1,6 +1,6 @@
 //! Names that PostgreSQL allows and MySQL does not.
 
-use crate::target::shortened;
+use crate::names::shortened;
 
 const NAME_CHARS: usize = 64;
 /// A file's name has up to 255 bytes, and the server adds an ending.

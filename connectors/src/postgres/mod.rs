@@ -2,6 +2,7 @@
 
 mod catalog;
 mod connect;
+mod defaults;
 mod errors;
 mod sample;
 mod source;

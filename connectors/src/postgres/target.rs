@@ -1,19 +1,19 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Class, Error, Finding, Result, TableSpec};
-use rowtide_schemas::{Column, Kind, TableName};
+use rowtide_pipeline::{Class, Finding, Result, TableSpec};
+use rowtide_schemas::{Column, TableName};
 
-use super::Postgres;
 use super::catalog::names_of;
 use super::types::Types;
+use super::{Postgres, defaults};
+use crate::names::shortened;
 use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
-use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetIndex, shortened};
+use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetIndex};
 use crate::values::Holds;
 
 const PG: Dialect = Dialect::Postgres;
 const NAME_BYTES: usize = 63;
-const MOST_COLUMNS: usize = 1_600;
 
 /// The table's oid, as SQL.
 fn oid(session: &Session, table: &str) -> String {
@@ -139,19 +139,7 @@ impl Flavor for Postgres {
     }
 
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {
-        let columns = table.columns.len() + table.constants.len() + usize::from(table.version_column.is_none());
-        if columns > MOST_COLUMNS {
-            return Err(Error::needs_person(
-                format!("it would have {columns} columns in the target, which allows {MOST_COLUMNS}"),
-                "Leave some out with `exclude_columns`",
-            ));
-        }
-        let keeps_types = table.source.engine == PG.engine();
-        let declared = table
-            .columns
-            .iter()
-            .map(|column| if keeps_types { column.source.declared.clone() } else { default_type(&column.source) });
-        Ok(declared.collect())
+        defaults::types(table)
     }
 
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>> {
@@ -235,33 +223,5 @@ impl Flavor for Postgres {
 
     async fn complaint(&self, _: &mut Session, _: &Reply) -> Result<Option<String>> {
         Ok(None)
-    }
-}
-
-/// For a column of MySQL or MariaDB.
-fn default_type(column: &Column) -> String {
-    match column.kind {
-        Kind::Bool => "boolean".into(),
-        Kind::Int { bits, unsigned } => match bits + u8::from(unsigned) {
-            ..=16 => "smallint".into(),
-            17..=32 => "integer".into(),
-            33..=64 => "bigint".into(),
-            _ => "numeric(20,0)".into(),
-        },
-        Kind::Decimal(Some(digits)) => format!("numeric({},{})", digits.whole + digits.fraction, digits.fraction),
-        Kind::Decimal(None) => "numeric".into(),
-        Kind::Float32 => "real".into(),
-        Kind::Float64 => "double precision".into(),
-        Kind::Text { length: Some(length @ 1..), .. } => format!("character varying({length})"),
-        Kind::Bytes => "bytea".into(),
-        Kind::Bits { length } => format!("bit({length})"),
-        Kind::Date => "date".into(),
-        Kind::Time { .. } | Kind::Duration { .. } => "interval".into(),
-        Kind::Timestamp { precision, zoned } => {
-            format!("timestamp({precision}) {} time zone", if zoned { "with" } else { "without" })
-        }
-        Kind::Json { verbatim } => if verbatim { "json" } else { "jsonb" }.into(),
-        _ if column.declared == "uuid" => "uuid".into(),
-        Kind::Text { .. } | Kind::Uuid | Kind::Array { .. } | Kind::Other => "text".into(),
     }
 }

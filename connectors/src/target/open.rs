@@ -1,152 +1,17 @@
-//! Opening a target table: whose it is, whether it is safe to write, and the DDL that is due.
+//! Opening a target table. Its owner first claims it and runs the DDL that is due.
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Access, Class, Error, Result, SpecColumn, TableSpec, TargetIdentity, VERSION_COLUMN};
-use rowtide_schemas::Kind;
+use rowtide_pipeline::{Access, Class, Error, Result, TableSpec, TargetIdentity};
 
-use super::evolve::{Design, Past};
+use super::SqlSink;
+use super::evolve::Design;
 use super::gate::{self, Claim, Gate, Origin};
-use super::mapping::{Mapping, Names, has_same_type, slot};
+use super::mapping::{Mapping, Names};
+use super::survey::{Survey, require_safe, survey};
 use super::table::SqlTable;
 use super::upsert::Upsert;
-use super::{Existing, SqlSink};
-use crate::sql::{Dialect, Session, all_of, create_missing};
-use crate::values::Holds;
-
-/// What opening a table for its owner comes to.
-pub(super) struct Survey {
-    pub existing: Option<Existing>,
-    /// `Err` if this pipeline has yet to take the table, with what it would be taking.
-    pub claim: Result<Claim, Origin>,
-    /// Why it may not.
-    pub refusal: Option<Error>,
-    pub statements: Vec<String>,
-    pub indexes: Vec<String>,
-    pub wide_setting: Option<&'static str>,
-}
-
-pub(super) async fn survey(
-    sink: &SqlSink,
-    session: &mut Session,
-    spec: &TableSpec,
-    names: &Names,
-    before: &[SpecColumn],
-) -> Result<Survey> {
-    let dialect = session.dialect();
-    let existing = sink.flavor.inspect(session, &names.table).await?;
-    let design = Design::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
-    let (mut statements, wide_setting) = (sink.flavor.missing_types(session, spec).await?, design.wide_setting);
-    let Some(existing) = existing else {
-        statements.push(design.create());
-        return Ok(Survey {
-            existing: None,
-            claim: Err(Origin::Created),
-            refusal: None,
-            statements,
-            indexes: design.indexes(None),
-            wide_setting,
-        });
-    };
-    design.require_key(&existing)?;
-    require_safe(dialect, spec, names, &existing)?;
-
-    let stored = Gate::new(&names.table, spec).claim(session).await?;
-    // A table without the version column is not the one that was claimed, whatever its name.
-    let is_stamped = spec.version_column.is_some() || existing.column(dialect, VERSION_COLUMN).is_some();
-    let is_ours =
-        |claim: &Claim| is_stamped && claim.pipeline == sink.pipeline && claim.source_table == spec.name().to_string();
-    let (claim, refusal) = match stored {
-        Some(claim) if is_ours(&claim) => (Ok(claim), None),
-        _ if !has_rows(session, spec, names).await? => (Err(Origin::Empty), None),
-        other => (Err(Origin::Adopted), (!spec.rules.adopt).then(|| not_ours(names, other.filter(|_| is_stamped)))),
-    };
-    let created_here = claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
-    let past = Past { columns: if claim.is_ok() { before } else { &[] }, created_here };
-    match design.changes(&existing, past) {
-        Ok(changes) => statements.extend(changes),
-        Err(error) => return Err(refusal.unwrap_or(error)),
-    }
-    let indexes = if created_here { design.indexes(Some(&existing)) } else { Vec::new() };
-    Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes, wide_setting })
-}
-
-async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names) -> Result<bool> {
-    let dialect = session.dialect();
-    let constants = names.constants.iter().zip(&spec.constants);
-    let own = all_of(constants.map(|(name, (_, value))| format!("{} = {}", dialect.name(name), dialect.text(value))));
-    Ok(!session.run(format!("SELECT 1 FROM {} WHERE {own} LIMIT 1", names.quoted)).await?.rows.is_empty())
-}
-
-fn not_ours(names: &Names, owner: Option<Claim>) -> Error {
-    let whose = match owner {
-        Some(owner) => format!("that the pipeline {:?} wrote from {}", owner.pipeline, owner.source_table),
-        None => "that this pipeline did not write".into(),
-    };
-    Error::needs_person(
-        format!("the target table {:?} has rows {whose}", names.table),
-        "To write into it anyway, run again with --adopt; else empty it, or name another `target`",
-    )
-}
-
-/// Refuses a table in which a write could merge two rows, or survive its own failure.
-fn require_safe(dialect: Dialect, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<()> {
-    if let Some(kind) = &existing.unsafe_kind {
-        let fix = if dialect.is_mysql() {
-            format!(", as with: ALTER TABLE {} ENGINE=InnoDB;", names.quoted)
-        } else {
-            String::new()
-        };
-        return Err(Error::needs_person(
-            format!("the target {:?} is {kind}, which is not transactional", names.table),
-            format!("Make it an ordinary table{fix}"),
-        ));
-    }
-    for position in spec.key.iter().copied().chain(spec.version_column) {
-        let (source, name) = (&spec.columns[position], &names.columns[position]);
-        let Some(target) = existing.column(dialect, name) else { continue };
-        let slot = slot(dialect, spec, position, target);
-        let is_text = !source.source.kind.has_one_order() || source.source.kind == Kind::Bytes;
-        // Padded values of one length cannot differ in trailing spaces alone.
-        let spaces_only = |collation: &&String| {
-            collation.ends_with("_bin") && matches!(source.source.kind, Kind::Text { padded: true, .. })
-        };
-        // The source's own collation merges no keys that the source keeps apart.
-        let is_source_s = |collation: &&String| {
-            spec.source.engine == dialect.engine() && source.source.declared.ends_with(&format!(" COLLATE {collation}"))
-        };
-        let merging = target.merging_collation.as_ref();
-        let merging = merging.filter(|collation| is_text && !spaces_only(collation) && !is_source_s(collation));
-        if let Some(collation) = merging.filter(|_| slot.is_key && !has_same_type(dialect, spec, source, target)) {
-            let exact = match dialect {
-                Dialect::Postgres | Dialect::Sqlite => "text",
-                Dialect::MySql => "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin",
-                Dialect::MariaDb => "CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin",
-            };
-            return Err(Error::needs_person(
-                format!(
-                    "the collation {collation} of the target's key column {name:?} would merge keys that differ in letter case, accents or trailing spaces"
-                ),
-                format!("Change the column to {exact}"),
-            ));
-        }
-        let unusable = if slot.is_key {
-            !slot.can_be_key()
-        } else {
-            matches!(slot.holds, Holds::Text(_) | Holds::Bytes { .. } | Holds::Parsed)
-        };
-        if unusable || target.generated {
-            return Err(Error::needs_person(
-                format!(
-                    "the target's column {name:?} ({}) cannot identify or guard rows by the source's {}",
-                    target.column.declared, source.source.declared
-                ),
-                "Make it an ordinary column of the source's type",
-            ));
-        }
-    }
-    Ok(())
-}
+use crate::sql::{Session, create_missing};
 
 pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_>) -> Result<SqlTable> {
     let session = &mut sink.pool.session().await?;

@@ -4,7 +4,7 @@ use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, Ta
 use rowtide_schemas::Kind;
 
 use super::mapping::{Names, room};
-use super::open::survey;
+use super::survey::survey;
 use super::{Existing, SqlSink};
 use crate::sql::{Dialect, Session, list};
 use crate::values::Room;

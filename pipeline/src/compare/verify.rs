@@ -13,7 +13,6 @@ use tokio::time::Instant;
 use super::Comparison;
 use super::rows::{look_again, source_states};
 use crate::flow::KEYS_AT_ONCE;
-use crate::state::is_dead;
 use crate::table::Table;
 use crate::{Backfill, Difference, Engine, Mismatch, Result, Role, Scope, StoredTable};
 
@@ -176,8 +175,7 @@ async fn followed(engine: &Engine, table: &TableName) -> Result<Option<StoredTab
     let Some(stored) = engine.store.table(table).await? else { return Ok(None) };
     let workers = engine.store.workers().await?;
     let holder = workers.iter().find(|worker| Some(&worker.id) == stored.owner.as_ref());
-    let running =
-        holder.is_some_and(|holder| holder.role == Role::Follow && holder.micros_left > 0 && !is_dead(&holder.process));
+    let running = holder.is_some_and(|holder| holder.role == Role::Follow && holder.is_running());
     let paused = engine.store.pipeline().await?.is_some_and(|pipeline| pipeline.paused);
     Ok((running && !paused && !stored.state.stopped && stored.state.backfill == Backfill::Done).then_some(stored))
 }

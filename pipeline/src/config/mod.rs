@@ -1,5 +1,7 @@
 //! From what the user asked for, and the source's catalog, to what is done for each table.
 
+mod columns;
+mod cursor;
 mod names;
 mod options;
 mod plan;

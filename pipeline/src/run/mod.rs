@@ -5,16 +5,20 @@ mod cut;
 mod holder;
 mod jobs;
 mod offsets;
+mod replay;
 mod sync;
 mod table_task;
+mod verify;
 
 use rowtide_schemas::TableName;
 
 pub use cut::{Cut, backfill};
-pub use jobs::{Repair, ReplayFrom, replay, retry_parked_rows, seal, verify};
 pub(crate) use jobs::{reports, retry_waiting_rows};
+pub use jobs::{retry_parked_rows, seal};
 pub use offsets::{checkpoint_sample, rebind, require_past, set_offset};
+pub use replay::{ReplayFrom, replay};
 pub use sync::sync;
+pub use verify::{Repair, verify};
 
 use crate::{Class, Error, Result, Tally};
 

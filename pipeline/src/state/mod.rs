@@ -1,17 +1,18 @@
 //! What rowtide remembers, and who may change it.
 
+mod binding;
 mod ledger;
 mod process;
 mod store;
 mod table_state;
 mod worker;
 
+pub(crate) use binding::{Binding, Fingerprint};
 pub(crate) use ledger::{Ledger, Urgency};
-pub(crate) use process::is_dead;
 pub(crate) use store::edit;
 pub use store::{
     Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
     StoredTable, WorkerInfo,
 };
-pub use table_state::{Backfill, Binding, Fingerprint, TableState, Tally};
+pub use table_state::{Backfill, TableState, Tally};
 pub(crate) use worker::{Worker, lease_lost};

@@ -8,7 +8,7 @@ pub(super) fn this_process() -> String {
 }
 
 /// True only if `process` ran on this host and is certainly gone.
-pub(crate) fn is_dead(process: &str) -> bool {
+pub(super) fn is_dead(process: &str) -> bool {
     let Some((its_host, pid)) = process.rsplit_once(' ') else { return false };
     if host().as_deref() != Some(its_host) {
         return false;

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 use serde::{Deserialize, Serialize};
 
-use super::{TableState, is_dead};
+use super::TableState;
+use super::process::is_dead;
 use crate::{Rejection, Result};
 
 /// Every change is durable on return, and may be made again after an unknown outcome.

@@ -5,8 +5,9 @@ use std::ops::{AddAssign, Sub};
 use rowtide_schemas::{Key, Offset, SourceTime, Version};
 use serde::{Deserialize, Serialize};
 
+use super::Binding;
+use crate::SpecColumn;
 use crate::compare::Position;
-use crate::{Error, Result, SpecColumn, TableSpec, TargetIdentity, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,91 +44,6 @@ pub struct TableState {
     pub last_commit: Option<SourceTime>,
     pub last_error: Option<String>,
     pub stopped: bool,
-}
-
-/// What the offset is good for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Binding {
-    pub fingerprint: Fingerprint,
-    pub source_table: String,
-    pub target_table: String,
-    pub target_definition: String,
-}
-
-impl Binding {
-    pub(crate) fn new(fingerprint: Fingerprint, spec: &TableSpec, target: &TargetIdentity) -> Self {
-        Self {
-            fingerprint,
-            source_table: spec.source.id.clone(),
-            target_table: target.id.clone(),
-            target_definition: target.definition.clone(),
-        }
-    }
-}
-
-/// The parts of an offset's meaning that only a person may change.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fingerprint {
-    pub source: String,
-    pub target: String,
-    pub key: Vec<String>,
-    pub cursor: Option<String>,
-    pub cursor_reading: Option<String>,
-    pub filter: Option<String>,
-    pub soft_delete: Option<String>,
-    pub version_column: Option<String>,
-    pub constants: Vec<(String, String)>,
-}
-
-impl Fingerprint {
-    pub(crate) fn of(table: &TableSpec, source_identity: &str) -> Self {
-        let cursor = table.cursor.as_ref();
-        Self {
-            source: source_identity.to_owned(),
-            target: table.target.clone(),
-            key: table.key_names(),
-            cursor: cursor.map(|cursor| cursor.column.name.clone()),
-            cursor_reading: cursor
-                .and_then(|cursor| cursor.unit.map(|unit| format!("{unit:?}")).or_else(|| cursor.stated_zone.clone())),
-            filter: table.filter.clone(),
-            soft_delete: table.soft_delete.as_ref().map(|value| match value {
-                Value::Column(column) => column.name.clone(),
-                Value::Sql(sql) => sql.clone(),
-            }),
-            version_column: table.version_column.map(|position| table.columns[position].source.name.clone()),
-            constants: table.constants.clone(),
-        }
-    }
-
-    /// Refuses to carry an offset that was stored under `self` over to `now`.
-    pub(crate) fn admit(&self, now: &Self) -> Result<()> {
-        if self.source != now.source {
-            return Err(Error::needs_person(
-                format!("its offset belongs to another source database (stored {}, now {})", self.source, now.source),
-                "Check the source URL. After a failover or restore, run `rowtide offsets rebind`; for a second source, use another --name",
-            ));
-        }
-        let parts = |of: &Self| {
-            let text = |part: &Option<String>| part.clone().unwrap_or_else(|| "none".into());
-            [
-                ("target table", of.target.clone()),
-                ("key", of.key.join(", ")),
-                ("cursor", text(&of.cursor)),
-                ("cursor's zone or unit", text(&of.cursor_reading)),
-                ("filter", text(&of.filter)),
-                ("soft delete", text(&of.soft_delete)),
-                ("version column", text(&of.version_column)),
-                ("constant columns", format!("{:?}", of.constants)),
-            ]
-        };
-        match parts(self).into_iter().zip(parts(now)).find(|(old, new)| old != new) {
-            None => Ok(()),
-            Some(((part, old), (_, new))) => Err(Error::needs_person(
-                format!("the fingerprint of its offset no longer matches: the {part} was {old} and is now {new}"),
-                "Change it back, or start over with `rowtide backfill --restart --table NAME`",
-            )),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

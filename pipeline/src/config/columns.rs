@@ -1,0 +1,76 @@
+//! Chooses the columns that are copied, and applies each one's settings.
+
+use std::collections::HashMap;
+
+use rowtide_schemas::Column;
+
+use super::names::{column, find_column};
+use super::{Misfit, SpecColumn, TableOptions, VERSION_COLUMN};
+use crate::{Error, Result, TableInfo};
+
+/// The `needed` ones identify or guard rows, so they are always copied, and unchanged.
+pub(super) fn columns_of(
+    table: &TableInfo,
+    options: &TableOptions,
+    needed: &[&String],
+    computed: &HashMap<String, Column>,
+    before: &[SpecColumn],
+) -> Result<Vec<SpecColumn>> {
+    let resolve = |names: &Vec<String>, setting: &str| -> Result<Vec<&String>> {
+        names.iter().map(|name| Ok(&column(&table.columns, name, setting)?.name)).collect()
+    };
+    let only = options.columns.as_ref().map(|names| resolve(names, "columns")).transpose()?;
+    let left_out = options
+        .exclude_columns
+        .as_ref()
+        .map(|names| resolve(names, "exclude_columns"))
+        .transpose()?
+        .unwrap_or_default();
+    if let Some(name) = needed.iter().find(|name| left_out.contains(name)) {
+        return Err(Error::usage(
+            format!("the column {name:?} identifies or guards rows"),
+            "Take it out of `exclude_columns`",
+        ));
+    }
+    let follows_new = options.new_columns.unwrap_or(true) || before.is_empty();
+    let wanted = |column: &&Column| {
+        let known = || before.iter().any(|old| old.source.is_same_as(column));
+        let chosen = only.as_ref().map_or_else(|| follows_new || known(), |only| only.contains(&&column.name));
+        needed.contains(&&column.name) || chosen && !left_out.contains(&&column.name) && column.name != VERSION_COLUMN
+    };
+    let mut columns: Vec<_> = table.columns.iter().filter(wanted).cloned().map(plain).collect();
+
+    for (name, settings) in options.column.iter().flatten().filter(|(_, settings)| settings.constant.is_none()) {
+        let name = match settings.sql {
+            Some(_) => find_column(&table.columns, name)?.map_or(name, |found| &found.name),
+            None => &column(&table.columns, name, "column")?.name,
+        };
+        let mut position = columns.iter().position(|column| column.source.name == *name);
+        if let Some(typed) = settings.sql.as_ref().and_then(|sql| computed.get(sql)) {
+            let replacement =
+                SpecColumn { sql: settings.sql.clone(), ..plain(Column { name: name.clone(), ..typed.clone() }) };
+            match position {
+                Some(position) => columns[position] = replacement,
+                None => {
+                    position = Some(columns.len());
+                    columns.push(replacement);
+                }
+            }
+        }
+        let Some(column) = position.map(|position| &mut columns[position]) else { continue };
+        column.target = settings.target.clone().unwrap_or_else(|| name.clone());
+        column.target_type.clone_from(&settings.target_type);
+        column.misfit = settings.misfit.unwrap_or(Misfit::Park);
+        if needed.contains(&name) && (column.misfit != Misfit::Park || column.sql.is_some()) {
+            return Err(Error::usage(
+                format!("the column {name:?} identifies or guards rows, so changing its values could merge them"),
+                "Remove its `misfit` or `sql` setting",
+            ));
+        }
+    }
+    Ok(columns)
+}
+
+pub(super) fn plain(source: Column) -> SpecColumn {
+    SpecColumn { target: source.name.clone(), source, sql: None, target_type: None, misfit: Misfit::Park }
+}

@@ -1,0 +1,105 @@
+//! Finds a table's cursor, the zones that it may be written in, and how to page by it.
+
+use jiff::tz::TimeZone;
+use rowtide_schemas::{Column, Kind};
+
+use super::names::column;
+use super::{Cursor, Paging, TableOptions};
+use crate::{Error, Result, SourceInfo, TableInfo};
+
+/// In order of preference, in lower case and without underscores.
+const CURSOR_NAMES: &[&str] = &[
+    "updatedat",
+    "lastupdate",
+    "modifiedat",
+    "lastupdated",
+    "lastmodified",
+    "lastupdatedat",
+    "lastmodifiedat",
+    "updatedon",
+    "modifiedon",
+    "updatetime",
+    "updatedtime",
+    "updatedate",
+    "updateddate",
+    "modifiedtime",
+    "modifieddate",
+    "dateupdated",
+    "datemodified",
+    "lastmodifieddate",
+    "lastupdatedate",
+    "lastupdatetime",
+    "changedat",
+    "gmtmodified",
+    "writedate",
+    "updated",
+    "modified",
+    "mtime",
+];
+
+pub(super) fn cursor_of(
+    source: &SourceInfo,
+    table: &TableInfo,
+    options: &TableOptions,
+    key: &[String],
+) -> Result<Option<Cursor>> {
+    let can_stamp = |column: &Column| match column.kind {
+        Kind::Timestamp { .. } | Kind::Date => true,
+        Kind::Int { .. } => options.cursor_unit.is_some(),
+        _ => false,
+    };
+    let column = match options.cursor.as_deref() {
+        Some("") => return Ok(None),
+        Some(name) => column(&table.columns, name, "cursor")?,
+        None => {
+            let named = |usual: &&str| {
+                let is_usual = |column: &&Column| column.name.to_lowercase().replace(['_', ' ', '-'], "") == *usual;
+                table.columns.iter().filter(is_usual).find(|column| can_stamp(column))
+            };
+            let Some(column) = CURSOR_NAMES.iter().find_map(named) else { return Ok(None) };
+            column
+        }
+    };
+    if !can_stamp(column) {
+        return Err(Error::usage(
+            format!("the cursor {:?} is a {}", column.name, column.declared),
+            "Name a timestamp or date column. For an integer that counts from 1970, also set `cursor_unit`",
+        ));
+    }
+    let zoneless = matches!(column.kind, Kind::Timestamp { zoned: false, .. } | Kind::Date);
+    let stated_zone = options.cursor_zone.clone().filter(|_| zoneless);
+    let zones = match &stated_zone {
+        Some(name) => vec![zone(name).ok_or_else(|| {
+            Error::usage(
+                format!("the cursor zone {name:?} is unknown"),
+                "Give a name such as Europe/Berlin or UTC, or an offset such as +02:00",
+            )
+        })?],
+        None => {
+            let defaults = source.zones.iter().filter(|_| zoneless).filter_map(|name| zone(name));
+            std::iter::once(TimeZone::UTC).chain(defaults).collect()
+        }
+    };
+    let leading: Vec<_> = table.indexes.iter().filter(|index| index.columns.first() == Some(&column.name)).collect();
+    let rest_of_key: Vec<_> = key.iter().filter(|name| **name != column.name).cloned().collect();
+    let paging = if leading.iter().any(|index| index.columns[1..].starts_with(&rest_of_key)) {
+        Paging::Keyset
+    } else if leading.is_empty() {
+        Paging::Stream
+    } else {
+        Paging::TimeWindow
+    };
+    Ok(Some(Cursor {
+        unit: options.cursor_unit.filter(|_| matches!(column.kind, Kind::Int { .. })),
+        column: column.clone(),
+        zones,
+        stated_zone,
+        paging: options.paging.unwrap_or(paging),
+        // A view has no indexes to show, so a person who chooses its paging vouches for them.
+        indexed: !leading.is_empty() || table.is_view && options.paging.is_some_and(|paging| paging != Paging::Stream),
+    }))
+}
+
+fn zone(name: &str) -> Option<TimeZone> {
+    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name.trim()).ok()
+}

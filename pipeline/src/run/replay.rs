@@ -1,0 +1,70 @@
+//! `replay`: sending a stretch of the past again, without touching the offset.
+
+use std::sync::Arc;
+
+use rowtide_schemas::{Edge, SourceTime, TableName};
+
+use super::jobs::{reports, visit_each};
+use super::{TableReport, checkpoint_sample, require_past};
+use crate::capture::{cursor_value, resend, windows};
+use crate::compare::compare_in_full;
+use crate::flow::Pace;
+use crate::table::Table;
+use crate::{Engine, Error, Result, consume};
+
+#[derive(Clone, Copy, Debug)]
+pub enum ReplayFrom {
+    Time(SourceTime),
+    Checkpoint(u64),
+    /// In a log: in one partition, or in each.
+    Offset {
+        partition: Option<i32>,
+        offset: i64,
+    },
+}
+
+/// Sends again the rows stamped since `from`. `announce` is told where each table starts.
+pub async fn replay(
+    engine: &Arc<Engine>,
+    from: ReplayFrom,
+    until: Option<SourceTime>,
+    announce: impl Fn(&TableName, Option<SourceTime>),
+) -> Result<Vec<TableReport>> {
+    engine.require_running_order().await?;
+    let planned = engine.plan().await?;
+    let now = engine.retry.run(|| engine.source.clock()).await?;
+    let checkpoint = match from {
+        ReplayFrom::Checkpoint(id) => engine.retry.run(|| engine.store.checkpoints(Some(id), 1)).await?,
+        ReplayFrom::Time(time) => require_past(time, now).map(|()| Vec::new())?,
+        ReplayFrom::Offset { .. } if engine.source.log().is_none() => {
+            return Err(Error::usage("only a Kafka source has partitions and offsets", "Use --since or --checkpoint"));
+        }
+        ReplayFrom::Offset { .. } => Vec::new(),
+    };
+    let (announce, checkpoint) = (&announce, &checkpoint);
+    let replay_table = |table: Arc<Table>| async move {
+        let low = match from {
+            ReplayFrom::Time(time) => time,
+            ReplayFrom::Checkpoint(id) => checkpoint_sample(checkpoint, id, table.name())?.floor(),
+            ReplayFrom::Offset { .. } => SourceTime::BEGINNING,
+        };
+        if let Some(log) = engine.source.log() {
+            if let ReplayFrom::Time(_) = from {
+                announce(table.name(), Some(low.minus(table.spec.rules.lag)));
+            }
+            return consume::replay(&table, log, from, checkpoint, until).await;
+        }
+        let Some(cursor) = &table.spec.cursor else {
+            announce(table.name(), None);
+            return compare_in_full(&table, &mut Pace::flat_out(), false).await;
+        };
+        announce(table.name(), Some(low.minus(table.spec.rules.lag)));
+        let mut stretch = windows(cursor, table.spec.rules.lag, low, until.unwrap_or(now));
+        if let Some(last) = stretch.last_mut() {
+            last.to = until.and_then(|until| cursor_value(cursor, until)).map_or(Edge::Open, Edge::Including);
+        }
+        resend(&table, low, until.unwrap_or(now), stretch, cursor.paging).await
+    };
+    let errors = visit_each(engine, &planned, replay_table).await?;
+    reports(&engine.retry, engine, errors).await
+}

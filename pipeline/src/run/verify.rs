@@ -1,0 +1,53 @@
+//! `verify`, with or without a repair, over all selected tables.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use rowtide_schemas::TableName;
+
+use super::jobs::{Errors, visit_each};
+use crate::compare::{self, Comparison, Foreign, reconcile};
+use crate::flow::{Pace, retry_parked};
+use crate::table::Table;
+use crate::{Access, Engine, Error, Planned, Result, Scope, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repair {
+    No,
+    /// In a table that was adopted, rows that rowtide did not write are kept.
+    Yes,
+    AlsoForeignRows,
+}
+
+/// Compares every selected table, and lists up to `list` rows of each.
+pub async fn verify(engine: &Arc<Engine>, repair: Repair, list: usize) -> Result<Vec<(TableName, Result<Verdict>)>> {
+    let planned = engine.plan().await?;
+    let mut failed = Errors::new();
+    if repair != Repair::No {
+        engine.require_running_order().await?;
+        let mend = |table: Arc<Table>| async move {
+            let keeps = repair == Repair::Yes && table.target.identity().adopted;
+            let foreign = if keeps { Foreign::Keep } else { Foreign::Remove };
+            reconcile(&table, Comparison::new(&table, Scope::Rows, None), foreign, &mut Pace::flat_out(), |_| ())
+                .await?;
+            retry_parked(&table, false).await.map(drop)
+        };
+        failed = visit_each(engine, &planned, mend).await?;
+    }
+    let failed = &failed;
+    let compare = |table: Planned| async move {
+        let verdict = async {
+            failed.get(&table.name).cloned().flatten().map_or(Ok(()), Err)?;
+            let has_state = table.stored.is_some_and(|stored| stored.state.binding.is_some());
+            let open = Table::open(engine, table.spec?, Access::Read, None).await?;
+            let repaired = engine.board.update(&table.name, |progress| progress.tally.written + progress.tally.deleted);
+            Ok(Verdict { repaired, ..compare::verify(&open, has_state, list).await? })
+        };
+        match verdict.await {
+            Err::<_, Error>(error) if !error.is_about_one_table() => Err(error),
+            verdict => Ok((table.name, verdict)),
+        }
+    };
+    let verdicts: Vec<_> = stream::iter(planned).map(compare).buffered(4 * engine.settings.workers).collect().await;
+    verdicts.into_iter().collect()
+}
