@@ -23,7 +23,8 @@ pub struct Finish {
 impl Finish {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         app.require_database_source(
-            "Run `rowtide finish` for the producer and `rowtide sync --once` here, then `rowtide verify` with the producer's database as --source",
+            "Run `rowtide finish` for the producer and `rowtide sync --once` here, then `rowtide verify` with the \
+             producer's database as --source",
         )?;
         let engine = app.engine(Patience::OneShot).await?;
         if self.undo {

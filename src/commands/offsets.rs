@@ -214,7 +214,12 @@ async fn set_positions(app: &App, offset: Option<i64>, partition: Option<i32>) -
                 return Err(Error::usage(held, "Give one of those, or --earliest"));
             }
             if positions.insert(own, next).is_some_and(|old| old < next) {
-                tracing::warn!(table = %name, partition = own, next, "messages are skipped; `rowtide verify --repair` from the source database mends that");
+                tracing::warn!(
+                    table = %name,
+                    partition = own,
+                    next,
+                    "messages are skipped; `rowtide verify --repair` from the source database mends that"
+                );
             }
         }
         moves.push((name, Sample { positions, ..Sample::at(SourceTime::BEGINNING) }));

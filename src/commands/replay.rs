@@ -62,7 +62,10 @@ impl Replay {
         let reports = with_progress(engine.as_ref(), replay(&engine, from, until, announce)).await?;
         self.say(match engine.source.log() {
             None => "Rows with older stamps were not sent; `rowtide verify --repair` mends those.",
-            Some(_) => "Any earlier messages were not applied; `rowtide verify --repair` from the source database mends their rows.",
+            Some(_) => {
+                "Any earlier messages were not applied; `rowtide verify --repair` from the source database \
+                mends their rows."
+            }
         });
         Summary::of(reports).conclude(self.format)
     }

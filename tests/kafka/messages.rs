@@ -24,7 +24,8 @@ async fn values_and_explicit_nulls_arrive_exactly_in_both_formats() {
         let world = &route.world;
         world.source.execute(VALUES).await;
         if flavor == Flavor::Postgres {
-            world.source.execute("INSERT INTO things (id, at, price, ratio) VALUES (4, 'infinity', 'NaN', '-Infinity'), (5, '0044-03-15 BC', 1, 'NaN')").await;
+            let odd = "(4, 'infinity', 'NaN', '-Infinity'), (5, '0044-03-15 BC', 1, 'NaN')";
+            world.source.execute(&format!("INSERT INTO things (id, at, price, ratio) VALUES {odd}")).await;
         }
         route.sync().await;
         world.assert_equal("things").await;

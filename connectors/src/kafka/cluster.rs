@@ -103,7 +103,8 @@ impl Cluster {
         .await
     }
 
-    /// What each of `partitions` has at `place`: its start, its end, or a time in milliseconds. `None` if nothing is that late.
+    /// What each of `partitions` has at `place`: its start, its end, or a time in milliseconds.
+    /// `None` if nothing is that late.
     async fn offsets(
         &self,
         topic: &str,

@@ -97,9 +97,10 @@ impl Producers {
             producer.init_transactions(PATIENCE * 2).map_err(|error| {
                 producer.poll(HEARING);
                 match producer.context().failure(&error) {
-                    error if error.class == Class::Transient => {
-                        error.next("Check that it is running, and has as many brokers as its transaction.state.log.replication.factor")
-                    }
+                    error if error.class == Class::Transient => error.next(
+                        "Check that it is running, and has as many brokers as its \
+                            transaction.state.log.replication.factor",
+                    ),
                     error => error,
                 }
             })

@@ -123,7 +123,8 @@ impl Sent {
             .map(drop)
     }
 
-    /// Begins a transaction that has the topic's entries to itself. Gives the version below which deletes are forgotten.
+    /// Begins a transaction that has the topic's entries to itself.
+    /// Gives the version below which deletes are forgotten.
     pub async fn lock(&self, session: &mut Session, instance: &str) -> Result<Version> {
         let query = format!(
             "SELECT instance, sealed, purged_below FROM _rowtide_topics WHERE id = {}{}",
@@ -144,7 +145,8 @@ impl Sent {
 
     fn select(&self, condition: &str) -> String {
         format!(
-            "SELECT COALESCE(long_key, key_id), version, row_hash, {} FROM _rowtide_sent WHERE topic_id = {} AND {condition}",
+            "SELECT COALESCE(long_key, key_id), version, row_hash, {} FROM _rowtide_sent \
+             WHERE topic_id = {} AND {condition}",
             self.is_unconfirmed(),
             self.id
         )
@@ -159,7 +161,8 @@ impl Sent {
         ids.sort_unstable();
         let mut entries = HashMap::new();
         for ids in ids.chunks(KEYS_AT_ONCE) {
-            // A backfill's keys lie where there are no entries yet, which one probe shows. Other servers sort by a collation.
+            // A backfill's keys lie where there are no entries yet, which one probe shows.
+            // Other servers sort by a collation.
             if let (Dialect::Sqlite, [first, _, .., last]) = (session.dialect(), ids)
                 && session
                     .run(self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1")))
@@ -230,7 +233,8 @@ impl Sent {
             self.is_unconfirmed()
         );
         if let Ok(newest) = session.run(format!("SELECT MAX(version) {old}")).await?.only_row()?.number::<i64>(0) {
-            session.begin(&format!("UPDATE _rowtide_topics SET purged_below = CASE WHEN purged_below < {newest} THEN {newest} ELSE purged_below END WHERE id = {id}")).await?;
+            let higher = format!("CASE WHEN purged_below < {newest} THEN {newest} ELSE purged_below END");
+            session.begin(&format!("UPDATE _rowtide_topics SET purged_below = {higher} WHERE id = {id}")).await?;
             session.run(format!("DELETE {old} AND version <= {newest}")).await?;
             session.commit().await?;
         }

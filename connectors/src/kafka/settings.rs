@@ -95,7 +95,8 @@ impl Settings {
             // Never the value, which may be a secret.
             Err(KafkaError::ClientConfig(_, _, name, _)) => Err(invalid(
                 format!("has the parameter {name:?}, which is unknown or has an invalid value"),
-                "Use format, partitions, replication, group, topic-config.NAME, password_file, or one of librdkafka's properties",
+                "Use format, partitions, replication, group, topic-config.NAME, password_file, \
+                 or one of librdkafka's properties",
             )),
             _ => Ok(settings),
         }

@@ -60,7 +60,8 @@ impl KafkaSink {
         let is_for_targets = |column: &SpecColumn| column.target_type.is_some() || column.misfit != Misfit::Park;
         if !spec.constants.is_empty() || spec.rules.mark_deleted || spec.columns.iter().any(is_for_targets) {
             return Err(Error::needs_person(
-                "`type`, `misfit`, `constant` and `mark_deleted` say how a database keeps rows, and this target is Kafka",
+                "`type`, `misfit`, `constant` and `mark_deleted` say how a database keeps rows, \
+                 and this target is Kafka",
                 "Move them to the consumer's configuration",
             ));
         }
@@ -215,7 +216,8 @@ impl Sink for KafkaSink {
     async fn grants(&self) -> Result<Vec<String>> {
         let prefix = &self.cluster.settings.prefix;
         Ok(vec![format!(
-            "-- Write, Describe and DescribeConfigs on the topics, and Write and Describe on the transactional ids, that start with {prefix}."
+            "-- Write, Describe and DescribeConfigs on the topics, and Write and Describe on the transactional ids, \
+             that start with {prefix}."
         )])
     }
 

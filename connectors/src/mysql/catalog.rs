@@ -51,7 +51,8 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
     }
 
     let query = format!(
-        "SELECT table_schema, table_name, column_name, column_type, character_set_name, collation_name, is_nullable, column_default, extra
+        "SELECT table_schema, table_name, column_name, column_type, character_set_name, collation_name,
+                is_nullable, column_default, extra
          FROM information_schema.columns WHERE {condition} ORDER BY ordinal_position"
     );
     for row in session.run(query).await?.rows {
@@ -74,7 +75,8 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
 
     let usable = if dialect == Dialect::MySql { "is_visible = 'YES'" } else { "ignored = 'NO'" };
     let query = format!(
-        "SELECT table_schema, table_name, index_name, non_unique, column_name, sub_part, seq_in_index FROM information_schema.statistics
+        "SELECT table_schema, table_name, index_name, non_unique, column_name, sub_part, seq_in_index
+         FROM information_schema.statistics
          WHERE {condition} AND index_type IN ('BTREE', 'HASH') AND ({usable} OR non_unique = 0)
          ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
     );
@@ -135,8 +137,10 @@ pub(super) struct Link {
 /// The foreign keys that meet `condition` on `key_column_usage`.
 pub(super) async fn links(session: &mut Session, condition: &str) -> Result<Vec<Link>> {
     let query = format!(
-        "SELECT table_schema, table_name, constraint_name, referenced_table_schema, referenced_table_name, column_name, referenced_column_name
-         FROM information_schema.key_column_usage WHERE {condition} AND referenced_table_name IS NOT NULL ORDER BY 1, 2, 3, ordinal_position"
+        "SELECT table_schema, table_name, constraint_name, referenced_table_schema, referenced_table_name,
+                column_name, referenced_column_name
+         FROM information_schema.key_column_usage WHERE {condition} AND referenced_table_name IS NOT NULL
+         ORDER BY 1, 2, 3, ordinal_position"
     );
     let rows = session.run(query).await?.rows;
     let same_key = rows.chunk_by(|left, right| (0..3).all(|position| left.cell(position) == right.cell(position)));

@@ -29,7 +29,8 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
         }
         1062 | 1586 | 1859 => Failure::of_row(Fault::Duplicate, words),
         1216 | 1217 | 1451 | 1452 | 1761 | 1762 => Failure::of_row(Fault::Reference, words),
-        // NULL, a row too large for a page, out of range, cut, unconvertible, bad geometry, no partition, a trigger's SIGNAL.
+        // NULL, a row too large for a page, out of range, cut, unconvertible, bad geometry, no partition, a
+        // trigger's SIGNAL.
         1048 | 1118 | 1264 | 1265 | 1267 | 1270 | 1271 | 1292 | 1300 | 1301 | 1366 | 1367 | 1406 | 1416 | 1525
         | 1526 | 1644 | 1690 => Failure::of_row(Fault::Value, words),
         // Bad or too deep JSON, a wrong SRID, a CHECK constraint, a character set that lacks a character.

@@ -30,7 +30,8 @@ impl Flavor for MySql {
             findings.push(Finding { fix: Some("SET GLOBAL local_infile = ON".into()), ..note });
         }
         // Preparing a statement checks its privileges and changes nothing.
-        let probe = "PREPARE rowtide FROM 'CREATE TABLE IF NOT EXISTS _rowtide_probe (id int PRIMARY KEY)'; DEALLOCATE PREPARE rowtide";
+        let probe = "PREPARE rowtide FROM 'CREATE TABLE IF NOT EXISTS _rowtide_probe (id int PRIMARY KEY)'; \
+            DEALLOCATE PREPARE rowtide";
         match session.run(probe).await.map_err(Error::from) {
             Err(error) if !error.is_about_one_table() => return Err(error),
             Err(error) if ddl => findings.push(Finding::warning(

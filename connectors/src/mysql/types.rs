@@ -6,7 +6,7 @@ use rowtide_schemas::{Digits, Kind};
 use crate::sql::Dialect;
 use crate::values::{Holds, TextLimits};
 
-/// A type as the catalog spells it, such as `decimal(12,2) unsigned` or `char(2) CHARACTER SET ascii COLLATE ascii_bin`.
+/// A type as the catalog spells it: `decimal(12,2) unsigned`, `char(2) CHARACTER SET ascii COLLATE ascii_bin`.
 pub(super) struct Type<'a> {
     pub name: &'a str,
     numbers: Vec<u32>,

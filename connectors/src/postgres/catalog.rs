@@ -9,16 +9,18 @@ use super::types::Types;
 use crate::sql::{Dialect, Session};
 
 /// Tables that users made, and that are not partitions or an extension's own.
-pub(super) const USER_TABLES: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND c.relpersistence <> 't' \
-    AND n.nspname <> 'information_schema' AND n.nspname NOT LIKE 'pg!_%' ESCAPE '!' \
-    AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')";
+pub(super) const USER_TABLES: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition \
+    AND c.relpersistence <> 't' AND n.nspname <> 'information_schema' AND n.nspname NOT LIKE 'pg!_%' ESCAPE '!' \
+    AND NOT EXISTS (SELECT FROM pg_depend d \
+        WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')";
 
 /// The tables `c` in schemas `n` that meet `condition`, by name.
 pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<Vec<TableInfo>> {
     let tables = format!("pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {condition}");
     let columns = session
         .run(format!(
-            "SELECT t.oid, t.nspname, t.relname, t.relkind, a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, a.atttypmod), a.attnotnull, a.attnum
+            "SELECT t.oid, t.nspname, t.relname, t.relkind, a.attname, a.atttypid, a.atttypmod,
+                    format_type(a.atttypid, a.atttypmod), a.attnotnull, a.attnum
              FROM (SELECT c.oid, n.nspname, c.relname, c.relkind FROM {tables}) t
              JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY t.oid, a.attnum"
         ))
@@ -53,7 +55,8 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<Vec
         .run(format!(
             "SELECT i.indrelid, x.relname, i.indisunique, i.indisprimary, i.indnkeyatts, i.indkey, i.indoption
              FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am am ON am.oid = x.relam
-             WHERE i.indrelid IN (SELECT c.oid FROM {tables}) AND am.amname = 'btree' AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+             WHERE i.indrelid IN (SELECT c.oid FROM {tables}) AND am.amname = 'btree' AND i.indisvalid
+                 AND i.indpred IS NULL AND i.indexprs IS NULL
              ORDER BY i.indisprimary DESC, x.relname"
         ))
         .await?;
@@ -77,6 +80,7 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<Vec
 /// SQL for a JSON array of the names of the columns of `table` that the array `numbers` lists.
 pub(super) fn names_of(table: &str, numbers: &str) -> String {
     format!(
-        "(SELECT json_agg(attname ORDER BY place) FROM unnest({numbers}) WITH ORDINALITY k(number, place) JOIN pg_attribute ON attrelid = {table} AND attnum = number)"
+        "(SELECT json_agg(attname ORDER BY place) FROM unnest({numbers}) WITH ORDINALITY k(number, place) \
+         JOIN pg_attribute ON attrelid = {table} AND attnum = number)"
     )
 }

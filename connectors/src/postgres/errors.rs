@@ -20,7 +20,8 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
     match database.code().as_deref().unwrap_or_default() {
         "23505" | "23P01" => Failure::of_row(Fault::Duplicate, words),
         "23503" | "23001" => Failure::of_row(Fault::Reference, words),
-        // Bad data, a broken constraint, a value past a limit of the server, JSON too deep for its stack, a trigger's RAISE or ASSERT.
+        // Bad data, a broken constraint, a value past a limit of the server, JSON too deep for its stack, a
+        // trigger's RAISE or ASSERT.
         code if code.starts_with("22") || code.starts_with("23") => Failure::of_row(Fault::Value, words),
         "54000" | "54001" | "P0001" | "P0004" => Failure::of_row(Fault::Value, words),
         "28P01" | "28000" => {
@@ -48,7 +49,8 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
     }
 }
 
-/// What keeps a connection from opening concerns no one table. A pooler reports a wrong password as a protocol violation.
+/// What keeps a connection from opening concerns no one table.
+/// A pooler reports a wrong password as a protocol violation.
 pub(super) fn while_connecting(error: Error) -> Error {
     let refused = error.cause.contains("authentication failed") || error.cause.contains("no such database");
     if error.is_about_one_table() || refused {

@@ -48,13 +48,17 @@ impl Flavor for Postgres {
         let oid = oid(session, table);
         let columns = session
             .run(format!(
-                "SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '', atthasdef OR attidentity <> '',
-                        attidentity = 'a', (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
-                        seqrelid, seqmax, has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+                "SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull,
+                        attgenerated <> '', atthasdef OR attidentity <> '', attidentity = 'a',
+                        (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
+                        seqrelid, seqmax, has_sequence_privilege(seqrelid, 'UPDATE')
+                            AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
                  FROM pg_attribute LEFT JOIN LATERAL (
                      SELECT seqrelid, seqmax FROM pg_sequence WHERE seqincrement > 0 AND seqrelid IN (
-                         SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
-                         UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                         SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid = attrelid
+                             AND refobjsubid = attnum AND deptype = 'i'
+                         UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass
+                             AND objid = d.oid
                          WHERE adrelid = attrelid AND adnum = attnum) LIMIT 1) s ON true
                  WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
             ))
@@ -84,7 +88,8 @@ impl Flavor for Postgres {
                 "SELECT 'index', x.relname, {}, indisunique, indimmediate AND indpred IS NULL AND indexprs IS NULL
                  FROM pg_index JOIN pg_class x ON x.oid = indexrelid WHERE indrelid = {oid} AND indisvalid;
                  SELECT 'foreign', conname, {} FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f';
-                 SELECT 'trigger', tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal AND tgenabled <> 'D';
+                 SELECT 'trigger', tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal
+                     AND tgenabled <> 'D';
                  SELECT 'unsafe' FROM pg_class WHERE oid = {oid} AND relkind NOT IN ('r', 'p')",
                 names_of("indrelid", "(indkey::int2[])[:indnkeyatts - 1]"),
                 names_of("conrelid", "conkey"),
@@ -112,11 +117,13 @@ impl Flavor for Postgres {
     async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
         let query = format!(
             "SELECT c.oid,
-                    (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull, attgenerated, attidentity, atthasdef,
+                    (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull,
+                            attgenerated, attidentity, atthasdef,
                             (SELECT count(*) FROM pg_enum WHERE enumtypid = atttypid)), ',' ORDER BY attnum)
                      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
                     (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
-                    (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index WHERE indrelid = c.oid AND indisunique)
+                    (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index
+                        WHERE indrelid = c.oid AND indisunique)
              FROM pg_class c WHERE c.oid = {}",
             oid(session, table)
         );
@@ -125,7 +132,8 @@ impl Flavor for Postgres {
 
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
         let query = format!(
-            "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+            "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
+             JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE confrelid = {} AND contype = 'f' AND conparentid = 0",
             names_of("conrelid", "conkey"),
             names_of("confrelid", "confkey"),
@@ -154,7 +162,8 @@ impl Flavor for Postgres {
         };
         for needed in table.source.types.iter().filter(|needed| !overridden(&needed.name)) {
             let query = format!(
-                "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t WHERE oid = to_regtype({})",
+                "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t \
+                 WHERE oid = to_regtype({})",
                 PG.text(&needed.name)
             );
             let Some(labels) = session.run(query).await?.rows.first().map(|row| names(row, 1)) else {

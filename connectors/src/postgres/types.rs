@@ -17,9 +17,11 @@ const TYPES: &str = "
              WHEN 'e' THEN (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid)
            END,
            CASE t.typtype
-             WHEN 'c' THEN (SELECT json_agg(json_build_array(atttypid::bigint, quote_ident(attname) || ' ' || format_type(atttypid, atttypmod)) ORDER BY attnum)
+             WHEN 'c' THEN (SELECT json_agg(json_build_array(atttypid::bigint, quote_ident(attname) || ' ' ||
+                 format_type(atttypid, atttypmod)) ORDER BY attnum)
                             FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped)
-             WHEN 'r' THEN (SELECT json_build_array(json_build_array(rngsubtype::bigint, 'subtype = ' || format_type(rngsubtype, NULL)))
+             WHEN 'r' THEN (SELECT json_build_array(json_build_array(rngsubtype::bigint,
+                 'subtype = ' || format_type(rngsubtype, NULL)))
                             FROM pg_range WHERE rngtypid = t.oid)
            END,
            scale(0::money::numeric)

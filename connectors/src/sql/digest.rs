@@ -55,7 +55,8 @@ fn sha256(dialect: Dialect, bytes: &str) -> String {
 
 pub(crate) fn read_digest(reply: &Reply) -> Result<Digest> {
     let row = reply.only_row()?;
-    // MySQL only warns when a row's text outgrows `max_allowed_packet`, and leaves the row out. Such a digest equals no other.
+    // MySQL only warns when a row's text outgrows `max_allowed_packet`, and leaves the row out.
+    // Such a digest equals no other.
     let hash = if reply.warnings == 0 { row.text(1) } else { format!("unsure {}", fastrand::u128(..)) };
     Ok(Digest { rows: row.number(0)?, hash })
 }

@@ -8,15 +8,19 @@ use super::Session;
 
 /// Without `pg_read_all_stats`, another role's session counts as active while it is in a transaction.
 const POSTGRES: &str = "
-    SELECT count(*) FILTER (WHERE NOT l.granted AND l.waitstart < clock_timestamp() - interval '100 ms' AND a.datname = current_database()),
-           count(*) FILTER (WHERE l.granted AND l.virtualxid = l.virtualtransaction AND a.usesysid IS NOT NULL AND coalesce(a.state, 'active') = 'active'),
+    SELECT count(*) FILTER (WHERE NOT l.granted AND l.waitstart < clock_timestamp() - interval '100 ms'
+        AND a.datname = current_database()),
+           count(*) FILTER (WHERE l.granted AND l.virtualxid = l.virtualtransaction AND a.usesysid IS NOT NULL
+               AND coalesce(a.state, 'active') = 'active'),
            coalesce(extract(epoch FROM CASE
                WHEN NOT pg_is_in_recovery() THEN (SELECT max(replay_lag) FROM pg_stat_replication)
-               WHEN pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn() THEN clock_timestamp() - pg_last_xact_replay_timestamp() END), 0)::bigint
+               WHEN pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn()
+                   THEN clock_timestamp() - pg_last_xact_replay_timestamp() END), 0)::bigint
     FROM pg_locks l JOIN pg_stat_activity a USING (pid) WHERE pid <> pg_backend_pid()";
 
 const MYSQL: &str = "
-    SELECT 'metadata', COUNT(*) FROM information_schema.processlist WHERE state LIKE 'Waiting for table metadata lock' AND db = DATABASE();
+    SELECT 'metadata', COUNT(*) FROM information_schema.processlist
+    WHERE state LIKE 'Waiting for table metadata lock' AND db = DATABASE();
     SHOW GLOBAL STATUS WHERE variable_name IN ('Innodb_row_lock_current_waits', 'Threads_running')";
 
 pub(crate) async fn pressure(session: &mut Session) -> Result<Pressure> {

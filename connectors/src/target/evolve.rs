@@ -1,4 +1,5 @@
-//! The DDL that makes a target table fit its source. It drops no column, and narrows only to a `type` that a person chose.
+//! The DDL that makes a target table fit its source.
+//! It drops no column, and narrows only to a `type` that a person chose.
 
 use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 

@@ -172,7 +172,8 @@ impl Gate {
     pub async fn purge_some(&self, session: &mut Session, Version(below): Version) -> Result<bool> {
         let id = &self.id;
         let oldest = format!(
-            "SELECT key_id, version FROM _rowtide_tombstones WHERE target_id = {id} AND version < {below} ORDER BY version LIMIT {KEYS_AT_ONCE}"
+            "SELECT key_id, version FROM _rowtide_tombstones WHERE target_id = {id} AND version < {below} \
+             ORDER BY version LIMIT {KEYS_AT_ONCE}"
         );
         let oldest = session.run(oldest).await?.rows;
         let Some(last) = oldest.last().map(|row| row.number::<i64>(1)).transpose()? else { return Ok(false) };

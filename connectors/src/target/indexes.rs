@@ -7,7 +7,8 @@ use super::evolve::Design;
 use crate::sql::Ident;
 
 impl<'a> Design<'a> {
-    /// The source's indexes that the target lacks, as plain ones: while rows arrive out of order, nothing is unique but the key.
+    /// The source's indexes that the target lacks, as plain ones: while rows arrive out of order, nothing is
+    /// unique but the key.
     pub fn indexes(&self, existing: Option<&Existing>) -> Vec<String> {
         let mut made = vec![self.names.key.clone()];
         made.extend(existing.iter().flat_map(|existing| &existing.indexes).map(|index| index.columns.clone()));

@@ -12,7 +12,8 @@ pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> 
     if sink.ddl && !existing(session, &["_rowtide_targets"]).await?.is_empty() {
         // A table that other pipelines merge their rows into keeps its version column.
         let alone = format!(
-            "SELECT table_name FROM _rowtide_targets GROUP BY table_name HAVING MIN(pipeline) = {pipeline} AND MAX(pipeline) = {pipeline} ORDER BY 1"
+            "SELECT table_name FROM _rowtide_targets GROUP BY table_name HAVING MIN(pipeline) = {pipeline} \
+             AND MAX(pipeline) = {pipeline} ORDER BY 1"
         );
         for name in session.run(alone).await?.rows.iter().map(|row| row.text(0)) {
             if sink

@@ -32,7 +32,8 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
     if let Some(setting) = survey.wide_setting.filter(|_| !statements.is_empty()) {
         findings.push(Finding::warning(
             "its longest possible row may not fit an InnoDB page; a row that does not is parked",
-            "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with `exclude_columns`",
+            "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with \
+             `exclude_columns`",
         ));
         statements.insert(0, setting.into());
     }

@@ -121,7 +121,8 @@ pub(super) fn require_safe(dialect: Dialect, spec: &TableSpec, names: &Names, ex
             };
             return Err(Error::needs_person(
                 format!(
-                    "the collation {collation} of the target's key column {name:?} would merge keys that differ in letter case, accents or trailing spaces"
+                    "the collation {collation} of the target's key column {name:?} would merge keys that differ in \
+                     letter case, accents or trailing spaces"
                 ),
                 format!("Change the column to {exact}"),
             ));

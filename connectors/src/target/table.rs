@@ -131,7 +131,12 @@ impl SinkTable for SqlTable {
                 // An earlier attempt made it.
                 Err(error) if error.class == Class::Changed => {}
                 Err(error) if error.is_about_one_table() => {
-                    tracing::warn!(table = %self.spec.name(), statement, error = error.cause, "an index was not carried over");
+                    tracing::warn!(
+                        table = %self.spec.name(),
+                        statement,
+                        error = error.cause,
+                        "an index was not carried over"
+                    );
                 }
                 outcome => outcome?,
             }

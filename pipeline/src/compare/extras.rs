@@ -103,7 +103,8 @@ impl<'a> Extras<'a> {
         self.table.note(Urgency::Soon, |state| state.comparison_due |= state.comparison.take().is_some());
         Err(Error::needs_person(
             format!("{extra_rows} of the target's {target_rows} rows are not in the source, and were not removed"),
-            "Was the source truncated, or is it the wrong one? If the rows should go, run again with --allow-mass-delete",
+            "Was the source truncated, or is it the wrong one? If the rows should go, \
+             run again with --allow-mass-delete",
         ))
     }
 }

@@ -83,7 +83,11 @@ fn key_of(table: &TableInfo, options: &TableOptions) -> Result<Vec<String>> {
     best.map(|index| index.columns.clone()).ok_or_else(|| {
         Error::needs_person(
             "it has no primary key, and no unique index over NOT NULL columns",
-            format!("Add one, name unique columns with `key = [...]` under [tables.{:?}], or leave the table out with --exclude", table.name.to_string()),
+            format!(
+                "Add one, name unique columns with `key = [...]` under [tables.{:?}], or leave the table out \
+                with --exclude",
+                table.name.to_string()
+            ),
         )
     })
 }

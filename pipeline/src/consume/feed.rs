@@ -145,7 +145,8 @@ pub(super) fn send_messages(
     )
 }
 
-/// Reads for all `feeds` until each is at its end, one fails, or `enough` is cancelled. What was sent is then seen through.
+/// Reads for all `feeds` until each is at its end, one fails, or `enough` is cancelled.
+/// What was sent is then seen through.
 pub(super) async fn pump(engine: &Engine, log: &dyn Log, feeds: &mut [Feed], enough: &CancellationToken) -> Result<()> {
     let read = read(engine, log, feeds, enough).await;
     for feed in feeds {

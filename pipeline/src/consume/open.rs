@@ -116,10 +116,12 @@ impl Open {
             if !(extent.start..=extent.end).contains(next) {
                 return Err(Error::needs_person(
                     format!(
-                        "partition {partition} is due from offset {next}, but holds only {} to {}: retention has removed messages, or the topic was replaced",
+                        "partition {partition} is due from offset {next}, but holds only {} to {}: \
+                         retention has removed messages, or the topic was replaced",
                         extent.start, extent.end
                     ),
-                    "Accept the gap with `rowtide offsets set --earliest`, then mend it with `rowtide verify --repair` from the source database to this target",
+                    "Accept the gap with `rowtide offsets set --earliest`, then mend it with `rowtide verify \
+                     --repair` from the source database to this target",
                 ));
             }
             *next = committed.get(partition).map_or(*next, |committed| *committed.clamp(&extent.start, next));

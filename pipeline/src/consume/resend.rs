@@ -48,7 +48,12 @@ pub(crate) async fn replay(
     for (partition, next) in &mut start {
         let first = extents.get(partition).map_or(0, |extent| extent.start);
         if first > 0 && *next <= first {
-            tracing::warn!(table = %name, partition, first, "retention has removed the messages before this offset; they are not replayed");
+            tracing::warn!(
+                table = %name,
+                partition,
+                first,
+                "retention has removed the messages before this offset; they are not replayed"
+            );
             *next = first;
         }
     }

@@ -26,7 +26,8 @@ impl Open {
         }
     }
 
-    /// Notes the partitions that have nothing more to give. Once all have been so, or a run has `ended`, makes the indexes.
+    /// Notes the partitions that have nothing more to give. Once all have been so, or a run has `ended`,
+    /// makes the indexes.
     pub async fn note_caught_up(&self, log: &dyn Log, ended: bool) -> Result<()> {
         let (table, (state, sample), now) = (&self.table, self.stored().await?, self.table.clock().await?);
         let is_recent = now.since(sample.time) < IDLE_EVERY;

@@ -101,11 +101,12 @@ impl<'a, P> Flow<'a, P> {
                     version,
                     column: None,
                     reason: format!(
-                        "the row has {bytes} bytes, and rowtide's limit is {} MiB. Leave its large column out with `exclude_columns`",
+                        "the row has {bytes} bytes, and rowtide's limit is {} MiB. Leave its large column out with \
+                         `exclude_columns`",
                         MAX_ROW_BYTES >> 20
                     ),
                     waits: false,
-payload: None,
+                    payload: None,
                 }),
             }
         }

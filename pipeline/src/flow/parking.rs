@@ -42,7 +42,12 @@ pub(super) async fn record(table: &Table, records: &[Record], rejected: &[Reject
     retry.drain(|| store.unpark(name, &outdated)).await?;
 
     if table.parking_warnings.is_due() {
-        tracing::warn!(table = %name, rows = rejected.len(), first = describe(first), "parked rows; see `rowtide errors list`");
+        tracing::warn!(
+            table = %name,
+            rows = rejected.len(),
+            first = describe(first),
+            "parked rows; see `rowtide errors list`"
+        );
     }
     match rules.max_parked {
         Some(most) if retry.drain(|| store.count_parked(name, most.saturating_add(1))).await? > most => {

@@ -63,7 +63,8 @@ impl Fingerprint {
         if self.source != now.source {
             return Err(Error::needs_person(
                 format!("its offset belongs to another source database (stored {}, now {})", self.source, now.source),
-                "Check the source URL. After a failover or restore, run `rowtide offsets rebind`; for a second source, use another --name",
+                "Check the source URL. After a failover or restore, run `rowtide offsets rebind`; \
+                 for a second source, use another --name",
             ));
         }
         let parts = |of: &Self| {

@@ -1,5 +1,6 @@
 //! The format byte, the shape's fingerprint in eight big-endian bytes, and then in bincode's standard
-//! encoding: the version, the operation, and an optional byte string for each column (a delete: for each part of the key).
+//! encoding: the version, the operation, and an optional byte string for each column (a delete: for each
+//! part of the key).
 
 use bincode::config::standard;
 use bincode::{BorrowDecode, Encode};

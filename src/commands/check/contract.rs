@@ -50,7 +50,9 @@ impl Contract {
         Self {
             deletes: if spec.rules.deletes { "applied as the producer sends them".into() } else { polled.deletes },
             delay: "a message is applied as soon as its producer has committed it".into(),
-            can_miss: "what the producer misses, and edits made in the target, until `verify --repair` from the source database".into(),
+            can_miss: "what the producer misses, and edits made in the target, until `verify --repair` from the \
+                source database"
+                .into(),
             ..polled
         }
     }

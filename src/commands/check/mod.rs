@@ -132,7 +132,8 @@ fn setting_findings(spec: &TableSpec) -> Vec<Finding> {
     };
     let own_version = spec.version_column.map(|position| {
         Finding::note(format!(
-            "writes are guarded by {:?}, which must rise with every change; deletes are unversioned, and the sweep is off unless asked for",
+            "writes are guarded by {:?}, which must rise with every change; deletes are unversioned, \
+             and the sweep is off unless asked for",
             spec.columns[position].source.name
         ))
     });
