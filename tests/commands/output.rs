@@ -63,3 +63,17 @@ async fn completions_cover_commands_and_flags() {
         world.run(&format!("completions {shell}")).await.succeeds().prints("rebind").prints("max-rows-per-second");
     }
 }
+
+#[tokio::test]
+async fn bash_completes_with_the_printed_script() {
+    let script = shop().await.run("completions bash").await.succeeds().stdout.clone();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, script).unwrap();
+    let complete = r#"source "$0"; COMP_WORDS=(rowtide "$1" "$2"); COMP_CWORD=2
+        _rowtide rowtide "$2" "$1"; echo "${COMPREPLY[*]}""#;
+    for (command, typed, offered) in [("offsets", "re", "rebind\n"), ("sync", "--onc", "--once\n")] {
+        let mut bash = tokio::process::Command::new("bash");
+        let output = bash.args(["-c", complete]).arg(file.path()).args([command, typed]).output().await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), offered, "{output:?}");
+    }
+}
