@@ -5,6 +5,7 @@ mod capture;
 mod commands;
 mod conformance;
 mod deletes;
+mod formats;
 mod harness;
 mod items;
 mod kafka;

@@ -141,6 +141,14 @@ mod tests {
         assert_eq!(*Kind::Decimal(None).key_form(b"100"), *b"100");
     }
 
+    /// The others are in the stored topics of `tests/formats`.
+    #[test]
+    fn the_kinds_that_only_some_sources_have_keep_their_stored_names() {
+        let kinds = [Kind::Duration { precision: 3 }, Kind::Bits { length: 9 }, Kind::Decimal(None)];
+        let stored = r#"[{"duration":{"precision":3}},{"bits":{"length":9}},{"decimal":null}]"#;
+        assert_eq!(serde_json::from_str::<[Kind; 3]>(stored).unwrap(), kinds);
+    }
+
     #[test]
     fn widening_loses_no_value() {
         let int = |bits| Kind::Int { bits, unsigned: false };

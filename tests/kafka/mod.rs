@@ -3,6 +3,7 @@
 mod broker;
 mod commands;
 mod crashes;
+mod formats;
 mod history;
 mod messages;
 mod producer;

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, env, time::Duration};
 
 use rdkafka::{
     ClientConfig, Message, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, AlterConfig, ResourceSpecifier},
+    admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication},
     client::DefaultClientContext,
-    consumer::{BaseConsumer, Consumer},
+    consumer::{BaseConsumer, CommitMode, Consumer},
     error::KafkaError,
     producer::{FutureProducer, FutureRecord},
 };
@@ -21,6 +21,13 @@ pub struct Topics {
     pub url: Url,
     pub prefix: String,
     is_shared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sent {
+    pub partition: i32,
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
 }
 
 impl Topics {
@@ -70,6 +77,10 @@ impl Topics {
 
     /// The key and value of each committed message.
     pub fn messages(&self, table: &str) -> Vec<(Vec<u8>, Vec<u8>)> {
+        self.read(table).into_iter().map(|sent| (sent.key, sent.value)).collect()
+    }
+
+    pub fn read(&self, table: &str) -> Vec<Sent> {
         let mut config = self.client();
         config.set("group.id", self.name("test")).set("enable.auto.commit", "false");
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
@@ -82,8 +93,8 @@ impl Topics {
                 Err(KafkaError::PartitionEOF(partition)) => unread.retain(|other| *other != partition),
                 message => {
                     let message = message.expect("a message");
-                    messages
-                        .push([message.key(), message.payload()].map(|part| part.unwrap_or_default().to_vec()).into());
+                    let [key, value] = [message.key(), message.payload()].map(|part| part.unwrap_or_default().to_vec());
+                    messages.push(Sent { partition: message.partition(), key, value });
                 }
             }
         }
@@ -97,6 +108,33 @@ impl Topics {
         let member: BaseConsumer = self.client().set("group.id", group.name()).create().expect("a consumer");
         let offsets = member.committed_offsets(self.each_partition(table, Offset::Invalid), PATIENCE).expect("offsets");
         offsets.elements().iter().filter_map(|at| Some((at.partition().to_string(), at.offset().to_raw()?))).collect()
+    }
+
+    /// Moves a group to the start of each partition, and leaves `metadata` with its offsets.
+    pub async fn rewind(&self, group: &str, table: &str, metadata: &str) {
+        let member: BaseConsumer = self.client().set("group.id", group).create().expect("a consumer");
+        let offsets = self.each_partition(table, Offset::Offset(0));
+        offsets.elements().iter_mut().for_each(|offset| offset.set_metadata(metadata));
+        eventually("the group takes the offsets", async || member.commit(&offsets, CommitMode::Sync).is_ok()).await;
+    }
+
+    pub fn cluster_id(&self) -> String {
+        self.admin().inner().fetch_cluster_id(PATIENCE).expect("the cluster's id")
+    }
+
+    pub async fn create(&self, table: &str, partitions: i32) {
+        let topic = self.name(table);
+        let new = NewTopic::new(&topic, partitions, TopicReplication::Fixed(1));
+        self.admin().create_topics([&new], &AdminOptions::new()).await.expect("an answer").remove(0).expect("a topic");
+        eventually("the topic is there", async || self.all().contains_key(&topic)).await;
+    }
+
+    pub async fn append(&self, table: &str, messages: &[Sent]) {
+        let (topic, producer): (_, FutureProducer) = (self.name(table), self.client().create().expect("a producer"));
+        for Sent { partition, key, value } in messages {
+            let record = FutureRecord::to(&topic).partition(*partition).key(key).payload(value);
+            producer.send(record, PATIENCE).await.expect("the message is taken");
+        }
     }
 
     /// Adds a message to partition 0.

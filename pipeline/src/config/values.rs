@@ -60,6 +60,7 @@ keywords!(Deletes { Sweep = "sweep", Off = "off", });
 keywords!(OnError { Park = "park", Stop = "stop", });
 keywords!(Misfit { Park = "park", Null = "null", Clamp = "clamp", });
 keywords!(Paging { Keyset = "keyset", TimeWindow = "time-window", Stream = "stream", });
+// An offset's fingerprint stores these variants' names, so they must stay.
 keywords!(CursorUnit { Seconds = "seconds", Milliseconds = "milliseconds", Microseconds = "microseconds", });
 
 /// A length of time with its unit, such as `200ms`, `1h 30m` or `7 days`.
