@@ -6,12 +6,12 @@ use std::time::Duration;
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
     Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Sink, Source, StateStore, Stopwatch,
-    StoredTable, WorkerInfo, is_dead, never_run,
+    StoredTable, WorkerInfo, never_run,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
-use crate::metrics::{ListenAddress, Subject, serve};
+use crate::config::{Config, ListenAddress};
+use crate::metrics::{Subject, serve};
 
 pub struct App {
     pub config: Config,
@@ -132,7 +132,7 @@ impl App {
 impl Stored {
     pub async fn running(&self) -> Result<Vec<WorkerInfo>> {
         let mut workers = self.store.workers().await?;
-        workers.retain(|worker| worker.micros_left > 0 && !is_dead(&worker.process));
+        workers.retain(WorkerInfo::is_running);
         Ok(workers)
     }
 }

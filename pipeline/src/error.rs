@@ -21,7 +21,7 @@ pub enum Class {
     Interrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub class: Class,
     pub cause: String,
@@ -39,6 +39,11 @@ impl Error {
 
     pub fn usage(cause: impl Into<String>, next_step: impl Into<String>) -> Self {
         Self::new(Class::Usage, cause).next(next_step)
+    }
+
+    /// Something that rowtide itself should have ruled out.
+    pub fn bug(cause: impl Into<String>) -> Self {
+        Self::needs_person(cause, "Please report this as a bug")
     }
 
     pub fn interrupted() -> Self {
@@ -72,3 +77,5 @@ impl fmt::Display for Error {
         self.next_step.iter().try_for_each(|step| write!(f, ". {step}"))
     }
 }
+
+impl std::error::Error for Error {}

@@ -11,11 +11,11 @@ use rowtide_schemas::Key;
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
+use super::history::{Announcement, shape_of};
 use super::producer::Producers;
 use super::sent::{self, Claim, Sent};
-use super::shapes::{Announcement, shape_of};
 use super::topic::Topic;
-use crate::sql::{Pool, carry_out, create_missing, removal};
+use crate::sql::{Pool, carry_out, create_missing, removal, seal};
 use crate::{Address, Options};
 
 pub(crate) struct KafkaSink {
@@ -60,7 +60,8 @@ impl KafkaSink {
         let is_for_targets = |column: &SpecColumn| column.target_type.is_some() || column.misfit != Misfit::Park;
         if !spec.constants.is_empty() || spec.rules.mark_deleted || spec.columns.iter().any(is_for_targets) {
             return Err(Error::needs_person(
-                "`type`, `misfit`, `constant` and `mark_deleted` say how a database keeps rows, and this target is Kafka",
+                "`type`, `misfit`, `constant` and `mark_deleted` say how a database keeps rows, \
+                 and this target is Kafka",
                 "Move them to the consumer's configuration",
             ));
         }
@@ -215,12 +216,13 @@ impl Sink for KafkaSink {
     async fn grants(&self) -> Result<Vec<String>> {
         let prefix = &self.cluster.settings.prefix;
         Ok(vec![format!(
-            "-- Write, Describe and DescribeConfigs on the topics, and Write and Describe on the transactional ids, that start with {prefix}."
+            "-- Write, Describe and DescribeConfigs on the topics, and Write and Describe on the transactional ids, \
+             that start with {prefix}."
         )])
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {
-        sent::seal(&self.state, &self.options.pipeline, sealed).await
+        seal(&mut self.state.session().await?, "_rowtide_topics", &self.options.pipeline, sealed).await
     }
 
     async fn cutover(&self, _: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {

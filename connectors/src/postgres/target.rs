@@ -1,19 +1,19 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Class, Error, Finding, Result, TableSpec};
-use rowtide_schemas::{Column, Kind, TableName};
+use rowtide_pipeline::{Class, Finding, Result, TableSpec};
+use rowtide_schemas::{Column, TableName};
 
-use super::Postgres;
 use super::catalog::names_of;
 use super::types::Types;
+use super::{Postgres, defaults};
+use crate::names::shortened;
 use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
-use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetIndex, shortened};
+use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetIndex};
 use crate::values::Holds;
 
 const PG: Dialect = Dialect::Postgres;
 const NAME_BYTES: usize = 63;
-const MOST_COLUMNS: usize = 1_600;
 
 /// The table's oid, as SQL.
 fn oid(session: &Session, table: &str) -> String {
@@ -48,13 +48,17 @@ impl Flavor for Postgres {
         let oid = oid(session, table);
         let columns = session
             .run(format!(
-                "SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '', atthasdef OR attidentity <> '',
-                        attidentity = 'a', (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
-                        seqrelid, seqmax, has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+                "SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull,
+                        attgenerated <> '', atthasdef OR attidentity <> '', attidentity = 'a',
+                        (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
+                        seqrelid, seqmax, has_sequence_privilege(seqrelid, 'UPDATE')
+                            AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
                  FROM pg_attribute LEFT JOIN LATERAL (
                      SELECT seqrelid, seqmax FROM pg_sequence WHERE seqincrement > 0 AND seqrelid IN (
-                         SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
-                         UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                         SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid = attrelid
+                             AND refobjsubid = attnum AND deptype = 'i'
+                         UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass
+                             AND objid = d.oid
                          WHERE adrelid = attrelid AND adnum = attnum) LIMIT 1) s ON true
                  WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
             ))
@@ -84,7 +88,8 @@ impl Flavor for Postgres {
                 "SELECT 'index', x.relname, {}, indisunique, indimmediate AND indpred IS NULL AND indexprs IS NULL
                  FROM pg_index JOIN pg_class x ON x.oid = indexrelid WHERE indrelid = {oid} AND indisvalid;
                  SELECT 'foreign', conname, {} FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f';
-                 SELECT 'trigger', tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal AND tgenabled <> 'D';
+                 SELECT 'trigger', tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal
+                     AND tgenabled <> 'D';
                  SELECT 'unsafe' FROM pg_class WHERE oid = {oid} AND relkind NOT IN ('r', 'p')",
                 names_of("indrelid", "(indkey::int2[])[:indnkeyatts - 1]"),
                 names_of("conrelid", "conkey"),
@@ -112,11 +117,13 @@ impl Flavor for Postgres {
     async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
         let query = format!(
             "SELECT c.oid,
-                    (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull, attgenerated, attidentity, atthasdef,
+                    (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull,
+                            attgenerated, attidentity, atthasdef,
                             (SELECT count(*) FROM pg_enum WHERE enumtypid = atttypid)), ',' ORDER BY attnum)
                      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
                     (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
-                    (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index WHERE indrelid = c.oid AND indisunique)
+                    (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index
+                        WHERE indrelid = c.oid AND indisunique)
              FROM pg_class c WHERE c.oid = {}",
             oid(session, table)
         );
@@ -125,7 +132,8 @@ impl Flavor for Postgres {
 
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
         let query = format!(
-            "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+            "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
+             JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE confrelid = {} AND contype = 'f' AND conparentid = 0",
             names_of("conrelid", "conkey"),
             names_of("confrelid", "confkey"),
@@ -139,19 +147,7 @@ impl Flavor for Postgres {
     }
 
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {
-        let columns = table.columns.len() + table.constants.len() + usize::from(table.version_column.is_none());
-        if columns > MOST_COLUMNS {
-            return Err(Error::needs_person(
-                format!("it would have {columns} columns in the target, which allows {MOST_COLUMNS}"),
-                "Leave some out with `exclude_columns`",
-            ));
-        }
-        let keeps_types = table.source.engine == PG.engine();
-        let declared = table
-            .columns
-            .iter()
-            .map(|column| if keeps_types { column.source.declared.clone() } else { default_type(&column.source) });
-        Ok(declared.collect())
+        defaults::types(table)
     }
 
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>> {
@@ -166,7 +162,8 @@ impl Flavor for Postgres {
         };
         for needed in table.source.types.iter().filter(|needed| !overridden(&needed.name)) {
             let query = format!(
-                "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t WHERE oid = to_regtype({})",
+                "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t \
+                 WHERE oid = to_regtype({})",
                 PG.text(&needed.name)
             );
             let Some(labels) = session.run(query).await?.rows.first().map(|row| names(row, 1)) else {
@@ -235,33 +232,5 @@ impl Flavor for Postgres {
 
     async fn complaint(&self, _: &mut Session, _: &Reply) -> Result<Option<String>> {
         Ok(None)
-    }
-}
-
-/// For a column of MySQL or MariaDB.
-fn default_type(column: &Column) -> String {
-    match column.kind {
-        Kind::Bool => "boolean".into(),
-        Kind::Int { bits, unsigned } => match bits + u8::from(unsigned) {
-            ..=16 => "smallint".into(),
-            17..=32 => "integer".into(),
-            33..=64 => "bigint".into(),
-            _ => "numeric(20,0)".into(),
-        },
-        Kind::Decimal(Some(digits)) => format!("numeric({},{})", digits.whole + digits.fraction, digits.fraction),
-        Kind::Decimal(None) => "numeric".into(),
-        Kind::Float32 => "real".into(),
-        Kind::Float64 => "double precision".into(),
-        Kind::Text { length: Some(length @ 1..), .. } => format!("character varying({length})"),
-        Kind::Bytes => "bytea".into(),
-        Kind::Bits { length } => format!("bit({length})"),
-        Kind::Date => "date".into(),
-        Kind::Time { .. } | Kind::Duration { .. } => "interval".into(),
-        Kind::Timestamp { precision, zoned } => {
-            format!("timestamp({precision}) {} time zone", if zoned { "with" } else { "without" })
-        }
-        Kind::Json { verbatim } => if verbatim { "json" } else { "jsonb" }.into(),
-        _ if column.declared == "uuid" => "uuid".into(),
-        Kind::Text { .. } | Kind::Uuid | Kind::Array { .. } | Kind::Other => "text".into(),
     }
 }

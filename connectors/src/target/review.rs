@@ -3,8 +3,8 @@
 use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
 use rowtide_schemas::Kind;
 
-use super::mapping::{Names, has_same_type};
-use super::open::survey;
+use super::mapping::{Names, room};
+use super::survey::survey;
 use super::{Existing, SqlSink};
 use crate::sql::{Dialect, Session, list};
 use crate::values::Room;
@@ -32,7 +32,8 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
     if let Some(setting) = survey.wide_setting.filter(|_| !statements.is_empty()) {
         findings.push(Finding::warning(
             "its longest possible row may not fit an InnoDB page; a row that does not is parked",
-            "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with `exclude_columns`",
+            "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with \
+             `exclude_columns`",
         ));
         statements.insert(0, setting.into());
     }
@@ -45,13 +46,7 @@ fn type_risks(dialect: Dialect, spec: &TableSpec, names: &Names, existing: Optio
     for (position, (column, name)) in spec.columns.iter().zip(&names.columns).enumerate() {
         let risk = odd_values(dialect, spec, position).filter(|_| column.misfit == Misfit::Park);
         let target = existing.and_then(|existing| existing.column(dialect, name)).filter(|target| !target.generated);
-        let room = target.map(|target| {
-            if has_same_type(dialect, spec, column, target) {
-                Room::All
-            } else {
-                target.holds.room_for(&column.source.kind)
-            }
-        });
+        let room = target.map(|target| room(dialect, spec, column, target));
         match (target, room) {
             (Some(target), Some(Room::Some)) => findings.push(Finding::warning(
                 format!(
