@@ -2,7 +2,11 @@
 
 use crate::support::{World, on_both_targets};
 
-on_both_targets!(what_an_existing_column_would_alter_is_parked, the_target_s_own_columns_are_left_to_it);
+on_both_targets!(
+    what_an_existing_column_would_alter_is_parked,
+    the_target_s_own_columns_are_left_to_it,
+    a_warning_anywhere_in_a_long_batch_parks_its_row
+);
 
 /// The source's type, the target's, a value that fits, and one that the server would alter or refuse.
 const NARROW: &[[&str; 4]] = &[
@@ -81,4 +85,20 @@ async fn the_target_s_own_columns_are_left_to_it(world: World) {
     ];
     assert_eq!(rows, expected);
     world.run("verify").await.succeeds();
+}
+
+async fn a_warning_anywhere_in_a_long_batch_parks_its_row(world: World) {
+    let source = "CREATE TABLE t (id int PRIMARY KEY, amount numeric(6, 2), note text);
+        INSERT INTO t SELECT n, CASE n WHEN 5 THEN 1.25 ELSE 1 END, repeat('x', 200) FROM generate_series(1, 900) n";
+    world.source.execute(source).await;
+    // The server only warns that it rounds this column.
+    let target =
+        "CREATE TABLE t (id int PRIMARY KEY, amount decimal(6, 2), note text, whole decimal(4) AS (amount) STORED)";
+    world.target.execute(target).await;
+
+    let synced = world.run("sync --once --json").await.exits_with(3).json();
+
+    assert_eq!(synced["tables"][0]["written"], 899);
+    assert_eq!(world.parked("t").await.iter().map(|row| &row.key).collect::<Vec<_>>(), ["5"]);
+    assert_eq!(world.target.count("t").await, 899);
 }

@@ -231,6 +231,10 @@ async fn query(connection: &mut Conn, sql: &[u8]) -> mysql_async::Result<Reply> 
         Reply { first_type: results.columns_ref().first().map(super::types::of_result), ..Reply::default() };
     // A later statement's error shows only when its result is read.
     while !results.is_empty() {
+        if results.columns_ref().is_empty() {
+            let (affected, warnings, info) = (results.affected_rows(), results.warnings(), results.info().into_owned());
+            reply.earlier.push(Reply { affected, warnings, info, ..Reply::default() });
+        }
         while let Some(row) = results.next().await? {
             reply.rows.push(TextRow(Row::from_cells((0..row.len()).map(|position| cell(&row, position)))));
         }

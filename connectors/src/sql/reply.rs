@@ -18,6 +18,8 @@ pub(crate) struct Reply {
     pub info: String,
     /// MySQL's type for the first column of the first result.
     pub first_type: Option<String>,
+    /// MySQL's counts for the statements before the last that gave no rows.
+    pub earlier: Vec<Reply>,
 }
 
 /// A row in the server's text protocol.

@@ -12,6 +12,7 @@ mod open;
 mod read;
 mod remove;
 mod review;
+mod statements;
 mod survey;
 mod swap;
 mod table;

@@ -8,7 +8,8 @@ use rowtide_schemas::Key;
 
 use super::encode::{Encoded, EncodedRow};
 use super::read::{Held, Look};
-use super::write::{Refused, Transaction};
+use super::statements::{NEXT_SAVEPOINT, Refused};
+use super::write::Transaction;
 use crate::sql::{Fault, decode, in_statements};
 
 impl Transaction<'_> {
@@ -30,7 +31,7 @@ impl Transaction<'_> {
 
         let extras: Vec<_> =
             mapping.extras.iter().map(|extra| mapping.dialect.name(&extra.column.name).to_string()).collect();
-        let head = self.insert_head(&extras);
+        let head = format!("{NEXT_SAVEPOINT}{}", self.insert_head(&extras));
         while rows.len() > 1 {
             self.session.run("SAVEPOINT rowtide_swap; SAVEPOINT rowtide").await?;
             let mut landed = Vec::new();

@@ -1,7 +1,7 @@
 //! A batch as one transaction.
 //!
 //! New rows go through the server's bulk loader. At its first complaint, that is all rolled back and
-//! the batch takes the careful path: guarded statements, halved until each failing row stands alone.
+//! the batch takes the careful path, in `statements`.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -13,15 +13,10 @@ use super::encode::{Encoded, EncodedRow, Form, Misfits};
 use super::gate::{Gate, Passage};
 use super::read::Look;
 use super::table::SqlTable;
-use super::upsert::rows_written;
-use crate::sql::{Fault, Reply, Session, list};
+use crate::sql::Session;
 
 /// Fewer rows are as quick in a statement.
 const LEAST_BULK_ROWS: usize = 20;
-/// Servers parse a longer statement more slowly, and it has more to lose.
-const STATEMENT_BYTES: usize = 512 << 10;
-/// Begins each statement that may fail for a row's sake.
-const NEXT_SAVEPOINT: &str = "RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide; ";
 
 /// Keeps a table whose rows are mostly there already from loading every batch twice.
 #[derive(Default)]
@@ -41,9 +36,6 @@ impl BulkLuck {
         self.batches_to_skip.store((1 << failures) / 2, Ordering::Relaxed);
     }
 }
-
-/// A row that the server refused, with its words.
-pub(super) type Refused<T> = (T, Fault, String);
 
 /// One attempt at a batch.
 pub(super) struct Transaction<'a> {
@@ -172,128 +164,6 @@ impl<'a> Transaction<'a> {
             Err(failure) if failure.error.class == Class::Transient => Err(failure.error),
             Err(_) => Ok(false),
         }
-    }
-
-    /// `INSERT INTO ... VALUES`, after [`NEXT_SAVEPOINT`], with `extra` columns at the end.
-    pub fn insert_head(&self, extra: &[String]) -> String {
-        let (table, columns) = (&self.table.mapping.table, list(self.table.column_names().iter().chain(extra)));
-        if self.session.dialect().is_mysql() {
-            format!("{NEXT_SAVEPOINT}INSERT INTO {table} ({columns}) VALUES ")
-        } else {
-            format!("{NEXT_SAVEPOINT}INSERT INTO {table} AS _rowtide_old ({columns}) OVERRIDING SYSTEM VALUE VALUES ")
-        }
-    }
-
-    async fn upsert(&mut self, encoded: &Encoded<'_>, purpose: Purpose, found: &mut Misfits) -> Result<()> {
-        let (table, head) = (self.table, self.insert_head(&[]));
-        let room = self.session.facts.statement_bytes.saturating_sub(head.len() + table.upsert.0.len());
-        let (mut rows, too_long): (Vec<_>, Vec<_>) = encoded.rows.iter().partition(|row| row.span.len() + 3 <= room);
-        for row in too_long {
-            let limit = self.session.facts.statement_bytes;
-            let reason = format!(
-                "the row takes {} bytes, and a statement may take {limit}. Raise the target's max_allowed_packet, then run `rowtide errors retry`",
-                row.span.len()
-            );
-            self.outcome.rejected.push(table.rejection(row.record, None, reason, false));
-        }
-        let mut refused = Vec::new();
-        while !rows.is_empty() {
-            let before = rows.len();
-            refused = self.upsert_each(&head, room.min(STATEMENT_BYTES), encoded, &rows).await?;
-            // A row may have been waiting for a later one of the same batch. Backwards, a whole chain lands at once.
-            let may_land_now = refused.len() < before && refused.iter().any(|(_, fault, _)| *fault != Fault::Value);
-            rows = if may_land_now { refused.iter().rev().map(|(row, ..)| *row).collect() } else { Vec::new() };
-        }
-        if purpose == Purpose::Retry {
-            self.swap(encoded, &mut refused).await?;
-        }
-        for (row, fault, words) in refused {
-            let column = self.culprit(row, fault, &words);
-            match column.filter(|position| {
-                row.doubtful.contains(position) && table.mapping.columns[*position].slot.nulls_misfits()
-            }) {
-                Some(position) => found.entry(row.record.key.clone()).or_default().push((position, words)),
-                None => self.outcome.rejected.push(table.rejection(row.record, column, words, fault != Fault::Value)),
-            }
-        }
-        Ok(())
-    }
-
-    async fn upsert_each<'e, 'r>(
-        &mut self,
-        head: &str,
-        room: usize,
-        encoded: &Encoded<'_>,
-        rows: &[&'e EncodedRow<'r>],
-    ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
-        let (mut todo, mut refused, mut used) = (Vec::new(), Vec::new(), 0);
-        todo.extend(rows.chunk_by(|row, next| {
-            used += row.span.len() + 3;
-            let fits = used + next.span.len() + 3 <= room;
-            used *= usize::from(fits);
-            fits
-        }));
-        todo.reverse();
-        while let Some(rows) = todo.pop() {
-            let mut sql = head.as_bytes().to_vec();
-            for row in rows {
-                sql.push(b'(');
-                sql.extend_from_slice(&encoded.text[row.span.clone()]);
-                sql.extend_from_slice(b"),");
-            }
-            sql.pop();
-            sql.extend_from_slice(self.table.upsert.0.as_bytes());
-            match (self.try_statement(sql).await?, rows) {
-                (Ok(reply), _) => {
-                    let written = rows_written(self.session.dialect(), &reply);
-                    self.outcome.written += written;
-                    self.outcome.stale += (rows.len() as u64).saturating_sub(written);
-                }
-                (Err((fault, words)), [row]) => refused.push((*row, fault, words)),
-                (Err(_), _) => todo.extend(rows.chunks(rows.len().div_ceil(2)).rev()),
-            }
-        }
-        Ok(refused)
-    }
-
-    /// Runs `change` so that a row's fault undoes only it.
-    pub async fn try_change(&mut self, change: &str) -> Result<Result<Reply, (Fault, String)>> {
-        self.try_statement([NEXT_SAVEPOINT, change].concat().into_bytes()).await
-    }
-
-    /// As [`try_change`](Self::try_change), for a statement that starts with [`NEXT_SAVEPOINT`].
-    pub async fn try_statement(&mut self, sql: Vec<u8>) -> Result<Result<Reply, (Fault, String)>> {
-        let fault = match self.session.run(sql).await {
-            Ok(reply) => match self.table.sink.flavor.complaint(&mut self.session, &reply).await? {
-                None => return Ok(Ok(reply)),
-                Some(words) => (Fault::Value, words),
-            },
-            Err(failure) => failure.fault.ok_or(failure.error)?,
-        };
-        self.session.run("ROLLBACK TO SAVEPOINT rowtide").await?;
-        Ok(Err(fault))
-    }
-
-    /// The column that the server names, or else the only one in doubt.
-    fn culprit(&self, row: &EncodedRow<'_>, fault: Fault, words: &str) -> Option<usize> {
-        let is_named = |name: &str| {
-            [
-                format!("column '{name}'"),
-                format!(".`{name}`"),
-                format!(".{name}'"),
-                format!(".{name}` failed"),
-                format!("column \"{name}\""),
-            ]
-            .iter()
-            .any(|spelt| words.contains(spelt))
-        };
-        let named = self
-            .table
-            .mapping
-            .written()
-            .find(|(_, column)| is_named(&column.slot.target.name))
-            .map(|(position, _)| position);
-        named.or(if let [only] = row.doubtful[..] { Some(only) } else { None }).filter(|_| fault == Fault::Value)
     }
 
     /// Adds to `found` the doubtful values that the server did not keep as they were.

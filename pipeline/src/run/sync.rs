@@ -155,7 +155,7 @@ async fn run_tables(
 }
 
 fn task_failed(panic: &JoinError) -> Error {
-    Error::new(Class::Refused, format!("a table's task failed: {panic}")).next("Please report this as a bug")
+    Error::bug(format!("a table's task failed: {panic}")).classed(Class::Refused)
 }
 
 async fn new_tables(engine: &Engine, known: &BTreeMap<TableName, Option<Error>>) -> Result<Vec<TableName>> {
