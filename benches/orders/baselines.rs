@@ -48,6 +48,8 @@ fn ready_file(bed: &Bed, name: usize, query: &str) -> PathBuf {
         .stdout(File::create(&path).expect("a file"))
         .status();
     assert!(written.expect("psql is on PATH").success(), "psql failed");
+    // Or the baseline would pay for writing it out.
+    File::open(&path).and_then(|file| file.sync_all()).expect("the file just written");
     path
 }
 

@@ -9,8 +9,9 @@ use crate::{measure::Sample, support::World};
 
 const TABLES: u64 = 500;
 /// Until the work of starting, in rowtide and in the servers, has died down.
-const SETTLE: Duration = Duration::from_secs(40);
-const MEASURE: Duration = Duration::from_secs(45);
+const SETTLE: Duration = Duration::from_secs(20);
+/// Covers two rounds of storing every offset. Rarer chores are spread evenly, so they count at their usual rate.
+const MEASURE: Duration = Duration::from_secs(100);
 const CHANGES: usize = 10;
 
 pub async fn run() -> Sample {
@@ -32,18 +33,23 @@ pub async fn run() -> Sample {
     sleep(SETTLE).await;
 
     let processes = [sync.id().cast_signed(), postmaster(&world).await, mysqld(&world).await];
-    let before = processes.map(cpu_seconds);
-    sleep(MEASURE).await;
-    let [own, source, target] =
-        [0, 1, 2].map(|n| 100.0 * (cpu_seconds(processes[n]) - before[n]) / MEASURE.as_secs_f64());
+    let [own, source, target] = percent_of_a_core(processes, sleep(MEASURE)).await;
+    world.source.execute("CREATE SCHEMA unsynced; CREATE TABLE unsynced.log (at timestamptz)").await;
+    let commit_elsewhere = async {
+        for _ in 0..MEASURE.as_secs() / 2 {
+            world.source.execute("INSERT INTO unsynced.log VALUES (now())").await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let beside_commits = percent_of_a_core(processes, commit_elsewhere).await.iter().sum();
 
-    let mut longest = Duration::ZERO;
+    let mut delays = Vec::new();
     for n in fastrand::choose_multiple(0..TABLES, CHANGES) {
         sleep(Duration::from_millis(fastrand::u64(..1_500))).await;
         let sent = Instant::now();
         world.source.execute(&format!("UPDATE t{n} SET note = 'second', updated_at = now() WHERE id = 1")).await;
         world.target.wait_count(&format!("t{n} WHERE note = 'second'"), 1).await;
-        longest = longest.max(sent.elapsed());
+        delays.push(sent.elapsed().as_secs_f64());
     }
     sync.stop().await.succeeds();
     for n in 0..TABLES {
@@ -54,8 +60,16 @@ pub async fn run() -> Sample {
         (own, "% rowtide"),
         (source, "% PostgreSQL"),
         (target, "% MySQL"),
+        (beside_commits, "% in all if the source commits elsewhere"),
     ];
-    Sample { seconds: longest.as_secs_f64(), figures, ..Sample::default() }
+    delays.sort_by(f64::total_cmp);
+    Sample { seconds: delays[CHANGES / 2], longest_delay: delays.last().copied(), figures, ..Sample::default() }
+}
+
+async fn percent_of_a_core(processes: [i32; 3], during: impl Future<Output = ()>) -> [f64; 3] {
+    let (before, began) = (processes.map(cpu_seconds), Instant::now());
+    during.await;
+    [0, 1, 2].map(|n| 100.0 * (cpu_seconds(processes[n]) - before[n]) / began.elapsed().as_secs_f64())
 }
 
 /// MySQL would otherwise still be writing what earlier scenarios left in its buffer pool.

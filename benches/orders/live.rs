@@ -69,11 +69,10 @@ pub async fn run(bed: &Bed, slow: bool) -> Sample {
     let percentile = |n: usize| delays[(delays.len() - 1) * n / 100];
     let figures = vec![
         (percentile(50), "s median"),
-        (percentile(100), "s longest"),
         (written / changes, "rows written per change"),
         (rate / 1_000.0, "thousand changes a second"),
     ];
-    Sample { seconds: percentile(99), figures, ..Sample::default() }
+    Sample { seconds: percentile(99), longest_delay: Some(percentile(100)), figures, ..Sample::default() }
 }
 
 /// As the target counts them. An upsert counts as an insert, also when it changes nothing.

@@ -17,6 +17,8 @@ pub struct Sample {
     /// The program's own, user and system together.
     pub cpu_seconds: Option<f64>,
     pub peak_bytes: Option<u64>,
+    /// The longest that a change took to show.
+    pub longest_delay: Option<f64>,
     /// Each with the words that follow it.
     pub figures: Vec<(f64, &'static str)>,
 }
@@ -44,7 +46,7 @@ pub fn program(mut command: Command) -> Sample {
         seconds,
         cpu_seconds: Some((ended.rusage.utime + ended.rusage.stime).as_secs_f64()),
         peak_bytes: Some(ended.rusage.maxrss),
-        figures: Vec::new(),
+        ..Sample::default()
     }
 }
 
@@ -78,7 +80,7 @@ impl Sample {
             seconds: self.seconds + next.seconds,
             cpu_seconds: self.cpu_seconds.zip(next.cpu_seconds).map(|(first, second)| first + second),
             peak_bytes: self.peak_bytes.max(next.peak_bytes),
-            figures: Vec::new(),
+            ..Sample::default()
         }
     }
 }

@@ -18,6 +18,8 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
         let figures = samples[0].figures.iter().enumerate().filter_map(|(position, (_, words))| {
             Some(format!("{:.2} {words}", median(samples.iter().map(|sample| sample.figures[position].0))?))
         });
+        let longest = samples.iter().filter_map(|sample| sample.longest_delay).reduce(f64::max);
+        let figures = figures.chain(longest.map(|seconds| format!("{seconds:.2} s longest delay")));
         let baselines = results.iter().filter(|(other, _)| scenario.baselines().contains(other));
         let ratios = baselines.filter_map(|(baseline, theirs)| {
             let ratio = median(samples.iter().zip(theirs).map(|(ours, theirs)| ours.seconds / theirs.seconds))?;
@@ -43,7 +45,7 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
         thread::available_parallelism().map_or(1, usize::from),
     );
     println!(
-        "Medians of all runs, each ratio taken within its run. CPU and memory are the program's own; memory is the highest seen."
+        "Medians of all runs, each ratio taken within its run. CPU and memory are the program's own; memory and delay are the highest seen."
     );
 }
 

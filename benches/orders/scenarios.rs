@@ -63,7 +63,7 @@ pub enum Scenario {
     /// The backfill, for ten times the rows
     #[value(name = "backfill-10x")]
     BackfillTenfold,
-    /// rowtide sync on 500 idle tables; the time is the longest from commit to visible
+    /// rowtide sync on 500 idle tables; the time is the median from commit to visible
     Idle,
 }
 

@@ -33,6 +33,15 @@ impl Board {
         self.0.lock().values().map(|progress| progress.tally.read).sum()
     }
 
+    /// Nothing was committed from `since` to `until`, so a table that was caught up then still is.
+    pub(crate) fn note_stillness(&self, since: Instant, until: Instant) {
+        for caught_up in self.0.lock().values_mut().filter_map(|progress| progress.caught_up.as_mut()) {
+            if (since..until).contains(caught_up) {
+                *caught_up = until;
+            }
+        }
+    }
+
     pub(crate) fn update<T>(&self, table: &TableName, change: impl FnOnce(&mut Progress) -> T) -> T {
         change(self.0.lock().entry(table.clone()).or_default())
     }

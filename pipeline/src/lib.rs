@@ -34,7 +34,7 @@ pub use run::*;
 pub use sink::*;
 pub use source::*;
 pub use state::{
-    Backfill, Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role,
-    StateStore, StoredTable, TableState, Tally, WorkerInfo,
+    Backfill, Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
+    StoredTable, TableState, Tally, WorkerInfo,
 };
 pub use stopwatch::{Activity, Stopwatch};

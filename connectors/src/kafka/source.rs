@@ -109,7 +109,6 @@ impl Source for KafkaSource {
         Err(needs_the_database())
     }
 
-    /// Messages are timed by their producers' hosts, so this host's clock is as good.
     async fn commit_mark(&self) -> Result<Option<String>> {
         Ok(None)
     }
@@ -118,6 +117,7 @@ impl Source for KafkaSource {
         Err(needs_the_database())
     }
 
+    /// Messages are timed by their producers' hosts, so this host's clock is as good.
     async fn clock(&self) -> Result<SourceTime> {
         Ok(jiff::Timestamp::now().into())
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Checkpoint, Class, Error, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection,
-    Requests, Result, StateStore, StoredTable, TableState, WorkerInfo,
+    Checkpoint, Class, Error, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result,
+    StateStore, StoredTable, TableState, WorkerInfo,
 };
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
@@ -85,7 +85,12 @@ impl StateStore for SqlStore {
         self.heartbeat.run(insert).await.map(drop)
     }
 
-    async fn renew(&self, worker: &str, lifetime: Duration, backing_off: Option<&str>) -> Result<Option<Heartbeat>> {
+    async fn renew(
+        &self,
+        worker: &str,
+        lifetime: Duration,
+        backing_off: Option<&str>,
+    ) -> Result<Option<PipelineState>> {
         let scope = self.scope().await?;
         let (pipeline, worker, now) = (&scope.pipeline, scope.dialect.text(worker), scope.dialect.now());
         let backing_off = scope.dialect.optional_text(backing_off);
@@ -97,17 +102,19 @@ impl StateStore for SqlStore {
         if session.run(renewal).await?.affected == 0 {
             return Ok(None);
         }
-        let Some(state) = session.run(pipeline_query(&scope)).await?.rows.first().map(pipeline_state).transpose()?
-        else {
-            return Err(Error::new(Class::Refused, "this pipeline's state was removed"));
-        };
-        let held = format!(
-            "SELECT table_name, fence, revision, requested, requested_thorough FROM _rowtide_tables WHERE pipeline = {pipeline} AND owner = {worker}"
+        let state = session.run(pipeline_query(&scope)).await?.rows.first().map(pipeline_state);
+        state.ok_or_else(|| Error::new(Class::Refused, "this pipeline's state was removed"))?.map(Some)
+    }
+
+    async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>> {
+        let Scope { dialect, pipeline } = self.scope().await?;
+        let query = format!(
+            "SELECT table_name, fence, revision, requested, requested_thorough FROM _rowtide_tables \
+             WHERE pipeline = {pipeline} AND owner = {}",
+            dialect.text(worker)
         );
-        let held = session.run(held).await?.rows;
-        let held =
-            held.iter().map(|row| Ok((lease(row)?, Requests { latest: row.number(3)?, thorough: row.number(4)? })));
-        Ok(Some(Heartbeat { pipeline: state, held: held.collect::<Result<_>>()? }))
+        let held = |row: &TextRow| Ok((lease(row)?, Requests { latest: row.number(3)?, thorough: row.number(4)? }));
+        self.heartbeat.run(query).await?.rows.iter().map(held).collect()
     }
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {

@@ -67,6 +67,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         signature: existing.signature,
         indexes,
         bulk_luck: Default::default(),
+        has_warned: Default::default(),
         writing: Default::default(),
     })
 }

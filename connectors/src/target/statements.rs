@@ -1,5 +1,7 @@
 //! Rows as guarded statements, halved until each failing row stands alone.
 
+use std::sync::atomic::Ordering;
+
 use rowtide_pipeline::{Purpose, Result};
 
 use super::encode::{Encoded, EncodedRow, Misfits};
@@ -77,11 +79,16 @@ impl Transaction<'_> {
         todo.reverse();
         let mut statement_bytes = usize::MAX;
         // The packet must have room for the repeated heads and tails.
-        if self.session.dialect().is_mysql() && room >= 2 * TRIP_BYTES {
+        if self.session.dialect().is_mysql() && room >= 2 * TRIP_BYTES && !self.table.has_warned.load(Ordering::Relaxed)
+        {
             statement_bytes = MYSQL_STATEMENT_BYTES.max(16 * (head.len() + tail.len()));
         }
         while let Some(rows) = todo.pop() {
-            let (statements, mut sql) = (runs(rows, statement_bytes), NEXT_SAVEPOINT.as_bytes().to_vec());
+            let statements = runs(rows, statement_bytes);
+            let values: usize = rows.iter().map(|row| row.span.len() + 3).sum();
+            let mut sql =
+                Vec::with_capacity(NEXT_SAVEPOINT.len() + values + statements.len() * (head.len() + tail.len()));
+            sql.extend_from_slice(NEXT_SAVEPOINT.as_bytes());
             for rows in &statements {
                 sql.extend_from_slice(head.as_bytes());
                 for row in *rows {
@@ -98,6 +105,7 @@ impl Transaction<'_> {
                 // Only the last statement's warnings can be read.
                 (Ok(reply), _) if statements.len() > 1 && reply.earlier.iter().any(|earlier| earlier.warnings > 0) => {
                     self.session.run(UNDO).await?;
+                    self.table.has_warned.store(true, Ordering::Relaxed);
                     statement_bytes = usize::MAX;
                     todo.push(rows);
                 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
@@ -29,6 +30,8 @@ pub(super) struct SqlTable {
     pub name: String,
     pub upsert: Upsert,
     pub bulk_luck: BulkLuck,
+    /// Some tables draw a harmless warning from every statement, and must be sent one at a time.
+    pub has_warned: AtomicBool,
     pub signature: String,
     /// Statements that are due once the rows are in.
     pub indexes: Vec<String>,

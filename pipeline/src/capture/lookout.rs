@@ -21,6 +21,8 @@ pub(crate) struct Lookout {
     asking: tokio::sync::Mutex<()>,
     /// The source's commit mark, and when it was first seen.
     mark: Latest<Option<(String, Instant)>>,
+    /// Held by the one table that keeps reading the mark. The others sleep in its queue.
+    pub watch: tokio::sync::Mutex<()>,
 }
 
 struct Question {
@@ -30,7 +32,13 @@ struct Question {
 
 impl Lookout {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, questions: Mutex::default(), asking: tokio::sync::Mutex::default(), mark: Latest::default() }
+        Self {
+            source,
+            questions: Mutex::default(),
+            asking: tokio::sync::Mutex::default(),
+            mark: Latest::default(),
+            watch: tokio::sync::Mutex::default(),
+        }
     }
 
     /// Nothing was committed in the source from the returned instant until `not_before`. `None` if it cannot tell.

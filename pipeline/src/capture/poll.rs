@@ -11,8 +11,8 @@ use crate::Result;
 /// An idle table waits this long between polls, for each table of the process.
 const DOZE_PER_TABLE: Duration = Duration::from_millis(3);
 const LONGEST_DOZE: Duration = Duration::from_millis(1_500);
-/// Also while nothing is committed, so that the offset follows the clock.
-const PASS_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
+/// A pass is made after this long without a commit too, so that the offset follows the clock.
+const LONGEST_STILLNESS: Duration = Duration::from_secs(30);
 
 impl Capture<'_> {
     /// Makes a pass at every poll, and between passes gives way to `enough`.
@@ -55,22 +55,37 @@ impl Capture<'_> {
     /// Sits polls out while the table is one of many idle ones. Returns when a pass is due, or `None` for the next poll.
     async fn doze(&self, passed: Instant, changed: Instant) -> Option<Instant> {
         let (table, engine) = (self.table, &self.table.engine);
-        let poll = engine.settings.poll;
-        loop {
-            let doze =
-                (DOZE_PER_TABLE * self.stamper.worker.held() as u32).min(changed.elapsed() / 2).min(LONGEST_DOZE);
-            let polls = doze.as_nanos().checked_div(poll.as_nanos()).filter(|polls| *polls > 0)?;
-            let due = engine.sampler.tick_after(Instant::now(), poll * polls as u32);
+        let longest = self.stamper.worker.spaced(DOZE_PER_TABLE, Duration::ZERO).min(LONGEST_DOZE);
+        let (doze, poll) = (longest.min(changed.elapsed() / 2), engine.settings.poll);
+        let every = poll * doze.as_nanos().checked_div(poll.as_nanos()).filter(|polls| *polls > 0)? as u32;
+        // A view can change without a commit in this server.
+        if doze < longest || table.spec.source.is_view {
+            let due = engine.sampler.tick_after(Instant::now(), every);
             sleep_until(due).await;
-            // A view can change without a commit in this server.
-            if table.spec.source.is_view || passed.elapsed() >= PASS_AT_LEAST_EVERY {
-                return Some(due);
-            }
-            match engine.lookout.still_since(due).await {
-                Some(since) if since <= passed => {
-                    engine.board.update(table.name(), |progress| progress.caught_up = Some(due));
-                }
-                since => return since.max(Some(due)),
+            return Some(due);
+        }
+        let deadline = engine.sampler.tick_after(passed + LONGEST_STILLNESS, every);
+        // The deadline first, as a statement that is given up costs its connection.
+        Some(
+            tokio::select! { biased; () = sleep_until(deadline) => deadline, due = self.await_commit(passed, every) => due },
+        )
+    }
+
+    /// Returns a moment at which something may have been committed since `passed`.
+    async fn await_commit(&self, passed: Instant, every: Duration) -> Instant {
+        let engine = &self.table.engine;
+        let (mut due, mut on_watch) = (engine.sampler.tick_after(Instant::now(), every), None);
+        loop {
+            sleep_until(due).await;
+            let since = match engine.lookout.still_since(due).await {
+                Some(since) if since <= passed => since,
+                since => return since.map_or(due, |since| since.max(due)),
+            };
+            if on_watch.is_none() {
+                on_watch = Some(engine.lookout.watch.lock().await);
+            } else {
+                engine.board.note_stillness(since, due);
+                due = engine.sampler.tick_after(Instant::now(), every);
             }
         }
     }

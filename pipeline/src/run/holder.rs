@@ -22,8 +22,9 @@ use crate::{Access, Backfill, Class, Engine, Error, Result, Role, TableState, ba
 
 /// For a look at the shared catalog, or at the table's own state.
 const GLANCE_PER_TABLE: Duration = Duration::from_millis(60);
-/// For a look that takes statements of its own in the target.
-const TARGET_LOOK_PER_TABLE: Duration = Duration::from_millis(200);
+/// For a look that takes statements of its own in the target, at a table that has had no writes.
+const TARGET_LOOK_PER_TABLE: Duration = Duration::from_millis(500);
+const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) struct Holder {
     pub table: Arc<Table>,
@@ -86,6 +87,8 @@ impl Holder {
         holder.fresh = target_is_empty && ledger.read(|state| state.backfill == Backfill::Due);
         ledger.update(Urgency::Soon, |state| {
             state.stopped = false;
+            // Rows were checked against the old definition until the change was noticed.
+            state.comparison_due |= holder.refitted && table.spec.rules.compare_every.is_some();
             engine.cut().hold_back(state);
         });
         retry.drain(|| worker.commit(ledger)).await?;
@@ -172,7 +175,11 @@ impl Holder {
     async fn follow(&self) -> Result<()> {
         let (mut capture, never) = (self.capture(), CancellationToken::new());
         let upkeep = async {
+            let copies = self.ledger.read(|state| state.backfill != Backfill::Done);
             self.backfill().await?;
+            if copies && self.check_witnesses().await? {
+                return Err(emptied());
+            }
             self.together([self.serve_requests().boxed(), self.keep_sweeping().boxed(), self.keep_comparing().boxed()])
                 .await
         };
@@ -212,6 +219,9 @@ impl Holder {
         let mut pace = table.engine.budget.pace();
         // Comparing a table without a cursor sweeps it too.
         let sweeps = rules.sweep && table.spec.cursor.is_some();
+        if !sweeps && !rules.deletes && rules.compare_every.is_none() {
+            return Ok(());
+        }
         let since_last = self.ledger.read(|state| state.swept_at);
         let since_last = table.clock().await?.since(since_last.unwrap_or(SourceTime::BEGINNING));
         let (mut wait, mut purged) = (rules.sweep_every.saturating_sub(since_last), None::<Instant>);
@@ -246,7 +256,10 @@ impl Holder {
                 compare_in_full(table, &mut pace, true).await?;
                 (clock, read_at) = (table.clock().await?, Instant::now());
             }
-            table.retry.sleep(interval.max(table.engine.settings.poll).min(self.spaced(GLANCE_PER_TABLE))).await?;
+            table
+                .retry
+                .sleep(interval.max(table.engine.settings.poll).min(self.worker.spaced(GLANCE_PER_TABLE, SECOND)))
+                .await?;
         }
     }
 
@@ -265,7 +278,10 @@ impl Holder {
         let table = &self.table;
         retry_parked(table, !self.refitted).await?;
         let rejected = || self.ledger.read(|state| state.tally.rejected);
-        let mut wait = SOONEST;
+        let latest = || self.worker.spaced(TARGET_LOOK_PER_TABLE, LATEST);
+        let has_parked = table.retry.run(|| table.engine.store.count_parked(table.name(), 1)).await? > 0;
+        // Only another process can then park a row unnoticed. Chance keeps the tables from all looking at once.
+        let mut wait = if has_parked { SOONEST } else { SOONEST + latest().mul_f64(fastrand::f64()) };
         loop {
             let known = rejected();
             let more_rejected = async {
@@ -279,33 +295,29 @@ impl Holder {
             }
             let began = Instant::now();
             let helped = retry_parked(table, true).await? > 0;
-            let latest = LATEST.max(self.spaced(TARGET_LOOK_PER_TABLE));
-            wait = if helped { SOONEST } else { (wait * 2).min(latest).max(began.elapsed() * 10) };
+            wait = if helped { SOONEST } else { (wait * 2).min(latest()).max(began.elapsed() * 10) };
         }
-    }
-
-    /// The time between two rounds of a chore: a second, or more if the process holds many tables.
-    fn spaced(&self, per_table: Duration) -> Duration {
-        Duration::from_secs(1).max(per_table * self.worker.held() as u32)
     }
 
     /// Ends with `Changed` when the lease, the source table or the target table is no longer what it was.
     async fn watch(&self) -> Result<()> {
         let (table, engine) = (&self.table, &self.table.engine);
-        let mut witnessed = Instant::now();
+        // The first look comes early by chance, so that the tables do not all look at once.
+        let (mut witnessed, mut share) = (Instant::now(), fastrand::f64());
         loop {
-            let wait = self.spaced(GLANCE_PER_TABLE);
+            let wait = self.worker.spaced(GLANCE_PER_TABLE, SECOND);
             self.ledger.revoked.run_until_cancelled(table.retry.sleep(wait)).await.ok_or_else(lease_lost)??;
             let catalog = table.retry.run(|| engine.recent_catalog()).await?;
             let log = table.spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
             if !log.chain([&table.spec]).all(|spec| catalog.value.contains(&spec.source)) {
                 return Err(Error::new(Class::Changed, "the source table has changed"));
             }
-            if witnessed.elapsed() >= self.spaced(TARGET_LOOK_PER_TABLE) {
+            let has_written = self.ledger.read(|state| state.tally.written != state.witnessed_at);
+            if has_written || witnessed.elapsed() >= self.worker.spaced(TARGET_LOOK_PER_TABLE, SECOND).mul_f64(share) {
                 if self.check_witnesses().await? {
                     return Err(emptied());
                 }
-                witnessed = Instant::now();
+                (witnessed, share) = (Instant::now(), 1.0);
             }
         }
     }

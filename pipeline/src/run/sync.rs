@@ -123,7 +123,7 @@ async fn run_tables(
     errors: &mut BTreeMap<TableName, Option<Error>>,
 ) -> Result<()> {
     let engine = &crew.engine;
-    let (mut finished, mut failures) = (Vec::new(), Vec::new());
+    let (mut finished, mut failures, mut searched) = (Vec::new(), Vec::new(), None);
     let picks_up = crew.worker.role == Role::Follow && engine.settings.new_tables;
     loop {
         let outcome = tokio::select! {
@@ -137,7 +137,7 @@ async fn run_tables(
                 Some(Ok((_, outcome))) => outcome.map(|table| finished.extend(table)),
                 Some(Err(panic)) => Err(task_failed(&panic)),
             },
-            found = new_tables(engine, errors), if picks_up && failures.is_empty() => found.map(|names| {
+            found = new_tables(engine, errors, &mut searched), if picks_up && failures.is_empty() => found.map(|names| {
                 for name in names {
                     tracing::info!(table = %name, "picking up a new table");
                     errors.insert(name.clone(), None);
@@ -158,9 +158,17 @@ fn task_failed(panic: &JoinError) -> Error {
     Error::bug(format!("a table's task failed: {panic}")).classed(Class::Refused)
 }
 
-async fn new_tables(engine: &Engine, known: &BTreeMap<TableName, Option<Error>>) -> Result<Vec<TableName>> {
+/// `searched` tells the catalog that the last call went through.
+async fn new_tables(
+    engine: &Engine,
+    known: &BTreeMap<TableName, Option<Error>>,
+    searched: &mut Option<Instant>,
+) -> Result<Vec<TableName>> {
     engine.retry.sleep(Duration::from_secs(1)).await?;
     let catalog = engine.retry.run(|| engine.recent_catalog()).await?;
+    if searched.replace(catalog.begun) == Some(catalog.begun) {
+        return Ok(Vec::new());
+    }
     let selected = engine.selector().select(&catalog.value).unwrap_or_default();
     Ok(selected.into_iter().map(|table| table.name.clone()).filter(|name| !known.contains_key(name)).collect())
 }

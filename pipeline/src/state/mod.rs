@@ -11,8 +11,8 @@ pub(crate) use binding::{Binding, Fingerprint};
 pub(crate) use ledger::{Ledger, Urgency};
 pub(crate) use store::edit;
 pub use store::{
-    Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
-    StoredTable, WorkerInfo,
+    Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore, StoredTable,
+    WorkerInfo,
 };
 pub use table_state::{Backfill, TableState, Tally};
 pub(crate) use worker::{Worker, lease_lost};

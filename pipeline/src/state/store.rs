@@ -27,7 +27,10 @@ pub trait StateStore: Send + Sync {
 
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()>;
     /// Extends the worker's life. `None` if it has been dismissed, and so has lost its leases.
-    async fn renew(&self, worker: &str, lifetime: Duration, backing_off: Option<&str>) -> Result<Option<Heartbeat>>;
+    async fn renew(&self, worker: &str, lifetime: Duration, backing_off: Option<&str>)
+    -> Result<Option<PipelineState>>;
+    /// The worker's leases, and what has been asked of each table.
+    async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>>;
     async fn workers(&self) -> Result<Vec<WorkerInfo>>;
     /// Ends a worker's leases. With `only_expired`, not if it has renewed in time.
     async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()>;
@@ -128,12 +131,6 @@ impl WorkerInfo {
     pub fn is_running(&self) -> bool {
         self.micros_left > 0 && !is_dead(&self.process)
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Heartbeat {
-    pub pipeline: PipelineState,
-    pub held: Vec<(Lease, Requests)>,
 }
 
 /// The right to store a table's state. A new holder raises `fence`; an edit from outside raises `revision`.

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::process::{is_dead, this_process};
-use super::{Ledger, Role, StateStore, Urgency, WorkerInfo};
+use super::{Ledger, PipelineState, Role, StateStore, Urgency, WorkerInfo};
 use crate::retry::Retry;
 use crate::{Class, Engine, Error, Result};
 
@@ -23,6 +23,11 @@ const SAVE_EVERY: Duration = Duration::from_millis(250);
 const SAVE_IDLE_EVERY: Duration = Duration::from_secs(10);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 const BEAT_EVERY: Duration = Duration::from_millis(500);
+/// With many tables, their idle offsets are stored, and their leases looked at, less often.
+const SAVE_IDLE_PER_TABLE: Duration = Duration::from_millis(100);
+const LISTEN_PER_TABLE: Duration = Duration::from_millis(4);
+/// After some news, every beat listens for this long, as more is likely to come.
+const ATTENTION: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 struct Registration {
@@ -65,6 +70,11 @@ impl Worker {
     /// How many tables this worker holds.
     pub fn held(&self) -> usize {
         self.ledgers.lock().len()
+    }
+
+    /// The time between two rounds of a chore that costs something for each table held.
+    pub fn spaced(&self, per_table: Duration, least: Duration) -> Duration {
+        least.max(per_table * self.held() as u32)
     }
 
     /// The live workers, after dismissing the others. Tables share one look.
@@ -128,19 +138,25 @@ impl Worker {
 
     /// Renews the registration, and passes on what it hears. Ends only with an error.
     pub async fn beat(&self, retry: &Retry, engine: &Engine) -> Result<()> {
+        let (mut listened, mut heard) = (Instant::now(), Instant::now());
         loop {
             sleep(BEAT_EVERY.min(self.lifetime / 4)).await;
             let pipeline = retry.run(|| self.renew(engine.backing_off().map(|(_, why)| why))).await?;
-            if let Some(pipeline) = pipeline {
-                crate::engine::admit(&pipeline, self.role == Role::Follow)?;
-                engine.paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
+            let Some(pipeline) = pipeline else { continue };
+            crate::engine::admit(&pipeline, self.role == Role::Follow)?;
+            engine.paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
+            if heard.elapsed() < ATTENTION || listened.elapsed() >= self.spaced(LISTEN_PER_TABLE, Duration::ZERO) {
+                listened = Instant::now();
+                if retry.run(|| self.listen()).await? {
+                    heard = listened;
+                }
             }
         }
     }
 
-    async fn renew(&self, backing_off: Option<String>) -> Result<Option<super::PipelineState>> {
+    async fn renew(&self, backing_off: Option<String>) -> Result<Option<PipelineState>> {
         let (ledgers, asked) = (self.ledgers(), Instant::now());
-        let Some(heartbeat) = self.store.renew(&self.id(), self.lifetime, backing_off.as_deref()).await? else {
+        let Some(pipeline) = self.store.renew(&self.id(), self.lifetime, backing_off.as_deref()).await? else {
             tracing::warn!("this process was silent for longer than its lease; claiming its tables anew");
             *self.registration.lock() = enrol(&*self.store, self.role, self.lifetime).await?;
             self.renewed.notify_waiters();
@@ -149,16 +165,26 @@ impl Worker {
         };
         self.registration.lock().trusted_until = trusted_until(asked, self.lifetime);
         self.renewed.notify_waiters();
-        let held: HashMap<_, _> = heartbeat.held.iter().map(|held| (&held.0.table, held)).collect();
+        Ok(Some(pipeline))
+    }
+
+    /// Learns of lost leases and of requests. True if there are any.
+    async fn listen(&self) -> Result<bool> {
+        let (ledgers, mut has_news) = (self.ledgers(), false);
+        let held = self.store.held(&self.id()).await?;
+        let held: HashMap<_, _> = held.iter().map(|held| (&held.0.table, held)).collect();
         for ledger in ledgers {
-            match held.get(&ledger.lease.table) {
+            has_news |= match held.get(&ledger.lease.table) {
                 Some((lease, requests)) if *lease == ledger.lease => {
-                    ledger.requests.send_if_modified(|known| std::mem::replace(known, *requests) != *requests);
+                    ledger.requests.send_if_modified(|known| std::mem::replace(known, *requests) != *requests)
                 }
-                _ => ledger.revoked.cancel(),
-            }
+                _ => {
+                    ledger.revoked.cancel();
+                    true
+                }
+            };
         }
-        Ok(Some(heartbeat.pipeline))
+        Ok(has_news)
     }
 
     /// Stores changed states, and now and then a checkpoint. Ends only with an error.
@@ -168,7 +194,7 @@ impl Worker {
         loop {
             sleep(SAVE_EVERY).await;
             let mut urgency = Urgency::Soon;
-            if idle_saved.elapsed() >= SAVE_IDLE_EVERY {
+            if idle_saved.elapsed() >= self.spaced(SAVE_IDLE_PER_TABLE, SAVE_IDLE_EVERY).min(CHECKPOINT_EVERY) {
                 (urgency, idle_saved) = (Urgency::Idle, Instant::now());
             }
             let mut ledgers = self.ledgers();

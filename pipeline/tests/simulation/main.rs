@@ -2,6 +2,7 @@
 
 mod checks;
 mod faults;
+mod idle;
 mod link;
 mod planted;
 mod run;

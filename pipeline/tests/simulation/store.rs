@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Checkpoint, Heartbeat, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result,
-    StateStore, StoredTable, TableState, WorkerInfo,
+    Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result, StateStore,
+    StoredTable, TableState, WorkerInfo,
 };
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
@@ -76,16 +76,19 @@ impl World {
         is_current
     }
 
-    fn renew(&mut self, worker: &str, lifetime: Duration) -> Option<Heartbeat> {
+    fn renew(&mut self, worker: &str, lifetime: Duration) -> Option<PipelineState> {
         let expires = self.micros() + lifetime.as_micros() as i64;
         match self.store.workers.get_mut(worker) {
             Some(known) => (known.expires, known.info.renewals) = (expires, known.info.renewals + 1),
             None if self.scenario.bug == Some(Bug::NoFencing) => {}
             None => return None,
         }
+        self.store.pipeline.clone()
+    }
+
+    fn held(&self, worker: &str) -> Vec<(Lease, Requests)> {
         let granted = self.store.granted.iter().filter(|((to, _), lease)| to == worker && self.is_current(lease));
-        let held = granted.map(|((_, table), lease)| (lease.clone(), self.store.tables[*table].requests)).collect();
-        Some(Heartbeat { pipeline: self.store.pipeline.clone()?, held })
+        granted.map(|((_, table), lease)| (lease.clone(), self.store.tables[*table].requests)).collect()
     }
 }
 
@@ -127,8 +130,12 @@ impl StateStore for Link {
         .await
     }
 
-    async fn renew(&self, worker: &str, lifetime: Duration, _: Option<&str>) -> Result<Option<Heartbeat>> {
+    async fn renew(&self, worker: &str, lifetime: Duration, _: Option<&str>) -> Result<Option<PipelineState>> {
         self.call(Server::Store, |world| world.renew(worker, lifetime)).await
+    }
+
+    async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>> {
+        self.call(Server::Store, |world| world.held(worker)).await
     }
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
