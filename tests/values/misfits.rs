@@ -1,6 +1,6 @@
 //! The values that other tools have been seen to alter.
 
-use super::{by_both_paths, loaded_in_bulk};
+use super::{by_both_paths, loaded_in_bulk, written_with};
 use crate::support::{World, on_both_targets};
 
 on_both_targets!(
@@ -71,7 +71,8 @@ async fn lax_server_settings_change_nothing(world: World) {
         INSERT INTO created VALUES (1, repeat('x', 70000)), (2, ''), (3, 'a\\''b');
         INSERT INTO created SELECT generate_series(4, 40); CREATE TABLE narrow (LIKE created INCLUDING ALL);
         INSERT INTO narrow TABLE created; CREATE TABLE large (id int PRIMARY KEY, v text);
-        INSERT INTO large SELECT id, repeat('x', CASE id WHEN 77 THEN 5000000 ELSE 100000 END) FROM generate_series(0, 200) id";
+        INSERT INTO large SELECT id, repeat('x', CASE id WHEN 77 THEN 5000000 ELSE 100000 END) \
+        FROM generate_series(0, 200) id";
     world.source.execute(source).await;
     world.target.execute("CREATE TABLE narrow (id int PRIMARY KEY, v text)").await;
     let mode = world.set_global("sql_mode", "'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'").await;
@@ -85,6 +86,15 @@ async fn lax_server_settings_change_nothing(world: World) {
     world.assert_equal("created").await;
     world.assert_parked("narrow", &["1:v"]).await;
     assert!(world.assert_parked("large", &["77:"]).await[0].reason.contains("max_allowed_packet"));
+
+    // Plain inserts fill an empty table, and give way to the guard where a row is there already.
+    let again = "backfill --restart --table created --log-level debug";
+    world.target.execute("DELETE FROM created").await;
+    assert_eq!(written_with(world.run(again).await.succeeds(), "guarded=false"), 40);
+    world.target.execute("DELETE FROM created WHERE id > 3").await;
+    world.target.execute("UPDATE created SET v = 'newer', _rowtide_version = 2 * _rowtide_version WHERE id = 3").await;
+    assert_eq!(written_with(world.run(again).await.succeeds(), "guarded=true"), 39);
+    assert_eq!(world.target.value("SELECT COUNT(*), SUM(v = 'newer') FROM created").await, "40|1");
 
     drop(loader);
     world.reset_target().await;

@@ -38,7 +38,11 @@ async fn by_both_paths(world: &World, table: &str, declared: &str, values: &[&st
 
 /// By the log of a run with `--log-level debug`.
 fn loaded_in_bulk(run: &Outcome) -> usize {
-    let batches = run.stderr.lines().filter(|line| line.contains("wrote a batch") && line.contains("bulk=true"));
+    written_with(run, "bulk=true")
+}
+
+fn written_with(run: &Outcome, field: &str) -> usize {
+    let batches = run.stderr.lines().filter(|line| line.contains("wrote a batch") && line.contains(field));
     let rows = |line: &str| line.split(' ').find_map(|field| field.strip_prefix("rows=")?.parse::<usize>().ok());
     batches.map(|line| rows(line).expect("a count of rows")).sum()
 }

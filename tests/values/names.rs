@@ -85,7 +85,8 @@ async fn text_keys_that_look_alike_stay_apart(world: World) {
 
 async fn a_key_too_long_for_an_index_is_parked(world: World) {
     let table = "CREATE TABLE t (id text PRIMARY KEY);
-        INSERT INTO t VALUES (repeat('k', 800) || 'a'), (repeat('k', 800) || 'b'), (repeat('k', 768)), (repeat('😀', 768))";
+        INSERT INTO t VALUES (repeat('k', 800) || 'a'), (repeat('k', 800) || 'b'), (repeat('k', 768)), (repeat('😀', \
+        768))";
     world.source.execute(table).await;
     let long = ["a", "b"].map(|end| format!("{}{end}:id", "k".repeat(800)));
     for _ in 0..2 {

@@ -28,7 +28,8 @@ async fn tables_and_columns_are_renamed_and_left_out() {
 
 async fn another_type_holds_what_the_default_cannot(world: World) {
     let table = "CREATE TABLE t (id uuid PRIMARY KEY, n numeric, at timestamptz, doc jsonb, price numeric);
-        INSERT INTO t VALUES ('00112233-4455-6677-8899-aabbccddeeff', 'NaN', 'infinity', '[0.12345678901234567890123]', 1.5),
+        INSERT INTO t VALUES ('00112233-4455-6677-8899-aabbccddeeff', 'NaN', 'infinity', \
+        '[0.12345678901234567890123]', 1.5),
                              ('00000000-0000-0000-0000-000000000000', 1, now(), '1', 1.505)";
     world.source.execute(table).await;
     world.config(

@@ -130,7 +130,8 @@ async fn every_built_in_type_has_its_default() {
     let world = World::new().await;
     let tables = create_tables(&world).await;
     let untried = "SELECT string_agg(typname, ' ' ORDER BY typname) FROM pg_type t
-        WHERE typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm') AND typinput <> 'array_in'::regproc
+        WHERE typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm') \
+        AND typinput <> 'array_in'::regproc
         AND NOT EXISTS (SELECT FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
                         WHERE atttypid = t.oid AND attnum > 0 AND relnamespace = 'public'::regnamespace)";
     assert_eq!(world.source.value(untried).await, INTERNAL);
@@ -160,8 +161,10 @@ async fn every_built_in_type_has_its_default() {
 async fn doubles_inside_json_arrive(world: World) {
     let rows = |first: u32| {
         format!(
-            "INSERT INTO t SELECT id, ARRAY(SELECT (random() - 0.5) * 10 ^ (n - 20) + id * 0 FROM generate_series(1, 40) n),
-             jsonb_build_object('lat', random() * 90, 'lon', random() * -180) FROM generate_series({first}, {first} + 99) id"
+            "INSERT INTO t SELECT id, ARRAY(SELECT (random() - 0.5) * 10 ^ (n - 20) + id * 0 \
+             FROM generate_series(1, 40) n),
+             jsonb_build_object('lat', random() * 90, 'lon', random() * -180) \
+             FROM generate_series({first}, {first} + 99) id"
         )
     };
     let table = "CREATE TABLE t (id int PRIMARY KEY, vector float8[], place jsonb); SELECT setseed(0.5)";

@@ -51,6 +51,11 @@ impl TextRow {
 }
 
 impl Reply {
+    /// The counts of every statement, in order.
+    pub fn each(&self) -> impl Iterator<Item = &Self> {
+        self.earlier.iter().chain([self])
+    }
+
     pub fn only_row(&self) -> Result<&TextRow> {
         self.rows.first().ok_or_else(|| Error::bug("the server answered with no row where one was due"))
     }

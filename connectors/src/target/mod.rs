@@ -1,5 +1,6 @@
 //! A SQL server as a target.
 
+mod bulk;
 mod cutover;
 mod delete;
 mod encode;

@@ -10,9 +10,7 @@ use super::write::Transaction;
 use crate::sql::{Fault, Reply, list};
 
 /// For one round trip. A longer one has more to lose.
-const TRIP_BYTES: usize = 512 << 10;
-/// MySQL is quickest with statements whose parsed form stays in the processor's cache.
-const MYSQL_STATEMENT_BYTES: usize = 32 << 10;
+pub(super) const TRIP_BYTES: usize = 512 << 10;
 /// Begins each round trip that may fail for a row's sake.
 pub(super) const NEXT_SAVEPOINT: &str = "RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide; ";
 const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
@@ -39,7 +37,8 @@ impl Transaction<'_> {
         for row in too_long {
             let limit = self.session.facts.statement_bytes;
             let reason = format!(
-                "the row takes {} bytes, and a statement may take {limit}. Raise the target's max_allowed_packet, then run `rowtide errors retry`",
+                "the row takes {} bytes, and a statement may take {limit}. \
+                 Raise the target's max_allowed_packet, then run `rowtide errors retry`",
                 row.span.len()
             );
             self.outcome.rejected.push(table.rejection(row.record, None, reason, false));
@@ -75,47 +74,27 @@ impl Transaction<'_> {
         rows: &[&'e EncodedRow<'r>],
     ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
         let (tail, mut todo, mut refused) =
-            (self.table.upsert.0.as_bytes(), runs(rows, room.min(TRIP_BYTES)), Vec::new());
+            (self.table.upsert.0.as_str(), runs(rows, room.min(TRIP_BYTES)), Vec::new());
         todo.reverse();
         let mut statement_bytes = usize::MAX;
         // The packet must have room for the repeated heads and tails.
         if self.session.dialect().is_mysql() && room >= 2 * TRIP_BYTES && !self.table.has_warned.load(Ordering::Relaxed)
         {
-            statement_bytes = MYSQL_STATEMENT_BYTES.max(16 * (head.len() + tail.len()));
+            statement_bytes = quick_statement_bytes(head.len() + tail.len());
         }
         while let Some(rows) = todo.pop() {
             let statements = runs(rows, statement_bytes);
-            let values: usize = rows.iter().map(|row| row.span.len() + 3).sum();
-            let mut sql =
-                Vec::with_capacity(NEXT_SAVEPOINT.len() + values + statements.len() * (head.len() + tail.len()));
-            sql.extend_from_slice(NEXT_SAVEPOINT.as_bytes());
-            for rows in &statements {
-                sql.extend_from_slice(head.as_bytes());
-                for row in *rows {
-                    sql.push(b'(');
-                    sql.extend_from_slice(&encoded.text[row.span.clone()]);
-                    sql.extend_from_slice(b"),");
-                }
-                sql.pop();
-                sql.extend_from_slice(tail);
-                sql.push(b';');
-            }
-            sql.pop();
+            let sql = join_statements(NEXT_SAVEPOINT, head, tail, encoded, &statements);
             match (self.try_statement(sql).await?, rows) {
                 // Only the last statement's warnings can be read.
                 (Ok(reply), _) if statements.len() > 1 && reply.earlier.iter().any(|earlier| earlier.warnings > 0) => {
                     self.session.run(UNDO).await?;
-                    self.table.has_warned.store(true, Ordering::Relaxed);
                     statement_bytes = usize::MAX;
                     todo.push(rows);
                 }
                 (Ok(reply), _) => {
-                    let written = reply
-                        .earlier
-                        .iter()
-                        .chain([&reply])
-                        .map(|reply| rows_written(self.session.dialect(), reply))
-                        .sum();
+                    self.table.has_warned.fetch_or(reply.warnings > 0, Ordering::Relaxed);
+                    let written = reply.each().map(|reply| rows_written(self.session.dialect(), reply)).sum();
                     self.outcome.written += written;
                     self.outcome.stale += (rows.len() as u64).saturating_sub(written);
                 }
@@ -167,8 +146,39 @@ impl Transaction<'_> {
     }
 }
 
+/// MySQL is quickest with statements whose parsed form stays in the processor's cache.
+pub(super) fn quick_statement_bytes(head_and_tail: usize) -> usize {
+    (32 << 10).max(16 * head_and_tail)
+}
+
+/// One round trip: `first`, and then a statement for each run of rows.
+pub(super) fn join_statements(
+    first: &str,
+    head: &str,
+    tail: &str,
+    encoded: &Encoded<'_>,
+    statements: &[&[&EncodedRow<'_>]],
+) -> Vec<u8> {
+    let values: usize = statements.iter().copied().flatten().map(|row| row.span.len() + 3).sum();
+    let mut sql = Vec::with_capacity(first.len() + values + statements.len() * (head.len() + tail.len()));
+    sql.extend_from_slice(first.as_bytes());
+    for rows in statements {
+        sql.extend_from_slice(head.as_bytes());
+        for row in *rows {
+            sql.push(b'(');
+            sql.extend_from_slice(&encoded.text[row.span.clone()]);
+            sql.extend_from_slice(b"),");
+        }
+        sql.pop();
+        sql.extend_from_slice(tail.as_bytes());
+        sql.push(b';');
+    }
+    sql.pop();
+    sql
+}
+
 /// Runs of rows that each take at most `bytes` in a statement, or are one row.
-fn runs<'a, 'e, 'r>(rows: &'a [&'e EncodedRow<'r>], bytes: usize) -> Vec<&'a [&'e EncodedRow<'r>]> {
+pub(super) fn runs<'a, 'e, 'r>(rows: &'a [&'e EncodedRow<'r>], bytes: usize) -> Vec<&'a [&'e EncodedRow<'r>]> {
     let mut used = 0;
     let fits = |row: &&EncodedRow<'_>, next: &&EncodedRow<'_>| {
         used += row.span.len() + 3;

@@ -12,11 +12,11 @@ use rowtide_schemas::{Key, KeyRange, Row, Version};
 use tokio::sync::RwLock;
 
 use super::SqlSink;
+use super::bulk::BulkLuck;
 use super::gate::Gate;
 use super::mapping::Mapping;
 use super::read::Look;
 use super::upsert::Upsert;
-use super::write::BulkLuck;
 use crate::sql::{Session, read_digest};
 
 const WITNESSES_AT_EACH_END: usize = 4;

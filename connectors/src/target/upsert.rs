@@ -35,7 +35,8 @@ fn postgres(mapping: &Mapping, assigned: &[&Ident], version: &Ident) -> String {
     let assignments = list(assigned.iter().map(|name| format!("{name} = excluded.{name}")));
     let row = |of: &str| format!("ROW({})::text", list(assigned.iter().map(|name| format!("{of}.{name}"))));
     format!(
-        " ON CONFLICT ({}) DO UPDATE SET {} WHERE excluded.{version} > {held} OR (excluded.{version} < {held}) IS NOT TRUE AND {} <> {}",
+        " ON CONFLICT ({}) DO UPDATE SET {} WHERE excluded.{version} > {held} \
+         OR (excluded.{version} < {held}) IS NOT TRUE AND {} <> {}",
         list(mapping.full_key()),
         assignments,
         row("_rowtide_old"),

@@ -1,41 +1,16 @@
 //! A batch as one transaction.
-//!
-//! New rows go through the server's bulk loader. At its first complaint, that is all rolled back and
-//! the batch takes the careful path, in `statements`.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use rowtide_pipeline::{Batch, Class, Outcome, Purpose, Result};
+use rowtide_pipeline::{Batch, Outcome, Purpose, Result};
 use rowtide_schemas::{Key, Record};
 
-use super::encode::{Encoded, EncodedRow, Form, Misfits};
+use super::bulk::LEAST_BULK_ROWS;
+use super::encode::{EncodedRow, Form, Misfits};
 use super::gate::{Gate, Passage};
 use super::read::Look;
 use super::table::SqlTable;
 use crate::sql::Session;
-
-/// Fewer rows are as quick in a statement.
-const LEAST_BULK_ROWS: usize = 20;
-
-/// Keeps a table whose rows are mostly there already from loading every batch twice.
-#[derive(Default)]
-pub(super) struct BulkLuck {
-    failures: AtomicU32,
-    batches_to_skip: AtomicU32,
-}
-
-impl BulkLuck {
-    fn is_worth_trying(&self) -> bool {
-        self.batches_to_skip.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_err()
-    }
-
-    fn record(&self, loaded: bool) {
-        let failures = if loaded { 0 } else { (self.failures.load(Ordering::Relaxed) + 1).min(6) };
-        self.failures.store(failures, Ordering::Relaxed);
-        self.batches_to_skip.store((1 << failures) / 2, Ordering::Relaxed);
-    }
-}
 
 /// One attempt at a batch.
 pub(super) struct Transaction<'a> {
@@ -59,25 +34,29 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         transaction.lower_replaced(batch).await?;
         transaction.delete(&deletes).await?;
         let admitted = transaction.admitted(&upserts).await?;
-        let loader = table
-            .bulk_statement()
-            .filter(|_| bulk && transaction.can_load(&admitted) && table.bulk_luck.is_worth_trying());
+        bulk = bulk && table.bulk_luck.is_worth_trying();
+        let loader = table.bulk_statement().filter(|_| bulk && transaction.can_load(&admitted));
         let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
         let mut encoded = table.encode(&admitted, form, &misfits, &mut transaction.outcome.rejected);
         let mut found = Misfits::new();
-        if let Some(statement) = loader {
-            bulk = transaction.load(&statement, &mut encoded).await?;
+        let guarded = loader.is_none() && !(bulk && transaction.can_insert(&encoded));
+        if guarded {
+            transaction.upsert(&encoded, batch.purpose, &mut found).await?;
+        } else {
+            bulk = match loader {
+                Some(statement) => transaction.load(&statement, &mut encoded).await?,
+                None => transaction.insert(&encoded).await?,
+            };
             table.bulk_luck.record(bulk);
             if !bulk {
                 continue;
             }
-        } else {
-            transaction.upsert(&encoded, batch.purpose, &mut found).await?;
         }
         transaction.read_back(&encoded.rows, &mut found).await?;
         if found.is_empty() {
             let outcome = transaction.commit(&admitted).await?;
-            tracing::debug!(table = %table.spec.name(), rows = outcome.written, bulk = form == Form::Lines, "wrote a batch");
+            let (rows, bulk) = (outcome.written, form == Form::Lines);
+            tracing::debug!(table = %table.spec.name(), rows, bulk, guarded, "wrote a batch");
             return Ok(outcome);
         }
         transaction.session.rollback().await?;
@@ -137,33 +116,6 @@ impl<'a> Transaction<'a> {
             }
         }
         Ok(admitted)
-    }
-
-    /// A row that no statement could carry must not get in by the loader, as it could never be updated.
-    fn can_load(&self, records: &[&Record]) -> bool {
-        let facts = &self.session.facts;
-        facts.can_load
-            && records
-                .iter()
-                .filter_map(|record| record.row.as_ref())
-                .all(|row| row.packed().len() * 2 < facts.statement_bytes)
-    }
-
-    /// False if the loader refused or altered anything. The transaction is then over.
-    async fn load(&mut self, statement: &str, encoded: &mut Encoded<'_>) -> Result<bool> {
-        let rows = encoded.rows.len() as u64;
-        match self.session.load(statement, std::mem::take(&mut encoded.text).into()).await {
-            Ok(reply)
-                if reply.affected == rows
-                    && self.table.sink.flavor.complaint(&mut self.session, &reply).await?.is_none() =>
-            {
-                self.outcome.written += rows;
-                Ok(true)
-            }
-            Ok(_) => self.session.rollback().await.map(|()| false),
-            Err(failure) if failure.error.class == Class::Transient => Err(failure.error),
-            Err(_) => Ok(false),
-        }
     }
 
     /// Adds to `found` the doubtful values that the server did not keep as they were.
