@@ -23,10 +23,10 @@ const SAVE_EVERY: Duration = Duration::from_millis(250);
 const SAVE_IDLE_EVERY: Duration = Duration::from_secs(10);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 const BEAT_EVERY: Duration = Duration::from_millis(500);
-/// With many tables, their idle offsets are stored, and their leases looked at, less often.
+/// With many tables, their idle offsets are stored, and their leases renewed, less often.
 const SAVE_IDLE_PER_TABLE: Duration = Duration::from_millis(100);
-const LISTEN_PER_TABLE: Duration = Duration::from_millis(4);
-/// After some news, every beat listens for this long, as more is likely to come.
+const BEAT_PER_TABLE: Duration = Duration::from_millis(6);
+/// After some news, the beats stay quick for this long, as more is likely to come.
 const ATTENTION: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -138,18 +138,17 @@ impl Worker {
 
     /// Renews the registration, and passes on what it hears. Ends only with an error.
     pub async fn beat(&self, retry: &Retry, engine: &Engine) -> Result<()> {
-        let (mut listened, mut heard) = (Instant::now(), Instant::now());
+        let mut heard = Instant::now();
         loop {
-            sleep(BEAT_EVERY.min(self.lifetime / 4)).await;
+            let every = if heard.elapsed() < ATTENTION { BEAT_EVERY } else { self.spaced(BEAT_PER_TABLE, BEAT_EVERY) };
+            sleep(every.min(self.lifetime / 4)).await;
             let pipeline = retry.run(|| self.renew(engine.backing_off().map(|(_, why)| why))).await?;
             let Some(pipeline) = pipeline else { continue };
             crate::engine::admit(&pipeline, self.role == Role::Follow)?;
-            engine.paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
-            if heard.elapsed() < ATTENTION || listened.elapsed() >= self.spaced(LISTEN_PER_TABLE, Duration::ZERO) {
-                listened = Instant::now();
-                if retry.run(|| self.listen()).await? {
-                    heard = listened;
-                }
+            let turned =
+                engine.paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
+            if retry.run(|| self.listen()).await? || turned {
+                heard = Instant::now();
             }
         }
     }
