@@ -110,5 +110,6 @@ async fn a_newer_format_is_refused_and_left_alone(world: World) {
     for command in commands.split(", ") {
         world.run(command).await.exits_with(1).logs("has format 1000").logs("Upgrade rowtide");
     }
+    world.run("sync --once --name another").await.exits_with(1).logs("has format 1000");
     assert_eq!(world.target.lines(everything).await, before);
 }

@@ -162,8 +162,7 @@ impl Source for SqlSource {
         if let Some(snapshot) = self.snapshot.get() {
             return Ok(snapshot.time);
         }
-        let now = self.control.dialect().await?.now();
-        Ok(SourceTime(self.control.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
+        self.control.now().await
     }
 
     async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {

@@ -171,7 +171,8 @@ impl<'a> Queries<'a> {
             Kind::Json { .. } if self.dialect.is_mysql() => Some(format!("octet_length({value})")),
             // What is stored may be compressed, so a large value has to be printed to be measured.
             Kind::Json { .. } | Kind::Array { .. } | Kind::Other if !self.dialect.is_mysql() => Some(format!(
-                "CASE WHEN pg_column_size({value}) < 16384 THEN pg_column_size({value}) ELSE octet_length({value}::text) END"
+                "CASE WHEN pg_column_size({value}) < 16384 THEN pg_column_size({value}) \
+                 ELSE octet_length({value}::text) END"
             )),
             _ => None,
         }
@@ -341,7 +342,8 @@ impl<'a> Queries<'a> {
     }
 }
 
-/// Selects the position of each window that holds a row. The order keeps each part on its index, which `EXISTS` would not.
+/// Selects the position of each window that holds a row. The order keeps each part on its index, which `EXISTS` would
+/// not.
 pub(super) fn occupied(dialect: Dialect, windows: &[(Arc<TableSpec>, Window)]) -> String {
     let parts = windows.iter().enumerate().filter_map(|(position, (table, window))| {
         let (queries, cursor) = (Queries::new(dialect, table), &table.cursor.as_ref()?.column);

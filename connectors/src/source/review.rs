@@ -93,7 +93,8 @@ async fn zone_finding(
     let offset = format!("{}{:02}:{:02}", if offset < 0 { '-' } else { '+' }, offset.abs() / 60, offset.abs() % 60);
     Ok(Some(Finding::warning(
         format!(
-            "the cursor's time zone may be wrong: its newest stamp, {newest}, is about now at UTC{offset}, which is not a zone that it is read in"
+            "the cursor's time zone may be wrong: its newest stamp, {newest}, is about now at UTC{offset}, \
+             which is not a zone that it is read in"
         ),
         "Set `cursor_zone` to the zone in which the application writes it",
     )))

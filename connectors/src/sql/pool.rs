@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use rowtide_pipeline::{Activity, Chunk, Class, Error, Result, Stopwatch};
+use rowtide_schemas::SourceTime;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout};
 
@@ -122,6 +123,12 @@ impl Pool {
     /// Runs `sql` by itself.
     pub async fn run(&self, sql: impl AsRef<[u8]> + Send) -> Result<Reply> {
         Ok(self.session().await?.run(sql).await?)
+    }
+
+    /// The server's clock.
+    pub async fn now(&self) -> Result<SourceTime> {
+        let now = self.dialect().await?.now();
+        Ok(SourceTime(self.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
     }
 
     /// Those that the server is about to close are closed here first.

@@ -34,7 +34,11 @@ impl StateStore for SqlStore {
         let mut session = self.pool.session().await?;
         create_missing(&mut session, &tables::definitions(dialect), self.ddl).await?;
         let (keep, id) = (dialect.on_conflict("pipeline"), fastrand::u64(..));
-        session.run(format!("INSERT INTO _rowtide_pipelines VALUES ({pipeline}, {FORMAT}, '{{\"id\":\"{id:016x}\"}}') {keep} format = _rowtide_pipelines.format")).await?;
+        let insert = format!(
+            "INSERT INTO _rowtide_pipelines VALUES ({pipeline}, {FORMAT}, '{{\"id\":\"{id:016x}\"}}') \
+             {keep} format = _rowtide_pipelines.format"
+        );
+        session.run(insert).await?;
         Ok(())
     }
 
@@ -69,8 +73,7 @@ impl StateStore for SqlStore {
     }
 
     async fn now(&self) -> Result<SourceTime> {
-        let now = self.pool.dialect().await?.now();
-        Ok(SourceTime(self.pool.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
+        self.pool.now().await
     }
 
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
@@ -96,7 +99,8 @@ impl StateStore for SqlStore {
         let backing_off = scope.dialect.optional_text(backing_off);
         let mut session = self.heartbeat.session().await?;
         let renewal = format!(
-            "UPDATE _rowtide_workers SET expires_at = {now} + {}, renewals = renewals + 1, backing_off = {backing_off} WHERE pipeline = {pipeline} AND id = {worker}",
+            "UPDATE _rowtide_workers SET expires_at = {now} + {}, renewals = renewals + 1, \
+             backing_off = {backing_off} WHERE pipeline = {pipeline} AND id = {worker}",
             lifetime.as_micros()
         );
         if session.run(renewal).await?.affected == 0 {
@@ -120,7 +124,8 @@ impl StateStore for SqlStore {
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
         let Scope { dialect, pipeline } = self.scope().await?;
         let query = format!(
-            "SELECT id, role, process, expires_at - {}, renewals, backing_off FROM _rowtide_workers WHERE pipeline = {pipeline} ORDER BY id",
+            "SELECT id, role, process, expires_at - {}, renewals, backing_off FROM _rowtide_workers \
+             WHERE pipeline = {pipeline} ORDER BY id",
             dialect.now()
         );
         let worker = |row: &TextRow| {
@@ -165,14 +170,19 @@ impl StateStore for SqlStore {
         if session.run(format!("SELECT 1 FROM _rowtide_tables WHERE {this}")).await?.rows.is_empty() {
             let keep = scope.dialect.on_conflict("pipeline, table_name");
             let values = format!("({}, {}, '{{}}')", scope.pipeline, scope.name(table));
-            session.run(format!("INSERT INTO _rowtide_tables (pipeline, table_name, state) VALUES {values} {keep} fence = _rowtide_tables.fence")).await?;
+            let insert = format!(
+                "INSERT INTO _rowtide_tables (pipeline, table_name, state) \
+                 VALUES {values} {keep} fence = _rowtide_tables.fence"
+            );
+            session.run(insert).await?;
         }
         let locked =
             session.begin(&format!("{STORED_TABLE} WHERE {this}{}", scope.dialect.for_update_skip_locked())).await?;
         let mut claimed = None;
         if let Some(stored) = locked.rows.first().map(stored_table).transpose()? {
             let take = format!(
-                "UPDATE _rowtide_tables SET owner = {worker}, fence = fence + 1 WHERE {this} AND (owner = {worker} OR {})",
+                "UPDATE _rowtide_tables SET owner = {worker}, fence = fence + 1 WHERE {this} \
+                 AND (owner = {worker} OR {})",
                 scope.unowned()
             );
             if session.run(take).await?.affected == 1 {
@@ -294,7 +304,10 @@ impl StateStore for SqlStore {
                     scope.name(&lease.table),
                     scope.json(range)?
                 );
-                session.run(format!("INSERT INTO _rowtide_ranges (pipeline, table_name, number, backfill, remaining) VALUES ({values})")).await?;
+                let insert = format!(
+                    "INSERT INTO _rowtide_ranges (pipeline, table_name, number, backfill, remaining) VALUES ({values})"
+                );
+                session.run(insert).await?;
             }
         }
         session.commit().await?;
@@ -306,7 +319,8 @@ impl StateStore for SqlStore {
         let of_backfill = format!("{} AND backfill = {backfill}", scope.table(table));
         let mut session = self.pool.session().await?;
         let free = format!(
-            "SELECT number, fence, remaining, copied FROM _rowtide_ranges WHERE {of_backfill} AND remaining IS NOT NULL AND {} ORDER BY number LIMIT 1{}",
+            "SELECT number, fence, remaining, copied FROM _rowtide_ranges WHERE {of_backfill} \
+             AND remaining IS NOT NULL AND {} ORDER BY number LIMIT 1{}",
             scope.unowned(),
             scope.dialect.for_update_skip_locked(),
         );
@@ -362,7 +376,11 @@ impl StateStore for SqlStore {
 
     async fn range_progress(&self, table: &TableName, backfill: i64) -> Result<RangeProgress> {
         let this = self.scope().await?.table(table);
-        let reply = self.pool.run(format!("SELECT COUNT(*), COUNT(remaining), COALESCE(SUM(copied), 0) FROM _rowtide_ranges WHERE {this} AND backfill = {backfill}")).await?;
+        let query = format!(
+            "SELECT COUNT(*), COUNT(remaining), COALESCE(SUM(copied), 0) FROM _rowtide_ranges WHERE {this} \
+             AND backfill = {backfill}"
+        );
+        let reply = self.pool.run(query).await?;
         let row = reply.only_row()?;
         Ok(RangeProgress { ranges: row.number(0)?, unfinished: row.number(1)?, copied: row.number(2)? })
     }
@@ -394,8 +412,12 @@ impl StateStore for SqlStore {
     }
 }
 
-fn pipeline_query(scope: &Scope) -> String {
-    format!("SELECT format, state FROM _rowtide_pipelines WHERE pipeline = {}", scope.pipeline)
+/// Pipelines share the tables, so another one's newer format comes first, and is refused too.
+fn pipeline_query(Scope { pipeline, .. }: &Scope) -> String {
+    format!(
+        "SELECT format, state FROM _rowtide_pipelines WHERE pipeline = {pipeline} OR format > {FORMAT} \
+         ORDER BY format DESC"
+    )
 }
 
 fn pipeline_state(row: &TextRow) -> Result<PipelineState> {
@@ -403,7 +425,7 @@ fn pipeline_state(row: &TextRow) -> Result<PipelineState> {
     if format > FORMAT {
         return Err(Error::new(
             Class::Refused,
-            format!("this pipeline's state has format {format}, and this rowtide knows formats up to {FORMAT}"),
+            format!("the state in this database has format {format}, and this rowtide knows formats up to {FORMAT}"),
         )
         .next("Upgrade rowtide"));
     }

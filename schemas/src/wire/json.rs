@@ -34,6 +34,9 @@ struct Source<'a> {
     snapshot: Cow<'a, str>,
     rowtide_version: i64,
     rowtide_shape: Cow<'a, str>,
+    /// Left out by the first format.
+    #[serde(skip_serializing)]
+    rowtide_format: Option<u64>,
 }
 
 struct Object<'a>(Vec<(&'a Column, Cell<'a>)>);
@@ -101,6 +104,7 @@ pub(super) fn encode(
         snapshot: if backfilled { "true" } else { "false" }.into(),
         rowtide_version: record.version.0,
         rowtide_shape: format!("{:016x}", shape.fingerprint).into(),
+        rowtide_format: None,
     };
     // A poller cannot tell an insert from an update.
     let op = match after {
@@ -119,6 +123,9 @@ pub(super) fn decode<'s>(
 ) -> Result<(&'s Shape, Envelope), Unreadable> {
     let message: Message<'_, HashMap<String, &RawValue>> =
         serde_json::from_slice(message).map_err(|why| format!("it is not rowtide's JSON ({why})"))?;
+    if let Some(format) = message.source.rowtide_format.filter(|format| *format > 1) {
+        return Err(format!("its JSON has format {format}, which needs a later rowtide").into());
+    }
     let fingerprint = u64::from_str_radix(&message.source.rowtide_shape, 16)
         .map_err(|_| "its `rowtide_shape` is no fingerprint".to_owned())?;
     let shape = find(fingerprint)?;

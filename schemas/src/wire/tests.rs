@@ -83,6 +83,14 @@ fn the_json_format_is_pinned() {
 }
 
 #[test]
+fn json_of_a_later_format_is_not_read() {
+    let first = String::from_utf8(encoded(Format::Json, &order(), false)).unwrap();
+    let numbered = |format| first.replace(r#""snapshot""#, &format!(r#""rowtide_format":{format},"snapshot""#));
+    assert_eq!(decoded(numbered(1).as_bytes()), Ok(Envelope { record: order(), backfilled: false }));
+    assert!(matches!(decoded(numbered(2).as_bytes()), Err(Unreadable::Malformed(why)) if why.contains("format 2")));
+}
+
+#[test]
 fn a_length_beyond_the_message_is_refused_without_allocating() {
     let claims_an_exabyte = hex::decode("010123456789abcdef020001fd0000000000000010").unwrap();
     assert!(matches!(decoded(&claims_an_exabyte), Err(Unreadable::Malformed(_))));
