@@ -57,7 +57,11 @@ impl Finish {
         seal(&engine, true).await?;
         let rows = counted(comparison.tables.iter().map(|table| table.target_rows).sum::<u64>(), "row");
         let tables = counted(comparison.tables.len(), "table");
-        print_cutover(format!("Found {rows} in {tables} equal, and sealed the pipeline."), statements)
+        let kept = match comparison.tables.iter().map(|table| table.kept).sum::<u64>() {
+            0 => String::new(),
+            kept => format!(" Deletes are off, so the target keeps {} that the source lacks.", counted(kept, "row")),
+        };
+        print_cutover(format!("Found {rows} in {tables} equal, and sealed the pipeline.{kept}"), statements)
     }
 }
 

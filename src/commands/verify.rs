@@ -63,7 +63,7 @@ pub struct TableComparison {
     different: u64,
     parked: u64,
     pub changing: u64,
-    kept: u64,
+    pub kept: u64,
     repaired: u64,
     rows: Vec<RowDifference>,
 }
@@ -103,6 +103,9 @@ impl Comparison {
         }
         if self.repair == Repair::Yes && any(|table| table.extra) {
             text += " Rows that rowtide did not write are removed only with --remove-foreign-rows.";
+        }
+        if self.repair != Repair::No && any(|table| table.extra) {
+            text += " With `version_column`, or with deletes off, removing any row takes `--deletes sweep`.";
         }
         if any(|table| table.parked) {
             text += " `rowtide errors list` shows the parked rows.";

@@ -133,6 +133,7 @@ async fn with_deletes_off_rows_stay_and_are_no_alarm() {
     world.run("verify --repair --deletes off").await.succeeds();
 
     assert_eq!(world.target.lines(IDS).await, ["1", "2", "3"]);
+    world.run("finish --deletes off").await.succeeds().prints("the target keeps 1 row that the source lacks");
 }
 
 async fn deleted_rows_can_be_marked_and_come_back_unmarked(world: World) {
