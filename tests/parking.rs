@@ -8,7 +8,8 @@ on_both_targets!(a_batch_is_split_down_to_the_rows_that_the_server_refuses, a_pa
 async fn with_bad_rows(world: &World, bad: &str) {
     let table = format!(
         "CREATE TABLE t (id int PRIMARY KEY, v float8, updated_at timestamptz DEFAULT now());
-         INSERT INTO t SELECT id, CASE WHEN id IN ({bad}) THEN 'NaN' ELSE id::float8 END, '2020-01-01' FROM generate_series(1, 40) id"
+         INSERT INTO t SELECT id, CASE WHEN id IN ({bad}) THEN 'NaN' ELSE id::float8 END, '2020-01-01' \
+         FROM generate_series(1, 40) id"
     );
     world.source.execute(&table).await;
 }

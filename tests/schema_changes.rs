@@ -28,7 +28,8 @@ async fn added_widened_and_dropped_columns_are_followed(world: World) {
     let sync = world.spawn("sync");
     for change in [
         "ALTER TABLE t ADD w int NOT NULL DEFAULT 5",
-        "ALTER TABLE t ALTER id TYPE bigint, ALTER name TYPE text, ALTER price TYPE numeric(9,3), ALTER ratio TYPE float8;
+        "ALTER TABLE t ALTER id TYPE bigint, ALTER name TYPE text, ALTER price TYPE numeric(9,3), \
+         ALTER ratio TYPE float8;
          INSERT INTO t (id, name, price, ratio) VALUES (1e12, repeat('x', 300), 123456.789, 0.1)",
         "ALTER TABLE t DROP gone, ALTER doc DROP NOT NULL, ALTER u DROP NOT NULL;
          INSERT INTO t (id, doc, u) VALUES (40, NULL, NULL)",

@@ -56,7 +56,8 @@ fn ready_file(bed: &Bed, name: usize, query: &str) -> PathBuf {
 /// A client that is fed multi-row statements of the rows that meet `condition`, each row followed by `extra`.
 fn feeding(bed: &Bed, name: usize, condition: &str, columns: &str, extra: &str, tail: &str) -> Command {
     let query = format!(
-        "SELECT 'INSERT INTO orders ({columns}) VALUES ' || string_agg(format('({TUPLE}{extra})', {VALUES}), ',' ORDER BY id) || '{tail};'
+        "SELECT 'INSERT INTO orders ({columns}) VALUES ' || string_agg(format('({TUPLE}{extra})', {VALUES}), ',' \
+         ORDER BY id) || '{tail};'
          FROM (SELECT *, row_number() OVER (ORDER BY id) AS n FROM orders WHERE {condition}) numbered
          GROUP BY n / {ROWS_IN_A_STATEMENT} ORDER BY min(id)"
     );
@@ -112,7 +113,8 @@ async fn guard(bed: &Bed) -> (String, String, String) {
     let columns = [&COLUMNS[..], &["_rowtide_version"]].concat();
     let guarded = |column: &&str| {
         format!(
-            "orders.{column} = IF(VALUES(_rowtide_version) >= orders._rowtide_version, VALUES({column}), orders.{column})"
+            "orders.{column} = IF(VALUES(_rowtide_version) >= orders._rowtide_version, VALUES({column}), \
+             orders.{column})"
         )
     };
     let clause =

@@ -56,7 +56,8 @@ impl Bed {
             Variant::Wide => (
                 rows.div_ceil(10),
                 Some(
-                    "UPDATE orders SET note = (SELECT string_agg(md5(id || ' ' || n), '') FROM generate_series(1, 128) n)",
+                    "UPDATE orders SET note = (SELECT string_agg(md5(id || ' ' || n), '') \
+                     FROM generate_series(1, 128) n)",
                 ),
             ),
             Variant::UuidKeys => (rows, Some("ALTER TABLE orders ALTER id TYPE uuid USING md5(id::text)::uuid")),

@@ -45,7 +45,8 @@ pub async fn print(bed: &Bed, results: &[(Scenario, Vec<Sample>)]) {
         thread::available_parallelism().map_or(1, usize::from),
     );
     println!(
-        "Medians of all runs, each ratio taken within its run. CPU and memory are the program's own; memory and delay are the highest seen."
+        "Medians of all runs, each ratio taken within its run. CPU and memory are the program's own; \
+         memory and delay are the highest seen."
     );
 }
 

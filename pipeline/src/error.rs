@@ -65,6 +65,11 @@ impl Error {
         self
     }
 
+    /// Once a process runs, only a change in the source can make a table's settings wrong. That stops it alone.
+    pub(crate) fn for_one_table(self) -> Self {
+        if self.class == Class::Usage { self.classed(Class::NeedsPerson) } else { self }
+    }
+
     /// Whether it concerns one table alone, so that the others can go on.
     pub fn is_about_one_table(&self) -> bool {
         matches!(self.class, Class::NeedsPerson | Class::Changed | Class::Row)

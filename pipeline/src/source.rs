@@ -29,7 +29,7 @@ pub trait Source: Send + Sync {
     /// Text that changes whenever anything is committed, where the server has such a thing.
     async fn commit_mark(&self) -> Result<Option<String>>;
 
-    /// The positions of the windows that hold a row, whatever their tables' filters. It gives up soon on a locked table.
+    /// The positions of the windows that hold a row, whatever their tables' filters. Gives up soon on a locked table.
     async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>>;
 
     async fn pressure(&self) -> Result<Pressure>;

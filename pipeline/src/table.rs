@@ -76,7 +76,7 @@ impl Table {
         }
     }
 
-    /// Opens a target table that this pipeline fills from a log, whose messages have their versions from this source too.
+    /// Opens a target table that this pipeline fills from a log, whose messages also have this source's versions.
     async fn visit_consumers(engine: &Arc<Engine>, spec: Arc<TableSpec>) -> Result<Arc<Self>> {
         let is_consumers = |state: &TableState| {
             matches!(state.offset, Some(Offset::Logged { .. }))

@@ -12,7 +12,8 @@ async fn idle_sync(world: &World) -> Process {
     let instant = world.source_flavor.instant(6);
     for n in 0..TABLES {
         let create = format!(
-            "CREATE TABLE t{n} (id int PRIMARY KEY, note varchar(20), updated_at {instant} NOT NULL DEFAULT CURRENT_TIMESTAMP(6));
+            "CREATE TABLE t{n} (id int PRIMARY KEY, note varchar(20), updated_at {instant} NOT NULL DEFAULT \
+             CURRENT_TIMESTAMP(6));
              CREATE INDEX t{n}_cursor ON t{n} (updated_at, id);
              INSERT INTO t{n} (id, note) VALUES (1, 'first')"
         );

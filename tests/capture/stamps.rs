@@ -58,7 +58,8 @@ async fn a_zoneless_cursor_is_followed_across_both_clock_changes() {
     // A POSIX zone in which it is about noon, and whose summer time begins in 2 s and lasts 2 s.
     let rule = "WITH clock AS (SELECT date_trunc('second', now()) AS t, extract(hour FROM now())::int - 12 AS behind)
         SELECT t + interval '4 s', format('WIN%sSUM,%2$s/%3$s,%2$s/%4$s', behind, extract(doy FROM t) - 1,
-            (t + make_interval(hours => -behind, secs => 2))::time, (t + make_interval(hours => 1 - behind, secs => 4))::time)
+            (t + make_interval(hours => -behind, secs => 2))::time, (t + make_interval(hours => 1 - behind, \
+            secs => 4))::time)
         FROM clock";
     let rule = world.source.value(rule).await;
     let (winter, zone) = rule.split_once('|').unwrap();

@@ -18,7 +18,8 @@ use crate::support::World;
 /// Adds `orders`, with an indexed cursor and this many rows that were stamped a day ago.
 async fn add_orders(world: &World, rows: u32) {
     let orders = format!(
-        "CREATE TABLE orders (id int PRIMARY KEY, note text, amount numeric, updated_at timestamptz NOT NULL DEFAULT now());
+        "CREATE TABLE orders (id int PRIMARY KEY, note text, amount numeric, updated_at timestamptz NOT NULL DEFAULT \
+         now());
          CREATE INDEX ON orders (updated_at, id);
          INSERT INTO orders SELECT n, 'order ' || n, n, now() - interval '1 day' FROM generate_series(1, {rows}) n"
     );

@@ -98,7 +98,8 @@ async fn under_live_writes(writer: Session, ids: u32, work: impl Future<Output =
         while !done.get() {
             let (id, gone, note) = (random.u32(1..=ids), random.u32(1..=ids), random.u32(..));
             let writes = format!(
-                "INSERT INTO items VALUES ({id}, '{note}') ON CONFLICT (id) DO UPDATE SET note = '{note}', updated_at = now();
+                "INSERT INTO items VALUES ({id}, '{note}') ON CONFLICT (id) DO UPDATE \
+                 SET note = '{note}', updated_at = now();
                  UPDATE items SET note = '{note}', updated_at = now() WHERE id BETWEEN {id} AND least({id} + 5, {ids});
                  DELETE FROM items WHERE id = {gone}"
             );

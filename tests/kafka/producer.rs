@@ -17,7 +17,8 @@ async fn follows_changes_and_hard_deletes(route: &Route, state: &str) {
         ["written", "deleted"].map(|count| sent["tables"][0][count].as_u64().expect("a count"))
     };
     let create = "CREATE TABLE notes (id text PRIMARY KEY, n int);
-        INSERT INTO notes VALUES ('e', 1), ('E', 2), ('e ', 3), ('é''', 4), ('', 5), (repeat('k', 300), 6), (repeat('k', 301), 7)";
+        INSERT INTO notes VALUES ('e', 1), ('E', 2), ('e ', 3), ('é''', 4), ('', 5), (repeat('k', 300), 6), \
+        (repeat('k', 301), 7)";
     world.source.execute(create).await;
     assert_eq!(sync().await, [7, 0]);
     world.source.execute("DELETE FROM notes WHERE n IN (2, 5, 6); UPDATE notes SET n = 0 WHERE n = 3").await;

@@ -5,7 +5,8 @@ use crate::support::{Flavor, World};
 
 const CHANGES: [&str; 4] = [
     "ALTER TABLE items ADD w int NOT NULL DEFAULT 5",
-    "ALTER TABLE items ALTER w TYPE bigint; INSERT INTO items (id, w) VALUES (102, 1e12); DELETE FROM items WHERE id = 1",
+    "ALTER TABLE items ALTER w TYPE bigint; INSERT INTO items (id, w) VALUES (102, 1e12); DELETE FROM items \
+     WHERE id = 1",
     "ALTER TABLE items DROP note; INSERT INTO items (id) VALUES (103)",
     r#"CREATE TABLE "Größe 1" (id int PRIMARY KEY); INSERT INTO "Größe 1" VALUES (1)"#,
 ];

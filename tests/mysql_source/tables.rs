@@ -28,7 +28,8 @@ async fn odd_names_and_a_unique_key_are_discovered(world: World) {
 
 async fn a_datetime_cursor_in_the_server_s_zone_is_followed(world: World) {
     let sql = "SET time_zone = DEFAULT;
-        CREATE TABLE t (id int PRIMARY KEY, n int, updated_at datetime DEFAULT NOW() ON UPDATE NOW(), INDEX (updated_at));
+        CREATE TABLE t (id int PRIMARY KEY, n int, updated_at datetime DEFAULT NOW() ON UPDATE NOW(), \
+        INDEX (updated_at));
         INSERT INTO t VALUES (1, 0, '2020-01-01'), (2, 0, DEFAULT)";
     world.source.execute(sql).await;
     world.run("sync --once").await.succeeds();

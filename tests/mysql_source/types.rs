@@ -129,7 +129,8 @@ async fn a_byte_that_is_no_character_parks_its_row(world: World) {
 
 async fn awkward_values_keep_their_meaning(world: World) {
     let sql = "SET sql_mode = '';
-        CREATE TABLE t (id int PRIMARY KEY, flag tinyint(1), bits bit(10), span time, choice enum('a'), n int DEFAULT 5);
+        CREATE TABLE t (id int PRIMARY KEY, flag tinyint(1), bits bit(10), span time, choice enum('a'), \
+        n int DEFAULT 5);
         INSERT INTO t VALUES (1, 7, b'0000100111', '100:00:00', 'no such', NULL), (2, 0, 0, '-01:02:03', 'a', 1)";
     world.source.execute(sql).await;
 

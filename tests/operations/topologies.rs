@@ -124,7 +124,8 @@ async fn nothing_is_lost_to_a_mariadb_replica_that_stops_applying() {
     world.source.execute("CREATE TABLE ready (id int PRIMARY KEY)").await;
     let (port, password) = (primary.port().unwrap(), primary.password().unwrap());
     let follow = format!(
-        "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'admin', MASTER_PASSWORD = '{password}';
+        "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'admin', \
+         MASTER_PASSWORD = '{password}';
          START REPLICA"
     );
     let replica = Session::open(&server).await;

@@ -12,7 +12,7 @@ pub struct World {
     pub source: Session,
     /// An administrator's session on the target database.
     pub target: Session,
-    /// How rowtide connects: with only SELECT, also on tables created later, and the least grant that shows transactions.
+    /// How rowtide connects: with only SELECT, also on later tables, and the least grant that shows transactions.
     pub source_url: Url,
     /// How rowtide connects: as a user with every privilege on this database, and no other.
     pub target_url: Url,

@@ -66,7 +66,8 @@ async fn the_target_s_own_columns_are_left_to_it(world: World) {
         INSERT INTO t SELECT id, nullif(id, 1), -1, id = 0, '2020-01-01' FROM generate_series(0, 30) id";
     world.source.execute(source).await;
     let target = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, n int DEFAULT 7, twice int AS (n * 2) STORED,
-        flag bit(1), changed timestamp NULL ON UPDATE CURRENT_TIMESTAMP, next int AS (n + 1), note varchar(9) NOT NULL DEFAULT 'none')";
+        flag bit(1), changed timestamp NULL ON UPDATE CURRENT_TIMESTAMP, next int AS (n + 1), \
+        note varchar(9) NOT NULL DEFAULT 'none')";
     world.target.execute(target).await;
     world.run("sync --once").await.succeeds();
     world.target.execute("UPDATE t SET note = 'mine', changed = changed WHERE id = 2").await;

@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod decoder;
 mod errors;
 mod group;
 mod history;

@@ -17,8 +17,9 @@ use rowtide_schemas::{Column, Key, KeyRange, MAX_MESSAGE_BYTES, Positions, Sourc
 
 use super::client::{Detached, PATIENCE};
 use super::cluster::Cluster;
+use super::decoder::Decoder;
 use super::group::KafkaGroup;
-use super::reader::{Assignment, Decoder, Raw, assign, poll};
+use super::reader::{Assignment, Raw, assign, poll};
 use super::shapes::{Histories, Shapes};
 use crate::{Address, Options};
 
@@ -199,17 +200,26 @@ impl Log for KafkaSource {
         let source = self.clone();
         Box::pin(try_stream! {
             let histories = source.shapes.known().await;
-            let mut decoders = from.iter().map(|(spec, _)| source.decoder(&histories, spec)).collect::<Result<Vec<_>>>()?;
-            let place = |(table, (spec, positions)): (usize, (Arc<TableSpec>, Positions))| (source.cluster.settings.topic(&spec.name().name), (table, positions));
-            let assignment: Assignment = from.into_iter().enumerate().map(place).collect();
+            let decoders = from.iter().map(|(spec, _)| source.decoder(&histories, spec));
+            let mut decoders = decoders.collect::<Result<Vec<_>>>()?;
+            let place = |(table, (spec, positions)): (usize, (Arc<TableSpec>, Positions))| {
+                (source.cluster.settings.topic(&spec.name().name), (table, positions))
+            };
+            let assignment = Arc::new(Mutex::<Assignment>::new(from.into_iter().enumerate().map(place).collect()));
             let longest = (MAX_MESSAGE_BYTES + (1 << 20)).to_string();
-            let limits = [("queued.max.messages.kbytes", "4096"), ("queued.min.messages", "20000"), ("fetch.max.bytes", "1048576"), ("receive.message.max.bytes", &longest)];
-            let (reader, assignment) = (Detached::new(source.cluster.reader(&limits)?), Arc::new(Mutex::new(assignment)));
+            let limits = [
+                ("queued.max.messages.kbytes", "4096"),
+                ("queued.min.messages", "20000"),
+                ("fetch.max.bytes", "1048576"),
+                ("receive.message.max.bytes", &longest),
+            ];
+            let reader = Detached::new(source.cluster.reader(&limits)?);
             let assigned = assignment.clone();
             reader.call(move |reader| assign(reader, &assigned.lock())).await?;
             loop {
                 let (assignment, mut stretches) = (assignment.clone(), Vec::new());
-                for (table, raws, reached) in reader.call(move |reader| poll(reader, &mut assignment.lock(), rows, bytes)).await? {
+                let polled = reader.call(move |reader| poll(reader, &mut assignment.lock(), rows, bytes)).await?;
+                for (table, raws, reached) in polled {
                     stretches.push(source.decode(&mut decoders[table], table, &raws, &reached).await?);
                 }
                 yield stretches;

@@ -92,7 +92,8 @@ async fn engine_transactions(session: &mut Session, observed: &mut Observation) 
     let statement = if session.dialect() == Dialect::MariaDb { "query_id" } else { "CRC32(info)" };
     let running = format!(
         "SELECT id, {statement} FROM information_schema.processlist
-         WHERE id <> CONNECTION_ID() AND info IS NOT NULL AND LEFT(info, 64) NOT REGEXP '^[[:space:](]*(select|show|commit|begin)[^[:alpha:]]'"
+         WHERE id <> CONNECTION_ID() AND info IS NOT NULL AND LEFT(info, 64) NOT REGEXP \
+         '^[[:space:](]*(select|show|commit|begin)[^[:alpha:]]'"
     );
     let statement_of = |connection: &str| format!("connection {connection} statement ");
     observed.open.extend(session.run(running).await?.rows.iter().map(|row| statement_of(&row.text(0)) + &row.text(1)));

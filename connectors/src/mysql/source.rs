@@ -44,7 +44,8 @@ impl Flavor for MySql {
         let blind = match sight {
             Sight::Replica => Some(Finding::warning(
                 "the source is read-only, and so probably a replica, which cannot see the primary's open transactions",
-                "Read from the primary, or keep `lag` above the longest transaction and grant REPLICATION CLIENT (MariaDB: REPLICA MONITOR), which shows the replica's delay",
+                "Read from the primary, or keep `lag` above the longest transaction and grant REPLICATION CLIENT \
+                 (MariaDB: REPLICA MONITOR), which shows the replica's delay",
             )),
             Sight::Blind => Some(Finding::warning("the source's user may not see open transactions", grant)),
             _ => None,
@@ -52,7 +53,8 @@ impl Flavor for MySql {
         // InnoDB's own list keeps a transaction once it is prepared; the list of locks does not.
         let blind_to_prepared = (sight == Sight::Locks { prepared: false }).then(|| {
             Finding::warning(
-                "the source's user may not list prepared XA transactions, so one that outlasts the lag is found only by comparison",
+                "the source's user may not list prepared XA transactions, so one that outlasts the lag is found only \
+                 by comparison",
                 xa_grant,
             )
         });
@@ -192,12 +194,14 @@ impl Flavor for MySql {
                 name: format!("{}_{}", log.name, event.to_lowercase()),
             });
             format!(
-                "CREATE TRIGGER {name} AFTER {event} ON {source} FOR EACH ROW INSERT INTO {quoted} ({columns}) SELECT {old}{rest};"
+                "CREATE TRIGGER {name} AFTER {event} ON {source} FOR EACH ROW INSERT INTO {quoted} ({columns}) SELECT \
+                 {old}{rest};"
             )
         };
         vec![
             format!(
-                "CREATE TABLE {quoted} (rowtide_entry bigint AUTO_INCREMENT PRIMARY KEY, {}, {stamp} timestamp(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6), INDEX ({stamp}));",
+                "CREATE TABLE {quoted} (rowtide_entry bigint AUTO_INCREMENT PRIMARY KEY, {}, \
+                 {stamp} timestamp(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6), INDEX ({stamp}));",
                 list(declared)
             ),
             trigger("DELETE", String::new()),

@@ -32,7 +32,8 @@ const PARAMETERS: &[&str] = &[
 ];
 
 /// Fixes how values are printed and read. A row-level policy must fail a read, not thin it out.
-const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres; \
+const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; \
+    SET LOCAL IntervalStyle = postgres; \
     SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3; SET LOCAL row_security = off; SET LOCAL jit = off; \
     SET LOCAL array_nulls = on; SET LOCAL xmloption = content; SET LOCAL lock_timeout = '5s'; ";
 

@@ -12,7 +12,8 @@ const OPEN: &str = "
     SELECT 'open', concat_ws(' ', extract(epoch FROM pg_postmaster_start_time())::bigint, l.pid, l.virtualxid)
     FROM pg_locks l LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid
     WHERE l.locktype = 'virtualxid' AND l.virtualxid = l.virtualtransaction AND l.pid <> pg_backend_pid()
-      AND (a.pid IS NULL OR a.usesysid IS NOT NULL AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database()))";
+      AND (a.pid IS NULL OR a.usesysid IS NOT NULL
+        AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database()))";
 
 const PREPARED: &str = "
     SELECT 'prepared', concat_ws(' ', 'prepared', transaction, extract(epoch FROM prepared))

@@ -18,7 +18,8 @@ impl Flavor for Postgres {
     async fn describe(&self, session: &mut Session) -> Result<Described> {
         let reply = session
             .run(
-                "SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || oid, pg_is_in_recovery(), pg_encoding_to_char(encoding) = 'UTF8'
+                "SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || oid, pg_is_in_recovery(), \
+                 pg_encoding_to_char(encoding) = 'UTF8'
                  FROM pg_database WHERE datname = current_database()",
             )
             .await?;
@@ -27,7 +28,8 @@ impl Flavor for Postgres {
             .run(
                 "SELECT current_setting('log_timezone') UNION
                  SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting
-                 WHERE setting ILIKE 'timezone=%' AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))",
+                 WHERE setting ILIKE 'timezone=%'
+                 AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))",
             )
             .await?;
         let row = reply.only_row()?;
@@ -94,9 +96,11 @@ impl Flavor for Postgres {
             .await?;
         let others = session
             .run(format!(
-                "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {oid} AND contype IN ('c', 'x') UNION ALL
+                "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {oid} AND contype IN ('c', 'x')
+                 UNION ALL
                  SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal UNION ALL
-                 SELECT pg_get_indexdef(indexrelid) FROM pg_index JOIN pg_class x ON x.oid = indexrelid JOIN pg_am am ON am.oid = x.relam
+                 SELECT pg_get_indexdef(indexrelid) FROM pg_index JOIN pg_class x ON x.oid = indexrelid \
+                 JOIN pg_am am ON am.oid = x.relam
                  WHERE indrelid = {oid} AND (amname <> 'btree' OR indpred IS NOT NULL OR indexprs IS NOT NULL)"
             ))
             .await?;
@@ -146,7 +150,8 @@ impl Flavor for Postgres {
         let reply = session
             .run(format!(
                 "SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
-                 WHERE t.tgrelid = {} AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D' AND strpos(lower(p.prosrc || encode(t.tgargs, 'escape')), lower({})) > 0",
+                 WHERE t.tgrelid = {} AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D' \
+                 AND strpos(lower(p.prosrc || encode(t.tgargs, 'escape')), lower({})) > 0",
                 PG.text(&table.source.id),
                 PG.text(cursor),
             ))
@@ -162,7 +167,8 @@ impl Flavor for Postgres {
         let (source, trigger, log, stamp) =
             (PG.table(table.name()), PG.name(&log.name), PG.table(log), DeleteLog::CURSOR);
         let body = format!(
-            "BEGIN IF TG_OP = 'DELETE' OR ROW({old})::text <> ROW({})::text THEN INSERT INTO {log} ({}) VALUES ({old}); END IF; RETURN NULL; END",
+            "BEGIN IF TG_OP = 'DELETE' OR ROW({old})::text <> ROW({})::text THEN INSERT INTO {log} ({}) \
+             VALUES ({old}); END IF; RETURN NULL; END",
             of("NEW"),
             list(&key),
             old = of("OLD"),
@@ -171,11 +177,13 @@ impl Flavor for Postgres {
             format!("CREATE TABLE {log} ({}, {stamp} timestamptz NOT NULL DEFAULT clock_timestamp());", list(declared)),
             format!("CREATE INDEX ON {log} ({stamp}, {});", list(&key)),
             format!(
-                "CREATE FUNCTION {log}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS {};",
+                "CREATE FUNCTION {log}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER \
+                 SET search_path = pg_catalog AS {};",
                 PG.text(&body)
             ),
             format!(
-                "CREATE TRIGGER {trigger} AFTER DELETE OR UPDATE OF {} ON {source} FOR EACH ROW EXECUTE FUNCTION {log}();",
+                "CREATE TRIGGER {trigger} AFTER DELETE OR UPDATE OF {} ON {source} \
+                 FOR EACH ROW EXECUTE FUNCTION {log}();",
                 list(&key)
             ),
         ]

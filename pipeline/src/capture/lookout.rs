@@ -65,7 +65,7 @@ impl Lookout {
         answer.await.unwrap_or(false)
     }
 
-    /// One locked or dropped table fails a whole statement. Its questions are then dropped, and each table reads for itself.
+    /// One locked or dropped table fails a whole statement. Unanswered, each table then reads for itself.
     async fn answer_all(&self) {
         sleep(GATHER).await;
         let mut questions = std::mem::take(&mut *self.questions.lock());

@@ -38,7 +38,7 @@ impl<'a> Capture<'a> {
         log.chain([spec]).filter_map(|spec| Some((spec, spec.cursor.as_ref()?)))
     }
 
-    /// Delivers all that was committed before `not_before`. Returns when its sample was begun, and the source's time spent.
+    /// Delivers all that was committed before `not_before`. Returns its sample's start, and the source's busy time.
     pub async fn pass(&mut self, not_before: Instant) -> Result<(Instant, Duration)> {
         let (table, ledger) = (self.table, self.stamper.ledger.clone());
         let Some(Offset::Polled { sample: mut from, pass }) = ledger.read(|state| state.offset.clone()) else {
@@ -51,7 +51,10 @@ impl<'a> Capture<'a> {
         }
         let to = table.retry.run(|| table.engine.sampler.since(not_before)).await?;
         if to.value.time < from.time {
-            tracing::warn!(table = %table.name(), offset = %from.time, clock = %to.value.time, "the source's clock is behind the offset; rewinding to read the table again");
+            tracing::warn!(
+                table = %table.name(), offset = %from.time, clock = %to.value.time,
+                "the source's clock is behind the offset; rewinding to read the table again"
+            );
             ledger.update(Urgency::Soon, |state| state.comparison_due = true);
         }
         let low = low(&from, &to.value);

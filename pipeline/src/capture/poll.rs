@@ -52,7 +52,7 @@ impl Capture<'_> {
         }
     }
 
-    /// Sits polls out while the table is one of many idle ones. Returns when a pass is due, or `None` for the next poll.
+    /// Sits polls out while many tables are idle. Returns when a pass is due, or `None` for the next poll.
     async fn doze(&self, passed: Instant, changed: Instant) -> Option<Instant> {
         let (table, engine) = (self.table, &self.table.engine);
         let longest = self.stamper.worker.spaced(DOZE_PER_TABLE, Duration::ZERO).min(LONGEST_DOZE);
@@ -66,9 +66,11 @@ impl Capture<'_> {
         }
         let deadline = engine.sampler.tick_after(passed + LONGEST_STILLNESS, every);
         // The deadline first, as a statement that is given up costs its connection.
-        Some(
-            tokio::select! { biased; () = sleep_until(deadline) => deadline, due = self.await_commit(passed, every) => due },
-        )
+        tokio::select! {
+            biased;
+            () = sleep_until(deadline) => Some(deadline),
+            due = self.await_commit(passed, every) => Some(due),
+        }
     }
 
     /// Returns a moment at which something may have been committed since `passed`.

@@ -88,7 +88,11 @@ pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, res
     tracing::debug!(table = %table.name(), mended, "compared in full");
     table.note(Urgency::Idle, |state| {
         if counts.foreign_rows > 0 && counts.foreign_rows != state.foreign_rows {
-            tracing::warn!(table = %table.name(), rows = counts.foreign_rows, "the target has rows that the source lacks and rowtide did not write; they are kept, and `rowtide verify` lists them");
+            tracing::warn!(
+                table = %table.name(), rows = counts.foreign_rows,
+                "the target has rows that the source lacks and rowtide did not write; \
+                 they are kept, and `rowtide verify` lists them"
+            );
         }
         (state.compared_at, state.swept_at, state.foreign_rows) = (Some(began), Some(began), counts.foreign_rows);
         state.comparison.take_if(|_| resumable);

@@ -10,7 +10,7 @@ use super::progress::{Progress, epoch_of, offset_moved};
 use crate::flow::retry_parked;
 use crate::state::{Binding, Fingerprint, edit};
 use crate::table::Table;
-use crate::{Access, Backfill, Class, Engine, Error, Group, Log, Result, SpecColumn, TableSpec, TableState};
+use crate::{Access, Backfill, Engine, Error, Group, Log, Result, SpecColumn, TableSpec, TableState};
 
 pub(super) struct Open {
     pub table: Arc<Table>,
@@ -27,8 +27,7 @@ pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -
     // After the state, so that the shape is never older than the one that another consumer has stored.
     let asked = Instant::now();
     let catalog = retry.run(|| engine.catalog_since(asked)).await?;
-    let alone = |error: Error| if error.class == Class::Usage { error.classed(Class::NeedsPerson) } else { error };
-    let spec = retry.run(|| engine.plan_one(&catalog, name, &stored.columns)).await.map_err(alone)?;
+    let spec = retry.run(|| engine.plan_one(&catalog, name, &stored.columns)).await.map_err(Error::for_one_table)?;
     require_whole_messages(&spec)?;
     let fingerprint = Fingerprint::of(&spec, &engine.info.identity);
     stored.binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;

@@ -46,9 +46,7 @@ impl Holder {
     ) -> Result<Self> {
         let (retry, name) = (&engine.retry, &ledger.lease.table);
         let (before, binding) = ledger.read(|state| (state.columns.clone(), state.binding.clone()));
-        // By now only a change in the source can have made the settings wrong, which stops this table alone.
-        let alone = |error: Error| if error.class == Class::Usage { error.classed(Class::NeedsPerson) } else { error };
-        let spec = retry.run(|| engine.plan_one(catalog, name, &before)).await.map_err(alone)?;
+        let spec = retry.run(|| engine.plan_one(catalog, name, &before)).await.map_err(Error::for_one_table)?;
         if let Some(log) = spec.delete_log.as_ref().filter(|log| log.spec.is_none()) {
             return Err(Error::needs_person(
                 format!("its delete log {} does not exist", log.name),

@@ -19,7 +19,8 @@ pub async fn create_tables(world: &World) {
     let flavor = world.source_flavor;
     for table in ["ledger", "items"] {
         let sql = format!(
-            "CREATE TABLE {table} (id bigint PRIMARY KEY, revision int NOT NULL DEFAULT 0, note text, amount double precision,
+            "CREATE TABLE {table} (id bigint PRIMARY KEY, revision int NOT NULL DEFAULT 0, note text, \
+             amount double precision,
                  updated_at {} NOT NULL DEFAULT CURRENT_TIMESTAMP(6));
              CREATE INDEX {table}_cursor ON {table} (updated_at, id);
              INSERT INTO {table} (id, note) SELECT n, 'first' FROM {}",
