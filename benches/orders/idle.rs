@@ -11,7 +11,7 @@ const TABLES: u64 = 500;
 /// Until the work of starting, in rowtide and in the servers, has died down.
 const SETTLE: Duration = Duration::from_secs(20);
 /// Covers two rounds of storing every offset. Rarer chores are spread evenly, so they count at their usual rate.
-const MEASURE: Duration = Duration::from_secs(100);
+const MEASURE: Duration = Duration::from_secs(120);
 const CHANGES: usize = 10;
 
 pub async fn run() -> Sample {

@@ -49,6 +49,7 @@ pub struct Engine {
     pub(crate) paused: watch::Sender<bool>,
     pub(crate) cut: OnceLock<Cut>,
     catalog: Latest<Vec<TableInfo>>,
+    waiting_tables: Latest<Vec<TableName>>,
     /// The source table for which this process opened each target table.
     targets: Mutex<HashMap<Target, TableName>>,
 }
@@ -92,6 +93,7 @@ impl Engine {
             paused: watch::Sender::new(false),
             cut: OnceLock::new(),
             catalog: Latest::default(),
+            waiting_tables: Latest::default(),
             targets: Mutex::default(),
             source,
             sink,
@@ -127,6 +129,11 @@ impl Engine {
         let will_do =
             |catalog: &Reading<_>| catalog.is_recent(AGE) || still_since.is_some_and(|since| since <= catalog.begun);
         self.catalog.unless(will_do, |_| self.source.catalog()).await
+    }
+
+    /// Whether, about `age` ago or later, the table had a parked row that waiting can help. Tables share one look.
+    pub(crate) async fn has_waiting_rows(&self, table: &TableName, age: Duration) -> Result<bool> {
+        Ok(self.waiting_tables.recent(age, |_| self.store.waiting_tables()).await?.value.contains(table))
     }
 
     /// Plans every selected table, changing nothing. A mistake in the settings fails the whole.

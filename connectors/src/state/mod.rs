@@ -1,6 +1,7 @@
 //! The state store, in `_rowtide_*` tables of any supported server.
 
 mod errors;
+mod format;
 mod store;
 mod tables;
 
@@ -11,9 +12,6 @@ use serde::de::DeserializeOwned;
 
 use crate::Options;
 use crate::sql::{Dialect, Pool};
-
-/// The format of all `_rowtide_*` tables and of the documents in them.
-const FORMAT: u32 = 1;
 
 pub(crate) struct SqlStore {
     pool: Pool,

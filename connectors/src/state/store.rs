@@ -9,7 +9,8 @@ use rowtide_pipeline::{
 };
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
-use super::{FORMAT, Scope, SqlStore, from_json, table_name, tables};
+use super::format::{FORMAT, pipeline_query, pipeline_state};
+use super::{Scope, SqlStore, from_json, table_name, tables};
 use crate::kafka;
 use crate::sql::{TextRow, carry_out, create_missing, existing, list, removal};
 
@@ -397,6 +398,13 @@ impl StateStore for SqlStore {
         self.errors(table).await?.count(limit).await
     }
 
+    async fn waiting_tables(&self) -> Result<Vec<TableName>> {
+        let pipeline = self.scope().await?.pipeline;
+        let query =
+            format!("SELECT DISTINCT table_name FROM _rowtide_errors WHERE pipeline = {pipeline} AND waits = 1");
+        self.pool.run(query).await?.rows.iter().map(|row| table_name(&row.text(0))).collect()
+    }
+
     async fn parked(
         &self,
         table: &TableName,
@@ -410,26 +418,6 @@ impl StateStore for SqlStore {
     async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>> {
         self.errors(table).await?.among(keys).await
     }
-}
-
-/// Pipelines share the tables, so another one's newer format comes first, and is refused too.
-fn pipeline_query(Scope { pipeline, .. }: &Scope) -> String {
-    format!(
-        "SELECT format, state FROM _rowtide_pipelines WHERE pipeline = {pipeline} OR format > {FORMAT} \
-         ORDER BY format DESC"
-    )
-}
-
-fn pipeline_state(row: &TextRow) -> Result<PipelineState> {
-    let format: u32 = row.number(0)?;
-    if format > FORMAT {
-        return Err(Error::new(
-            Class::Refused,
-            format!("the state in this database has format {format}, and this rowtide knows formats up to {FORMAT}"),
-        )
-        .next("Upgrade rowtide"));
-    }
-    from_json(&row.text(1))
 }
 
 /// The compare of a compare-and-set.

@@ -12,7 +12,7 @@ use crate::Result;
 const DOZE_PER_TABLE: Duration = Duration::from_millis(3);
 const LONGEST_DOZE: Duration = Duration::from_millis(1_500);
 /// A pass is made after this long without a commit too, so that the offset follows the clock.
-const LONGEST_STILLNESS: Duration = Duration::from_secs(30);
+const LONGEST_STILLNESS: Duration = Duration::from_secs(60);
 
 impl Capture<'_> {
     /// Makes a pass at every poll, and between passes gives way to `enough`.

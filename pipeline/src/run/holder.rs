@@ -292,7 +292,8 @@ impl Holder {
                 table.retry.sleep(wait).await?;
             }
             let began = Instant::now();
-            let helped = retry_parked(table, true).await? > 0;
+            let has_waiting = table.retry.run(|| table.engine.has_waiting_rows(table.name(), wait / 8)).await?;
+            let helped = has_waiting && retry_parked(table, true).await? > 0;
             wait = if helped { SOONEST } else { (wait * 2).min(latest()).max(began.elapsed() * 10) };
         }
     }

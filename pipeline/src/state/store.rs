@@ -66,6 +66,8 @@ pub trait StateStore: Send + Sync {
     async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()>;
     /// Counts no further than `limit`.
     async fn count_parked(&self, table: &TableName, limit: u64) -> Result<u64>;
+    /// The tables that have a parked row which waiting can help.
+    async fn waiting_tables(&self) -> Result<Vec<TableName>>;
     /// A page in the store's own order, starting past `after`.
     async fn parked(
         &self,

@@ -23,8 +23,9 @@ const SAVE_EVERY: Duration = Duration::from_millis(250);
 const SAVE_IDLE_EVERY: Duration = Duration::from_secs(10);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 const BEAT_EVERY: Duration = Duration::from_millis(500);
-/// With many tables, their idle offsets are stored, and their leases renewed, less often.
-const SAVE_IDLE_PER_TABLE: Duration = Duration::from_millis(100);
+/// With many tables, their offsets are stored, and their leases renewed, less often.
+const SAVE_PER_TABLE: Duration = Duration::from_millis(2);
+const SAVE_IDLE_PER_TABLE: Duration = Duration::from_millis(120);
 const BEAT_PER_TABLE: Duration = Duration::from_millis(6);
 /// After some news, the beats stay quick for this long, as more is likely to come.
 const ATTENTION: Duration = Duration::from_secs(10);
@@ -191,7 +192,7 @@ impl Worker {
         let (mut idle_saved, mut checkpointed) = (Instant::now(), Instant::now());
         let mut tallies = HashMap::new();
         loop {
-            sleep(SAVE_EVERY).await;
+            sleep(self.spaced(SAVE_PER_TABLE, SAVE_EVERY).min(4 * SAVE_EVERY)).await;
             let mut urgency = Urgency::Soon;
             if idle_saved.elapsed() >= self.spaced(SAVE_IDLE_PER_TABLE, SAVE_IDLE_EVERY).min(CHECKPOINT_EVERY) {
                 (urgency, idle_saved) = (Urgency::Idle, Instant::now());

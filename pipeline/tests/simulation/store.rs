@@ -299,6 +299,14 @@ impl StateStore for Link {
         self.entry(table, |entry| limit.min(entry.parked.len() as u64)).await
     }
 
+    async fn waiting_tables(&self) -> Result<Vec<TableName>> {
+        self.call(Server::Store, |world| {
+            let waiting = world.store.tables.iter().filter(|entry| entry.parked.values().any(|row| row.waits));
+            waiting.filter_map(|entry| Some(entry.stored.as_ref()?.lease.table.clone())).collect()
+        })
+        .await
+    }
+
     async fn parked(
         &self,
         table: &TableName,
