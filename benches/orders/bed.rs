@@ -17,9 +17,11 @@ const POSTGRES_DIGEST: &str = "
         (SELECT count(*) FROM jsonb_object_keys(attributes::jsonb)), attributes -> 'channel', attributes -> 'items',
         to_char(created_at, 'YYYY-MM-DD HH24:MI:SS.US'), to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')) AS line
       FROM orders) printed";
+/// Sling stores booleans as words.
 const MYSQL_DIGEST: &str = "
     SELECT count(*), sum(CAST(conv(left(md5(line), 15), 16, 10) AS UNSIGNED)) FROM (
-      SELECT concat_ws('|', id, customer_id, status, amount, paid, email, coalesce(note, 'NULL'),
+      SELECT concat_ws('|', id, customer_id, status, amount,
+        CASE concat(paid) WHEN 'true' THEN 1 WHEN 'false' THEN 0 ELSE paid END, email, coalesce(note, 'NULL'),
         json_length(attributes), json_extract(attributes, '$.channel'), json_extract(attributes, '$.items'),
         created_at, updated_at) AS line
       FROM orders) printed";

@@ -69,7 +69,7 @@ impl Database<'_> {
     async fn create(&self, password: &str) -> Session {
         let (name, server) = (self.name, Session::open(self.server).await);
         server.execute(&format!("CREATE DATABASE {name}")).await;
-        if self.flavor == Flavor::Postgres {
+        if self.flavor == Flavor::Postgres && cfg!(debug_assertions) {
             // In a debug build, hashing a password 4,096 times takes longer than most runs' work.
             server
                 .execute("SELECT set_config(name, '1', false) FROM pg_settings WHERE name = 'scram_iterations'")
