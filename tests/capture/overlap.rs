@@ -99,3 +99,30 @@ async fn a_row_that_changes_back_is_sent_again_if_a_replay_saw_it_between() {
     }
     sync.stop().await.succeeds();
 }
+
+#[tokio::test]
+async fn new_changes_overtake_the_look_back_for_a_slow_transaction() {
+    let world = World::new().await;
+    synced_items(&world, 1).await;
+    let sync = world.spawn(&format!("sync {CAPTURE_ONLY} --poll 50ms --max-rows-per-second 2000"));
+    let slow = world.begin("UPDATE items SET note = 'slow' WHERE id = 1").await;
+    world.source.execute("INSERT INTO items SELECT id, 'meanwhile' FROM generate_series(4, 6000) id").await;
+    world.target.wait_count("items", 5_998).await;
+    // Once this has arrived, the overlap is past those rows.
+    world.source.execute("INSERT INTO items VALUES (3, 'after them')").await;
+    world.target.wait_count("items", 5_999).await;
+    slow.execute("UPDATE items SET updated_at = clock_timestamp() WHERE id = 1").await;
+    outlast_the_lag().await;
+
+    slow.execute("COMMIT").await;
+    world.source.execute("INSERT INTO items VALUES (2, 'new')").await;
+    world.target.wait_count("items WHERE note IN ('slow', 'new')", 2).await;
+    sync.stop().await.succeeds();
+
+    // In the order of their stamps, the slow transaction's row would be read first.
+    assert_eq!(
+        world.target.lines("SELECT id FROM items WHERE id <= 2 ORDER BY _rowtide_version, id").await,
+        ["2", "1"]
+    );
+    world.assert_equal("items").await;
+}

@@ -1,5 +1,6 @@
 //! Following a table by its cursor. The rule is in `rule`; the rest is the loop round it.
 
+mod ahead;
 mod lookout;
 mod pass;
 mod poll;

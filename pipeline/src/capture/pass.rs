@@ -7,10 +7,11 @@ use rowtide_schemas::{Edge, Offset, Pass, Sample, SourceTime, Window};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::ahead::Ahead;
 use super::recent::Recent;
 use super::rule::low;
 use super::{Stamper, windows};
-use crate::flow::{Flow, KEYS_AT_ONCE, Lane, Pager, Route, refresh};
+use crate::flow::{Flow, KEYS_AT_ONCE, Lane, Page, Pager, Route, refresh};
 use crate::state::Urgency;
 use crate::table::Table;
 use crate::{Cursor, Paging, Purpose, Result, TableSpec};
@@ -102,18 +103,25 @@ impl<'a> Capture<'a> {
         };
         let mut sent = false;
         self.is_idle = true;
+        let mut ahead = Ahead::of_pass(table, from, to);
+        let mut sift = |page: &mut Page, time| {
+            self.is_idle &= page.rows.is_empty();
+            let others_until = ledger.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
+            let announced = !table.spec.source.names_writers();
+            self.recent.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
+            sent |= !page.rows.is_empty();
+        };
         let read: Result<()> = async {
             while let Some(mut page) = pager.next().await? {
-                self.is_idle &= page.rows.is_empty();
-                let others_until = ledger.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
-                let announced = !table.spec.source.names_writers();
-                self.recent.retain_unsent(&mut page.rows, to.time, announced.then_some(others_until));
-                sent |= !page.rows.is_empty();
+                sift(&mut page, to.time);
                 let remaining = |route: &Route| {
                     if let Route::Windows(windows, _) = route { Some(windows.clone().into()) } else { None }
                 };
                 flow.forward(page, pager.resting_at(), remaining).await?;
                 checkpoint(flow.take_released());
+                if let Some(ahead) = ahead.as_mut().filter(|_| pager.resting_at().is_some() && !pager.is_done()) {
+                    ahead.read(&mut flow, &mut sift).await?;
+                }
             }
             Ok(())
         }

@@ -50,13 +50,17 @@ impl<'a, P> Flow<'a, P> {
         resting_at: Option<&Route>,
         position: impl FnOnce(&Route) -> P,
     ) -> Result<()> {
-        self.send_page(page, self.lane).await?;
+        self.send_page(page).await?;
         if let Some(route) = resting_at {
-            // Not while a statement is open: waiting for a second connection could then deadlock.
             self.send_large_rows().await?;
             self.in_flight.reached(position(route));
         }
         Ok(())
+    }
+
+    /// Sends a page without reaching a position. Its large rows are left to `send_large_rows`.
+    pub async fn send_page(&mut self, page: Page) -> Result<()> {
+        self.send_in(self.lane, page).await
     }
 
     /// The furthest position whose rows are all acknowledged, if it has moved.
@@ -69,17 +73,18 @@ impl<'a, P> Flow<'a, P> {
         self.in_flight.settle(0).await
     }
 
-    async fn send_large_rows(&mut self) -> Result<()> {
+    /// Not while a statement is open: waiting for a second connection could then deadlock.
+    pub async fn send_large_rows(&mut self) -> Result<()> {
         for key in std::mem::take(&mut self.large) {
             let mut pager = self.pager_in(Lane::Large, Route::Keys(vec![key]));
             while let Some(page) = pager.next().await? {
-                self.send_page(page, Lane::Large).await?;
+                self.send_in(Lane::Large, page).await?;
             }
         }
         Ok(())
     }
 
-    async fn send_page(&mut self, page: Page, lane: Lane) -> Result<()> {
+    async fn send_in(&mut self, lane: Lane, page: Page) -> Result<()> {
         if page.rows.is_empty() {
             return Ok(());
         }

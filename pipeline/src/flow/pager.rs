@@ -197,7 +197,7 @@ impl<'a> Pager<'a> {
         Ok(Some((Statement { chunks, clock, limit, then, _reader: reader }, memory)))
     }
 
-    fn is_done(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         match &self.route {
             Route::Done => true,
             Route::Keys(keys) => keys.is_empty(),
