@@ -42,11 +42,14 @@ pub(super) struct Turn<'a> {
     place: MutexGuard<'a, Option<Client>>,
 }
 
-/// Keys and values in one buffer.
+/// Where a message's key and value are.
+pub(super) type Span = (Range<usize>, Range<usize>);
+
+/// Keys and values in one buffer. Only those that `spans` lists are sent.
 #[derive(Default)]
 pub(super) struct Messages {
     pub bytes: Vec<u8>,
-    pub spans: Vec<(Range<usize>, Range<usize>)>,
+    pub spans: Vec<Span>,
 }
 
 impl Producers {

@@ -59,7 +59,13 @@ pub(super) fn hash_of(row: &Row) -> i64 {
 
 /// Short keys keep their order, so that a backfill appends to the index.
 fn id_of(key: &Key) -> String {
-    if key.packed().len() <= SHORT_KEY_BYTES { hex::encode(key.packed()) } else { format!("x{}", key.id()) }
+    if key.packed().len() > SHORT_KEY_BYTES {
+        return format!("x{}", key.id());
+    }
+    // Several times as quick as `hex::encode`.
+    let mut digits = vec![0; 2 * key.packed().len()];
+    hex::encode_to_slice(key.packed(), &mut digits).expect("two digits for each byte");
+    String::from_utf8(digits).expect("digits are text")
 }
 
 /// One topic's entries.

@@ -11,7 +11,7 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, MAX_MESSAGE_BYTES, Record, Row, Shape, Version};
 
 use super::cluster::Cluster;
-use super::producer::{Messages, Producers};
+use super::producer::{Messages, Producers, Span};
 use super::sent::{Entry, Sent, hash_of};
 
 /// A batch's header and a message's own, and what compression may add.
@@ -49,8 +49,8 @@ impl Topic {
         self.sent.entries(&mut self.sent.pool.session().await?, keys).await
     }
 
-    /// Adds the record's message, or says why it has none.
-    fn encode(&self, record: &Record, backfilled: bool, now: i64, messages: &mut Messages) -> Result<(), String> {
+    /// Adds the bytes of the record's message, or says why it has none.
+    fn encode(&self, record: &Record, backfilled: bool, now: i64, messages: &mut Messages) -> Result<Span, String> {
         let (format, start) = (self.cluster.settings.format, messages.bytes.len());
         self.shape.encode_key(format, &record.key, &mut messages.bytes)?;
         let middle = messages.bytes.len();
@@ -63,8 +63,7 @@ impl Topic {
                 end - start
             ));
         }
-        messages.spans.push((start..middle, middle..end));
-        Ok(())
+        Ok((start..middle, middle..end))
     }
 }
 
@@ -75,14 +74,20 @@ impl SinkTable for Topic {
     }
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
+        let (backfilled, now) = (batch.purpose == Purpose::Backfill, jiff::Timestamp::now().as_millisecond());
+        // A topic's batches take turns, so all that can be done before is.
+        let mut messages = Messages::default();
+        let prepare =
+            |record: &Record| (self.encode(record, backfilled, now, &mut messages), record.row.as_ref().map(hash_of));
+        let prepared: Vec<_> = batch.records.iter().map(prepare).collect();
+
         let turn = self.producers.turn(&self.name, self.limit).await?;
         let mut session = self.sent.pool.session().await?;
         let purged_below = self.sent.lock(&mut session, &self.identity.id).await?;
         let entries = self.sent.entries(&mut session, batch.records.iter().map(|record| &record.key)).await?;
         let replaces: HashMap<_, _> = batch.replaces.iter().map(|(key, seen)| (key, *seen)).collect();
-        let (mut outcome, mut messages, mut entered) = (Outcome::default(), Messages::default(), Vec::new());
-        let now = jiff::Timestamp::now().as_millisecond();
-        for original in &batch.records {
+        let (mut outcome, mut entered) = (Outcome::default(), Vec::new());
+        for (original, (mut span, hash)) in batch.records.iter().zip(prepared) {
             let (key, entry) = (&original.key, entries.get(&original.key));
             // Consumers hold the version that is replaced, so only a higher one can replace it.
             let replaced = entry.map(|entry| entry.version).filter(|held| replaces.get(key) == Some(held));
@@ -90,6 +95,9 @@ impl SinkTable for Topic {
                 version: replaced.map_or(original.version, |Version(held)| Version(held + 1)),
                 ..original.clone()
             };
+            if replaced.is_some() {
+                span = self.encode(record, backfilled, now, &mut messages);
+            }
             let may_be_there = entry.map_or(self.identity.adopted, Entry::is_live);
             let refusal = match judge(record, entry, purged_below) {
                 Verdict::Stale => {
@@ -101,10 +109,7 @@ impl SinkTable for Topic {
                     true,
                 )),
                 Verdict::Send if record.row.is_none() && !may_be_there => None,
-                Verdict::Send => self
-                    .encode(record, batch.purpose == Purpose::Backfill, now, &mut messages)
-                    .err()
-                    .map(|why| (why, false)),
+                Verdict::Send => span.map(|span| messages.spans.push(span)).err().map(|why| (why, false)),
             };
             if let Some((reason, waits)) = refusal {
                 outcome.rejected.push(Rejection {
@@ -120,7 +125,7 @@ impl SinkTable for Topic {
             outcome.written += u64::from(record.row.is_some());
             outcome.stale += u64::from(record.row.is_none() && !may_be_there);
             outcome.deleted += u64::from(record.row.is_none() && may_be_there);
-            entered.push((key, record.version, record.row.as_ref().map(hash_of)));
+            entered.push((key, record.version, hash));
         }
         let number = self.sent.enter(session, &entered).await?;
         turn.send(&self.name, messages).await?;
