@@ -62,7 +62,7 @@ fn id_of(key: &Key) -> String {
     if key.packed().len() > SHORT_KEY_BYTES {
         return format!("x{}", key.id());
     }
-    // Several times as quick as `hex::encode`.
+    // `hex::encode` collects one character at a time, which shows in a backfill's profile.
     let mut digits = vec![0; 2 * key.packed().len()];
     hex::encode_to_slice(key.packed(), &mut digits).expect("two digits for each byte");
     String::from_utf8(digits).expect("digits are text")

@@ -342,8 +342,7 @@ impl<'a> Queries<'a> {
     }
 }
 
-/// Selects the position of each window that holds a row. The order keeps each part on its index, which `EXISTS` would
-/// not.
+/// Selects the position of each window that holds a row. Unlike `EXISTS`, the order keeps each part on its index.
 pub(super) fn occupied(dialect: Dialect, windows: &[(Arc<TableSpec>, Window)]) -> String {
     let parts = windows.iter().enumerate().filter_map(|(position, (table, window))| {
         let (queries, cursor) = (Queries::new(dialect, table), &table.cursor.as_ref()?.column);

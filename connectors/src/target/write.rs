@@ -35,7 +35,7 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         transaction.delete(&deletes).await?;
         let admitted = transaction.admitted(&upserts).await?;
         bulk = bulk && table.bulk_luck.is_worth_trying();
-        let loader = table.bulk_statement().filter(|_| bulk && transaction.can_load(&admitted));
+        let loader = if bulk && transaction.can_load(&admitted) { table.bulk_statement() } else { None };
         let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
         let mut encoded = table.encode(&admitted, form, &misfits, &mut transaction.outcome.rejected);
         let mut found = Misfits::new();

@@ -4,11 +4,11 @@
 //! They move no offset: a later pass covers their stamps by the rule, and skips what they sent.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use rowtide_schemas::{Sample, SourceTime};
+use rowtide_schemas::SourceTime;
 use tokio::time::Instant;
 
-use super::rule::low;
 use super::windows;
 use crate::flow::{Flow, Page, Route};
 use crate::table::Table;
@@ -23,11 +23,11 @@ pub(super) struct Ahead<'a> {
 
 impl<'a> Ahead<'a> {
     /// `None` if the pass does not look back, or if a short stretch is costly to read.
-    pub fn of_pass(table: &'a Arc<Table>, from: &Sample, to: &Sample) -> Option<Self> {
+    pub fn of_pass(table: &'a Arc<Table>, look_back: Duration, end: SourceTime) -> Option<Self> {
         let poll = table.engine.settings.poll;
-        let looks_back = from.time.since(low(from, to)) > table.spec.rules.lag + poll;
+        let looks_back = look_back > table.spec.rules.lag + poll;
         let cursor = table.spec.cursor.as_ref().filter(|cursor| looks_back && !cursor.is_costly())?;
-        Some(Self { table, cursor, since: to.time.minus(poll), due: Instant::now() + poll })
+        Some(Self { table, cursor, since: end.minus(poll), due: Instant::now() + poll })
     }
 
     /// Sends the newest changes, if a poll has gone by. `sift` drops the rows that were sent before.

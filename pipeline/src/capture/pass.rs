@@ -103,7 +103,8 @@ impl<'a> Capture<'a> {
         };
         let mut sent = false;
         self.is_idle = true;
-        let mut ahead = Ahead::of_pass(table, from, to);
+        let low = low(from, to);
+        let mut ahead = Ahead::of_pass(table, from.time.since(low), to.time);
         let mut sift = |page: &mut Page, time| {
             self.is_idle &= page.rows.is_empty();
             let others_until = ledger.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
@@ -130,8 +131,7 @@ impl<'a> Capture<'a> {
         let settled = flow.settle().await;
         checkpoint(flow.take_released());
         settled.and(read)?;
-        let busy =
-            pager.take_busy() + follow_delete_log(table, low(from, to), to.time, &mut self.recent_deletes).await?;
+        let busy = pager.take_busy() + follow_delete_log(table, low, to.time, &mut self.recent_deletes).await?;
         self.arrive(to, if sent { Urgency::Soon } else { Urgency::Idle });
         Ok(busy)
     }
