@@ -1,0 +1,1 @@
+//! Busy servers: capture keeps up, and long reads resume.
