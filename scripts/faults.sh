@@ -5,9 +5,15 @@
 #   start NAME [SETTING...]   answers with the administrator's URL; a stopped server keeps its data and its port
 #   stop NAME                 shuts it down cleanly
 #   crash NAME                ends it without a shutdown
+#   back-up NAME              copies a stopped server's data
+#   restore NAME              puts that copy back
+#   wipe NAME                 removes a stopped server's data, so that another server starts on its port
+#   demote NAME OTHER         makes a stopped PostgreSQL a standby of OTHER
+#   trade NAME OTHER          lets two stopped servers trade ports
 #   credentials               answers with the folder of ca.pem, server.pem and server.key
 #
-# The names are postgres, standby and pgbouncer (both of that postgres), mysql, and any that starts with mariadb.
+# The names are any that start with postgres, mysql or mariadb, and standby and pgbouncer, which both serve the one
+# called postgres. postgres18 is of that version.
 
 start_pgbouncer() {
   local root='' libraries port
@@ -37,9 +43,9 @@ END
 
 start() {
   case $1 in
-    postgres | standby) start_postgres "$1" ;;
+    postgres* | standby) start_postgres "$@" ;;
     pgbouncer) start_pgbouncer ;;
-    mysql) if has_conda; then start_mysql; else start_mariadb mysql; fi ;;
+    mysql*) if has_conda; then start_mysql "$@"; else start_mariadb "$@"; fi ;;
     mariadb*) start_mariadb "$@" ;;
     *) die "there is no server called $1" ;;
   esac
@@ -63,6 +69,22 @@ end() {
   done
 }
 
+# rearrange COMMAND NAME [OTHER]
+rearrange() {
+  local data=$work/$2
+  case $1 in
+    back-up) rm -rf "$data.backup" && cp -a "$data" "$data.backup" ;;
+    restore) rm -rf "$data" && cp -a "$data.backup" "$data" ;;
+    wipe) rm -rf "$data" ;;
+    demote)
+      touch "$data/standby.signal"
+      echo "primary_conninfo = 'host=127.0.0.1 port=$(port_of "$3") user=postgres password=$password'" \
+        >>"$data/postgresql.auto.conf"
+      ;;
+    trade) mv "$data.port" "$work/port" && mv "$work/$3.port" "$data.port" && mv "$work/port" "$work/$3.port" ;;
+  esac
+}
+
 obey() {
   local words
   make_credentials
@@ -75,6 +97,10 @@ obey() {
       stop | crash)
         end "${words[1]}" "${words[0]}"
         echo ended
+        ;;
+      back-up | restore | wipe | demote | trade)
+        rearrange "${words[@]}"
+        echo 'done'
         ;;
       credentials) echo "$work" ;;
       *) die "cannot ${words[*]}" ;;

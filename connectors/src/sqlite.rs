@@ -15,7 +15,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Batch, ErrorCode};
 
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, Reply, TextRow};
+use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, Reply, TextRow};
 use crate::{Address, blocking};
 
 pub(crate) struct SqliteDriver(Address);
@@ -36,7 +36,7 @@ impl Driver for SqliteDriver {
         &self.0
     }
 
-    async fn connect(&self) -> Result<Box<dyn Connection>> {
+    async fn connect(&self, _: History) -> Result<Box<dyn Connection>> {
         let facts = Facts {
             dialect: Dialect::Sqlite,
             product: format!("SQLite {}", rusqlite::version()),
@@ -80,8 +80,8 @@ impl Connection for Sqlite {
         Ok(reply.await?.map_err(|error| classify(&self.file, &error))?)
     }
 
-    fn scan<'a>(&'a mut self, _: String, _: bool, _: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk>> {
-        stream::iter([Err(only_state())]).boxed()
+    fn scan<'a>(&'a mut self, _: String, _: bool, _: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk, Failure>> {
+        stream::iter([Err(only_state().into())]).boxed()
     }
 
     async fn load(&mut self, _: &str, _: bytes::Bytes) -> Result<Reply, Failure> {

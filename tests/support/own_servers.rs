@@ -20,7 +20,7 @@ impl OwnServers {
         Self(Arc::new(Mutex::new(script.spawn().expect("scripts/servers starts"))))
     }
 
-    /// Gives the administrator's URL.
+    /// Takes a name, and perhaps settings after it. Gives the administrator's URL.
     pub async fn start(&self, server: &str) -> Url {
         self.ask(format!("start {server}")).await.parse().expect("a URL")
     }
@@ -31,6 +31,11 @@ impl OwnServers {
 
     pub async fn crash(&self, server: &str) {
         self.ask(format!("crash {server}")).await;
+    }
+
+    /// Does one of the things that `scripts/faults.sh` can do to stopped servers, such as `restore postgres`.
+    pub async fn rearrange(&self, request: &str) {
+        self.ask(request.into()).await;
     }
 
     /// The folder of `ca.pem`, `server.pem` and `server.key`.

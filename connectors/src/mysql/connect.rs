@@ -17,7 +17,7 @@ use rowtide_schemas::{Cell, Row};
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
 const LARGEST_PACKET: usize = 1 << 30;
@@ -105,8 +105,8 @@ impl Driver for MyDriver {
         &self.address
     }
 
-    async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let failed = |error| super::errors::while_connecting(classify(&self.address, error).error);
+    async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
+        let failed = |error| super::errors::while_connecting(classify(&self.address, error), history);
         let mut inner = match Conn::new(self.options()?).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.tls_is_optional => {
                 Conn::new(self.options()?.ssl_opts(None)).await
@@ -206,7 +206,7 @@ impl Connection for My {
         sql: String,
         _in_transaction: bool,
         builder: &'a mut ChunkBuilder,
-    ) -> BoxStream<'a, Result<Chunk>> {
+    ) -> BoxStream<'a, Result<Chunk, Failure>> {
         Box::pin(try_stream! {
             let mut rows = self.inner.query_iter(sql).await.map_err(|error| classify(&self.address, error))?;
             while let Some(row) = rows.next().await.map_err(|error| classify(&self.address, error))? {

@@ -4,7 +4,7 @@ use mysql_async::{DriverError, IoError};
 use rowtide_pipeline::{Class, Error};
 
 use crate::Address;
-use crate::sql::{Failure, Fault, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
+use crate::sql::{Code, Failure, Fault, History, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
 
 pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure {
     let mysql_async::Error::Server(server) = &error else {
@@ -21,8 +21,10 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
         .into();
     };
     let words = server.message.clone();
-    let about = |class, next_step: &str| Error::new(class, format!("{address}: {words}")).next(next_step).into();
-    match server.code {
+    let code = Code::Number(server.code);
+    let about =
+        |class, next_step: &str| Error::new(class, format!("{address}: {words} ({code})")).next(next_step).into();
+    let failure = match server.code {
         // The upsert's own check that it has met the row with its key.
         1690 if words.contains('~') => {
             Failure::of_row(Fault::Duplicate, "another row holds its value in a second unique key".into())
@@ -72,15 +74,21 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
         | 4031 => about(Class::Transient, "Run it again once the server is ready"),
         // New connections learn the limit anew.
         1153 => about(Class::Transient, "Raise the server's max_allowed_packet"),
+        // A full disk, which the server may also meet as a full table or a failed write.
+        3 | 1021 | 1026 | 1114 | 3675 => about(Class::Transient, "Make room on the server's disk"),
         _ => about(Class::NeedsPerson, "See the server's log"),
-    }
+    };
+    Failure { code: Some(code), ..failure }
 }
 
 /// What keeps a connection from opening concerns no one table.
-pub(super) fn while_connecting(error: Error) -> Error {
-    if error.is_about_one_table() {
-        error.classed(Class::Usage).next("Check the URL's user and database, and that the database exists")
+pub(super) fn while_connecting(failure: Failure, history: History) -> Error {
+    // A database that was there before is probably being restored.
+    if history == History::HasConnected && failure.has_number(&[1049]) {
+        failure.error.classed(Class::Transient).next("Check that the database exists")
+    } else if failure.error.is_about_one_table() {
+        failure.error.classed(Class::Usage).next("Check the URL's user and database, and that the database exists")
     } else {
-        error
+        failure.error
     }
 }

@@ -6,6 +6,7 @@ mod defaults;
 mod errors;
 mod names;
 mod sample;
+mod server;
 mod source;
 mod target;
 mod types;

@@ -15,7 +15,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row as _};
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &[
     "sslmode",
@@ -88,10 +88,13 @@ impl Driver for PgDriver {
         &self.address
     }
 
-    async fn connect(&self) -> Result<Box<dyn Connection>> {
+    async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
         let failed = |error| Error::from(classify(&self.address, error));
-        let mut inner =
-            self.options()?.connect().await.map_err(|error| super::errors::while_connecting(failed(error)))?;
+        let mut inner = self
+            .options()?
+            .connect()
+            .await
+            .map_err(|error| super::errors::while_connecting(classify(&self.address, error), history))?;
         let about = "SELECT current_setting('server_version_num'), current_schema(), quote_ident(current_user), \
             current_setting('synchronous_commit') = 'off'";
         let about = text_row(&sqlx::raw_sql(about).fetch_one(&mut inner).await.map_err(failed)?);
@@ -175,7 +178,7 @@ impl Connection for Pg {
         sql: String,
         in_transaction: bool,
         builder: &'a mut ChunkBuilder,
-    ) -> BoxStream<'a, Result<Chunk>> {
+    ) -> BoxStream<'a, Result<Chunk, Failure>> {
         let sql = self.with_settings(&sql, in_transaction);
         Box::pin(try_stream! {
             let mut rows = sqlx::raw_sql(sql).fetch(&mut self.inner);

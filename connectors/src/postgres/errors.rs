@@ -4,7 +4,7 @@ use rowtide_pipeline::{Class, Error};
 use sqlx::postgres::PgDatabaseError;
 
 use crate::Address;
-use crate::sql::{Failure, Fault, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
+use crate::sql::{Code, Failure, Fault, History, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
 
 pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
     let sqlx::Error::Database(database) = &error else {
@@ -16,8 +16,11 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
         .into();
     };
     let words = database.message().to_owned();
-    let about = |class, next_step: &str| Error::new(class, format!("{address}: {words}")).next(next_step).into();
-    match database.code().as_deref().unwrap_or_default() {
+    let state = database.code().unwrap_or_default();
+    let code = Code::SqlState(state.to_string());
+    let about =
+        |class, next_step: &str| Error::new(class, format!("{address}: {words} ({code})")).next(next_step).into();
+    let failure = match &*state {
         "23505" | "23P01" => Failure::of_row(Fault::Duplicate, words),
         "23503" | "23001" => Failure::of_row(Fault::Reference, words),
         // Bad data, a broken constraint, a value past a limit of the server, JSON too deep for its stack, a
@@ -45,17 +48,24 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
         "53200" | "53300" | "55P03" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => {
             about(Class::Transient, "Run it again once the server is ready")
         }
+        // A full disk, which the server may also meet as a failed write.
+        "53000" | "53100" | "58030" => about(Class::Transient, "Make room on the server's disk"),
+        "25006" => about(Class::Transient, "Wait for the failover to end, or give the primary's URL"),
         _ => about(Class::NeedsPerson, "See the server's log"),
-    }
+    };
+    Failure { code: Some(code), ..failure }
 }
 
 /// What keeps a connection from opening concerns no one table.
-/// A pooler reports a wrong password as a protocol violation.
-pub(super) fn while_connecting(error: Error) -> Error {
-    let refused = error.cause.contains("authentication failed") || error.cause.contains("no such database");
-    if error.is_about_one_table() || refused {
-        error.classed(Class::Usage).next("Check the URL's user, password and database")
+pub(super) fn while_connecting(failure: Failure, history: History) -> Error {
+    // A pooler reports a wrong password and a server that is away alike, as a protocol violation. A database
+    // that was there before is probably being restored.
+    let may_pass = history == History::HasConnected && failure.has_state(&["08P01", "3D000"]);
+    if may_pass || failure.has_state(&["55000"]) {
+        failure.error.classed(Class::Transient).next("Check that the database exists and allows connections")
+    } else if failure.error.is_about_one_table() || failure.has_state(&["08P01"]) {
+        failure.error.classed(Class::Usage).next("Check the URL's user, password and database")
     } else {
-        error
+        failure.error
     }
 }

@@ -5,6 +5,7 @@ mod connect;
 mod defaults;
 mod errors;
 mod sample;
+mod server;
 mod source;
 mod target;
 mod types;

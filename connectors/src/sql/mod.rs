@@ -18,10 +18,10 @@ pub(crate) use digest::{Digested, digest_query, read_digest};
 pub(crate) use keys::{all_of, any_key, in_statements, key_bound, ordered};
 pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
 pub(crate) use patience::IDLE_SECONDS;
-pub(crate) use pool::{Connection, Driver, Facts, Pool, Usage};
+pub(crate) use pool::{Connection, Driver, Facts, History, Pool, Usage};
 pub(crate) use pressure::{mysql_replica_delay, pressure};
 pub(crate) use removal::{carry_out, removal};
-pub(crate) use reply::{Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server};
+pub(crate) use reply::{Code, Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server};
 pub(crate) use session::Session;
 
 /// Items separated by commas.

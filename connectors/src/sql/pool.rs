@@ -26,10 +26,17 @@ pub(crate) enum Usage {
     State,
 }
 
+/// Whether a pool's address has worked before. If so, some refusals mean an outage and not a mistake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum History {
+    Untried,
+    HasConnected,
+}
+
 #[async_trait]
 pub(crate) trait Driver: Send + Sync {
     fn address(&self) -> &Address;
-    async fn connect(&self) -> Result<Box<dyn Connection>>;
+    async fn connect(&self, history: History) -> Result<Box<dyn Connection>>;
 }
 
 #[async_trait]
@@ -48,7 +55,7 @@ pub(crate) trait Connection: Send {
         sql: String,
         in_transaction: bool,
         builder: &'a mut ChunkBuilder,
-    ) -> BoxStream<'a, Result<Chunk>>;
+    ) -> BoxStream<'a, Result<Chunk, Failure>>;
 
     /// Runs the server's bulk statement over `data`, within a transaction.
     async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure>;
@@ -79,6 +86,7 @@ struct Shared {
     /// Each with the time of its return.
     idle: Mutex<Vec<(Box<dyn Connection>, Instant)>>,
     facts: OnceCell<Arc<Facts>>,
+    history: Mutex<History>,
     patience: Patience,
     stopwatch: Stopwatch,
 }
@@ -90,6 +98,7 @@ impl Pool {
             turns: Arc::new(Semaphore::new(size)),
             idle: Mutex::default(),
             facts: OnceCell::new(),
+            history: Mutex::new(History::Untried),
             patience: Patience::new(options.statement_timeout),
             stopwatch: options.stopwatch.clone(),
         }))
@@ -113,11 +122,17 @@ impl Pool {
         let turn = self.0.turns.clone().acquire_owned().await.map_err(|_| Error::interrupted())?;
         let connection = match self.take_idle() {
             Some(connection) => connection,
-            None => {
-                timeout(CONNECT_WITHIN, self.0.driver.connect()).await.map_err(|_| self.silent(CONNECT_WITHIN))??
-            }
+            None => self.connect().await?,
         };
         Ok(Session::new(self.clone(), connection, turn))
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let history = *self.0.history.lock();
+        let connecting = timeout(CONNECT_WITHIN, self.0.driver.connect(history));
+        let connection = connecting.await.map_err(|_| self.silent(CONNECT_WITHIN))??;
+        *self.0.history.lock() = History::HasConnected;
+        Ok(connection)
     }
 
     /// Runs `sql` by itself.

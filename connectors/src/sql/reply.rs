@@ -1,5 +1,6 @@
 //! What a statement comes back with.
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::str::FromStr;
 
@@ -67,6 +68,25 @@ pub(crate) struct Failure {
     pub error: Error,
     /// Set for errors of class `Row`, with the server's own words.
     pub fault: Option<(Fault, String)>,
+    /// Set if the server answered. Decisions go by this, as a message's words depend on the server's language.
+    pub code: Option<Code>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Code {
+    /// PostgreSQL's.
+    SqlState(String),
+    /// MySQL's and MariaDB's, which say more than their SQLSTATEs.
+    Number(u16),
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SqlState(state) => write!(f, "SQLSTATE {state}"),
+            Self::Number(number) => write!(f, "error {number}"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,13 +106,26 @@ impl From<Failure> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, fault: None }
+        Self { error, fault: None, code: None }
     }
 }
 
 impl Failure {
     pub fn of_row(fault: Fault, words: String) -> Self {
-        Self { error: Error::new(Class::Row, words.clone()), fault: Some((fault, words)) }
+        Self { error: Error::new(Class::Row, words.clone()), fault: Some((fault, words)), code: None }
+    }
+
+    pub fn has_state(&self, states: &[&str]) -> bool {
+        matches!(&self.code, Some(Code::SqlState(state)) if states.contains(&state.as_str()))
+    }
+
+    pub fn has_number(&self, numbers: &[u16]) -> bool {
+        matches!(&self.code, Some(Code::Number(number)) if numbers.contains(number))
+    }
+
+    /// Whether the server ended the statement at its time limit.
+    pub(super) fn met_time_limit(&self) -> bool {
+        self.has_state(&["57014"]) || self.has_number(&[1969, 3024])
     }
 }
 
@@ -101,14 +134,10 @@ pub(crate) fn is_tls_refusal(error: &std::io::Error) -> bool {
     matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::PermissionDenied)
 }
 
-pub(crate) fn unreachable_server(address: &Address, why: &dyn std::fmt::Display) -> Error {
+pub(crate) fn unreachable_server(address: &Address, why: &dyn fmt::Display) -> Error {
     Error::new(Class::Transient, format!("cannot reach {address}: {why}"))
         .next("Check its host and port, and that it is running")
 }
 
 /// The next step for a statement that the server ended at its time limit.
 pub(crate) const RAISE_TIME_LIMIT: &str = "If it keeps happening, raise `statement_timeout`";
-
-pub(super) fn met_time_limit(error: &Error) -> bool {
-    error.next_step.as_deref() == Some(RAISE_TIME_LIMIT)
-}

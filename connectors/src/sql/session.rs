@@ -67,10 +67,10 @@ impl Session {
         async move { timeout(longest, answer).await.map_err(|_| pool.silent(longest)) }
     }
 
-    /// Keeps the connection unless `error` may have broken it.
-    fn ended(&mut self, connection: Box<dyn Connection>, began: Instant, error: Option<&Error>) {
-        let is_transient = error.is_some_and(|error| error.class == Class::Transient);
-        if is_transient && began.elapsed() >= self.limit && error.is_some_and(super::reply::met_time_limit) {
+    /// Keeps the connection unless `failure` may have broken it.
+    fn ended(&mut self, connection: Box<dyn Connection>, began: Instant, failure: Option<&Failure>) {
+        let is_transient = failure.is_some_and(|failure| failure.error.class == Class::Transient);
+        if began.elapsed() >= self.limit && failure.is_some_and(Failure::met_time_limit) {
             self.pool.patience().was_too_short(self.limit);
         }
         self.connection = (!is_transient).then_some(connection);
@@ -79,7 +79,7 @@ impl Session {
     async fn execute(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
         let outcome = self.unless_silent(connection.run(sql, in_transaction)).await?;
-        self.ended(connection, began, outcome.as_ref().err().map(|failure| &failure.error));
+        self.ended(connection, began, outcome.as_ref().err());
         outcome
     }
 
@@ -90,7 +90,7 @@ impl Session {
     pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
         let outcome = self.unless_silent(connection.load(sql, data)).await?;
-        self.ended(connection, began, outcome.as_ref().err().map(|failure| &failure.error));
+        self.ended(connection, began, outcome.as_ref().err());
         outcome
     }
 
