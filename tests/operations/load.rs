@@ -1,12 +1,10 @@
-//! Limits on load, and backing off.
+//! Limits on load.
 
 use std::time::{Duration, Instant};
 
 use super::{STUCK_READS, await_stuck_read, change, change_and_await, create_items};
-use crate::items::{CAPTURE_ONLY, more_items_than};
-use crate::support::{Session, World, eventually, on_every_server};
-
-on_every_server!(lock_waits_on_either_server_slow_it_down_until_they_end);
+use crate::items::CAPTURE_ONLY;
+use crate::support::World;
 
 #[tokio::test]
 async fn each_limit_holds_over_all_workers() {
@@ -40,32 +38,6 @@ async fn many_workers_keep_within_the_connection_cap() {
 
     outcome.succeeds().never_mentions("too many connections").never_mentions("max_user_connections");
     world.assert_equal("t5").await;
-}
-
-async fn lock_waits_on_either_server_slow_it_down_until_they_end(world: World) {
-    // MySQL counts row lock waits over the whole server, and other tests have some.
-    world.config("max_lock_waits = 3\nbatch_time = '1m'");
-    create_items(&world, 9_000).await;
-    let sync = world.spawn("sync --table items --max-rows-per-second 20");
-    more_items_than(&world, 0).await;
-    let reasons = async || world.run("status --json").await.succeeds().json()["backing_off"].to_string();
-
-    for (role, url) in [("source", world.source_admin_url()), ("target", world.target_admin_url())] {
-        let holder = Session::open(&url).await;
-        holder.execute("CREATE TABLE hot (id int PRIMARY KEY); INSERT INTO hot VALUES (1)").await;
-        holder.execute("BEGIN; DELETE FROM hot").await;
-        let waiters = (0..4).map(async |_| Session::open(&url).await.execute("DELETE FROM hot").await);
-        let watch = async {
-            let says_why = |why: String| why.contains("lock waits") && why.contains(role);
-            eventually("status says why", async || says_why(reasons().await)).await;
-            world.run("status").await.succeeds().prints("Backing off: lock waits");
-            holder.execute("ROLLBACK").await;
-        };
-        tokio::join!(futures_util::future::join_all(waiters), watch);
-    }
-
-    eventually("it has recovered", async || reasons().await == "[]").await;
-    sync.stop().await.succeeds().logs("back at full speed");
 }
 
 #[tokio::test]

@@ -120,7 +120,7 @@ impl<'a> Capture<'a> {
                 };
                 flow.forward(page, pager.resting_at(), remaining).await?;
                 checkpoint(flow.take_released());
-                if let Some(ahead) = ahead.as_mut().filter(|_| pager.resting_at().is_some() && !pager.is_done()) {
+                if let Some(ahead) = ahead.as_mut().filter(|_| !pager.is_done()) {
                     ahead.read(&mut flow, &mut sift).await?;
                 }
             }

@@ -1,15 +1,21 @@
 //! Reads a stretch of a table as pages of bounded size, in statements as short as its indexes allow.
+//!
+//! Every page is one statement, so none stays open while the target is written, and a failure repeats one page.
+//! A statement in index order ends wherever its page is full. One in any other order has no place to go on
+//! from, so it counts only if all its rows fit in the page. If they do not, they are asked for a few keys at a time.
+
+mod key_list;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 use rowtide_schemas::{Edge, Key, KeyRange, SourceTime, Window};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
+use self::key_list::KeyList;
 use super::lanes::{Lane, PAGE_BYTES};
 use crate::retry::Attempts;
 use crate::table::Table;
@@ -56,17 +62,11 @@ pub(crate) struct Pager<'a> {
     fetch: Fetch,
     stamping: Stamping,
     until: Option<String>,
-    statement: Option<Statement>,
+    /// Set while the route's first window is read by key.
+    key_list: Option<KeyList>,
+    /// The most keys whose rows are expected to fit in a page.
+    most_keys: usize,
     busy: Duration,
-}
-
-struct Statement {
-    chunks: BoxStream<'static, Result<Chunk>>,
-    clock: SourceTime,
-    limit: Option<usize>,
-    /// The route once every row of the statement has been read.
-    then: Route,
-    _reader: OwnedSemaphorePermit,
 }
 
 impl<'a> Pager<'a> {
@@ -80,7 +80,8 @@ impl<'a> Pager<'a> {
             fetch,
             stamping: Stamping::Never,
             until: None,
-            statement: None,
+            key_list: None,
+            most_keys: usize::MAX,
             busy: Duration::ZERO,
         }
     }
@@ -103,9 +104,9 @@ impl<'a> Pager<'a> {
         Self { stamping, ..self }
     }
 
-    /// What is left, unless a statement is still open.
+    /// What is left. There is such a place after every page.
     pub fn resting_at(&self) -> Option<&Route> {
-        self.statement.is_none().then_some(&self.route)
+        Some(&self.route)
     }
 
     /// Time spent waiting for the source since the last call.
@@ -113,7 +114,6 @@ impl<'a> Pager<'a> {
         std::mem::take(&mut self.busy)
     }
 
-    /// A statement that fails is run again from its start, so a page may repeat rows.
     pub async fn next(&mut self) -> Result<Option<Page>> {
         let retry = &self.table.retry;
         let mut attempts = Attempts::default();
@@ -126,75 +126,38 @@ impl<'a> Pager<'a> {
     }
 
     async fn attempt(&mut self) -> Result<Option<Page>> {
-        let engine = &self.table.engine;
-        let (mut statement, mut memory) = match self.statement.take() {
-            Some(statement) => (statement, engine.lanes.get(self.lane).page().await?),
-            None => match self.begin().await? {
-                Some(begun) => begun,
-                None => return Ok(None),
-            },
-        };
-        let asked = Instant::now();
-        let cut_short = || Error::new(Class::Transient, "the source ended a statement early");
-        let chunk = statement.chunks.next().await.ok_or_else(cut_short)??;
-        let (took, rows, sizing) = (asked.elapsed(), chunk.rows.len(), &self.table.sizing);
-        self.busy += took;
-        engine.stopwatch.add(Activity::Reading, took);
-        let (clock, was_limited) = (chunk.clock.unwrap_or(statement.clock), statement.limit.is_some());
-        self.advance(statement, &chunk);
-        if self.lane != Lane::Large {
-            drop(memory.split(PAGE_BYTES.saturating_sub(chunk.bytes)));
-        }
-        if self.lane != Lane::Large && self.fetch != Fetch::KeyOnly {
-            sizing.learn_bytes(rows, chunk.bytes);
-            // Fewer rows would not make a scan of the table quicker.
-            if was_limited && rows > 0 {
-                sizing.learn_time(engine, Activity::Reading, rows, took);
+        let (engine, sizing) = (&self.table.engine, &self.table.sizing);
+        let is_capture = self.lane == Lane::Live || self.stamping == Stamping::AfterSnapshot;
+        while !self.is_done() {
+            engine.paused.subscribe().wait_for(|paused| !paused).await.ok();
+            let limits = engine.lanes.get(self.lane);
+            let reader = limits.reader().await?;
+            let mut memory = limits.page().await?;
+            let rows = if is_capture { sizing.rows(engine) } else { engine.throttle.batch(sizing.rows(engine)) };
+            let bulk_read = (!is_capture).then(|| engine.throttle.begin_bulk_read());
+            let asked = Instant::now();
+            let selection = self.choose(rows).await?;
+            self.busy += asked.elapsed();
+            let Some(selection) = selection else { continue };
+            let read = self.statement(selection, rows);
+            let (chunk, clock, took) = self.fetch(&read).await?;
+            drop((reader, bulk_read));
+            if !self.advance(&read, &chunk) {
+                continue;
             }
+            if self.lane != Lane::Large {
+                drop(memory.split(PAGE_BYTES.saturating_sub(chunk.bytes)));
+            }
+            let rows = chunk.rows.len() as u64;
+            let bytes = chunk.bytes.saturating_sub(chunk.rows.len() * size_of::<Found>()) as u64;
+            if is_capture {
+                engine.throttle.pay_for_changes(rows, bytes).await;
+            } else {
+                engine.throttle.pay(rows, bytes, took.max(sizing.last_write())).await;
+            }
+            return Ok(Some(Page { rows: chunk.rows, clock, memory }));
         }
-        let bytes = chunk.bytes.saturating_sub(rows * size_of::<Found>());
-        engine.throttle.pay(rows as u64, bytes as u64, took.max(sizing.last_write())).await;
-        Ok(Some(Page { rows: chunk.rows, clock, memory }))
-    }
-
-    async fn begin(&mut self) -> Result<Option<(Statement, OwnedSemaphorePermit)>> {
-        let engine = &self.table.engine;
-        if self.is_done() {
-            return Ok(None);
-        }
-        engine.paused.subscribe().wait_for(|paused| !paused).await.ok();
-        let limits = engine.lanes.get(self.lane);
-        let reader = limits.reader().await?;
-        let memory = limits.page().await?;
-        let rows = self.table.sizing.rows(engine);
-        let asked = Instant::now();
-        let Some((selection, limit, then)) = self.choose(rows).await? else { return Ok(None) };
-        self.busy += asked.elapsed();
-        let mut clock = SourceTime::BEGINNING;
-        if self.stamping == Stamping::BeforeSnapshot {
-            clock = engine.source.clock().await?;
-            self.table.announce_read(clock).await?;
-        }
-        // Only where no version has been announced, and not for a backfill, which would pay for it in every row.
-        let stamp_start = self.stamping == Stamping::BeforeSnapshot
-            && self.spec.source.names_writers()
-            && !matches!(selection, Selection::Range(_));
-        let stamp = self.stamping == Stamping::AfterSnapshot;
-        // Keys that were asked for together stay together: parked rows may depend on each other.
-        let chunk_rows = if let Selection::Keys(keys) = &selection { keys.len() } else { rows };
-        let until = self.until.clone();
-        let read = Read {
-            selection,
-            limit,
-            fetch: self.fetch,
-            stamp,
-            stamp_start,
-            until,
-            chunk_rows,
-            chunk_bytes: PAGE_BYTES,
-        };
-        let chunks = engine.source.read(self.spec.clone(), read);
-        Ok(Some((Statement { chunks, clock, limit, then, _reader: reader }, memory)))
+        Ok(None)
     }
 
     pub fn is_done(&self) -> bool {
@@ -206,58 +169,154 @@ impl<'a> Pager<'a> {
         }
     }
 
-    /// The next statement, its row limit, and the route after it if it ends short of that limit.
-    async fn choose(&mut self, rows: usize) -> Result<Option<(Selection, Option<usize>, Route)>> {
-        let (mut windows, paging) = match &self.route {
+    /// What the next statement reads. `None` if the route's first window turned out to hold no more.
+    async fn choose(&mut self, rows: usize) -> Result<Option<Selection>> {
+        let first_of = |keys: &[Key]| Selection::Keys(keys.iter().take(self.most_keys).cloned().collect());
+        let (windows, paging) = match &mut self.route {
             Route::Done => return Ok(None),
-            Route::Range(range) => return Ok(Some((Selection::Range(range.clone()), Some(rows), Route::Done))),
-            Route::Unstamped(range) => return Ok(Some((Selection::Unstamped(range.clone()), Some(rows), Route::Done))),
-            Route::Keys(keys) => return Ok(Some((Selection::Keys(keys.clone()), None, Route::Done))),
-            Route::Windows(windows, paging) => (windows.clone(), *paging),
+            Route::Range(range) => return Ok(Some(Selection::Range(range.clone()))),
+            Route::Unstamped(range) => return Ok(Some(Selection::Unstamped(range.clone()))),
+            Route::Keys(keys) => return Ok(Some(first_of(keys))),
+            Route::Windows(windows, paging) => (windows, *paging),
         };
-        let Some(mut window) = windows.pop_front() else { return Ok(None) };
-        let (selection, limit) = match paging {
-            Paging::Keyset => (Selection::Keyset(window), Some(rows)),
-            Paging::Stream => (Selection::Unordered(window), None),
-            Paging::TimeWindow => {
-                if let Some(end) = self.table.engine.source.nth_cursor(&self.spec, &window, rows as u64 + 1).await? {
-                    windows.push_front(split_at_tick(&mut window, end));
-                }
-                (Selection::Ticks(window), None)
+        let engine = &self.table.engine;
+        if paging == Paging::TimeWindow
+            && self.key_list.is_none()
+            && let Some(end) = engine.source.nth_cursor(&self.spec, &windows[0], rows as u64 + 1).await?
+        {
+            let is_dense = starts_at(&windows[0], &end);
+            let rest = split_at_tick(&mut windows[0], end);
+            windows.insert(1, rest);
+            self.key_list = is_dense.then(KeyList::default);
+        }
+        if let Some(list) = &mut self.key_list {
+            if let Some(keys) = list.next_keys(engine, &self.spec, &windows[0], rows).await? {
+                return Ok(Some(first_of(keys)));
             }
-        };
-        Ok(Some((selection, limit, Route::Windows(windows, paging))))
+            self.end_window();
+            return Ok(None);
+        }
+        Ok(Some(match paging {
+            Paging::Keyset => Selection::Keyset(windows[0].clone()),
+            Paging::TimeWindow => Selection::Ticks(windows[0].clone()),
+            Paging::Stream => Selection::Unordered(windows[0].clone()),
+        }))
     }
 
-    fn advance(&mut self, statement: Statement, chunk: &Chunk) {
-        let exhausted = chunk.last && statement.limit.is_none_or(|limit| chunk.rows.len() < limit);
-        let (Some(last), false) = (chunk.rows.last(), exhausted) else {
-            self.route = statement.then;
-            return;
+    fn statement(&self, selection: Selection, rows: usize) -> Read {
+        let (limit, chunk_rows) = match &selection {
+            // Keys that were asked for together stay together if they fit: parked rows may depend on each other.
+            Selection::Keys(_) => (None, usize::MAX),
+            // One more row shows that the window holds more than a page.
+            Selection::Ticks(_) | Selection::Unordered(_) => (Some(rows + 1), rows + 1),
+            Selection::Range(_) | Selection::Unstamped(_) | Selection::Keyset(_) => (Some(rows), rows),
         };
-        if statement.limit.is_none() {
-            self.statement = Some(statement);
-            return;
+        Read {
+            // Only where no version has been announced, and not for a backfill, which would pay for it in every row.
+            stamp_start: self.stamping == Stamping::BeforeSnapshot
+                && self.spec.source.names_writers()
+                && !matches!(selection, Selection::Range(_)),
+            stamp: self.stamping == Stamping::AfterSnapshot,
+            selection,
+            limit,
+            fetch: self.fetch,
+            until: self.until.clone(),
+            chunk_rows,
+            chunk_bytes: PAGE_BYTES,
         }
-        // A limited statement whose rows outgrew the page is dropped here, and the next one starts past them.
-        match (&mut self.route, &chunk.last_cursor) {
-            (Route::Range(range) | Route::Unstamped(range), _) => *range = range.past(&last.key),
-            (Route::Windows(windows, _), Some(cursor)) => {
-                windows
-                    .iter_mut()
-                    .take(1)
-                    .for_each(|window| window.from = Edge::AfterRow(cursor.clone(), last.key.detached()));
+    }
+
+    /// Runs the statement as far as its first chunk. Also gives that chunk's clock, and how long it took.
+    async fn fetch(&mut self, read: &Read) -> Result<(Chunk, SourceTime, Duration)> {
+        let (engine, sizing) = (&self.table.engine, &self.table.sizing);
+        let mut clock = SourceTime::BEGINNING;
+        if self.stamping == Stamping::BeforeSnapshot {
+            clock = engine.source.clock().await?;
+            self.table.announce_read(clock).await?;
+        }
+        let asked = Instant::now();
+        let chunk = engine.source.read(self.spec.clone(), read.clone()).next().await.ok_or_else(cut_short)??;
+        let took = asked.elapsed();
+        self.busy += took;
+        engine.stopwatch.add(Activity::Reading, took);
+        if self.lane != Lane::Large && self.fetch != Fetch::KeyOnly && !chunk.rows.is_empty() {
+            sizing.learn_bytes(chunk.rows.len(), chunk.bytes);
+            // Fewer rows would not make a scan of the table quicker.
+            if matches!(read.selection, Selection::Range(_) | Selection::Unstamped(_) | Selection::Keyset(_)) {
+                sizing.learn_time(engine, Activity::Reading, chunk.rows.len(), took);
             }
-            _ => {}
+        }
+        clock = chunk.clock.unwrap_or(clock);
+        Ok((chunk, clock, took))
+    }
+
+    /// Takes the route past `chunk`. False if its rows must be asked for again, fewer at a time.
+    fn advance(&mut self, read: &Read, chunk: &Chunk) -> bool {
+        let is_all = chunk.last && read.limit.is_none_or(|limit| chunk.rows.len() < limit);
+        match (&read.selection, chunk.rows.last().filter(|_| !is_all)) {
+            (Selection::Keys(keys), Some(_)) if keys.len() > 1 => {
+                self.most_keys = (chunk.rows.len().min(keys.len()) * 3 / 4).max(1);
+                return false;
+            }
+            (Selection::Keys(keys), _) => {
+                if chunk.bytes < PAGE_BYTES / 4 {
+                    self.most_keys = self.most_keys.saturating_mul(2);
+                }
+                self.pass_keys(keys.len());
+            }
+            (Selection::Range(_) | Selection::Unstamped(_), None) => self.route = Route::Done,
+            (Selection::Range(range), Some(last)) => self.route = Route::Range(range.past(&last.key)),
+            (Selection::Unstamped(range), Some(last)) => self.route = Route::Unstamped(range.past(&last.key)),
+            (_, None) => self.end_window(),
+            (Selection::Keyset(_), Some(_)) => self.start_window_at(edge_after(chunk)),
+            (Selection::Ticks(_) | Selection::Unordered(_), Some(_)) => {
+                self.key_list = Some(KeyList::default());
+                return false;
+            }
+        }
+        true
+    }
+
+    fn pass_keys(&mut self, count: usize) {
+        if let Route::Keys(keys) = &mut self.route {
+            keys.drain(..count);
+        } else if let Some(list) = &mut self.key_list {
+            let reached = list.pass(count);
+            if list.is_finished() { self.end_window() } else { self.start_window_at(reached) }
+        }
+    }
+
+    fn start_window_at(&mut self, edge: Option<Edge>) {
+        if let (Route::Windows(windows, _), Some(edge)) = (&mut self.route, edge) {
+            windows[0].from = edge;
+        }
+    }
+
+    fn end_window(&mut self) {
+        self.key_list = None;
+        if let Route::Windows(windows, _) = &mut self.route {
+            windows.pop_front();
         }
     }
 }
 
+fn cut_short() -> Error {
+    Error::new(Class::Transient, "the source ended a statement early")
+}
+
+/// The place after the last row of a chunk that is in `(cursor, key)` order.
+fn edge_after(chunk: &Chunk) -> Option<Edge> {
+    Some(Edge::AfterRow(chunk.last_cursor.clone()?, chunk.rows.last()?.key.detached()))
+}
+
+fn starts_at(window: &Window, tick: &str) -> bool {
+    matches!(&window.from, Edge::Including(start) | Edge::AfterRow(start, _) if start == tick)
+}
+
 /// Ends `window` before the tick `end`, and returns the rest. If the window starts at that tick,
-/// the tick holds more than a page, and is read whole.
+/// the tick holds more than a page, and becomes a window by itself.
 fn split_at_tick(window: &mut Window, end: String) -> Window {
-    let dense = matches!(&window.from, Edge::Including(start) | Edge::AfterRow(start, _) if *start == end);
-    let (to, from) = if dense {
+    let (to, from) = if starts_at(window, &end) {
         (Edge::Including(end.clone()), Edge::Excluding(end))
     } else {
         (Edge::Excluding(end.clone()), Edge::Including(end))

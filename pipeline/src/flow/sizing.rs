@@ -34,11 +34,12 @@ impl Default for Sizing {
 }
 
 impl Sizing {
+    /// Before any backing off.
     pub fn rows(&self, engine: &Engine) -> usize {
         let Learnt { row_bytes, rows_in_time: [read, written], .. } = *self.0.lock();
         // Short of a page, so that rows a little longer than the last still fit.
         let bytes = (PAGE_BYTES * 5 / 8).min(engine.throttle.burst_bytes());
-        engine.throttle.batch((bytes / row_bytes).min(read).min(written).min(engine.settings.batch_rows))
+        (bytes / row_bytes).min(read).min(written).min(engine.settings.batch_rows).min(engine.throttle.burst()).max(1)
     }
 
     pub fn learn_bytes(&self, rows: usize, bytes: usize) {
@@ -56,7 +57,8 @@ impl Sizing {
         if is_write {
             learnt.last_write = took;
         }
-        if took > target * SLOW {
+        // A small batch that is slow has waited for something, such as a lock, which backing off would not change.
+        if took > target * SLOW && rows >= LEAST_ROWS {
             let server = if is_write { "target" } else { "source" };
             engine.throttle.strain(format!("slow batches ({:.1} s) on the {server}", took.as_secs_f64()));
         }
