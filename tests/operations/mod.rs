@@ -4,6 +4,7 @@ mod credentials;
 mod load;
 mod metrics;
 mod outages;
+mod plugins;
 mod remove;
 mod soak;
 mod topologies;

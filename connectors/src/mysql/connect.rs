@@ -15,6 +15,7 @@ use rowtide_pipeline::{Chunk, Error, Result};
 use rowtide_schemas::{Cell, Row};
 
 use super::errors::classify;
+use super::login::log_in;
 use crate::Address;
 use crate::source::ChunkBuilder;
 use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
@@ -107,9 +108,9 @@ impl Driver for MyDriver {
 
     async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
         let failed = |error| super::errors::while_connecting(classify(&self.address, error), history);
-        let mut inner = match Conn::new(self.options()?).await {
+        let mut inner = match log_in(&self.address, self.options()?).await? {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.tls_is_optional => {
-                Conn::new(self.options()?.ssl_opts(None)).await
+                log_in(&self.address, self.options()?.ssl_opts(None)).await?
             }
             connected => connected,
         }

@@ -4,6 +4,7 @@ mod catalog;
 mod connect;
 mod defaults;
 mod errors;
+mod login;
 mod names;
 mod sample;
 mod server;
