@@ -42,7 +42,8 @@ fn run(cli: Cli) -> Result<Exit> {
         let stop = signals::stop_on_signal().map_err(cannot_start)?;
         cli.command.run(&cli.common, stop).await
     });
-    // A name lookup that hangs must not keep the process alive.
-    runtime.shutdown_background();
+    // The runtime's threads end with the process. To wait for them could hang on a name lookup, and
+    // `shutdown_background` detaches them as they end, which can crash in glibc's `pthread_detach`.
+    std::mem::forget(runtime);
     outcome
 }
