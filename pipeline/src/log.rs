@@ -14,6 +14,11 @@ use crate::{Result, TableSpec};
 
 #[async_trait]
 pub trait Log: Send + Sync {
+    /// Fails if what the log says of the table, as the last catalog had it, must not be acted on.
+    async fn admit(&self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
+
     /// The offsets that each of the table's partitions holds.
     async fn extents(&self, table: &TableName) -> Result<BTreeMap<i32, Range<i64>>>;
 

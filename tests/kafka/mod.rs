@@ -2,14 +2,19 @@
 
 mod broker;
 mod commands;
+mod continuity;
 mod crashes;
+mod exit;
+mod findings;
 mod formats;
 mod history;
 mod messages;
 mod producer;
+mod properties;
 mod security;
 mod shapes;
 mod topics;
+mod types;
 
 use std::cell::Cell;
 

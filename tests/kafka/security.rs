@@ -1,8 +1,9 @@
-//! A broker that wants TLS and a SCRAM password.
+//! A broker that wants TLS and a SCRAM password, and has access rules.
 
 use std::{fs, process::Command};
 
-use super::broker::{Broker, free_port};
+use super::broker::Operation::{Create, Describe, DescribeConfigs, Read, Write};
+use super::broker::{Broker, Resource, free_port};
 use crate::items::create_items;
 use crate::support::World;
 
@@ -27,10 +28,19 @@ async fn rows_travel_over_tls_with_scram_and_no_password_is_printed() {
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
         "sasl.enabled.mechanisms=SCRAM-SHA-512",
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:ANONYMOUS",
         "ssl.keystore.type=PEM",
         &format!("ssl.keystore.location={}", both.display()),
     ]);
     broker.start().await;
+    // What the manual lists. The producers of `lone.` and `blind.` have no consumer's rights, and the second cannot read.
+    for (prefix, reads) in [("shop.", true), ("lone.", true), ("blind.", false)] {
+        broker.allow("app", Resource::Topic, prefix, &[Write, Describe, DescribeConfigs, Create]);
+        broker.allow("app", Resource::Topic, prefix, if reads { &[Read] } else { &[] });
+        broker.allow("app", Resource::TransactionalId, &format!("{prefix}rowtide."), &[Write, Describe]);
+    }
+    broker.allow("app", Resource::Group, "shop.", &[Read, Describe]);
     create_items(&world, 20).await;
 
     let trust = format!("ssl.ca.location={}", certificate.display());
@@ -45,6 +55,17 @@ async fn rows_travel_over_tls_with_scram_and_no_password_is_printed() {
     consumer.stop().await.succeeds().never_mentions(&password);
     for command in ["init --print", "check --log-level debug"] {
         world.rowtide(command).source(&by_properties).run().await.succeeds().never_mentions(&password);
+    }
+
+    for prefix in ["lone", "blind"] {
+        let producer = |command| {
+            world
+                .rowtide(&format!("{command} --state sqlite:{prefix}"))
+                .target(url.replace("/shop?", &format!("/{prefix}?")))
+        };
+        for command in ["sync --once", "check", "verify"] {
+            producer(command).run().await.succeeds();
+        }
     }
 
     let refused = async |url: String, words| {

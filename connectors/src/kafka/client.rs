@@ -9,10 +9,12 @@ use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
 use rowtide_pipeline::{Error, Result};
 
+use super::continuity::Offsets;
 use super::errors::{classify, code_of};
+use super::threads;
 use crate::Address;
 
 /// How long one request may take.
@@ -25,11 +27,19 @@ pub(super) const HEARING: Duration = Duration::from_millis(200);
 pub(super) struct Context {
     address: Address,
     cause: Arc<Mutex<Option<(Code, String)>>>,
+    acknowledged: Arc<Mutex<Acknowledged>>,
+}
+
+/// What the broker has answered for a producer's messages.
+#[derive(Default)]
+pub(super) struct Acknowledged {
+    pub messages: usize,
+    pub offsets: Offsets,
 }
 
 impl Context {
     pub fn new(address: &Address) -> Self {
-        Self { address: address.clone(), cause: Arc::default() }
+        Self { address: address.clone(), cause: Arc::default(), acknowledged: Arc::default() }
     }
 
     pub fn create<Client: FromClientConfigAndContext<Self>>(&self, config: &ClientConfig) -> Result<Client> {
@@ -53,6 +63,11 @@ impl Context {
     pub fn failure_of(&self, code: Code) -> Error {
         self.failure(&KafkaError::Global(code))
     }
+
+    /// Since the last call.
+    pub fn take_acknowledged(&self) -> Acknowledged {
+        std::mem::take(&mut self.acknowledged.lock())
+    }
 }
 
 impl ClientContext for Context {
@@ -74,8 +89,17 @@ impl ProducerContext for Context {
     type DeliveryOpaque = ();
 
     fn delivery(&self, delivery: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = delivery {
-            self.cause.lock().get_or_insert_with(|| (code_of(error), error.to_string()));
+        match delivery {
+            Err((error, _)) => _ = self.cause.lock().get_or_insert_with(|| (code_of(error), error.to_string())),
+            Ok(message) => {
+                let mut acknowledged = self.acknowledged.lock();
+                acknowledged.messages += 1;
+                // The answer to a message that was sent twice may name no offset.
+                if let offset @ 0.. = message.offset() {
+                    let span = acknowledged.offsets.entry(message.partition()).or_insert(offset..offset);
+                    *span = span.start.min(offset)..span.end.max(offset + 1);
+                }
+            }
         }
     }
 }
@@ -88,6 +112,11 @@ impl<Client: Send + Sync> Detached<Client> {
         Self(Some(Arc::new(client)))
     }
 
+    /// For calls that do not block.
+    pub fn get(&self) -> &Client {
+        self.0.as_ref().expect("it is taken only when dropped")
+    }
+
     /// Runs a blocking call.
     pub async fn call<T: Send + 'static>(&self, call: impl FnOnce(&Client) -> Result<T> + Send + 'static) -> Result<T> {
         let client = self.0.clone().ok_or_else(Error::interrupted)?;
@@ -98,6 +127,6 @@ impl<Client: Send + Sync> Detached<Client> {
 impl<Client: Send + Sync> Drop for Detached<Client> {
     fn drop(&mut self) {
         let client = self.0.take();
-        std::thread::spawn(move || drop(client));
+        threads::spawn(move || drop(client));
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -21,9 +22,18 @@ use crate::Address;
 pub(super) struct Cluster {
     pub settings: Settings,
     asker: OnceCell<Detached<BaseConsumer<Context>>>,
-    /// Its partitions end past open transactions.
+    /// `read_uncommitted`, so that end offsets include open transactions.
     peeker: OnceCell<Detached<BaseConsumer<Context>>>,
-    admin: OnceCell<AdminClient<Context>>,
+    admin: OnceCell<Detached<AdminClient<Context>>>,
+}
+
+/// A topic's or a broker's settings. Empty if this user may not see them.
+pub(super) type Config = BTreeMap<String, String>;
+
+pub(super) struct Layout {
+    pub brokers: Vec<i32>,
+    /// The fewest that a partition of the topic has. `None` if there is no such topic.
+    pub replicas: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,8 +93,14 @@ impl Cluster {
         asker.call(asking).await
     }
 
+    /// The id of the cluster that answers at the address now.
     pub async fn id(&self) -> Result<String> {
         self.partitions(&self.settings.shapes_topic()).await?;
+        self.last_id().await
+    }
+
+    /// The id that came with the last list of partitions.
+    pub async fn last_id(&self) -> Result<String> {
         let unanswered = KafkaError::MetadataFetch(Code::OperationTimedOut);
         self.ask(Isolation::Committed, |asker| asker.client().fetch_cluster_id(PATIENCE).ok_or(unanswered)).await
     }
@@ -99,6 +115,19 @@ impl Cluster {
                 Some((Some(code), _)) => Err(KafkaError::MetadataFetch(code)),
                 Some((None, partitions)) => Ok(partitions.iter().map(|partition| partition.id()).collect()),
             }
+        })
+        .await
+    }
+
+    pub async fn layout(&self, topic: &str) -> Result<Layout> {
+        let topic = topic.to_owned();
+        self.ask(Isolation::Committed, move |asker| {
+            let metadata = asker.fetch_metadata(Some(&topic), PATIENCE)?;
+            let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+            Ok(Layout {
+                brokers: metadata.brokers().iter().map(|broker| broker.id()).collect(),
+                replicas: partitions.map(|partition| partition.replicas().len()).min(),
+            })
         })
         .await
     }
@@ -139,6 +168,22 @@ impl Cluster {
             .collect())
     }
 
+    /// Where each partition ends, with open transactions. Empty if there is no such topic.
+    pub async fn written_ends(&self, topic: &str) -> Result<Positions> {
+        let partitions = self.partitions(topic).await?;
+        if partitions.is_empty() {
+            return Ok(Positions::new());
+        }
+        let ends = self.offsets(topic, &partitions, Offset::End, Isolation::Uncommitted).await?;
+        Ok(ends.into_iter().map(|(partition, end)| (partition, end.unwrap_or_default())).collect())
+    }
+
+    /// The offset of the first message in partition 0 that is later than `millis`.
+    pub async fn first_after(&self, topic: &str, millis: i64) -> Result<Option<i64>> {
+        let later = Offset::Offset(millis.saturating_add(1).max(0));
+        Ok(self.offsets(topic, &[0], later, Isolation::Committed).await?.remove(&0).flatten())
+    }
+
     /// A commit is acknowledged a moment before readers see it, so this waits a while for open transactions.
     pub async fn settled_ends(&self, topic: &str) -> Result<Positions> {
         let (partitions, began) = (self.partitions(topic).await?, Instant::now());
@@ -177,9 +222,10 @@ impl Cluster {
     }
 
     async fn admin(&self) -> Result<(&AdminClient<Context>, AdminOptions)> {
-        let create = || async { Context::new(&self.settings.address).create(&self.settings.client(&[])?) };
+        let create =
+            || async { Context::new(&self.settings.address).create(&self.settings.client(&[])?).map(Detached::new) };
         Ok((
-            self.admin.get_or_try_init(create).await?,
+            self.admin.get_or_try_init(create).await?.get(),
             AdminOptions::new().request_timeout(Some(PATIENCE * 2)).operation_timeout(Some(PATIENCE)),
         ))
     }
@@ -216,13 +262,28 @@ impl Cluster {
     /// The longest batch of messages that the topic takes.
     pub async fn message_limit(&self, topic: &str) -> Result<usize> {
         const BROKERS_DEFAULT: usize = 1_048_588;
-        let (admin, options) = self.admin().await?;
-        let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options).await;
-        let described = described.map_err(|error| admin.inner().context().failure(&error))?;
-        let limit = described
-            .iter()
-            .flatten()
-            .find_map(|resource| resource.get("max.message.bytes")?.value.as_ref()?.parse().ok());
-        Ok(limit.unwrap_or(BROKERS_DEFAULT))
+        let config = self.topic_config(topic).await?;
+        Ok(config.get("max.message.bytes").and_then(|limit| limit.parse().ok()).unwrap_or(BROKERS_DEFAULT))
     }
+
+    pub async fn topic_config(&self, topic: &str) -> Result<Config> {
+        self.config(ResourceSpecifier::Topic(topic)).await
+    }
+
+    pub async fn broker_config(&self, broker: i32) -> Result<Config> {
+        self.config(ResourceSpecifier::Broker(broker)).await
+    }
+
+    async fn config(&self, of: ResourceSpecifier<'_>) -> Result<Config> {
+        let (admin, options) = self.admin().await?;
+        let described = admin.describe_configs([&of], &options).await;
+        let described = described.map_err(|error| admin.inner().context().failure(&error))?;
+        let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
+        Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
+    }
+}
+
+/// Whether `client` last heard from another cluster than the one with `id`. It asks no broker.
+pub(super) fn is_other_cluster(client: &Client<Context>, id: &str) -> bool {
+    client.fetch_cluster_id(Duration::ZERO).is_some_and(|found| found != id)
 }

@@ -18,6 +18,22 @@ pub(super) fn is_fenced(code: Code) -> bool {
     matches!(code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch)
 }
 
+/// Whether the broker's access rules forbid it.
+pub(super) fn is_forbidden(code: Code) -> bool {
+    matches!(
+        code,
+        Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed
+    )
+}
+
+/// A reader that is told its partitions needs no group, but the driver asks after one anyway.
+pub(super) fn is_about_a_group(error: &KafkaError) -> bool {
+    code_of(error) == Code::GroupAuthorizationFailed
+}
+
 pub(super) fn classify(address: &Address, code: Code, words: &dyn std::fmt::Display) -> Error {
     let about = |class, next_step: &str| Error::new(class, format!("{address}: {words}")).next(next_step);
     match code {
@@ -25,10 +41,7 @@ pub(super) fn classify(address: &Address, code: Code, words: &dyn std::fmt::Disp
             about(Class::Usage, "Check the user, the password and sasl.mechanism in the URL")
         }
         Code::SSL => about(Class::Usage, "Check security.protocol and ssl.ca.location in the URL"),
-        Code::TopicAuthorizationFailed
-        | Code::GroupAuthorizationFailed
-        | Code::ClusterAuthorizationFailed
-        | Code::TransactionalIdAuthorizationFailed => about(
+        _ if is_forbidden(code) => about(
             Class::NeedsPerson,
             "Allow this user the topics, groups and transactional ids that start with the prefix",
         ),

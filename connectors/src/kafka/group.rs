@@ -16,6 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::{Context, PATIENCE};
 use super::cluster::Cluster;
+use super::threads;
 use crate::blocking;
 
 pub(super) struct KafkaGroup {
@@ -30,12 +31,14 @@ pub(super) struct KafkaGroup {
 
 impl KafkaGroup {
     pub fn new(cluster: Arc<Cluster>, id: &str) -> Result<Self> {
-        let defaults = [
-            ("session.timeout.ms", "10000"),
-            ("heartbeat.interval.ms", "1000"),
-            ("partition.assignment.strategy", "roundrobin"),
-            ("topic.metadata.refresh.interval.ms", "10000"),
-        ];
+        let mut defaults = vec![("topic.metadata.refresh.interval.ms", "10000")];
+        if !cluster.settings.broker_runs_groups() {
+            defaults.extend([
+                ("session.timeout.ms", "10000"),
+                ("heartbeat.interval.ms", "1000"),
+                ("partition.assignment.strategy", "roundrobin"),
+            ]);
+        }
         let mut config = cluster.settings.client(&defaults)?;
         config.set("group.id", id).set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         config.set("auto.offset.reset", "latest").set("queued.min.messages", "1");
@@ -45,7 +48,7 @@ impl KafkaGroup {
         let group =
             Self { cluster, member: Arc::downgrade(&member), tables, share, leaving: leaving.clone().drop_guard() };
         let tables = group.tables.clone();
-        std::thread::spawn(move || {
+        threads::spawn(move || {
             while !leaving.is_cancelled() {
                 listen(&member, &tables, &sender);
             }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use rowtide_pipeline::{Class, Error, Index, Result, SpecColumn, TableInfo, TableSpec, UserType};
-use rowtide_schemas::{Column, Shape, TableName};
+use rowtide_schemas::{Column, Kind, Shape, TableName};
 use serde::{Deserialize, Serialize};
+
+use super::grammar;
 
 const FORMAT: u32 = 1;
 
@@ -16,7 +18,7 @@ pub(super) struct Announcement {
     name: String,
     pub topic: String,
     /// New whenever the topic is.
-    instance: String,
+    pub instance: String,
     engine: String,
     pub shape: Shape,
     indexes: Vec<Index>,
@@ -50,6 +52,23 @@ impl Announcement {
         }
     }
 
+    /// The same, with all its SQL parsed and printed again, or else what is wrong with it.
+    pub fn reprinted(&self) -> Result<Self, String> {
+        let columns = self.shape.columns.iter().map(|column| grammar::column(&self.engine, column));
+        let shape = Shape { columns: columns.collect::<Result<_, _>>()?, ..self.shape.clone() };
+        let types = self.types.iter().map(grammar::user_type).collect::<Result<_, _>>()?;
+        Ok(Self { shape, types, ..self.clone() })
+    }
+
+    /// What stands for a shape that is refused, so that its table is still listed and none of its SQL is kept.
+    fn without_sql(mut self) -> Self {
+        self.types.clear();
+        for column in &mut self.shape.columns {
+            (column.kind, column.declared) = (Kind::Other, "text".into());
+        }
+        self
+    }
+
     /// Keyed so that compaction keeps each shape once.
     pub fn message(&self) -> (String, Vec<u8>) {
         (format!("{} {:016x}", self.topic, self.shape.fingerprint), serde_json::to_vec(self).unwrap_or_default())
@@ -61,6 +80,8 @@ impl Announcement {
 pub(super) struct History {
     pub latest: Announcement,
     pub shapes: HashMap<u64, Shape>,
+    /// Why the latest shape is refused.
+    pub fault: Option<String>,
 }
 
 impl History {
@@ -116,7 +137,13 @@ pub(super) fn add(histories: &mut BTreeMap<String, History>, value: &[u8]) -> Re
         return Ok(());
     };
     let mut shapes = histories.remove(&latest.name).map(|old| old.shapes).unwrap_or_default();
-    shapes.insert(latest.shape.fingerprint, latest.shape.clone());
-    histories.insert(latest.name.clone(), History { latest, shapes });
+    let (latest, fault) = match latest.reprinted() {
+        Ok(latest) => {
+            shapes.insert(latest.shape.fingerprint, latest.shape.clone());
+            (latest, None)
+        }
+        Err(fault) => (latest.without_sql(), Some(fault)),
+    };
+    histories.insert(latest.name.clone(), History { latest, shapes, fault });
     Ok(())
 }

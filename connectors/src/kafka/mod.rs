@@ -2,17 +2,21 @@
 
 mod client;
 mod cluster;
+mod continuity;
 mod decoder;
 mod errors;
+mod grammar;
 mod group;
 mod history;
 mod producer;
 mod reader;
+mod review;
 pub(crate) mod sent;
 mod settings;
 mod shapes;
 mod sink;
 mod source;
+mod threads;
 mod topic;
 
 pub(crate) use sink::KafkaSink;

@@ -11,17 +11,20 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, FutureProducer, FutureRecord, Producer};
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rowtide_pipeline::{Class, Result};
+use rowtide_pipeline::{Class, Error, Result};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
-use super::client::{Context, Detached, HEARING, PATIENCE};
-use super::cluster::Cluster;
+use super::client::{Acknowledged, Context, Detached, HEARING, PATIENCE};
+use super::cluster::{Cluster, is_other_cluster};
+use super::continuity::{Offsets, other_cluster};
 use super::errors::{code_of, is_fenced};
 
 /// Topics are spread over this many ids. Every process of a pipeline must count alike.
 const IDS: usize = 4;
 
 const BATCH_BYTES: usize = 256 << 10;
+/// For sending a batch, and again for its commit.
+const WITHIN: Duration = Duration::from_secs(30);
 
 struct Client {
     producer: Detached<BaseProducer<Context>>,
@@ -32,13 +35,13 @@ pub(super) struct Producers {
     cluster: Arc<Cluster>,
     pipeline: String,
     clients: [Mutex<Option<Client>>; IDS],
-    publisher: OnceCell<FutureProducer<Context>>,
+    publisher: OnceCell<Detached<FutureProducer<Context>>>,
 }
 
-/// The right to send one batch.
+/// The right to send one batch. The next waits until this is dropped, and so sees what this one has stored.
 pub(super) struct Turn<'a> {
-    /// Out of its place meanwhile, so that after a failure or a drop, a new producer fences this one.
-    client: Client,
+    /// Out of its place until the batch is sent, so that after a failure or a drop, a new producer fences this one.
+    client: Option<Client>,
     place: MutexGuard<'a, Option<Client>>,
 }
 
@@ -66,7 +69,7 @@ impl Producers {
             Some(client) if client.batch_bytes <= wanted => client,
             _ => self.start(number, wanted).await?,
         };
-        Ok(Turn { client, place })
+        Ok(Turn { client: Some(client), place })
     }
 
     /// Sends one message outside any transaction, so that no open one can hide it from consumers.
@@ -74,9 +77,10 @@ impl Producers {
         let settings = &self.cluster.settings;
         let context = Context::new(&settings.address);
         let create = || async {
-            context.create(&settings.client(&[("acks", "all"), ("linger.ms", "0"), ("message.timeout.ms", "10000")])?)
+            let config = settings.client(&[("acks", "all"), ("linger.ms", "0"), ("message.timeout.ms", "10000")])?;
+            context.create(&config).map(Detached::new)
         };
-        let publisher: &FutureProducer<Context> = self.publisher.get_or_try_init(create).await?;
+        let publisher = self.publisher.get_or_try_init(create).await?.get();
         let record = FutureRecord::to(topic).key(&key).payload(&value);
         publisher.send(record, PATIENCE).await.map(drop).map_err(|(error, _)| context.failure(&error))
     }
@@ -89,12 +93,12 @@ impl Producers {
             ("batch.size", &batch_bytes.to_string()),
             ("message.max.bytes", "1000000000"),
             ("partitioner", "murmur2_random"),
-            ("delivery.report.only.error", "true"),
             ("retry.backoff.ms", "10"),
             ("transaction.timeout.ms", "30000"),
         ])?;
         let id = format!("{}.rowtide.{}.{number}", settings.prefix, self.pipeline);
         config.set("acks", "all").set("enable.idempotence", "true").set("transactional.id", id);
+        config.set("delivery.report.only.error", "false");
         let producer = Detached::new(Context::new(&settings.address).create::<BaseProducer<_>>(&config)?);
         let init = |producer: &BaseProducer<Context>| {
             producer.init_transactions(PATIENCE * 2).map_err(|error| {
@@ -112,32 +116,48 @@ impl Producers {
     }
 }
 
+/// The offsets that the broker gave to messages, and whether it then committed them all.
+type Answer = (Offsets, Result<()>);
+
 impl Turn<'_> {
-    /// Returns once the broker has committed all of `messages`.
-    pub async fn send(mut self, topic: &str, messages: Messages) -> Result<()> {
-        let topic = topic.to_owned();
-        let send = move |producer: &BaseProducer<Context>| {
-            transact(producer, &topic, &messages).map_err(|error| {
-                if is_fenced(code_of(&error))
-                    || producer.client().fatal_error().is_some_and(|(code, _)| is_fenced(code))
-                {
-                    // The other process's turn, or the two would fence each other for ever.
-                    std::thread::sleep(Duration::from_millis(fastrand::u64(1_000..2_000)));
-                }
-                producer.context().failure(&error)
-            })
-        };
-        self.client.producer.call(send).await?;
-        *self.place = Some(self.client);
-        Ok(())
+    /// Sends `messages` in one transaction. Commits nothing in another cluster than the one with `cluster_id`.
+    pub async fn send(&mut self, cluster_id: &str, topic: &str, messages: Messages) -> Result<Answer> {
+        let (cluster_id, topic) = (cluster_id.to_owned(), topic.to_owned());
+        let send = move |producer: &BaseProducer<Context>| transact(producer, &cluster_id, &topic, &messages);
+        let client = self.client.take().ok_or_else(|| Error::bug("a turn was used twice"))?;
+        let (offsets, committed) = client.producer.call(send).await?;
+        *self.place = committed.is_ok().then_some(client);
+        Ok((offsets, committed))
     }
 }
 
-fn transact(producer: &BaseProducer<Context>, topic: &str, messages: &Messages) -> KafkaResult<()> {
-    const WITHIN: Duration = Duration::from_secs(30);
+fn transact(producer: &BaseProducer<Context>, cluster_id: &str, topic: &str, messages: &Messages) -> Result<Answer> {
     if messages.spans.is_empty() {
-        return Ok(());
+        return Ok((Offsets::new(), Ok(())));
     }
+    let require_same_cluster =
+        || if is_other_cluster(producer.client(), cluster_id) { Err(other_cluster()) } else { Ok(()) };
+    require_same_cluster()?;
+    let sent = send_all(producer, topic, messages);
+    require_same_cluster()?;
+    let committed = sent.and_then(|()| producer.commit_transaction(WITHIN)).map_err(|error| {
+        if is_fenced(code_of(&error)) || producer.client().fatal_error().is_some_and(|(code, _)| is_fenced(code)) {
+            // The other process's turn, or the two would fence each other for ever.
+            std::thread::sleep(Duration::from_millis(fastrand::u64(1_000..2_000)));
+        }
+        producer.context().failure(&error)
+    });
+    let Acknowledged { messages: acknowledged, offsets } = producer.context().take_acknowledged();
+    // The driver refuses to commit after a failed message, but a record counts only by the broker's own answer.
+    if committed.is_ok() && acknowledged != messages.spans.len() {
+        let cause = format!("the broker acknowledged {acknowledged} of {} messages", messages.spans.len());
+        return Ok((offsets, Err(Error::new(Class::Transient, cause).next("Run it again"))));
+    }
+    Ok((offsets, committed))
+}
+
+/// Begins a transaction, and returns once the broker has answered for every message.
+fn send_all(producer: &BaseProducer<Context>, topic: &str, messages: &Messages) -> KafkaResult<()> {
     let began = Instant::now();
     let wait = || {
         producer.poll(Duration::from_millis(1));
@@ -160,5 +180,5 @@ fn transact(producer: &BaseProducer<Context>, topic: &str, messages: &Messages) 
     while producer.flush(Duration::ZERO).is_err() {
         wait()?;
     }
-    producer.commit_transaction(WITHIN)
+    Ok(())
 }

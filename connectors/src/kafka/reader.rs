@@ -5,17 +5,29 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 use rowtide_pipeline::{Class, Result};
-use rowtide_schemas::{Positions, SourceTime};
+use rowtide_schemas::{MAX_MESSAGE_BYTES, Positions, SourceTime};
 
-use super::client::Context;
+use super::client::{Context, PATIENCE};
+use super::continuity::Offsets;
+use super::errors::is_about_a_group;
 
 /// How long to wait for a first message, and for each that follows.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const NEXT_WAIT: Duration = Duration::from_millis(2);
 /// What a message costs besides its bytes, which are held twice.
 const MESSAGE_BYTES: usize = 200;
+
+/// They bound a reader's memory. The last is `MAX_MESSAGE_BYTES` and a MiB.
+pub(super) const LIMITS: [(&str, &str); 4] = [
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "20000"),
+    ("fetch.max.bytes", "1048576"),
+    ("receive.message.max.bytes", "537919488"),
+];
+const _: () = assert!(MAX_MESSAGE_BYTES + (1 << 20) == 537_919_488);
 
 /// A message as it was read.
 pub(super) struct Raw {
@@ -50,6 +62,7 @@ pub(super) fn poll(
         let message = match reader.poll(if count == 0 { FIRST_WAIT } else { NEXT_WAIT }) {
             None => break,
             Some(Ok(message)) => message,
+            Some(Err(error)) if is_about_a_group(&error) => continue,
             Some(Err(error)) => match reader.context().failure(&error) {
                 // The client connects again by itself.
                 error if error.class == Class::Transient => break,
@@ -84,4 +97,43 @@ pub(super) fn poll(
         }
     }
     Ok(moved.into_iter().map(|(table, reached)| (table, read.remove(&table).unwrap_or_default(), reached)).collect())
+}
+
+/// A read of some offsets of one topic.
+pub(super) struct Bounded {
+    assignment: Assignment,
+    unread: Offsets,
+    /// When it last got further. `None` until it has begun.
+    moved: Option<Instant>,
+}
+
+impl Bounded {
+    pub fn new(topic: &str, mut unread: Offsets) -> Self {
+        unread.retain(|_, offsets| !offsets.is_empty());
+        let starts = unread.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();
+        Self { assignment: Assignment::from([(topic.to_owned(), (0, starts))]), unread, moved: None }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.unread.is_empty()
+    }
+
+    pub fn poll(&mut self, reader: &BaseConsumer<Context>) -> Result<Vec<Raw>> {
+        if self.moved.is_none() {
+            assign(reader, &self.assignment)?;
+        }
+        let moved = *self.moved.get_or_insert_with(Instant::now);
+        let Some((_, mut raws, reached)) = poll(reader, &mut self.assignment, 10_000, 4 << 20)?.pop() else {
+            let has_stalled = moved.elapsed() > PATIENCE * 2;
+            return if has_stalled {
+                Err(reader.context().failure_of(Code::OperationTimedOut))
+            } else {
+                Ok(Vec::new())
+            };
+        };
+        self.moved = Some(Instant::now());
+        raws.retain(|raw| self.unread.get(&raw.partition).is_some_and(|offsets| offsets.contains(&raw.offset)));
+        self.unread.retain(|partition, offsets| reached.get(partition).is_none_or(|next| *next < offsets.end));
+        Ok(raws)
+    }
 }

@@ -3,11 +3,14 @@
 //! It stands in for the target's rows: it is the guard that keeps each key's messages in order, and
 //! what sweeps and comparisons look at. A batch is entered before it is sent and confirmed after. An
 //! unconfirmed entry may or may not be in the topic, so it counts as a live row that differs.
+//!
+//! Where the topic's partitions end is kept in the same table, under an id of its own: a row for each
+//! partition, with the offset as its version.
 
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Class, Error, Result};
-use rowtide_schemas::{Key, Row, Version};
+use rowtide_schemas::{Key, Positions, Row, Version};
 
 use crate::sql::{Dialect, Pool, Session, TextRow, existing, list, own_tables};
 
@@ -28,6 +31,7 @@ pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
     own_tables(dialect, [("_rowtide_sending", sending), ("_rowtide_sent", &sent), ("_rowtide_topics", topics)])
 }
 
+#[derive(Clone)]
 pub(super) struct Claim {
     pub pipeline: String,
     /// With its key, which gives the entries their meaning.
@@ -68,16 +72,24 @@ fn id_of(key: &Key) -> String {
     String::from_utf8(digits).expect("digits are text")
 }
 
+/// True of the rows of `_rowtide_sent` and `_rowtide_sending` that are `pipeline`'s.
+pub(super) fn rows_of(dialect: Dialect, pipeline: &str) -> String {
+    format!("SUBSTR(topic_id, 1, 12) IN (SELECT id FROM _rowtide_topics WHERE pipeline = {})", dialect.text(pipeline))
+}
+
 /// One topic's entries.
 pub(super) struct Sent {
     pub pool: Pool,
     /// As a literal.
     id: String,
+    /// The same for the rows that hold the partitions' ends.
+    ends_id: String,
 }
 
 impl Sent {
     pub fn new(pool: Pool, cluster: &str, topic: &str) -> Self {
-        Self { pool, id: format!("'{}'", &Key::new(&[cluster, topic]).id()[..12]) }
+        let id = &Key::new(&[cluster, topic]).id()[..12];
+        Self { pool, id: format!("'{id}'"), ends_id: format!("'{id}ends'") }
     }
 
     pub async fn claim(&self) -> Result<Option<Claim>> {
@@ -102,7 +114,7 @@ impl Sent {
 
     /// Stores a new claim. Another table's entries go. This table's stay, but if their messages are gone they
     /// become unconfirmed: consumers may still hold those rows, and must hear of their deletes.
-    pub async fn take(&self, topic: &str, claim: &Claim) -> Result<()> {
+    pub async fn take(&self, topic: &str, claim: &Claim, ends: &Positions) -> Result<()> {
         let is_same_table = self.claim().await?.is_some_and(|old| old.source_table == claim.source_table);
         let (mut session, id) = (self.pool.session().await?, &self.id);
         let texts = list(
@@ -116,6 +128,8 @@ impl Sent {
             session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, 0)")).await?;
             session.run(format!("UPDATE _rowtide_sent SET batch = 0 WHERE topic_id = {id}")).await?;
         }
+        session.run(format!("DELETE FROM _rowtide_sent WHERE topic_id = {}", self.ends_id)).await?;
+        self.raise_ends_in(&mut session, ends).await?;
         session
             .run(format!("INSERT INTO _rowtide_topics VALUES ({id}, {texts}, {}, '', 0, 0)", u8::from(claim.adopted)))
             .await?;
@@ -143,6 +157,32 @@ impl Sent {
                 .next("`rowtide finish --undo` opens it again")),
             Some(row) => row.number(2).map(Version),
         }
+    }
+
+    /// Where the partitions ended after the last confirmed batch. Empty if an older rowtide made the claim.
+    pub async fn ends(&self, session: &mut Session) -> Result<Positions> {
+        let query = format!("SELECT key_id, version FROM _rowtide_sent WHERE topic_id = {}", self.ends_id);
+        session.run(query).await?.rows.iter().map(|row| Ok((row.number(0)?, row.number(1)?))).collect()
+    }
+
+    /// Does nothing if the claim is no longer `instance`.
+    pub async fn raise_ends(&self, instance: &str, ends: &Positions) -> Result<()> {
+        self.confirm(instance, None, ends).await
+    }
+
+    async fn raise_ends_in(&self, session: &mut Session, ends: &Positions) -> Result<()> {
+        if ends.is_empty() {
+            return Ok(());
+        }
+        let (dialect, id) = (session.dialect(), &self.ends_id);
+        let rows = list(ends.iter().map(|(partition, end)| format!("({id}, '{partition}', {end}, 0)")));
+        let (old, new) = ("_rowtide_sent.version", dialect.incoming("version"));
+        let statement = format!(
+            "INSERT INTO _rowtide_sent (topic_id, key_id, version, batch) VALUES {rows} {} \
+             version = CASE WHEN {old} < {new} THEN {new} ELSE {old} END",
+            dialect.on_conflict("topic_id, key_id")
+        );
+        Ok(session.run(statement).await.map(drop)?)
     }
 
     fn is_unconfirmed(&self) -> String {
@@ -224,11 +264,17 @@ impl Sent {
         Ok(batch)
     }
 
-    pub async fn confirm(&self, batch: i64) -> Result<()> {
-        self.pool
-            .run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {} AND batch = {batch}", self.id))
-            .await
-            .map(drop)
+    /// Confirms `batch` and raises the ends, unless the claim is no longer `instance`.
+    pub async fn confirm(&self, instance: &str, batch: Option<i64>, ends: &Positions) -> Result<()> {
+        let (mut session, id) = (self.pool.session().await?, &self.id);
+        let claim = format!("SELECT instance FROM _rowtide_topics WHERE id = {id}{}", session.dialect().for_update());
+        if session.begin(&claim).await?.rows.first().is_some_and(|row| row.text(0) == instance) {
+            if let Some(batch) = batch {
+                session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND batch = {batch}")).await?;
+            }
+            self.raise_ends_in(&mut session, ends).await?;
+        }
+        Ok(session.commit().await?)
     }
 
     /// Forgets the deletes below `version`, and the failed batches whose keys have all been sent since.

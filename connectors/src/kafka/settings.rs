@@ -20,6 +20,8 @@ const FIXED: [&str; 9] = [
     "enable.partition.eof",
     "allow.auto.create.topics",
 ];
+/// The settings of a topic that say whether an acknowledged message outlasts a broker.
+pub(super) const DURABILITY: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 const LONGEST_PREFIX: usize = 100;
 const LONGEST_TOPIC: usize = 240;
 
@@ -104,11 +106,8 @@ impl Settings {
 
     /// `defaults`, overridden by the URL's properties. The password file is read again each time.
     pub fn client(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
-        let (mut config, url) = (ClientConfig::new(), &self.address.url);
-        config.set(
-            "bootstrap.servers",
-            format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(9092)),
-        );
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", self.broker());
         let usual = [
             ("client.id", "rowtide"),
             ("allow.auto.create.topics", "false"),
@@ -141,6 +140,22 @@ impl Settings {
             config.set(name, value);
         }
         Ok(config)
+    }
+
+    pub fn broker(&self) -> String {
+        let url = &self.address.url;
+        format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(9092))
+    }
+
+    /// Whether the broker, and not the members, runs a group (`group.protocol=consumer`).
+    pub fn broker_runs_groups(&self) -> bool {
+        let protocol = self.properties.iter().rfind(|(name, _)| name == "group.protocol");
+        protocol.is_some_and(|(_, protocol)| protocol.eq_ignore_ascii_case("consumer"))
+    }
+
+    /// The topic of shapes is as durable as the tables' topics, and takes none of their other settings.
+    pub fn shapes_config(&self) -> Vec<(String, String)> {
+        self.topic_config.iter().filter(|(name, _)| DURABILITY.contains(&name.as_str())).cloned().collect()
     }
 
     pub fn shapes_topic(&self) -> String {

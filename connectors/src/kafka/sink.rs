@@ -1,19 +1,24 @@
 //! Kafka as a target: a topic for each table.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rowtide_pipeline::{
     Access, Error, Finding, Misfit, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity,
     TargetPlan, Trimmings,
 };
-use rowtide_schemas::Key;
+use rowtide_schemas::{Key, Positions};
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
+use super::continuity::{announced, has_lost_messages};
 use super::history::{Announcement, shape_of};
 use super::producer::Producers;
+use super::review;
 use super::sent::{self, Claim, Sent};
+use super::shapes::Shapes;
 use super::topic::Topic;
 use crate::sql::{Pool, carry_out, create_missing, removal, seal};
 use crate::{Address, Options};
@@ -24,18 +29,33 @@ pub(crate) struct KafkaSink {
     /// To the state's server.
     state: Pool,
     options: Options,
-    cluster_id: OnceCell<String>,
+    shapes: Arc<Shapes>,
+    /// Set once the state has its tables.
     prepared: OnceCell<()>,
+    /// The instances of the claims that this process has announced.
+    announced: Mutex<HashSet<String>>,
 }
 
 /// A topic, and whose it is.
 struct Survey {
     name: String,
+    cluster_id: String,
     sent: Sent,
-    exists: bool,
-    has_messages: bool,
-    /// If it is this pipeline's, and still the topic that was claimed.
-    claim: Option<Claim>,
+    /// Empty if there is no such topic.
+    ends: Positions,
+    standing: Standing,
+}
+
+enum Standing {
+    /// This pipeline's, and still the topic that was claimed.
+    Own(Claim),
+    /// Absent or empty, or this pipeline's but without some of its messages. It is filled anew.
+    Free,
+    /// It has messages that this pipeline's state does not know of.
+    Unknown,
+    /// Another claim was announced for it last. If that happened `under_this_process`, the other producer is
+    /// running too, and the two would take the topic from each other for ever.
+    Taken { under_this_process: bool },
 }
 
 fn keyed_name(spec: &TableSpec) -> String {
@@ -47,11 +67,12 @@ impl KafkaSink {
         let cluster = Cluster::new(address)?;
         let producers = Arc::new(Producers::new(cluster.clone(), &options.pipeline));
         Ok(Self {
+            shapes: Arc::new(Shapes::new(cluster.clone())),
             cluster,
             producers,
             state,
             options: options.clone(),
-            cluster_id: OnceCell::new(),
+            announced: Mutex::default(),
             prepared: OnceCell::new(),
         })
     }
@@ -72,44 +93,72 @@ impl KafkaSink {
         if name == self.cluster.settings.shapes_topic() {
             return Err(Error::needs_person(format!("the topic {name} is rowtide's own"), "Choose another `target`"));
         }
-        let sent = Sent::new(self.state.clone(), self.cluster_id.get_or_try_init(|| self.cluster.id()).await?, &name);
-        let extents = self.cluster.extents(&name).await?;
-        let (exists, has_messages) = (!extents.is_empty(), extents.values().any(|extent| extent.end > 0));
-        let mut claim = sent
-            .claim()
-            .await?
-            .filter(|claim| claim.pipeline == self.options.pipeline && claim.source_table == keyed_name(spec));
-        if claim.is_some()
-            && !has_messages
-            && (!exists || sent.page(None, 1).await?.iter().any(|(_, entry)| entry.confirmed))
-        {
-            claim = None;
-        }
-        Ok(Survey { name, sent, exists, has_messages, claim })
+        let cluster_id = self.cluster.id().await?;
+        let sent = Sent::new(self.state.clone(), &cluster_id, &name);
+        let (ends, standing) = self.standing(spec, &name, &sent).await?;
+        Ok(Survey { name, cluster_id, sent, ends, standing })
+    }
+
+    async fn standing(&self, spec: &TableSpec, topic: &str, sent: &Sent) -> Result<(Positions, Standing)> {
+        // The state before the topic, as another process of this pipeline may send a batch meanwhile.
+        let claim = sent.claim().await?.filter(|claim| claim.pipeline == self.options.pipeline);
+        let (known, has_sent) = match claim {
+            Some(_) => {
+                let has_sent = sent.page(None, 1).await?.iter().any(|(_, entry)| entry.confirmed);
+                (sent.ends(&mut self.state.session().await?).await?, has_sent)
+            }
+            None => Default::default(),
+        };
+        let ends = self.cluster.written_ends(topic).await?;
+        let has_messages = ends.values().any(|end| *end > 0);
+        let announced = self.shapes.if_readable().await?.and_then(|histories| announced(&histories, topic));
+        // A claim without a shape is yet to be announced.
+        let is_own = |announced: &String| {
+            claim.as_ref().is_some_and(|claim| claim.instance == *announced || claim.shape.is_empty())
+        };
+        let standing = match claim.as_ref().filter(|claim| claim.source_table == keyed_name(spec)) {
+            _ if ends.is_empty() => Standing::Free,
+            None if has_messages => Standing::Unknown,
+            claim if announced.is_some_and(|announced| !is_own(&announced)) => Standing::Taken {
+                under_this_process: claim.is_some_and(|claim| self.announced.lock().contains(&claim.instance)),
+            },
+            None => Standing::Free,
+            Some(_) if has_lost_messages(&known, &ends) || has_sent && !has_messages => Standing::Free,
+            Some(claim) => Standing::Own(claim.clone()),
+        };
+        Ok((ends, standing))
     }
 
     fn refusal(&self, spec: &TableSpec, survey: &Survey) -> Option<Error> {
         let name = &survey.name;
-        if !survey.exists && !self.options.ddl {
-            return Some(Error::needs_person(
+        match survey.standing {
+            Standing::Free if survey.ends.is_empty() && !self.options.ddl => Some(Error::needs_person(
                 format!("the topic {name} does not exist, and DDL is switched off"),
                 "Create the topics that `rowtide schema` names",
-            ));
-        }
-        (survey.claim.is_none() && survey.has_messages && !spec.rules.adopt).then(|| {
-            Error::needs_person(
+            )),
+            Standing::Unknown if !spec.rules.adopt => Some(Error::needs_person(
                 format!("the topic {name} has messages that this pipeline's state does not know of"),
                 "Check --state and --name. To write to it anyway, run again with --adopt",
-            )
-        })
+            )),
+            Standing::Taken { under_this_process } if under_this_process || !spec.rules.adopt => {
+                Some(Error::needs_person(
+                    format!("the topic {name} belongs to another producer, which has a state of its own"),
+                    "Give each source its own prefix. To take the topic over, stop the other, and run again with --adopt",
+                ))
+            }
+            _ => None,
+        }
     }
 
-    async fn prepare(&self) -> Result<()> {
+    async fn create_state(&self) -> Result<()> {
         let session = &mut self.state.session().await?;
-        create_missing(session, &sent::definitions(session.dialect()), self.options.ddl).await?;
+        create_missing(session, &sent::definitions(session.dialect()), self.options.ddl).await.map(drop)
+    }
+
+    async fn create_shapes_topic(&self) -> Result<()> {
         let topic = self.cluster.settings.shapes_topic();
         match self.cluster.partitions(&topic).await?.len() {
-            0 if self.options.ddl => self.cluster.create(&topic, 1, &[]).await,
+            0 if self.options.ddl => self.cluster.create(&topic, 1, &self.cluster.settings.shapes_config()).await,
             1 => Ok(()),
             _ => Err(Error::usage(
                 format!("the topic {topic} must exist, with one partition"),
@@ -119,35 +168,41 @@ impl KafkaSink {
     }
 
     /// Makes the topic this pipeline's, and publishes the table's shape.
-    async fn own(&self, spec: &TableSpec, survey: &mut Survey) -> Result<()> {
+    async fn own(&self, spec: &TableSpec, survey: &Survey) -> Result<Claim> {
         self.refusal(spec, survey).map_or(Ok(()), Err)?;
-        self.prepared.get_or_try_init(|| self.prepare()).await?;
+        self.prepared.get_or_try_init(|| self.create_state()).await?;
+        self.create_shapes_topic().await?;
         let settings = &self.cluster.settings;
-        if survey.claim.is_none() {
-            let claim = Claim {
-                pipeline: self.options.pipeline.clone(),
-                source_table: keyed_name(spec),
-                instance: format!("{:032x}", fastrand::u128(..)),
-                adopted: survey.has_messages,
-                shape: String::new(),
-            };
-            survey.sent.take(&survey.name, &claim).await?;
-            survey.claim = Some(claim);
-        }
-        if !survey.exists {
+        let claim = match &survey.standing {
+            Standing::Own(claim) => claim.clone(),
+            standing => {
+                let claim = Claim {
+                    pipeline: self.options.pipeline.clone(),
+                    source_table: keyed_name(spec),
+                    instance: format!("{:032x}", fastrand::u128(..)),
+                    adopted: !matches!(standing, Standing::Free) && survey.ends.values().any(|end| *end > 0),
+                    shape: String::new(),
+                };
+                // Partition 0 is always stored, so that no ends at all can only mean an older rowtide.
+                let ends = [(0, 0)].into_iter().chain(survey.ends.clone()).collect();
+                survey.sent.take(&survey.name, &claim, &ends).await?;
+                claim
+            }
+        };
+        if survey.ends.is_empty() {
             self.cluster.create(&survey.name, settings.partitions, &settings.topic_config).await?;
         }
-        let announcement =
-            Announcement::new(spec, &survey.name, survey.claim.as_ref().map_or("", |claim| &claim.instance));
+        let announcement = Announcement::new(spec, &survey.name, &claim.instance);
         self.producers.publish(&settings.shapes_topic(), announcement.message()).await?;
-        survey.sent.note_shape(announcement.shape.fingerprint).await
+        self.announced.lock().insert(claim.instance.clone());
+        survey.sent.note_shape(announcement.shape.fingerprint).await.map(|()| claim)
     }
 }
 
 #[async_trait]
 impl Sink for KafkaSink {
     async fn describe(&self) -> Result<(String, Vec<Finding>)> {
-        Ok((format!("Kafka (cluster {})", self.cluster.id().await?), Vec::new()))
+        Ok((format!("Kafka (cluster {})", self.cluster.id().await?), review::shapes_topic(&self.cluster).await?))
     }
 
     /// Kafka refuses two topics that differ only in dots and underscores.
@@ -158,21 +213,28 @@ impl Sink for KafkaSink {
     async fn plan(&self, table: &TableSpec, _: &[SpecColumn]) -> Result<TargetPlan> {
         let survey = self.survey(table).await?;
         let topic = format!("-- The topic {}, compacted, with any number of partitions", survey.name);
-        let findings = self.refusal(table, &survey).into_iter().map(Finding::from).collect();
+        let mut findings: Vec<_> = self.refusal(table, &survey).into_iter().map(Finding::from).collect();
+        findings.extend(review::table_topic(&self.cluster, &survey.name).await?);
+        if let Err(fault) = Announcement::new(table, &survey.name, "").reprinted() {
+            let cause = format!("rowtide's consumers will refuse its shape: {fault}");
+            findings.push(Finding::warning(cause, "Cast the column with `sql`, or leave it out"));
+        }
         Ok(TargetPlan {
-            statements: (!survey.exists).then_some(topic).into_iter().collect(),
+            statements: survey.ends.is_empty().then_some(topic).into_iter().collect(),
             indexes: Vec::new(),
             findings,
         })
     }
 
     async fn open(&self, table: Arc<TableSpec>, access: Access<'_>) -> Result<Arc<dyn SinkTable>> {
-        let (mut survey, shape) = (self.survey(&table).await?, shape_of(&table));
+        let (survey, shape) = (self.survey(&table).await?, shape_of(&table));
         let owns = matches!(access, Access::Own { .. });
-        if owns {
-            self.own(&table, &mut survey).await?;
-        }
-        let claim = survey.claim.filter(|claim| owns || claim.shape == format!("{:016x}", shape.fingerprint));
+        let claim = match &survey.standing {
+            _ if owns => Some(self.own(&table, &survey).await?),
+            Standing::Own(claim) if claim.shape == format!("{:016x}", shape.fingerprint) => Some(claim.clone()),
+            Standing::Taken { .. } => self.refusal(&table, &survey).map_or(Ok(None), Err)?,
+            _ => None,
+        };
         let claim = claim.ok_or_else(|| {
             Error::needs_person(
                 "this pipeline has not sent the table as it is now",
@@ -180,15 +242,21 @@ impl Sink for KafkaSink {
             )
         })?;
         let limit = self.cluster.message_limit(&survey.name).await?;
-        Ok(Arc::new(Topic {
+        let topic = Topic {
             identity: TargetIdentity { id: claim.instance, definition: limit.to_string(), adopted: claim.adopted },
             cluster: self.cluster.clone(),
+            cluster_id: survey.cluster_id,
+            shapes: self.shapes.clone(),
             producers: self.producers.clone(),
             name: survey.name,
             sent: survey.sent,
             shape,
             limit,
-        }))
+        };
+        if !matches!(access, Access::Read) {
+            topic.align().await?;
+        }
+        Ok(Arc::new(topic))
     }
 
     /// Kafka slows its clients down by itself.
@@ -199,10 +267,7 @@ impl Sink for KafkaSink {
     /// The topics stay.
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
         let session = &mut self.state.session().await?;
-        let own = format!(
-            "topic_id IN (SELECT id FROM _rowtide_topics WHERE pipeline = {})",
-            session.dialect().text(&self.options.pipeline)
-        );
+        let own = sent::rows_of(session.dialect(), &self.options.pipeline);
         let entries = ["_rowtide_sent", "_rowtide_sending"].map(|table| (table, own.clone()));
         let statements =
             removal(session, &self.options.pipeline, "_rowtide_topics", &entries, self.options.ddl).await?;
@@ -216,8 +281,8 @@ impl Sink for KafkaSink {
     async fn grants(&self) -> Result<Vec<String>> {
         let prefix = &self.cluster.settings.prefix;
         Ok(vec![format!(
-            "-- Write, Describe and DescribeConfigs on the topics, and Write and Describe on the transactional ids, \
-             that start with {prefix}."
+            "-- Read, Write, Describe and DescribeConfigs on the topics, and Write and Describe on the transactional \
+             ids, that start with {prefix}."
         )])
     }
 

@@ -2,24 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use async_stream::try_stream;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
+use rdkafka::consumer::Consumer;
 use rowtide_pipeline::{
     Chunk, Class, Digest, DigestOf, Error, Finding, Group, Log, Message, Observation, Payload, Pressure, Read, Result,
     Source, SourceInfo, SourceNeed, Stretch, TableInfo, TableSpec, Trimmings,
 };
-use rowtide_schemas::{Column, Key, KeyRange, MAX_MESSAGE_BYTES, Positions, SourceTime, TableName, Window};
+use rowtide_schemas::{Column, Key, KeyRange, Positions, SourceTime, TableName, Window};
 
 use super::client::{Detached, PATIENCE};
-use super::cluster::Cluster;
+use super::cluster::{Cluster, is_other_cluster};
 use super::decoder::Decoder;
 use super::group::KafkaGroup;
-use super::reader::{Assignment, Raw, assign, poll};
+use super::reader::{Assignment, LIMITS, Raw, assign, poll};
+use super::review;
 use super::shapes::{Histories, Shapes};
 use crate::{Address, Options};
 
@@ -28,12 +31,45 @@ pub(crate) struct KafkaSource {
     cluster: Arc<Cluster>,
     shapes: Arc<Shapes>,
     pipeline: String,
+    /// Of the cluster that answered first. Offsets mean nothing in another.
+    cluster_id: Arc<OnceLock<String>>,
+    /// What concerns all tables is said of the first.
+    has_reviewed_shapes: Arc<AtomicBool>,
 }
 
 impl KafkaSource {
     pub fn new(address: &Address, options: &Options) -> Result<Self> {
         let cluster = Cluster::new(address)?;
-        Ok(Self { shapes: Arc::new(Shapes::new(cluster.clone())), cluster, pipeline: options.pipeline.clone() })
+        let shapes = Arc::new(Shapes::new(cluster.clone()));
+        Ok(Self {
+            shapes,
+            cluster,
+            pipeline: options.pipeline.clone(),
+            cluster_id: Arc::default(),
+            has_reviewed_shapes: Arc::default(),
+        })
+    }
+
+    /// Passes on what the cluster has just answered, unless it is another cluster than before.
+    async fn if_same_cluster<T>(&self, answer: Result<T>) -> Result<T> {
+        if answer.as_ref().is_err_and(|error| !error.is_about_one_table()) {
+            return answer;
+        }
+        let id = self.cluster.last_id().await?;
+        if *self.cluster_id.get_or_init(|| id.clone()) == id { answer } else { Err(self.other_cluster()) }
+    }
+
+    fn other_cluster(&self) -> Error {
+        let (address, was) = (&self.cluster.settings.address, self.cluster_id.get().map_or("", String::as_str));
+        Error::new(
+            Class::Refused,
+            format!("{address} is now another Kafka cluster than {was}, whose offsets are stored"),
+        )
+        .next("Check the source URL. If the topics have moved there, run `rowtide offsets rebind`")
+    }
+
+    async fn histories(&self) -> Result<Histories> {
+        self.if_same_cluster(self.shapes.refreshed().await).await
     }
 
     /// Fails if the table is no longer as `spec` has it.
@@ -54,7 +90,7 @@ impl KafkaSource {
         }
         // Even a shape that is known may have become the latest again, with columns that must not be passed over.
         let known = decoder.history.shapes.len();
-        *decoder = self.decoder(&self.shapes.refreshed().await?, &decoder.spec.clone())?;
+        *decoder = self.decoder(&self.histories().await?, &decoder.spec.clone())?;
         Ok(if decoder.history.shapes.len() == known { stretch } else { decoder.stretch(table, raws, reached).0 })
     }
 }
@@ -69,7 +105,7 @@ fn needs_the_database() -> Error {
 #[async_trait]
 impl Source for KafkaSource {
     async fn describe(&self) -> Result<SourceInfo> {
-        let (id, prefix) = (self.cluster.id().await?, &self.cluster.settings.prefix);
+        let (id, prefix) = (self.if_same_cluster(self.cluster.id().await).await?, &self.cluster.settings.prefix);
         Ok(SourceInfo {
             product: format!("Kafka (cluster {id})"),
             identity: format!("{id}/{prefix}"),
@@ -90,13 +126,7 @@ impl Source for KafkaSource {
     }
 
     async fn catalog(&self) -> Result<Vec<TableInfo>> {
-        Ok(self
-            .shapes
-            .refreshed()
-            .await?
-            .values()
-            .map(|history| history.table(&self.cluster.settings.prefix))
-            .collect())
+        Ok(self.histories().await?.values().map(|history| history.table(&self.cluster.settings.prefix)).collect())
     }
 
     async fn type_of(&self, _: &TableName, expression: &str) -> Result<Column> {
@@ -152,12 +182,18 @@ impl Source for KafkaSource {
     }
 
     async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        let mut findings: Vec<_> = self.admit(table.name()).await.err().map(Finding::from).into_iter().collect();
+        if !self.has_reviewed_shapes.swap(true, Ordering::Relaxed) {
+            findings.extend(review::shapes_topic(&self.cluster).await?);
+        }
+        findings.extend(review::table_topic(&self.cluster, &self.cluster.settings.topic(&table.name().name)).await?);
         let is_cut = self.extents(table.name()).await?.values().any(|extent| extent.start > 0);
         let cut = Finding::warning(
             "retention has removed the topic's first messages, so no new target can be built from it",
             "Give the topic cleanup.policy=compact",
         );
-        Ok(is_cut.then_some(cut).into_iter().collect())
+        findings.extend(is_cut.then_some(cut));
+        Ok(findings)
     }
 
     async fn trimmings(&self, _: &TableSpec) -> Result<Trimmings> {
@@ -172,6 +208,16 @@ impl Source for KafkaSource {
 
 #[async_trait]
 impl Log for KafkaSource {
+    async fn admit(&self, table: &TableName) -> Result<()> {
+        let Some(fault) = self.shapes.known().await.get(&table.name).and_then(|history| history.fault.clone()) else {
+            return Ok(());
+        };
+        Err(Error::needs_person(
+            format!("its shape in {} is refused: {fault}", self.cluster.settings.shapes_topic()),
+            "Find out who wrote it, and restart the producer, which publishes the table's shape again",
+        ))
+    }
+
     async fn extents(&self, table: &TableName) -> Result<BTreeMap<i32, Range<i64>>> {
         let topic = self.cluster.settings.topic(&table.name);
         let missing = || {
@@ -180,15 +226,18 @@ impl Log for KafkaSource {
                 "Run its producer, or leave the table out with --exclude",
             )
         };
-        Some(self.cluster.extents(&topic).await?).filter(|extents| !extents.is_empty()).ok_or_else(missing)
+        Some(self.if_same_cluster(self.cluster.extents(&topic).await).await?)
+            .filter(|extents| !extents.is_empty())
+            .ok_or_else(missing)
     }
 
     async fn ends(&self, table: &TableName) -> Result<Positions> {
-        self.cluster.settled_ends(&self.cluster.settings.topic(&table.name)).await
+        self.if_same_cluster(self.cluster.settled_ends(&self.cluster.settings.topic(&table.name)).await).await
     }
 
     async fn positions_at(&self, table: &TableName, SourceTime(micros): SourceTime) -> Result<Positions> {
-        self.cluster.positions_at(&self.cluster.settings.topic(&table.name), micros / 1_000).await
+        let topic = self.cluster.settings.topic(&table.name);
+        self.if_same_cluster(self.cluster.positions_at(&topic, micros / 1_000).await).await
     }
 
     fn read(
@@ -206,19 +255,15 @@ impl Log for KafkaSource {
                 (source.cluster.settings.topic(&spec.name().name), (table, positions))
             };
             let assignment = Arc::new(Mutex::<Assignment>::new(from.into_iter().enumerate().map(place).collect()));
-            let longest = (MAX_MESSAGE_BYTES + (1 << 20)).to_string();
-            let limits = [
-                ("queued.max.messages.kbytes", "4096"),
-                ("queued.min.messages", "20000"),
-                ("fetch.max.bytes", "1048576"),
-                ("receive.message.max.bytes", &longest),
-            ];
-            let reader = Detached::new(source.cluster.reader(&limits)?);
+            let reader = Detached::new(source.cluster.reader(&LIMITS)?);
             let assigned = assignment.clone();
             reader.call(move |reader| assign(reader, &assigned.lock())).await?;
             loop {
                 let (assignment, mut stretches) = (assignment.clone(), Vec::new());
                 let polled = reader.call(move |reader| poll(reader, &mut assignment.lock(), rows, bytes)).await?;
+                if source.cluster_id.get().is_some_and(|id| is_other_cluster(reader.get().client(), id)) {
+                    Err(source.other_cluster())?;
+                }
                 for (table, raws, reached) in polled {
                     stretches.push(source.decode(&mut decoders[table], table, &raws, &reached).await?);
                 }

@@ -8,11 +8,12 @@ use rowtide_pipeline::{
     Batch, Class, Difference, Digest, DigestOf, Error, Mismatch, Outcome, Purpose, Rejection, Result, Scope, SinkTable,
     TargetIdentity,
 };
-use rowtide_schemas::{Key, KeyRange, MAX_MESSAGE_BYTES, Record, Row, Shape, Version};
+use rowtide_schemas::{Key, KeyRange, MAX_MESSAGE_BYTES, Positions, Record, Row, Shape, Version};
 
 use super::cluster::Cluster;
 use super::producer::{Messages, Producers, Span};
 use super::sent::{Entry, Sent, hash_of};
+use super::shapes::Shapes;
 
 /// A batch's header and a message's own, and what compression may add.
 const OVERHEAD_BYTES: usize = 512;
@@ -20,6 +21,9 @@ const OVERHEAD_BYTES: usize = 512;
 pub(super) struct Topic {
     pub identity: TargetIdentity,
     pub cluster: Arc<Cluster>,
+    /// Of the cluster in which it was opened.
+    pub cluster_id: String,
+    pub shapes: Arc<Shapes>,
     pub producers: Arc<Producers>,
     pub name: String,
     pub sent: Sent,
@@ -75,15 +79,16 @@ impl SinkTable for Topic {
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
         let (backfilled, now) = (batch.purpose == Purpose::Backfill, jiff::Timestamp::now().as_millisecond());
-        // A topic's batches take turns, so all that can be done before is.
+        // Encode before taking the turn, which serialises the topic's batches.
         let mut messages = Messages::default();
         let prepare =
             |record: &Record| (self.encode(record, backfilled, now, &mut messages), record.row.as_ref().map(hash_of));
         let prepared: Vec<_> = batch.records.iter().map(prepare).collect();
 
-        let turn = self.producers.turn(&self.name, self.limit).await?;
+        let mut turn = self.producers.turn(&self.name, self.limit).await?;
         let mut session = self.sent.pool.session().await?;
         let purged_below = self.sent.lock(&mut session, &self.identity.id).await?;
+        let known = self.sent.ends(&mut session).await?;
         let entries = self.sent.entries(&mut session, batch.records.iter().map(|record| &record.key)).await?;
         let replaces: HashMap<_, _> = batch.replaces.iter().map(|(key, seen)| (key, *seen)).collect();
         let (mut outcome, mut entered) = (Outcome::default(), Vec::new());
@@ -128,8 +133,13 @@ impl SinkTable for Topic {
             entered.push((key, record.version, hash));
         }
         let number = self.sent.enter(session, &entered).await?;
-        turn.send(&self.name, messages).await?;
-        self.sent.confirm(number).await.map(|()| outcome)
+        let (offsets, committed) = turn.send(&self.cluster_id, &self.name, messages).await?;
+        let starts: Positions = offsets.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();
+        self.require_appended(&known, &starts).await?;
+        committed?;
+        self.catch_up(&known, &starts).await?;
+        let ends = offsets.into_iter().map(|(partition, offsets)| (partition, offsets.end)).collect();
+        self.sent.confirm(&self.identity.id, Some(number), &ends).await.map(|()| outcome)
     }
 
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {
@@ -159,10 +169,9 @@ impl SinkTable for Topic {
     }
 
     async fn witnesses(&self) -> Result<Vec<Key>> {
-        if self.cluster.partitions(&self.name).await?.is_empty()
-            || self.cluster.message_limit(&self.name).await? != self.limit
-        {
-            return Err(Error::new(Class::Changed, "the topic was deleted or altered"));
+        self.require_continuity().await?;
+        if self.cluster.message_limit(&self.name).await? != self.limit {
+            return Err(Error::new(Class::Changed, "the topic was altered"));
         }
         Ok(self.sent.page(None, 4).await?.into_iter().map(|(key, _)| key).collect())
     }

@@ -19,7 +19,7 @@ pub(super) struct Open {
     pub seen: Mutex<Positions>,
 }
 
-pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -> Result<Open> {
+pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, worker: &str) -> Result<Open> {
     let (store, retry) = (&*engine.store, &engine.retry);
     // Only so that the table has an entry, and `status` a process to show for it.
     retry.run(|| store.claim(name, worker)).await?;
@@ -27,6 +27,7 @@ pub(super) async fn open(engine: &Arc<Engine>, name: &TableName, worker: &str) -
     // After the state, so that the shape is never older than the one that another consumer has stored.
     let asked = Instant::now();
     let catalog = retry.run(|| engine.catalog_since(asked)).await?;
+    retry.run(|| log.admit(name)).await?;
     let spec = retry.run(|| engine.plan_one(&catalog, name, &stored.columns)).await.map_err(Error::for_one_table)?;
     require_whole_messages(&spec)?;
     let fingerprint = Fingerprint::of(&spec, &engine.info.identity);

@@ -165,7 +165,7 @@ impl Consumer<'_> {
         let opened = match slot.open.take() {
             Some(opened) => opened,
             None => {
-                let opened = open(self.engine, name, &self.worker.id()).await?;
+                let opened = open(self.engine, self.log, name, &self.worker.id()).await?;
                 opened.watch().await.map(|()| Arc::new(opened))?
             }
         };

@@ -1,0 +1,153 @@
+//! Whether a topic and the producer's state still describe the same messages.
+//!
+//! The state keeps where each partition ended after the last confirmed batch, by the offsets that the broker
+//! answered with. A partition that ends earlier has lost messages: it was made anew, restored or cut short. One
+//! that goes further has messages which the state may not know, as when the state was restored. Those are read and
+//! entered as unconfirmed, so that the sweep and the comparison look at their keys.
+//!
+//! The topic of shapes says whose a topic is: the claim that was announced last.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use rowtide_pipeline::{Class, Error, Result};
+use rowtide_schemas::{Key, Positions, RowBuilder, Shape, Version, decode};
+
+use super::client::Detached;
+use super::reader;
+use super::shapes::Histories;
+use super::topic::Topic;
+
+/// The offsets of some messages, by partition.
+pub(super) type Offsets = BTreeMap<i32, Range<i64>>;
+
+/// The mark that ends a transaction takes an offset too.
+const MARKER: i64 = 1;
+
+pub(super) fn has_lost_messages(known: &Positions, ends: &Positions) -> bool {
+    known.iter().any(|(partition, known)| ends.get(partition).copied().unwrap_or_default() < *known)
+}
+
+fn messages_lost() -> Error {
+    Error::new(Class::Changed, "the topic has lost messages: it was deleted, restored or cut short")
+}
+
+pub(super) fn other_cluster() -> Error {
+    Error::new(Class::Changed, "another Kafka cluster answers at the target's address")
+}
+
+/// The instance of the claim that was announced last for `topic`.
+pub(super) fn announced(histories: &Histories, topic: &str) -> Option<String> {
+    histories.values().find(|history| history.latest.topic == topic).map(|history| history.latest.instance.clone())
+}
+
+impl Topic {
+    /// Fails as `Changed` if this is no longer the topic that was opened, or no longer this pipeline's.
+    pub(super) async fn require_continuity(&self) -> Result<()> {
+        // In this order, as a batch may be confirmed meanwhile.
+        let known = self.sent.ends(&mut self.sent.pool.session().await?).await?;
+        let ends = self.cluster.written_ends(&self.name).await?;
+        if self.cluster.last_id().await? != self.cluster_id {
+            return Err(other_cluster());
+        }
+        if ends.is_empty() || has_lost_messages(&known, &ends) {
+            return Err(messages_lost());
+        }
+        let histories = self.shapes.if_readable().await?;
+        if histories.is_some_and(|histories| announced(&histories, &self.name).as_ref() != Some(&self.identity.id)) {
+            return Err(Error::new(Class::Changed, "the topic of shapes no longer names this pipeline for the topic"));
+        }
+        Ok(())
+    }
+
+    /// Fails as `Changed` if new messages began at `starts`, below the `known` ends. That is stored, as the
+    /// topic's ends no longer show it once the topic has grown.
+    pub(super) async fn require_appended(&self, known: &Positions, starts: &Positions) -> Result<()> {
+        if starts.iter().all(|(partition, start)| known.get(partition) <= Some(start)) {
+            return Ok(());
+        }
+        self.sent.raise_ends(&self.identity.id, &Positions::from([(0, i64::MAX)])).await?;
+        Err(messages_lost())
+    }
+
+    /// Brings the state up to the topic's ends. A state that has no ends yet is taken to know every message.
+    pub(super) async fn align(&self) -> Result<()> {
+        let known = self.sent.ends(&mut self.sent.pool.session().await?).await?;
+        let extents = self.cluster.extents(&self.name).await?;
+        let ends = extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect();
+        if known.is_empty() {
+            return self.sent.raise_ends(&self.identity.id, &ends).await;
+        }
+        self.catch_up(&known, &ends).await
+    }
+
+    /// Enters the messages between the `known` ends and `until`, if there are any.
+    pub(super) async fn catch_up(&self, known: &Positions, until: &Positions) -> Result<()> {
+        let gap = |(partition, until): (&i32, &i64)| {
+            let from = known.get(partition).copied().unwrap_or_default();
+            (from + MARKER < *until).then_some((*partition, from..*until))
+        };
+        let gaps: Offsets = until.iter().filter_map(gap).collect();
+        if gaps.is_empty() {
+            return Ok(());
+        }
+        match self.shapes.if_readable().await? {
+            Some(histories) => match self.enter_unknown(&histories, gaps).await? {
+                0 => {}
+                keys => tracing::warn!(
+                    topic = self.name,
+                    keys,
+                    "the state did not know of some messages, as after a restore; their keys are checked again"
+                ),
+            },
+            None => tracing::warn!(
+                topic = self.name,
+                "the topic may have messages that the state does not know of, and this user may not read them. \
+                 If the state was restored, run `rowtide verify --repair` for each target"
+            ),
+        }
+        self.sent.raise_ends(&self.identity.id, until).await
+    }
+
+    /// Gives the number of keys that the state did not know at so high a version.
+    async fn enter_unknown(&self, histories: &Histories, mut gaps: Offsets) -> Result<usize> {
+        let history = histories.values().find(|history| history.latest.topic == self.name);
+        let key_names = |shape: &Shape| -> Vec<_> { shape.key_columns().map(|column| column.name.clone()).collect() };
+        let mut shapes = history.map(|history| history.shapes.clone()).unwrap_or_default();
+        shapes.retain(|_, shape| key_names(shape) == key_names(&self.shape));
+
+        // Retention may have removed the first of them.
+        let extents = self.cluster.extents(&self.name).await?;
+        for (partition, gap) in &mut gaps {
+            gap.start = gap.start.max(extents.get(partition).map_or(0, |extent| extent.start));
+        }
+        let reader = Detached::new(self.cluster.reader(&reader::LIMITS)?);
+        let mut unread = reader::Bounded::new(&self.name, gaps);
+        let (mut entered, mut buffer) = (0, RowBuilder::default());
+        while !unread.is_done() {
+            let raws;
+            (unread, raws) = reader.call(move |reader| unread.poll(reader).map(|raws| (unread, raws))).await?;
+            let mut newest = HashMap::<Key, Version>::new();
+            for value in raws.iter().filter_map(|raw| raw.value.as_ref()) {
+                if let Ok((_, envelope)) = decode(value, |fingerprint| shapes.get(&fingerprint), &mut buffer) {
+                    let version = newest.entry(envelope.record.key).or_insert(envelope.record.version);
+                    *version = envelope.record.version.max(*version);
+                }
+            }
+            entered += self.enter_if_newer(newest).await?;
+        }
+        Ok(entered)
+    }
+
+    async fn enter_if_newer(&self, mut found: HashMap<Key, Version>) -> Result<usize> {
+        if found.is_empty() {
+            return Ok(0);
+        }
+        let mut session = self.sent.pool.session().await?;
+        self.sent.lock(&mut session, &self.identity.id).await?;
+        let entries = self.sent.entries(&mut session, found.keys()).await?;
+        found.retain(|key, version| entries.get(key).is_none_or(|entry| entry.version < *version));
+        let unknown: Vec<_> = found.iter().map(|(key, version)| (key, *version, None)).collect();
+        self.sent.enter(session, &unknown).await.map(|_| unknown.len())
+    }
+}
