@@ -13,6 +13,7 @@ mod producer;
 mod properties;
 mod security;
 mod shapes;
+mod stalls;
 mod topics;
 mod types;
 

@@ -1,14 +1,15 @@
 //! Messages into batches, and acknowledgements into positions.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::Shared;
+use futures_util::{FutureExt, StreamExt};
 use rowtide_schemas::{Key, Positions, Record, Version};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::progress::{Progress, Recorder};
@@ -17,6 +18,8 @@ use crate::table::Table;
 use crate::{Batch, Class, Engine, Error, Log, Message, Purpose, Rejection, Result, Stretch, Tally};
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// The least time for which the other tables wait for one table's batch.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One table's share of a read.
 pub(super) struct Feed {
@@ -26,8 +29,14 @@ pub(super) struct Feed {
     until: Option<Positions>,
     /// `None` for a replay, which moves no offset.
     recorder: Option<Recorder>,
-    in_flight: InFlight<Receipt, Progress>,
+    in_flight: InFlight<Shared<Receipt>, Progress>,
+    /// The same batches, each with the progress that it completes. Unlike `in_flight`, a wait for one can be given up.
+    unacknowledged: VecDeque<(Shared<Receipt>, Progress)>,
     sent: Progress,
+    /// How long to wait for a batch, if other tables wait too.
+    patience: Option<Duration>,
+    /// The batch that took longer. The later ones are abandoned, and this feed reads no more.
+    stalled: Option<(Shared<Receipt>, Progress)>,
     pub failure: Option<Error>,
 }
 
@@ -39,7 +48,10 @@ impl Feed {
             until,
             recorder,
             in_flight: InFlight::new(),
+            unacknowledged: VecDeque::new(),
             sent: Progress::default(),
+            patience: None,
+            stalled: None,
             failure: None,
         }
     }
@@ -59,6 +71,50 @@ impl Feed {
 
     pub fn is_finished(&self) -> bool {
         self.unread().is_empty()
+    }
+
+    /// Whether it must read no more.
+    pub fn has_ended(&self) -> bool {
+        self.failure.is_some() || self.stalled.is_some()
+    }
+
+    /// What is left to do for the batch that stalled, if one did: to wait for it, and store its positions.
+    pub fn take_stalled(&mut self) -> Option<impl Future<Output = Result<()>> + use<>> {
+        let (receipt, progress) = self.stalled.take()?;
+        let mut recorder = self.recorder.take()?;
+        Some(async move {
+            receipt.await?;
+            recorder.record(&progress).await
+        })
+    }
+
+    /// Waits until at most `keep` batches are unacknowledged, or one has stalled.
+    async fn settle(&mut self, keep: usize) -> Result<()> {
+        while self.unacknowledged.len() > keep {
+            let Some((receipt, progress)) = self.unacknowledged.pop_front() else { break };
+            let outcome = match self.patience {
+                Some(patience) => timeout(patience, receipt.clone()).await.ok(),
+                None => Some(receipt.clone().await),
+            };
+            match outcome {
+                Some(Ok(())) => {}
+                Some(Err(_)) => self.unacknowledged.clear(),
+                None => {
+                    let later = std::mem::take(&mut self.unacknowledged).len();
+                    self.stalled = Some((receipt, progress));
+                    return self.abandon(later + 1).await;
+                }
+            }
+        }
+        self.in_flight.settle(self.unacknowledged.len()).await
+    }
+
+    /// Gives up the last `batches`, and keeps the position before them.
+    async fn abandon(&mut self, batches: usize) -> Result<()> {
+        let mut abandoned = std::mem::replace(&mut self.in_flight, InFlight::new());
+        let settled = abandoned.settle(batches).await;
+        abandoned.take_released().into_iter().for_each(|progress| self.in_flight.reached(progress));
+        settled.and(self.in_flight.settle(0).await)
     }
 
     async fn take(
@@ -81,8 +137,13 @@ impl Feed {
             let bytes = bytes.map(|row| row.packed().len() as u64).sum();
             let paid = self.table.engine.throttle.pay(messages.len() as u64, bytes, self.table.sizing.last_write());
             self.table.retry.unless_stopped(paid).await?;
-            self.in_flight.settle(self.table.engine.settings.workers - 1).await?;
-            self.in_flight.sent(send_messages(&self.table, messages, None, memory));
+            self.settle(self.table.engine.settings.workers - 1).await?;
+            if self.stalled.is_some() {
+                return Ok(());
+            }
+            let receipt = send_messages(&self.table, messages, None, memory).shared();
+            self.unacknowledged.push_back((receipt.clone(), self.sent.clone()));
+            self.in_flight.sent(receipt);
         }
         self.in_flight.reached(self.sent.clone());
         Ok(())
@@ -90,7 +151,7 @@ impl Feed {
 
     /// Stores what is acknowledged once at most `keep` batches are not.
     async fn save(&mut self, keep: usize) {
-        let settled = self.in_flight.settle(keep).await;
+        let settled = self.settle(keep).await;
         let saved = match (self.in_flight.take_released(), &mut self.recorder) {
             (Some(progress), Some(recorder)) => recorder.record(&progress).await,
             _ => Ok(()),
@@ -145,14 +206,25 @@ pub(super) fn send_messages(
     )
 }
 
-/// Reads for all `feeds` until each is at its end, one fails, or `enough` is cancelled.
-/// What was sent is then seen through.
+/// Reads for all `feeds` until each is at its end, one fails or stalls, or `enough` is cancelled.
+/// What was sent is then seen through. Only a read without end, for several tables, lets one stall.
 pub(super) async fn pump(engine: &Engine, log: &dyn Log, feeds: &mut [Feed], enough: &CancellationToken) -> Result<()> {
     let read = read(engine, log, feeds, enough).await;
     for feed in feeds {
         feed.save(0).await;
     }
     read
+}
+
+/// A target that is slow for all tables stalls none.
+fn set_patience(feeds: &mut [Feed]) -> Duration {
+    let usual = feeds.iter().map(|feed| feed.table.sizing.last_write()).max().unwrap_or_default();
+    let patience = SHORTEST_PATIENCE.max(usual * 4);
+    let is_shared = feeds.len() > 1;
+    for feed in feeds {
+        feed.patience = (is_shared && feed.until.is_none()).then_some(patience);
+    }
+    patience
 }
 
 async fn read(engine: &Engine, log: &dyn Log, feeds: &mut [Feed], enough: &CancellationToken) -> Result<()> {
@@ -163,16 +235,23 @@ async fn read(engine: &Engine, log: &dyn Log, feeds: &mut [Feed], enough: &Cance
         PAGE_BYTES.min(engine.throttle.burst_bytes()),
     );
     let (mut saved, mut moved) = (Instant::now(), Instant::now());
-    let is_over =
-        |feeds: &[Feed]| feeds.iter().all(Feed::is_finished) || feeds.iter().any(|feed| feed.failure.is_some());
+    let is_over = |feeds: &[Feed]| feeds.iter().all(Feed::is_finished) || feeds.iter().any(Feed::has_ended);
     while !is_over(feeds) {
+        let patience = set_patience(feeds);
         let next = async {
             engine.paused.subscribe().wait_for(|paused| !paused).await.ok();
-            let memory = engine.lanes.get(Lane::Bulk).page().await?;
-            Ok::<_, Error>((deliveries.next().await.ok_or_else(Error::interrupted)??, memory))
+            let Ok(memory) = timeout(patience, engine.lanes.get(Lane::Bulk).page()).await else { return Ok(None) };
+            Ok::<_, Error>(Some((deliveries.next().await.ok_or_else(Error::interrupted)??, memory?)))
         };
         let Some(next) = engine.retry.unless_stopped(enough.run_until_cancelled(next)).await? else { break };
-        let (stretches, mut memory) = next?;
+        let Some((stretches, mut memory)) = next? else {
+            // Batches that have stalled may be holding all the memory.
+            for feed in feeds.iter_mut() {
+                feed.save(0).await;
+            }
+            moved = Instant::now();
+            continue;
+        };
         let (busy, messages): (Vec<_>, Vec<_>) =
             stretches.iter().map(|stretch| (stretch.table, stretch.messages.len())).unzip();
         for stretch in stretches {

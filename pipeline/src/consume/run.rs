@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_schemas::TableName;
-use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::feed::{Feed, pump};
-use super::open::open;
+use super::open::{Open, open};
 use super::progress::Recorder;
-use super::slot::Slot;
+use super::slot::{Slot, Task, outcome_of};
 use crate::flow::retry_parked;
 use crate::retry::Attempts;
 use crate::run::{first_cause, reports, retry_waiting_rows};
@@ -28,6 +28,8 @@ struct Consumer<'a> {
     group: Arc<dyn Group>,
     worker: &'a Worker,
     tables: BTreeMap<TableName, Slot>,
+    /// The table whose indexes are being built. A build outlasts the rounds.
+    indexing: Mutex<Option<(TableName, Task)>>,
 }
 
 pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> Result<Vec<TableReport>> {
@@ -38,7 +40,8 @@ pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> 
     let pipeline = engine.admit(role).await?;
     let group = retry.run(|| log.group(&pipeline.id)).await?;
     let worker = retry.run(|| Worker::register(store.clone(), role, engine.settings.lease)).await?;
-    let mut consumer = Consumer { engine, log, group, worker: &worker, tables: BTreeMap::new() };
+    let mut consumer =
+        Consumer { engine, log, group, worker: &worker, tables: BTreeMap::new(), indexing: Mutex::default() };
     for table in planned {
         consumer.tables.entry(table.name).or_default().refusal = table.spec.err();
     }
@@ -52,7 +55,7 @@ pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> 
     };
     let (beaten, worked) = tokio::join!(drained.run_until_cancelled(beat), work);
     let retire = async { consumer.checkpoint().await.and(worker.retire().await) };
-    tokio::time::timeout(Duration::from_secs(10), async { tokio::join!(retire, consumer.group.leave()).0 }).await.ok();
+    timeout(Duration::from_secs(10), async { tokio::join!(retire, consumer.group.leave()).0 }).await.ok();
     first_cause([beaten.unwrap_or(Ok(())), worked])?;
     reports(retry, engine, consumer.tables.into_iter().map(|(name, slot)| (name, slot.error)).collect()).await
 }
@@ -81,7 +84,9 @@ impl Consumer<'_> {
         for (name, slot) in &mut self.tables {
             let Some(open) = &slot.open else { continue };
             let finish = async {
-                open.note_caught_up(self.log, true).await?;
+                if open.note_caught_up(self.log, true).await? {
+                    open.clone().build_indexes().await?;
+                }
                 open.purge_tombstones(self.log).await?;
                 open.watch().await
             };
@@ -106,6 +111,7 @@ impl Consumer<'_> {
                     self.tables.insert(table.name.clone(), Slot::default());
                 }
             }
+            self.end_stalls().await?;
             let share = self.group.follow(&self.tables.keys().cloned().collect::<Vec<_>>())?;
             match self.round(Some(share)).await {
                 Ok(_) => attempts = Attempts::default(),
@@ -114,10 +120,24 @@ impl Consumer<'_> {
         }
     }
 
+    /// Takes back the tables whose stalled batches have ended.
+    async fn end_stalls(&mut self) -> Result<()> {
+        let ended = |(name, slot): (&TableName, &mut Slot)| {
+            Some((name.clone(), slot.stalled.take_if(|task| task.is_finished())?))
+        };
+        for (name, mut task) in self.tables.iter_mut().filter_map(ended).collect::<Vec<_>>() {
+            if let Err(error) = outcome_of(&mut task).await {
+                self.set_back(&name, &error).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// With no `share`, it reads to the ends, and says whether every table has got there or is stopped.
     async fn round(&mut self, mut share: Option<watch::Receiver<Share>>) -> Result<bool> {
         let given = share.as_mut().map(|share| share.borrow_and_update().clone());
         let due = self.tables.iter().filter(|(_, slot)| slot.error.is_none() || given.is_some() && slot.is_due());
+        let due = due.filter(|(_, slot)| slot.stalled.is_none());
         let mut feeds = Vec::new();
         for name in due.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             loop {
@@ -132,7 +152,7 @@ impl Consumer<'_> {
         let read = async {
             let pumped = pump(self.engine, self.log, &mut feeds, &enough).await;
             // With no partitions, there is only waiting to do.
-            if share.is_none() || pumped.is_err() || feeds.iter().any(|feed| feed.failure.is_some()) {
+            if share.is_none() || pumped.is_err() || feeds.iter().any(Feed::has_ended) {
                 enough.cancel();
             }
             pumped
@@ -144,6 +164,12 @@ impl Consumer<'_> {
         };
         let (pumped, looked) = tokio::join!(read, look);
         let finished = feeds.iter().all(|feed| feed.is_finished() && feed.failure.is_none());
+        for feed in &mut feeds {
+            if let (Some(stalled), Some(slot)) = (feed.take_stalled(), self.tables.get_mut(feed.table.name())) {
+                tracing::info!(table = %feed.table.name(), "the target is holding up this table; the others go on");
+                slot.stalled = Some(Task::new(tokio::spawn(stalled)));
+            }
+        }
         let failures = feeds.into_iter().filter_map(|feed| Some((feed.table.name().clone(), feed.failure?)));
         for (name, error) in failures.chain(looked?).collect::<Vec<_>>() {
             self.set_back(&name, &error).await?;
@@ -184,6 +210,7 @@ impl Consumer<'_> {
     async fn until_change(&self, share: Option<watch::Receiver<Share>>) -> Result<Option<(TableName, Error)>> {
         let Some(mut share) = share else { return std::future::pending().await };
         tokio::select! {
+            biased;
             _ = share.changed() => Ok(None),
             changed = self.until_catalog_changes() => changed.map(|()| None),
             failure = self.look_after() => failure.map(Some),
@@ -196,6 +223,7 @@ impl Consumer<'_> {
             engine.retry.sleep(Duration::from_millis(500)).await?;
             let catalog = engine.retry.run(|| engine.recent_catalog()).await?;
             let is_news = |table: &&crate::TableInfo| match self.tables.get(&table.name) {
+                Some(Slot { stalled: Some(task), .. }) => task.is_finished(),
                 Some(Slot { open: Some(open), .. }) => open.table.spec.source != **table,
                 Some(slot) => slot.is_due(),
                 None => engine.settings.new_tables,
@@ -211,10 +239,16 @@ impl Consumer<'_> {
         loop {
             self.engine.retry.sleep(wait.clamp(Duration::from_secs(1), Duration::from_secs(30))).await?;
             let (began, is_due) = (Instant::now(), checkpointed.elapsed() >= CHECKPOINT_EVERY);
-            for open in self.tables.values().filter_map(|slot| slot.open.as_ref()) {
+            if let Some(failure) = self.await_indexes(Duration::ZERO).await {
+                return Ok(failure);
+            }
+            let flowing = self.tables.values().filter(|slot| slot.stalled.is_none());
+            for open in flowing.filter_map(|slot| slot.open.as_ref()) {
                 let chores = async {
                     open.watch().await?;
-                    open.note_caught_up(self.log, false).await?;
+                    if open.note_caught_up(self.log, false).await? {
+                        self.build_indexes(open).await?;
+                    }
                     retry_parked(&open.table, true).await?;
                     if is_due { open.purge_tombstones(self.log).await } else { Ok(()) }
                 };
@@ -228,6 +262,22 @@ impl Consumer<'_> {
             }
             wait = began.elapsed() * 10;
         }
+    }
+
+    /// Starts the table's build unless one is running, and waits a moment, in which most end.
+    async fn build_indexes(&self, open: &Arc<Open>) -> Result<()> {
+        match &mut *self.indexing.lock().await {
+            Some(_) => return Ok(()),
+            free => *free = Some((open.table.name().clone(), Task::new(tokio::spawn(open.clone().build_indexes())))),
+        }
+        self.await_indexes(Duration::from_secs(1)).await.map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Gives the build that has failed `within` that time, if one has.
+    async fn await_indexes(&self, within: Duration) -> Option<(TableName, Error)> {
+        let mut indexing = self.indexing.lock().await;
+        let outcome = timeout(within, outcome_of(&mut indexing.as_mut()?.1)).await.ok()?;
+        Some((indexing.take()?.0, outcome.err()?))
     }
 
     /// Closes the table, and says whether it is stopped. Fails if `error` concerns them all.

@@ -5,14 +5,21 @@ use std::time::Duration;
 
 use rowtide_schemas::Positions;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::open::Open;
-use crate::{Class, Error};
+use crate::{Class, Error, Result};
 
 const SHORTEST_STOP: Duration = Duration::from_secs(2);
 const LONGEST_STOP: Duration = Duration::from_secs(30);
 /// A table that changes again each time it is opened is not really changing.
 const MOST_REOPENS: u32 = 8;
+
+pub(super) type Task = AbortOnDropHandle<Result<()>>;
+
+pub(super) async fn outcome_of(task: &mut Task) -> Result<()> {
+    task.await.unwrap_or_else(|error| Err(Error::bug(format!("a task failed: {error}"))))
+}
 
 #[derive(Default)]
 pub(super) struct Slot {
@@ -23,6 +30,8 @@ pub(super) struct Slot {
     pub error: Option<Error>,
     /// For a run that ends: the ends that it saw first, and in which epoch.
     pub until: Option<(u64, Positions)>,
+    /// The wait for a batch that has stalled, as behind a lock. Until it ends, the others are read without this table.
+    pub stalled: Option<Task>,
     stopped_for: Duration,
     retry_at: Option<Instant>,
     reopens: u32,

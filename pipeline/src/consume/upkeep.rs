@@ -1,10 +1,11 @@
 //! What a consumer does for a table besides reading.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::open::{Open, start_over};
 use super::progress::Progress;
-use crate::{Backfill, Class, Error, Log, Result, TableState};
+use crate::{Backfill, Class, Error, Log, Result};
 
 /// How stale an idle table's lag may look.
 const IDLE_EVERY: Duration = Duration::from_secs(5);
@@ -26,13 +27,13 @@ impl Open {
         }
     }
 
-    /// Notes the partitions that have nothing more to give. Once all have been so, or a run has `ended`,
-    /// makes the indexes.
-    pub async fn note_caught_up(&self, log: &dyn Log, ended: bool) -> Result<()> {
+    /// Notes the partitions that have nothing more to give. True if the indexes are due, because all
+    /// partitions have been so, or a run has `ended`.
+    pub async fn note_caught_up(&self, log: &dyn Log, ended: bool) -> Result<bool> {
         let (table, (state, sample), now) = (&self.table, self.stored().await?, self.table.clock().await?);
         let is_recent = now.since(sample.time) < IDLE_EVERY;
         if state.backfill == Backfill::Done && is_recent {
-            return Ok(());
+            return Ok(false);
         }
         let extents = table.retry.run(|| log.extents(table.name())).await?;
         let drained = extents
@@ -41,15 +42,13 @@ impl Open {
         let progress =
             Progress { times: drained.map(|(partition, _)| (*partition, now)).collect(), ..Progress::default() };
         let is_current = ended || is_recent || progress.times.len() == extents.len();
-        if is_current && state.backfill != Backfill::Done {
-            table.retry.run(|| table.target.finish_backfill()).await?;
-        }
-        let note = |state: &mut TableState| {
-            if is_current {
-                state.backfill = Backfill::Done;
-            }
-        };
-        self.store(&progress, note).await
+        self.store(&progress, |_| ()).await?;
+        Ok(is_current && state.backfill != Backfill::Done)
+    }
+
+    pub async fn build_indexes(self: Arc<Self>) -> Result<()> {
+        self.table.retry.run(|| self.table.target.finish_backfill()).await?;
+        self.store(&Progress::default(), |state| state.backfill = Backfill::Done).await
     }
 
     /// A target inserts no row that is older than a delete which it has forgotten, and a consumer cannot read that
