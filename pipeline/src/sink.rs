@@ -69,6 +69,15 @@ pub trait SinkTable: Send + Sync {
     /// left out and named; the rest are applied.
     async fn write(&self, batch: &Batch) -> Result<Outcome>;
 
+    /// Waits while the sink's own work, such as building an index, would hold a [`write`](Self::write) up.
+    async fn until_writable(&self) {}
+
+    /// For each [retried](Purpose::Retry) batch since the last call, the rows that a unique value kept out. Rows that
+    /// have swapped values can land only in one batch.
+    fn take_collisions(&self) -> Vec<Vec<Key>> {
+        Vec::new()
+    }
+
     /// The highest version held of each key that has a row or a tombstone.
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>>;
 

@@ -14,6 +14,7 @@ mod properties;
 mod security;
 mod shapes;
 mod stalls;
+mod targets;
 mod topics;
 mod types;
 

@@ -4,7 +4,7 @@ use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec};
 use rowtide_schemas::{Column, Kind};
 
 use super::types::Type;
-use crate::sql::{Dialect, Ident, list};
+use crate::sql::{Dialect, Facts, Ident, list};
 
 const MOST_COLUMNS: usize = 1_017;
 const MOST_INDEX_COLUMNS: usize = 16;
@@ -18,7 +18,7 @@ const POINTER_BYTES: u32 = 41;
 /// Characters of a long text that an index holds.
 const PREFIX: u32 = 191;
 
-pub(super) fn types(dialect: Dialect, table: &TableSpec) -> Result<Vec<String>> {
+pub(super) fn types(facts: &Facts, table: &TableSpec) -> Result<Vec<String>> {
     let own =
         usize::from(table.version_column.is_none()) + usize::from(table.rules.mark_deleted) + table.constants.len();
     if table.columns.len() + own > MOST_COLUMNS {
@@ -29,7 +29,8 @@ pub(super) fn types(dialect: Dialect, table: &TableSpec) -> Result<Vec<String>> 
     }
     let declared = |column: &SpecColumn| match &column.target_type {
         Some(chosen) => with_small_name(chosen),
-        None => default(dialect, &table.source.engine, &column.source),
+        None => substitute(facts.dialect, facts.version, &column.source)
+            .unwrap_or_else(|| default(facts.dialect, &table.source.engine, &column.source)),
     };
     let mut types: Vec<_> = table.columns.iter().map(declared).collect();
 
@@ -65,6 +66,18 @@ pub(super) fn fit_row(free: &mut [&mut String], fixed: &[&str]) -> bool {
         }
     }
     excess == 0
+}
+
+/// What holds the values of a type that the target's `version` is too old to have.
+fn substitute(dialect: Dialect, version: (u16, u16, u16), column: &Column) -> Option<String> {
+    let (since, substitute) = match (Type::parse(&column.declared).name, &column.kind, dialect) {
+        ("vector", Kind::Bytes, Dialect::MySql) => ((9, 0, 0), "longblob"),
+        ("vector", Kind::Bytes, Dialect::MariaDb) => ((11, 7, 0), "longblob"),
+        ("uuid", Kind::Other, Dialect::MariaDb) => ((10, 7, 0), "char(36) CHARACTER SET ascii COLLATE ascii_nopad_bin"),
+        ("inet4", Kind::Other, Dialect::MariaDb) => ((10, 10, 0), "varchar(15)"),
+        _ => return None,
+    };
+    (version < since).then(|| substitute.into())
 }
 
 fn default(dialect: Dialect, engine: &str, column: &Column) -> String {
@@ -198,6 +211,18 @@ mod tests {
         assert_eq!(lengths(&["varchar(1024) CHARACTER SET utf8 COLLATE utf8_bin"]), [None]);
         assert_eq!(lengths(&["varchar(700)", "varchar(60)"]), [None, None]);
         assert_eq!(lengths(&["longtext", "bigint", "varchar(9000)", "varchar(6)"]), [Some(380), None, Some(380), None]);
+    }
+
+    #[test]
+    fn a_type_that_the_target_lacks_is_replaced() {
+        let column = |declared: &str| {
+            let kind = Type::parse(declared).kind(Dialect::MariaDb);
+            Column { name: "c".into(), kind, declared: declared.into(), nullable: true, id: None }
+        };
+        assert_eq!(substitute(Dialect::MySql, (8, 4, 3), &column("vector(3)")).unwrap(), "longblob");
+        assert_eq!(substitute(Dialect::MySql, (9, 1, 0), &column("vector(3)")), None);
+        assert_eq!(substitute(Dialect::MariaDb, (10, 6, 20), &column("inet4")).unwrap(), "varchar(15)");
+        assert_eq!(substitute(Dialect::MariaDb, (10, 11, 2), &column("uuid")), None);
     }
 
     proptest! {

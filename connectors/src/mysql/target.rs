@@ -8,15 +8,22 @@ use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MySql, defaults, names};
 use crate::sql::{Dialect, Facts, Ident, Reply, Session};
-use crate::target::{Existing, Flavor, Reference, TargetColumn};
+use crate::target::{Existing, Flavor, Reference, TargetColumn, TargetForeignKey};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
 const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
+const ROW_TOO_LARGE: u16 = 1118;
 /// Warnings about the statement and not its values: deprecated syntax, and unsafety for a binary log of statements.
 const HARMLESS_WARNINGS: [&str; 3] = ["1287", "1592", "1681"];
 
 fn own(session: &Session, table: &str) -> TableName {
     TableName { schema: session.facts.schema.clone(), name: table.to_owned() }
+}
+
+async fn trigger_names(session: &mut Session, table: &TableName) -> Result<Vec<String>> {
+    let mut names: Vec<_> = catalog::triggers(session, table).await?.into_iter().map(|[name, ..]| name).collect();
+    names.sort();
+    Ok(names)
 }
 
 #[async_trait]
@@ -79,23 +86,52 @@ impl Flavor for MySql {
             "InnoDB" => None,
             engine => Some(format!("a table of the {engine} engine")),
         };
-        let links = catalog::links(session, &only).await?;
+        let foreign_key = |link: catalog::Link| {
+            let (columns, parent_columns) = link.columns.into_iter().unzip();
+            TargetForeignKey { columns, parent: dialect.table(&link.parent), parent_columns }
+        };
+        let triggers = trigger_names(session, &name).await?;
+        let keeps_history =
+            definition.lines().any(|line| line.starts_with(')') && line.contains(" WITH SYSTEM VERSIONING"));
+        // The server adds the end of a row's period to every unique key. All current rows have the same.
+        let mut indexes = table.indexes;
+        let is_row_end = |name: &String| {
+            let start = format!("  {} ", dialect.name(name));
+            definition.lines().any(|line| line.starts_with(&start) && line.contains(" GENERATED ALWAYS AS ROW END"))
+        };
+        indexes.iter_mut().filter(|_| keeps_history).for_each(|index| index.columns.retain(|name| !is_row_end(name)));
         Ok(Some(Existing {
             columns: table.columns.into_iter().map(column).collect(),
-            indexes: table.indexes,
+            indexes,
             unsafe_kind,
-            triggers: catalog::triggers(session, &name).await?.into_iter().map(|[name, ..]| name).collect(),
-            foreign_keys: links
-                .into_iter()
-                .map(|link| link.columns.into_iter().map(|(own, _)| own).collect())
-                .collect(),
-            signature: signature(&definition),
+            keeps_history,
+            foreign_keys: catalog::links(session, &only).await?.into_iter().map(foreign_key).collect(),
+            signature: signature(&definition, &triggers),
+            triggers,
+            ..Existing::default()
         }))
     }
 
     async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
         let name = own(session, table);
-        Ok(catalog::definition(session, &name).await?.as_deref().map(signature))
+        let Some(definition) = catalog::definition(session, &name).await? else { return Ok(None) };
+        Ok(Some(signature(&definition, &trigger_names(session, &name).await?)))
+    }
+
+    /// A privilege that comes from a role is not listed, which errs on the safe side.
+    async fn sees_triggers(&self, session: &mut Session, table: &str) -> Result<bool> {
+        let granted = "privilege_type = 'TRIGGER' AND REPLACE(grantee, '''', '') = CURRENT_USER()";
+        let query = format!(
+            "SELECT 1 FROM information_schema.user_privileges WHERE {granted}
+             UNION SELECT 1 FROM information_schema.schema_privileges WHERE {granted} AND DATABASE() LIKE table_schema
+             UNION SELECT 1 FROM information_schema.table_privileges WHERE {granted} AND {}",
+            catalog::only(session, &own(session, table))
+        );
+        Ok(!session.run(query).await?.rows.is_empty())
+    }
+
+    async fn free_name(&self, _: &mut Session, _: &str) -> Result<String> {
+        Ok(String::new())
     }
 
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
@@ -116,7 +152,7 @@ impl Flavor for MySql {
     }
 
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>> {
-        defaults::types(facts.dialect, table)
+        defaults::types(facts, table)
     }
 
     fn fit_row(&self, free: &mut [&mut String], fixed: &[&str]) -> Option<&'static str> {
@@ -156,13 +192,16 @@ impl Flavor for MySql {
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
         session.unhurried();
-        match session.run(statement).await {
-            Err(failure) if failure.error.cause.contains("Row size too large (>") => {}
+        let too_large = match session.run(statement).await {
+            Err(failure) if failure.has_number(&[ROW_TOO_LARGE]) => failure.error,
             outcome => return Ok(outcome.map(drop)?),
-        }
+        };
         if session.run(ALLOW_WIDE_TABLES).await.is_err() {
-            let cause = "its rows may be too wide for an InnoDB page, and this user lacks SESSION_VARIABLES_ADMIN to \
-                switch innodb_strict_mode off";
+            let cause = format!(
+                "its rows may be too wide for an InnoDB page ({}), and this user lacks SESSION_VARIABLES_ADMIN to \
+                 switch innodb_strict_mode off",
+                too_large.cause
+            );
             return Err(Error::new(Class::NeedsPerson, cause));
         }
         let outcome = session.run(statement).await;
@@ -194,12 +233,13 @@ fn with_default_as_expression(attributes: &str) -> String {
     format!("{before}({}){}", &rest[..end], &rest[end..])
 }
 
-/// The definition, less plain indexes and the next automatic number.
-fn signature(definition: &str) -> String {
+/// The definition, less plain indexes and the next automatic number, and the triggers.
+fn signature(definition: &str, triggers: &[String]) -> String {
     let lines = definition.lines().filter(|line| !line.starts_with("  KEY ")).map(|line| line.trim_end_matches(','));
     lines
         .flat_map(|line| line.split(' '))
         .filter(|word| !word.starts_with("AUTO_INCREMENT="))
+        .chain(triggers.iter().map(String::as_str))
         .collect::<Vec<_>>()
         .join(" ")
 }

@@ -1,7 +1,7 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Class, Finding, Result, TableSpec};
+use rowtide_pipeline::{Error, Finding, Result, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::{Column, TableName};
 
 use super::catalog::names_of;
@@ -9,15 +9,50 @@ use super::types::Types;
 use super::{Postgres, defaults};
 use crate::names::shortened;
 use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
-use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetIndex};
+use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 use crate::values::Holds;
 
 const PG: Dialect = Dialect::Postgres;
 const NAME_BYTES: usize = 63;
+/// The codes for a table or an index, a column, and a type.
+const ALREADY_EXISTS: &[&str] = &["42P07", "42701", "42710"];
+/// Whether tables other than partitions inherit from the table `c`.
+const HAS_CHILDREN: &str = "c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)";
 
 /// The table's oid, as SQL.
 fn oid(session: &Session, table: &str) -> String {
     format!("to_regclass({})", PG.text(&PG.name(&session.facts.schema).dot(&PG.name(table)).to_string()))
+}
+
+/// SQL for the array of a table and of its descendants, as far as `condition` holds of each `inhrelid` on the way.
+fn descendants(oid: &str, condition: &str) -> String {
+    format!(
+        "ARRAY(WITH RECURSIVE tree(member) AS (SELECT {oid}::oid \
+         UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member WHERE {condition}) TABLE tree)"
+    )
+}
+
+/// A child that is a target itself has the rows of another source table. Each statement looks anew, as a child is
+/// claimed before it gets its first row.
+fn family(oid: &str, schema: &str, has_claims: bool) -> String {
+    let unclaimed = format!(
+        "NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+         JOIN _rowtide_targets ON table_name = c.relname WHERE c.oid = inhrelid AND n.nspname = {})",
+        PG.text(schema)
+    );
+    descendants(oid, if has_claims { &unclaimed } else { "true" })
+}
+
+/// What follows `FROM` to list the triggers that a write to the table can fire.
+fn triggers(oid: &str) -> String {
+    format!("pg_trigger WHERE tgrelid = ANY ({}) AND NOT tgisinternal AND tgenabled <> 'D'", descendants(oid, "true"))
+}
+
+fn name_is_taken(table: &str, by: &str, fix: &str) -> Error {
+    Error::needs_person(
+        format!("the name {table:?} belongs to {by} in the target"),
+        format!("{fix}, or choose another `target`"),
+    )
 }
 
 fn names(row: &TextRow, position: usize) -> Vec<String> {
@@ -85,18 +120,34 @@ impl Flavor for Postgres {
         };
         let rest = session
             .run(format!(
-                "SELECT 'index', x.relname, {}, indisunique, indimmediate AND indpred IS NULL AND indexprs IS NULL
+                "SELECT 'index', x.relname, {}, indisunique, indpred IS NULL AND indexprs IS NULL, indimmediate
                  FROM pg_index JOIN pg_class x ON x.oid = indexrelid WHERE indrelid = {oid} AND indisvalid;
-                 SELECT 'foreign', conname, {} FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f';
-                 SELECT 'trigger', tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal
-                     AND tgenabled <> 'D';
-                 SELECT 'unsafe' FROM pg_class WHERE oid = {oid} AND relkind NOT IN ('r', 'p')",
+                 SELECT 'foreign', n.nspname, {}, p.relname, {} FROM pg_constraint
+                 JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace n ON n.oid = p.relnamespace
+                 WHERE conrelid = {oid} AND contype = 'f' AND NOT (conparentid <> 0 AND p.relispartition);
+                 SELECT DISTINCT 'trigger', tgname FROM {};
+                 SELECT 'rule', rulename FROM pg_rewrite WHERE ev_class = {oid} AND ev_type <> '1';
+                 SELECT 'table', relkind, {HAS_CHILDREN}, to_regclass('_rowtide_targets') IS NOT NULL,
+                        current_setting('server_encoding') <> 'UTF8'
+                 FROM pg_class c WHERE c.oid = {oid}",
                 names_of("indrelid", "(indkey::int2[])[:indnkeyatts - 1]"),
                 names_of("conrelid", "conkey"),
+                names_of("confrelid", "confkey"),
+                triggers(&oid),
             ))
             .await?
             .rows;
         let each = |what: &'static str| rest.iter().filter(move |row| row.text(0) == what);
+        let Some(about) = each("table").next() else { return Ok(None) };
+        if matches!(about.cell(1), Some(b"S" | b"c")) {
+            return Err(name_is_taken(table, "a sequence or a type", "Rename that"));
+        }
+        let foreign_key = |row: &TextRow| TargetForeignKey {
+            columns: names(row, 2),
+            parent: PG.table(&TableName { schema: row.text(1), name: row.text(3) }),
+            parent_columns: names(row, 4),
+        };
+        let is_deferrable_key = |row: &&TextRow| row.flag(3) && row.flag(4) && !row.flag(5);
         Ok(Some(Existing {
             columns: columns.iter().map(column).collect::<Result<_>>()?,
             indexes: each("index")
@@ -107,9 +158,14 @@ impl Flavor for Postgres {
                     plain: row.flag(4),
                 })
                 .collect(),
-            unsafe_kind: each("unsafe").next().map(|_| "a view or a foreign table".into()),
+            unsafe_kind: (!matches!(about.cell(1), Some(b"r" | b"p"))).then(|| "a view or a foreign table".into()),
             triggers: each("trigger").map(|row| row.text(1)).collect(),
-            foreign_keys: each("foreign").map(|row| names(row, 2)).collect(),
+            rules: each("rule").map(|row| row.text(1)).collect(),
+            family: about.flag(2).then(|| family(&oid, &session.facts.schema, about.flag(3))),
+            deferrable_keys: each("index").filter(is_deferrable_key).map(|row| names(row, 2)).collect(),
+            keeps_history: false,
+            is_transcoded: about.flag(4),
+            foreign_keys: each("foreign").map(foreign_key).collect(),
             signature,
         }))
     }
@@ -123,11 +179,44 @@ impl Flavor for Postgres {
                      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
                     (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
                     (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index
-                        WHERE indrelid = c.oid AND indisunique)
-             FROM pg_class c WHERE c.oid = {}",
+                        WHERE indrelid = c.oid AND indisunique),
+                    CASE WHEN relhastriggers OR relhasrules OR relhassubclass THEN concat(
+                        (SELECT string_agg(DISTINCT ';trigger ' || tgname, '') FROM {}),
+                        (SELECT string_agg(DISTINCT ';rule ' || rulename, '') FROM pg_rewrite WHERE ev_class = c.oid),
+                        CASE WHEN {HAS_CHILDREN} THEN ';children' END) END
+             FROM pg_class c WHERE c.oid = {} AND relkind NOT IN ('i', 'I')",
+            triggers("c.oid"),
             oid(session, table)
         );
-        Ok(session.run(query).await?.rows.first().map(|row| [0, 1, 2, 3].map(|position| row.text(position)).join(";")))
+        let signature = |row: &TextRow| [0, 1, 2, 3].map(|position| row.text(position)).join(";") + &row.text(4);
+        Ok(session.run(query).await?.rows.first().map(signature))
+    }
+
+    async fn sees_triggers(&self, _: &mut Session, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// The server names the key of a table `a` as `a_pkey`, and that is then no name for a table.
+    async fn free_name(&self, session: &mut Session, table: &str) -> Result<String> {
+        let oid = oid(session, table);
+        let is_own_key = format!(
+            "EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
+             WHERE indexrelid = {oid} AND indisprimary AND attname = '{VERSION_COLUMN}')"
+        );
+        let index = PG.name(&session.facts.schema).dot(&PG.name(table));
+        let mark = xxhash_rust::xxh3::xxh3_64(table.as_bytes()) >> 40;
+        let rename =
+            format!("ALTER INDEX {index} RENAME TO {};", PG.name(&self.legal_name(&format!("{table}_{mark:06x}"))));
+        let reply = session.run(format!("SELECT {oid} IS NOT NULL AND NOT {is_own_key}")).await?;
+        // The table itself may have been made since it was looked for.
+        if reply.only_row()?.flag(0) && self.signature(session, table).await?.is_none() {
+            return Err(name_is_taken(table, "an index", &format!("Run `{rename}`")));
+        }
+        if !table.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("_pkey") {
+            return Ok(String::new());
+        }
+        // The other table may be created at any moment until this one is.
+        Ok(format!("DO {};\n", PG.text(&format!("BEGIN IF {is_own_key} THEN {rename} END IF; END"))))
     }
 
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
@@ -221,11 +310,7 @@ impl Flavor for Postgres {
             "SELECT pg_advisory_xact_lock(hashtext('rowtide')); "
         };
         match session.run(format!("{in_turn}{statement}")).await {
-            Err(failure)
-                if failure.error.class == Class::Changed && failure.error.cause.ends_with("already exists") =>
-            {
-                Ok(())
-            }
+            Err(failure) if failure.has_state(ALREADY_EXISTS) => Ok(()),
             outcome => Ok(outcome.map(drop)?),
         }
     }

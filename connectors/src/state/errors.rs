@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use rowtide_pipeline::{ParkedRow, Payload, Rejection, Result};
+use rowtide_pipeline::{Class, Error, ParkedRow, Payload, Rejection, Result};
 use rowtide_schemas::{Key, SourceTime, TableName, Version};
 
 use super::{Scope, SqlStore, damaged, from_json};
@@ -47,24 +47,33 @@ impl Errors<'_> {
         );
         let mut by_id: Vec<_> = rows.iter().map(|row| (row.key.id(), row)).collect();
         by_id.sort_by(|left, right| left.0.cmp(&right.0));
-        let mut values = String::new();
-        for (position, (id, row)) in by_id.iter().enumerate() {
-            values += &self.values(id, row)?;
-            if values.len() >= STATEMENT_BYTES || position + 1 == by_id.len() {
-                self.pool
-                    .run(format!("INSERT INTO _rowtide_errors VALUES {} {update}", std::mem::take(&mut values)))
-                    .await?;
-            } else {
-                values.push(',');
-            }
+        let mut bytes = 0;
+        let has_room = |(_, row): &(_, &Rejection), _: &_| {
+            let message =
+                row.payload.as_ref().and_then(|payload| payload.bytes.as_ref()).map_or(0, |bytes| bytes.len());
+            bytes += 200 + row.key.packed().len() + row.reason.len() + message * 4 / 3;
+            let has_room = bytes < STATEMENT_BYTES;
+            bytes *= usize::from(has_room);
+            has_room
+        };
+        for rows in by_id.chunk_by(has_room).collect::<Vec<_>>() {
+            let insert = |spell: fn(&str) -> String| {
+                let values = rows.iter().map(|(id, row)| self.values(id, row, spell)).collect::<Result<Vec<_>>>()?;
+                Ok::<_, Error>(format!("INSERT INTO _rowtide_errors VALUES {} {update}", values.join(",")))
+            };
+            match self.pool.run(insert(|text| text.replace('\0', "\\0"))?).await {
+                // A reason may quote a character that the database's encoding lacks.
+                Err(error) if error.class == Class::Row => self.pool.run(insert(in_ascii)?).await?,
+                outcome => outcome?,
+            };
         }
         Ok(())
     }
 
-    fn values(&self, id: &str, row: &Rejection) -> Result<String> {
+    fn values(&self, id: &str, row: &Rejection, spell: fn(&str) -> String) -> Result<String> {
         let Scope { dialect, pipeline } = &self.scope;
-        let (column, reason) =
-            (dialect.optional_text(row.column.as_deref()), dialect.text(&row.reason.replace('\0', "\\0")));
+        let column = dialect.optional_text(row.column.as_deref().map(spell).as_deref());
+        let reason = dialect.text(&spell(&row.reason));
         let message = row.payload.as_ref().map_or("NULL, NULL, NULL".into(), |Payload { partition, offset, bytes }| {
             format!(
                 "{partition}, {offset}, {}",
@@ -134,6 +143,12 @@ impl Errors<'_> {
         }
         rows.iter().map(parked_row).collect()
     }
+}
+
+fn in_ascii(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_ascii() && c != '\0' { c.to_string() } else { c.escape_unicode().to_string() })
+        .collect()
 }
 
 fn key_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> String {

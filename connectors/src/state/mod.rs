@@ -51,7 +51,15 @@ impl Scope {
 
     fn json(&self, value: &impl Serialize) -> Result<String> {
         let json = serde_json::to_string(value).map_err(|why| Error::bug(format!("cannot store the state: {why}")))?;
-        Ok(self.dialect.text(&json))
+        // In ASCII, because the database's encoding may lack a key's characters, or change them.
+        let mut ascii = String::with_capacity(json.len());
+        for unit in json.encode_utf16() {
+            match u8::try_from(unit).ok().filter(u8::is_ascii) {
+                Some(byte) => ascii.push(byte.into()),
+                None => ascii += &format!("\\u{unit:04x}"),
+            }
+        }
+        Ok(self.dialect.text(&ascii))
     }
 
     /// True of rows whose `owner` is nobody, or a worker that is no longer registered.

@@ -9,7 +9,8 @@ use rowtide_pipeline::{Class, Result};
 use rowtide_schemas::Record;
 
 use super::encode::Encoded;
-use super::statements::{TRIP_BYTES, join_statements, quick_statement_bytes, runs};
+use super::statements::{TRIP_BYTES, quick_statement_bytes, runs};
+use super::upsert::Frame;
 use super::write::Transaction;
 
 /// Fewer rows are as quick in a guarded statement.
@@ -71,13 +72,15 @@ impl Transaction<'_> {
             && encoded.rows.iter().all(|row| row.span.len() < TRIP_BYTES)
     }
 
-    /// False if the server refused or warned of anything. The transaction is then over.
+    /// False if the server refused, skipped or warned of anything. The transaction is then over.
     pub async fn insert(&mut self, encoded: &Encoded<'_>) -> Result<bool> {
-        let (head, rows) = (self.insert_head(&[]), encoded.rows.iter().collect::<Vec<_>>());
+        let (insert, rows) = (Frame::insert(&self.table.mapping, &[]), encoded.rows.iter().collect::<Vec<_>>());
         for trip in runs(&rows, TRIP_BYTES) {
-            let sql = join_statements("", &head, "", encoded, &runs(trip, quick_statement_bytes(head.len())));
+            let sql = insert.around(encoded, &runs(trip, quick_statement_bytes(insert.bytes())));
             match self.session.run(sql).await {
-                Ok(reply) if reply.each().all(|reply| reply.warnings == 0) => {}
+                Ok(reply)
+                    if reply.each().all(|reply| reply.warnings == 0)
+                        && reply.each().map(|reply| reply.affected).sum::<u64>() == trip.len() as u64 => {}
                 Err(failure) if failure.error.class == Class::Transient => return Err(failure.error),
                 _ => return self.session.rollback().await.map(|()| false),
             }

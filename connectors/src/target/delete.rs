@@ -10,12 +10,19 @@ use super::read::Look;
 use super::write::Transaction;
 use crate::sql::{Fault, all_of, in_statements};
 
+const NOT_REMOVED: &str = "it is deleted in the source, but the target kept it. \
+    Disable the trigger or rule that skips the delete, then run `rowtide errors retry`";
+
 impl Transaction<'_> {
     /// Needs the exclusive lock.
     pub async fn delete(&mut self, records: &[&Record]) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
         let (table, mapping) = (self.table, &self.table.mapping);
         let keys: Vec<_> = records.iter().map(|record| &record.key).collect();
-        let held = table.held(&mut self.session, &keys, Look::VersionsToChange).await?;
+        let held = self.held(&keys, Look::VersionsToChange).await?;
+        self.is_at_savepoint = false;
         let is_outranked = |record: &&Record| held.get(&record.key).is_some_and(|held| held.version > record.version);
         let (stale, due): (Vec<&Record>, Vec<&Record>) = records.iter().partition(|record| is_outranked(record));
         self.outcome.stale += stale.len() as u64;
@@ -53,6 +60,7 @@ impl Transaction<'_> {
             .gate
             .bury(&mut self.session, &gone.map(|record| (&record.key, record.version)).collect::<Vec<_>>())
             .await?;
+        self.is_at_savepoint = false;
         self.outcome.rejected.extend(
             kept.into_iter().map(|(record, fault, words)| table.rejection(record, None, words, fault != Fault::Value)),
         );
@@ -63,9 +71,11 @@ impl Transaction<'_> {
         let mapping = &self.table.mapping;
         let same_version =
             records.chunk_by(|left, right| left.version == right.version || mapping.deleted_at.is_none());
-        let mut todo: Vec<_> = same_version.flat_map(|records| in_statements(records, |record| &record.key)).collect();
+        let mut todo: Vec<_> =
+            same_version.flat_map(|records| in_statements(records, |record| &record.key)).map(<[_]>::to_vec).collect();
         let mut refused = Vec::new();
         while let Some(records) = todo.pop() {
+            let records = &records[..];
             let rows = mapping.among(&mapping.table, records.iter().map(|record| &record.key));
             let change = match &mapping.deleted_at {
                 None => format!("DELETE FROM {} WHERE {rows}", mapping.table),
@@ -85,12 +95,35 @@ impl Transaction<'_> {
                 }
             };
             match (self.try_change(&change).await?, records) {
-                (Ok(_), _) => self.outcome.deleted += records.len() as u64,
+                (Ok(reply), _) => {
+                    let (kept, gone) = self.still_live(records, reply.affected).await?;
+                    if kept.is_empty() {
+                        self.outcome.deleted += gone.len() as u64;
+                    } else {
+                        // Whatever the trigger did instead is taken back.
+                        self.undo().await?;
+                        refused.extend(kept.into_iter().map(|record| (record, Fault::Value, NOT_REMOVED.into())));
+                        todo.extend(Some(gone).filter(|gone| !gone.is_empty()));
+                    }
+                }
                 (Err((fault, words)), [record]) => refused.push((*record, fault, words)),
-                (Err(_), _) => todo.extend(records.chunks(records.len().div_ceil(2))),
+                (Err(_), _) => todo.extend(records.chunks(records.len().div_ceil(2)).map(<[_]>::to_vec)),
             }
         }
         Ok(refused)
+    }
+
+    /// Parts the `records` of a statement that `affected` so many rows into those whose rows are live, and the others.
+    async fn still_live<'r>(
+        &mut self,
+        records: &[&'r Record],
+        affected: u64,
+    ) -> Result<(Vec<&'r Record>, Vec<&'r Record>)> {
+        if affected == records.len() as u64 && !self.table.is_intercepted {
+            return Ok((Vec::new(), records.to_vec()));
+        }
+        let held = self.held(&records.iter().map(|record| &record.key).collect::<Vec<_>>(), Look::Versions).await?;
+        Ok(records.iter().partition(|record| held.get(&record.key).is_some_and(|held| held.is_live)))
     }
 
     /// Some of `keys` that other rows refer to, and the table of those rows. With `going_together`,

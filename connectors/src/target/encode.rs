@@ -35,17 +35,6 @@ pub(super) struct EncodedRow<'a> {
 }
 
 impl SqlTable {
-    /// The columns of an insert, in the order of each encoded row.
-    pub fn column_names(&self) -> Vec<String> {
-        let mapping = &self.mapping;
-        let written = mapping.written().map(|(_, column)| &column.name);
-        written
-            .chain(mapping.constants.iter().map(|(name, _)| name))
-            .chain(&mapping.version)
-            .map(ToString::to_string)
-            .collect()
-    }
-
     /// Rows with a value that does not fit go to `rejected` instead.
     pub fn encode<'a>(
         &self,
@@ -133,7 +122,7 @@ impl SqlTable {
 
     /// The statement that reads [`Form::Lines`]. `None` if a column cannot be loaded so.
     pub fn bulk_statement(&self) -> Option<String> {
-        let (mapping, mut names) = (&self.mapping, self.column_names());
+        let (mapping, mut names) = (&self.mapping, self.mapping.column_names());
         if !mapping.dialect.is_mysql() {
             let needs_cast = mapping.written().any(|(_, column)| column.cast.is_some());
             return (!needs_cast).then(|| format!("COPY {} ({}) FROM STDIN", mapping.table, list(names)));

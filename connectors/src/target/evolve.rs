@@ -122,7 +122,7 @@ impl<'a> Design<'a> {
             format!(
                 "{}Run: {}",
                 if has_all { "" } else { "Add those columns. " },
-                self.names.alter(&format!("ADD UNIQUE ({})", self.key()))
+                existing.altering(self.names.alter(&format!("ADD UNIQUE ({})", self.key())))
             ),
         ))
     }
@@ -156,7 +156,7 @@ impl<'a> Design<'a> {
                     format!(
                         "the target's column {name:?} is NOT NULL without a default, and no source column fills it"
                     ),
-                    format!("Give it a default, or run: {statement}"),
+                    format!("Give it a default, or run: {}", existing.altering(statement)),
                 ));
             }
         }
@@ -178,14 +178,17 @@ impl<'a> Design<'a> {
                 self.names.alter(&format!("RENAME COLUMN {} TO {name}", self.dialect.name(&former.column.name)));
             return Err(Error::needs_person(
                 format!("the column {:?} was renamed to {:?}", former.column.name, column.target),
-                format!("Run on the target: {rename}"),
+                format!("Run on the target: {}", existing.altering(rename)),
             ));
         }
         let statement = self.names.alter(&format!("ADD COLUMN {name} {} NULL", self.types[position]));
         if past.columns.is_empty() && !past.created_here {
             return Err(Error::needs_person(
                 format!("the target table has no column {:?}", column.target),
-                format!("Leave it out with `exclude_columns`, name its `target`, or run: {statement}"),
+                format!(
+                    "Leave it out with `exclude_columns`, name its `target`, or run: {}",
+                    existing.altering(statement)
+                ),
             ));
         }
         Ok(statement)

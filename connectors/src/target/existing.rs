@@ -11,9 +11,18 @@ pub(crate) struct Existing {
     pub indexes: Vec<TargetIndex>,
     /// What it is, if that cannot roll a write back: a view, or a table of another engine.
     pub unsafe_kind: Option<String>,
+    /// Also those of its partitions and children.
     pub triggers: Vec<String>,
-    /// The column lists of its foreign keys.
-    pub foreign_keys: Vec<Vec<String>>,
+    pub rules: Vec<String>,
+    /// If other tables inherit from it, SQL for the array of the tables whose rows are its own.
+    pub family: Option<String>,
+    /// The column lists of its deferrable unique keys.
+    pub deferrable_keys: Vec<Vec<String>>,
+    /// It is system-versioned.
+    pub keeps_history: bool,
+    /// Its database stores text in another encoding than UTF-8.
+    pub is_transcoded: bool,
+    pub foreign_keys: Vec<TargetForeignKey>,
     pub signature: String,
 }
 
@@ -50,8 +59,15 @@ pub(crate) struct TargetIndex {
     pub name: String,
     pub columns: Vec<String>,
     pub unique: bool,
-    /// It is over all rows and whole values, and is checked at once, so an upsert can rely on it.
+    /// It is over all rows and whole values, so a row can be found by it.
     pub plain: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct TargetForeignKey {
+    pub columns: Vec<String>,
+    pub parent: Ident,
+    pub parent_columns: Vec<String>,
 }
 
 /// A foreign key, seen from the table that it points at.
@@ -71,12 +87,36 @@ impl Existing {
     pub fn has_key(&self, dialect: Dialect, key: &[String]) -> bool {
         self.indexes.iter().any(|index| index.unique && index.plain && index.is_over(dialect, key))
     }
+
+    /// Whether PostgreSQL's `ON CONFLICT` over `key` would fail, or miss rows.
+    pub fn refuses_on_conflict(&self, dialect: Dialect, key: &[String]) -> bool {
+        !self.rules.is_empty()
+            || self.family.is_some()
+            || self.deferrable_keys.iter().any(|columns| are_same_columns(dialect, columns, key))
+    }
+
+    /// Whether something is seen to stand between a statement and the table's rows.
+    pub fn is_intercepted(&self) -> bool {
+        !self.triggers.is_empty() || !self.rules.is_empty() || self.family.is_some()
+    }
+
+    /// `statement`, which alters the table, in a form that the server accepts for it.
+    pub fn altering(&self, statement: String) -> String {
+        if self.keeps_history {
+            format!("SET STATEMENT system_versioning_alter_history = KEEP FOR {statement}")
+        } else {
+            statement
+        }
+    }
 }
 
 impl TargetIndex {
     /// In any order.
     pub fn is_over(&self, dialect: Dialect, columns: &[String]) -> bool {
-        let has = |name: &String| self.columns.iter().any(|own| dialect.same_column(own, name));
-        self.columns.len() == columns.len() && columns.iter().all(has)
+        are_same_columns(dialect, &self.columns, columns)
     }
+}
+
+fn are_same_columns(dialect: Dialect, left: &[String], right: &[String]) -> bool {
+    left.len() == right.len() && right.iter().all(|name| left.iter().any(|own| dialect.same_column(own, name)))
 }

@@ -1,9 +1,9 @@
 //! Which target column each source column goes to, and how keys are spelt there.
 
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
-use rowtide_schemas::{Key, KeyRange, Kind};
+use rowtide_schemas::{Key, KeyRange, Kind, Record};
 
-use super::{DELETED_COLUMN, Existing, Sequence, SqlSink, TargetColumn};
+use super::{DELETED_COLUMN, Existing, Sequence, SqlSink, TargetColumn, TargetForeignKey};
 use crate::sql::{Dialect, Facts, Ident, TextRow, all_of, any_key, decode, key_bound, list, ordered, read_expression};
 use crate::values::{Holds, Room, Slot};
 
@@ -84,6 +84,22 @@ pub(super) struct Mapping {
     pub deleted_at: Option<Ident>,
     /// Columns that only the target has, and that take a value.
     pub extras: Vec<TargetColumn>,
+    /// The copied columns of each unique index besides the key.
+    pub unique: Vec<Vec<usize>>,
+    /// The foreign keys over copied columns.
+    pub parents: Vec<Parent>,
+    /// See [`Existing::family`].
+    family: Option<String>,
+}
+
+/// A foreign key. Copied columns are given by position.
+pub(super) struct Parent {
+    pub columns: Vec<usize>,
+    pub table: Ident,
+    /// The columns that it points at.
+    pub names: Vec<Ident>,
+    /// The same, if it points at its own table.
+    pub own_columns: Option<Vec<usize>>,
 }
 
 pub(super) fn has_same_type(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, target: &TargetColumn) -> bool {
@@ -129,7 +145,7 @@ impl Mapping {
             let target = find(name)?;
             Ok(Mapped {
                 name: dialect.name(&target.column.name),
-                slot: slot(dialect, spec, position, target),
+                slot: Slot { is_transcoded: existing.is_transcoded, ..slot(dialect, spec, position, target) },
                 generated: target.generated,
                 insert_only: target.insert_only,
                 set_on_update: target.set_on_update,
@@ -151,8 +167,25 @@ impl Mapping {
                 && !is_own
                 && !names.columns.iter().chain(&names.constants).any(|known| dialect.same_column(known, name))
         };
+        let position = |name: &String| {
+            let is_written = existing.column(dialect, name).is_some_and(|found| !found.generated);
+            names.columns.iter().position(|own| is_written && dialect.same_column(own, name))
+        };
+        let unique = existing.indexes.iter().filter(|index| index.unique && !index.is_over(dialect, &names.key));
+        let parent = |key: &TargetForeignKey| {
+            let positions = |names: &[String]| names.iter().map(position).collect::<Option<Vec<_>>>();
+            Some(Parent {
+                columns: positions(&key.columns)?,
+                table: key.parent.clone(),
+                names: key.parent_columns.iter().map(|name| dialect.name(name)).collect(),
+                own_columns: if key.parent == names.quoted { Some(positions(&key.parent_columns)?) } else { None },
+            })
+        };
         Ok(Self {
             dialect,
+            unique: unique.map(|index| index.columns.iter().filter_map(position).collect()).collect(),
+            parents: existing.foreign_keys.iter().filter_map(parent).collect(),
+            family: existing.family.clone(),
             table: names.quoted.clone(),
             columns: names.columns.iter().enumerate().map(mapped).collect::<Result<_>>()?,
             key: spec.key.clone(),
@@ -176,6 +209,20 @@ impl Mapping {
     /// The columns that take the source's values, with their positions.
     pub fn written(&self) -> impl Iterator<Item = (usize, &Mapped)> {
         self.columns.iter().enumerate().filter(|(_, column)| !column.generated)
+    }
+
+    /// The columns of an insert, in the order of each encoded row.
+    pub fn column_names(&self) -> Vec<String> {
+        let written = self.written().map(|(_, column)| &column.name);
+        written
+            .chain(self.constants.iter().map(|(name, _)| name))
+            .chain(&self.version)
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.family.is_some()
     }
 
     pub fn printed(&self, column: &Mapped) -> String {
@@ -210,7 +257,27 @@ impl Mapping {
 
     /// True of this source's rows in the table that `of` names.
     pub fn own_rows(&self, of: &Ident) -> String {
-        all_of(self.constants.iter().map(|(name, value)| format!("{} = {}", of.dot(name), self.dialect.text(value))))
+        let constants =
+            self.constants.iter().map(|(name, value)| format!("{} = {}", of.dot(name), self.dialect.text(value)));
+        all_of(constants.chain(self.family.iter().map(|family| format!("{of}.tableoid = ANY ({family})"))))
+    }
+
+    /// True if `own`, a row of the table, has the key of `other`.
+    pub fn same_row(&self, own: &Ident, other: &Ident) -> String {
+        let equal = self.key_columns().map(|column| format!("{} = {}", own.dot(&column.name), other.dot(&column.name)));
+        all_of(equal.chain([self.own_rows(own)]))
+    }
+
+    /// True of a row whose version is higher than `record`'s.
+    pub fn outranks(&self, record: &Record) -> String {
+        let own = || {
+            let position = self.own_version?;
+            let Mapped { name, slot, .. } = &self.columns[position];
+            let version = slot.fit_exactly(record.row.as_ref()?.cells().nth(position)??).ok()?;
+            Some(format!("{name} > {}", self.dialect.literal(&slot.target, &version.value)))
+        };
+        let added = self.version.as_ref().map(|version| format!("{version} > {}", record.version.0));
+        added.or_else(own).unwrap_or_else(|| "1 = 0".into())
     }
 
     pub fn is_live(&self) -> String {

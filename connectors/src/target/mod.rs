@@ -1,8 +1,10 @@
 //! A SQL server as a target.
 
 mod bulk;
+mod confirm;
 mod cutover;
 mod delete;
+mod dependencies;
 mod encode;
 mod evolve;
 mod existing;
@@ -10,9 +12,12 @@ mod gate;
 mod indexes;
 mod mapping;
 mod open;
+mod orphans;
 mod read;
+mod refusals;
 mod remove;
 mod review;
+mod savepoint;
 mod statements;
 mod survey;
 mod swap;
@@ -28,7 +33,7 @@ use rowtide_pipeline::{
 };
 use tokio::sync::OnceCell;
 
-pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetIndex};
+pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 
 use crate::Options;
 use crate::sql::{Facts, Ident, Pool, Reply, Session, pressure, seal};
@@ -50,6 +55,10 @@ pub(crate) trait Flavor: Send + Sync {
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>>;
     /// Changes with whatever decides how rows are written. `None` if there is no such table.
     async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>>;
+    /// Whether [`inspect`](Self::inspect) would list the table's triggers to this user.
+    async fn sees_triggers(&self, session: &mut Session, table: &str) -> Result<bool>;
+    /// What must run just before `table` is created, if something else may have taken its name.
+    async fn free_name(&self, session: &mut Session, table: &str) -> Result<String>;
     /// The foreign keys that point at `table`.
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>>;
 

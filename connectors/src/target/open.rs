@@ -21,7 +21,8 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     if let Access::Own { before } = access {
         let survey = survey(sink, session, &spec, &names, before).await?;
         claim = Some(carry_out(sink, session, &spec, &gate, &survey).await?);
-        unchanged = survey.existing.filter(|_| survey.statements.is_empty());
+        // Which children are a parent's own depends on the claims, whose table may only now exist.
+        unchanged = survey.existing.filter(|existing| survey.statements.is_empty() && existing.family.is_none());
     }
     let existing = match unchanged {
         Some(existing) => existing,
@@ -51,6 +52,10 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     let origin = claim.as_ref().map(|claim| claim.origin);
     let indexes =
         if sink.ddl && origin == Some(Origin::Created) { design.indexes(Some(&existing)) } else { Vec::new() };
+    // In a table that somebody else made, triggers that the user cannot see must be reckoned with.
+    let may_hide_triggers = !matches!(access, Access::Read) && origin != Some(Origin::Created);
+    let is_intercepted =
+        existing.is_intercepted() || may_hide_triggers && !sink.flavor.sees_triggers(session, &names.table).await?;
     let identity = TargetIdentity {
         id: claim.map(|claim| claim.instance).unwrap_or_default(),
         definition: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(existing.signature.as_bytes())),
@@ -58,7 +63,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     };
     Ok(SqlTable {
         sink: sink.clone(),
-        upsert: Upsert::new(&mapping, session.facts.version),
+        upsert: Upsert::new(&mapping, &existing, &names.key, session.facts.version),
         spec,
         mapping,
         gate,
@@ -68,6 +73,10 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         indexes,
         bulk_luck: Default::default(),
         has_warned: Default::default(),
+        is_intercepted,
+        has_collided: Default::default(),
+        collisions: Default::default(),
+        turns: Default::default(),
         writing: Default::default(),
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Class, Difference, DigestOf, Mismatch, Result, Scope};
-use rowtide_schemas::{Key, KeyRange, Row, Version};
+use rowtide_schemas::{Key, KeyRange, Kind, Row, Version};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
@@ -19,9 +19,17 @@ pub(super) enum Look {
     Extras,
 }
 
+impl Look {
+    fn locks(self) -> bool {
+        matches!(self, Self::VersionsToChange | Self::Extras)
+    }
+}
+
 pub(super) struct Held {
     pub version: Version,
     pub is_live: bool,
+    /// No index keeps a key from being in both a table and its child.
+    pub is_there_twice: bool,
     row: TextRow,
     first_value: usize,
 }
@@ -51,7 +59,7 @@ impl SqlTable {
             })),
             Look::Versions | Look::VersionsToChange => {}
         }
-        let lock = if matches!(look, Look::VersionsToChange | Look::Extras) { " FOR UPDATE" } else { "" };
+        let lock = if look.locks() { " FOR UPDATE" } else { "" };
         format!("SELECT {} FROM {} WHERE {condition}{lock}", list(items), mapping.table)
     }
 
@@ -60,24 +68,73 @@ impl SqlTable {
         let key = self.mapping.key_in(&row);
         Ok((
             key,
-            Held { version: Version(row.number(parts)?), is_live: row.flag(parts + 1), first_value: parts + 2, row },
+            Held {
+                version: Version(row.number(parts)?),
+                is_live: row.flag(parts + 1),
+                is_there_twice: false,
+                first_value: parts + 2,
+                row,
+            },
         ))
     }
 
     /// The rows under `keys`, by the key that each really has: a collation may find a row under another.
     pub async fn held(&self, session: &mut Session, keys: &[&Key], look: Look) -> Result<HashMap<Key, Held>> {
+        self.look_up(session, keys, look, "", None).await
+    }
+
+    /// As [`held`](Self::held), within a transaction that writes.
+    pub async fn held_in_transaction(
+        &self,
+        session: &mut Session,
+        keys: &[&Key],
+        look: Look,
+    ) -> Result<HashMap<Key, Held>> {
+        if self.mapping.dialect.is_mysql() {
+            // Under REPEATABLE READ, only a locking read sees the rows as a write does.
+            return self.look_up(session, keys, look, if look.locks() { "" } else { " FOR UPDATE" }, None).await;
+        }
+        // In PostgreSQL, a lookup that fails ends the transaction.
+        let may_fail = |Mapped { slot, .. }: &Mapped| {
+            slot.is_transcoded || matches!(slot.target.kind, Kind::Other | Kind::Array { .. })
+        };
+        if keys.is_empty() || !self.mapping.key_columns().any(may_fail) {
+            return self.held(session, keys, look).await;
+        }
+        session.run("SAVEPOINT rowtide_read").await?;
+        let next_savepoint = "; RELEASE SAVEPOINT rowtide_read; SAVEPOINT rowtide_read";
+        self.look_up(session, keys, look, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read")).await
+    }
+
+    /// `end` follows each query, and `recovery` is run after one that fails.
+    async fn look_up(
+        &self,
+        session: &mut Session,
+        keys: &[&Key],
+        look: Look,
+        end: &str,
+        recovery: Option<&str>,
+    ) -> Result<HashMap<Key, Held>> {
         let mut held = HashMap::new();
         let mut todo: Vec<_> = in_statements(keys, |key| key).collect();
         while let Some(keys) = todo.pop() {
-            match session.run(self.select(look, &self.mapping.among(&self.mapping.table, keys.iter().copied()))).await {
+            match session
+                .run(self.select(look, &self.mapping.among(&self.mapping.table, keys.iter().copied())) + end)
+                .await
+            {
                 Ok(reply) => {
+                    let mut found = HashMap::<_, Held>::with_capacity(reply.rows.len());
                     for row in reply.rows {
                         let (key, row) = self.read_held(row)?;
-                        held.insert(key, row);
+                        found.entry(key).and_modify(|first| first.is_there_twice = true).or_insert(row);
                     }
+                    held.extend(found);
                 }
                 // A key that the column cannot even be compared with is not there.
                 Err(failure) if failure.error.class == Class::Row => {
+                    if let Some(recovery) = recovery {
+                        session.run(recovery).await?;
+                    }
                     todo.extend(keys.chunks(keys.len().div_ceil(2)).filter(|_| keys.len() > 1));
                 }
                 Err(failure) => return Err(failure.error),

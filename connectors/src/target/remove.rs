@@ -16,14 +16,10 @@ pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> 
              AND MAX(pipeline) = {pipeline} ORDER BY 1"
         );
         for name in session.run(alone).await?.rows.iter().map(|row| row.text(0)) {
-            if sink
-                .flavor
-                .inspect(session, &name)
-                .await?
-                .is_some_and(|table| table.column(facts.dialect, VERSION_COLUMN).is_some())
-            {
+            let found = sink.flavor.inspect(session, &name).await?;
+            if let Some(found) = found.filter(|table| table.column(facts.dialect, VERSION_COLUMN).is_some()) {
                 let table = facts.dialect.name(&facts.schema).dot(&facts.dialect.name(&name));
-                statements.push(format!("ALTER TABLE {table} DROP COLUMN {VERSION_COLUMN};"));
+                statements.push(found.altering(format!("ALTER TABLE {table} DROP COLUMN {VERSION_COLUMN};")));
             }
         }
     }

@@ -3,11 +3,17 @@
 use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
 use rowtide_schemas::Kind;
 
+use super::gate::Origin;
 use super::mapping::{Names, room};
 use super::survey::survey;
 use super::{Existing, SqlSink};
-use crate::sql::{Dialect, Session, list};
+use crate::sql::{Dialect, Failure, Session, list};
 use crate::values::Room;
+
+/// PostgreSQL's code, which also covers row security, and MySQL's for a database, a table and a column.
+fn is_access_denied(failure: &Failure) -> bool {
+    failure.has_state(&["42501"]) || failure.has_number(&[1044, 1142, 1143])
+}
 
 pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {
     let session = &mut sink.pool.session().await?;
@@ -27,6 +33,13 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
     if let Some(existing) = &survey.existing {
         findings.extend(side_effects(dialect, &names, existing));
         findings.extend(privileges(session, &names).await?);
+        let is_created_here = survey.claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
+        if !is_created_here && !sink.flavor.sees_triggers(session, &names.table).await? {
+            let note =
+                Finding::note("the target's user cannot see triggers, so every row is read back, which is slower");
+            let grant = format!("GRANT TRIGGER ON {} TO {};", names.quoted, session.facts.grantee);
+            findings.push(Finding { fix: Some(grant), ..note });
+        }
     }
     let mut statements = survey.statements;
     if let Some(setting) = survey.wide_setting.filter(|_| !statements.is_empty()) {
@@ -109,7 +122,21 @@ fn side_effects(dialect: Dialect, names: &Names, existing: &Existing) -> Vec<Fin
                 "the target's triggers ({}) fire on every write, also when a replay or a repair sends a row again",
                 list(&existing.triggers)
             ),
-            "Drop them until the cut-over, or make them safe to repeat",
+            "Drop them until the cut-over, or make them safe to repeat. A row that one skips or rewrites is parked",
+        ));
+    }
+    if !existing.rules.is_empty() {
+        findings.push(Finding::warning(
+            format!(
+                "the target's rules ({}) apply to every write; a row that one skips or rewrites is parked",
+                list(&existing.rules)
+            ),
+            "Drop them until the cut-over",
+        ));
+    }
+    if existing.refuses_on_conflict(dialect, &names.key) {
+        findings.push(Finding::note(
+            "the target has child tables, rules or a deferrable key, so it is written one batch at a time, without COPY",
         ));
     }
     for target in &existing.columns {
@@ -158,9 +185,9 @@ async fn privileges(session: &mut Session, names: &Names) -> Result<Option<Findi
     let overriding = if session.dialect().is_mysql() { "" } else { " OVERRIDING SYSTEM VALUE" };
     let insert = format!("INSERT INTO {table} ({key}){overriding} SELECT {key} FROM {table}");
     for statement in [insert, format!("UPDATE {table} SET {key} = DEFAULT"), format!("DELETE FROM {table}")] {
-        match session.run(format!("EXPLAIN {statement} WHERE 1 = 0")).await.map_err(Error::from) {
-            Err(error) if !error.is_about_one_table() => return Err(error),
-            Err(error) if error.cause.contains("denied") => return Ok(Some(error.into())),
+        match session.run(format!("EXPLAIN {statement} WHERE 1 = 0")).await {
+            Err(failure) if !failure.error.is_about_one_table() => return Err(failure.error),
+            Err(failure) if is_access_denied(&failure) => return Ok(Some(failure.error.into())),
             _ => {}
         }
     }

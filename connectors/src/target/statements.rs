@@ -1,41 +1,32 @@
 //! Rows as guarded statements, halved until each failing row stands alone.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
-use rowtide_pipeline::{Purpose, Result};
+use rowtide_pipeline::Result;
+use rowtide_schemas::Key;
 
-use super::encode::{Encoded, EncodedRow, Misfits};
-use super::upsert::rows_written;
+use super::encode::{Encoded, EncodedRow};
+use super::read::Look;
+use super::upsert::Frame;
 use super::write::Transaction;
-use crate::sql::{Fault, Reply, list};
+use crate::sql::Fault;
 
 /// For one round trip. A longer one has more to lose.
 pub(super) const TRIP_BYTES: usize = 512 << 10;
-/// Begins each round trip that may fail for a row's sake.
-pub(super) const NEXT_SAVEPOINT: &str = "RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide; ";
-const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
+/// Among fewer rows, halving finds the orphans as quickly as a look for their parents.
+const MANY_ROWS: usize = 8;
 
 /// A row that the server refused, with its words.
 pub(super) type Refused<T> = (T, Fault, String);
 
 impl Transaction<'_> {
-    /// `INSERT INTO ... VALUES`, with `extra` columns at the end.
-    pub fn insert_head(&self, extra: &[String]) -> String {
-        let (table, columns) = (&self.table.mapping.table, list(self.table.column_names().iter().chain(extra)));
-        if self.session.dialect().is_mysql() {
-            format!("INSERT INTO {table} ({columns}) VALUES ")
-        } else {
-            format!("INSERT INTO {table} AS _rowtide_old ({columns}) OVERRIDING SYSTEM VALUE VALUES ")
-        }
-    }
-
-    pub async fn upsert(&mut self, encoded: &Encoded<'_>, purpose: Purpose, found: &mut Misfits) -> Result<()> {
-        let (table, head) = (self.table, self.insert_head(&[]));
-        let room =
-            self.session.facts.statement_bytes.saturating_sub(NEXT_SAVEPOINT.len() + head.len() + table.upsert.0.len());
+    /// Sends the rows, and returns those that the server refuses in whatever order they come.
+    pub async fn upsert<'e, 'r>(&mut self, encoded: &'e Encoded<'r>) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
+        let (table, limit) = (self.table, self.session.facts.statement_bytes);
+        let room = limit.saturating_sub(table.upsert.insert.bytes());
         let (mut rows, too_long): (Vec<_>, Vec<_>) = encoded.rows.iter().partition(|row| row.span.len() + 3 <= room);
         for row in too_long {
-            let limit = self.session.facts.statement_bytes;
             let reason = format!(
                 "the row takes {} bytes, and a statement may take {limit}. \
                  Raise the target's max_allowed_packet, then run `rowtide errors retry`",
@@ -43,138 +34,90 @@ impl Transaction<'_> {
             );
             self.outcome.rejected.push(table.rejection(row.record, None, reason, false));
         }
-        let mut refused = Vec::new();
-        while !rows.is_empty() {
-            let before = rows.len();
-            refused = self.upsert_each(&head, room, encoded, &rows).await?;
-            // A row may have been waiting for a later one of the same batch. Backwards, a whole chain lands at once.
-            let may_land_now = refused.len() < before && refused.iter().any(|(_, fault, _)| *fault != Fault::Value);
-            rows = if may_land_now { refused.iter().rev().map(|(row, ..)| *row).collect() } else { Vec::new() };
-        }
-        if purpose == Purpose::Retry {
-            self.swap(encoded, &mut refused).await?;
-        }
-        for (row, fault, words) in refused {
-            let column = self.culprit(row, fault, &words);
-            match column.filter(|position| {
-                row.doubtful.contains(position) && table.mapping.columns[*position].slot.nulls_misfits()
-            }) {
-                Some(position) => found.entry(row.record.key.clone()).or_default().push((position, words)),
-                None => self.outcome.rejected.push(table.rejection(row.record, column, words, fault != Fault::Value)),
+        let mut lasting = Vec::new();
+        loop {
+            let mut waiting = self.upsert_once(encoded, &rows).await?;
+            let some_landed = waiting.len() < rows.len();
+            lasting.extend(waiting.extract_if(.., |(_, fault, _)| *fault == Fault::Value));
+            if waiting.is_empty() || !some_landed {
+                lasting.extend(waiting);
+                return Ok(lasting);
             }
+            // A row may have been waiting for a later one of the same batch.
+            waiting.reverse();
+            let order = self.dependencies(&waiting).await?.blockers_first();
+            rows = order.into_iter().map(|position| waiting[position].0).collect();
         }
-        Ok(())
     }
 
-    async fn upsert_each<'e, 'r>(
+    async fn upsert_once<'e, 'r>(
         &mut self,
-        head: &str,
-        room: usize,
         encoded: &Encoded<'_>,
         rows: &[&'e EncodedRow<'r>],
     ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
-        let (tail, mut todo, mut refused) =
-            (self.table.upsert.0.as_str(), runs(rows, room.min(TRIP_BYTES)), Vec::new());
-        todo.reverse();
+        let upsert = &self.table.upsert;
+        let Some(update) = &upsert.update else { return self.send_each(&upsert.insert, encoded, rows).await };
+        let held = self.held(&keys_of(rows), Look::Versions).await?;
+        let (present, absent): (Vec<_>, Vec<_>) = rows.iter().partition(|row| held.contains_key(&row.record.key));
+        let mut refused = self.send_each(update, encoded, &present).await?;
+        refused.extend(self.send_each(&upsert.insert, encoded, &absent).await?);
+        Ok(refused)
+    }
+
+    /// Sends each row once, in order, and counts those that the server takes.
+    pub async fn send_each<'e, 'r>(
+        &mut self,
+        frame: &Frame,
+        encoded: &Encoded<'_>,
+        rows: &[&'e EncodedRow<'r>],
+    ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
+        let room = self.session.facts.statement_bytes.saturating_sub(frame.bytes());
+        let mut todo: Vec<_> = runs(rows, room.min(TRIP_BYTES)).into_iter().rev().map(<[_]>::to_vec).collect();
         let mut statement_bytes = usize::MAX;
         // The packet must have room for the repeated heads and tails.
         if self.session.dialect().is_mysql() && room >= 2 * TRIP_BYTES && !self.table.has_warned.load(Ordering::Relaxed)
         {
-            statement_bytes = quick_statement_bytes(head.len() + tail.len());
+            statement_bytes = quick_statement_bytes(frame.bytes());
         }
+        let mut refused = Vec::new();
+        let mut has_sought_parents = false;
         while let Some(rows) = todo.pop() {
-            let statements = runs(rows, statement_bytes);
-            let sql = join_statements(NEXT_SAVEPOINT, head, tail, encoded, &statements);
-            match (self.try_statement(sql).await?, rows) {
+            let statements = runs(&rows, statement_bytes);
+            match (self.try_change(frame.around(encoded, &statements)).await?, &rows[..]) {
                 // Only the last statement's warnings can be read.
                 (Ok(reply), _) if statements.len() > 1 && reply.earlier.iter().any(|earlier| earlier.warnings > 0) => {
-                    self.session.run(UNDO).await?;
+                    self.undo().await?;
                     statement_bytes = usize::MAX;
                     todo.push(rows);
                 }
                 (Ok(reply), _) => {
                     self.table.has_warned.fetch_or(reply.warnings > 0, Ordering::Relaxed);
-                    let written = reply.each().map(|reply| rows_written(self.session.dialect(), reply)).sum();
-                    self.outcome.written += written;
-                    self.outcome.stale += (rows.len() as u64).saturating_sub(written);
+                    self.count(&rows, frame.rows_written(&reply, &statements));
                 }
                 (Err((fault, words)), [row]) => refused.push((*row, fault, words)),
-                (Err(_), _) => todo.extend(rows.chunks(rows.len().div_ceil(2)).rev()),
+                (Err((Fault::Reference, _)), _) if rows.len() >= MANY_ROWS && !has_sought_parents => {
+                    has_sought_parents = true;
+                    todo.push(rows);
+                    let orphans = self.orphans(encoded, &todo.concat()).await?;
+                    let keys: HashSet<_> = orphans.iter().map(|(row, ..)| &row.record.key).collect();
+                    todo.iter_mut().for_each(|rows| rows.retain(|row| !keys.contains(&row.record.key)));
+                    todo.retain(|rows| !rows.is_empty());
+                    refused.extend(orphans);
+                }
+                (Err(_), _) => todo.extend(rows.chunks(rows.len().div_ceil(2)).rev().map(<[_]>::to_vec)),
             }
         }
         Ok(refused)
     }
+}
 
-    /// Runs `change` so that a row's fault undoes only it.
-    pub async fn try_change(&mut self, change: &str) -> Result<Result<Reply, (Fault, String)>> {
-        self.try_statement([NEXT_SAVEPOINT, change].concat().into_bytes()).await
-    }
-
-    /// As [`try_change`](Self::try_change), for a statement that starts with [`NEXT_SAVEPOINT`].
-    pub async fn try_statement(&mut self, sql: Vec<u8>) -> Result<Result<Reply, (Fault, String)>> {
-        let fault = match self.session.run(sql).await {
-            Ok(reply) => match self.table.sink.flavor.complaint(&mut self.session, &reply).await? {
-                None => return Ok(Ok(reply)),
-                Some(words) => (Fault::Value, words),
-            },
-            Err(failure) => failure.fault.ok_or(failure.error)?,
-        };
-        self.session.run(UNDO).await?;
-        Ok(Err(fault))
-    }
-
-    /// The column that the server names, or else the only one in doubt.
-    fn culprit(&self, row: &EncodedRow<'_>, fault: Fault, words: &str) -> Option<usize> {
-        let is_named = |name: &str| {
-            [
-                format!("column '{name}'"),
-                format!(".`{name}`"),
-                format!(".{name}'"),
-                format!(".{name}` failed"),
-                format!("column \"{name}\""),
-            ]
-            .iter()
-            .any(|spelt| words.contains(spelt))
-        };
-        let named = self
-            .table
-            .mapping
-            .written()
-            .find(|(_, column)| is_named(&column.slot.target.name))
-            .map(|(position, _)| position);
-        named.or(if let [only] = row.doubtful[..] { Some(only) } else { None }).filter(|_| fault == Fault::Value)
-    }
+pub(super) fn keys_of<'r>(rows: &[&EncodedRow<'r>]) -> Vec<&'r Key> {
+    rows.iter().map(|row| &row.record.key).collect()
 }
 
 /// MySQL is quickest with statements whose parsed form stays in the processor's cache.
-pub(super) fn quick_statement_bytes(head_and_tail: usize) -> usize {
-    (32 << 10).max(16 * head_and_tail)
-}
-
-/// One round trip: `first`, and then a statement for each run of rows.
-pub(super) fn join_statements(
-    first: &str,
-    head: &str,
-    tail: &str,
-    encoded: &Encoded<'_>,
-    statements: &[&[&EncodedRow<'_>]],
-) -> Vec<u8> {
-    let values: usize = statements.iter().copied().flatten().map(|row| row.span.len() + 3).sum();
-    let mut sql = Vec::with_capacity(first.len() + values + statements.len() * (head.len() + tail.len()));
-    sql.extend_from_slice(first.as_bytes());
-    for rows in statements {
-        sql.extend_from_slice(head.as_bytes());
-        for row in *rows {
-            sql.push(b'(');
-            sql.extend_from_slice(&encoded.text[row.span.clone()]);
-            sql.extend_from_slice(b"),");
-        }
-        sql.pop();
-        sql.extend_from_slice(tail.as_bytes());
-        sql.push(b';');
-    }
-    sql.pop();
-    sql
+pub(super) fn quick_statement_bytes(frame_bytes: usize) -> usize {
+    (32 << 10).max(16 * frame_bytes)
 }
 
 /// Runs of rows that each take at most `bytes` in a statement, or are one row.

@@ -34,7 +34,7 @@ pub(super) async fn survey(
     let design = Design::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
     let (mut statements, wide_setting) = (sink.flavor.missing_types(session, spec).await?, design.wide_setting);
     let Some(existing) = existing else {
-        statements.push(design.create());
+        statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create());
         return Ok(Survey {
             existing: None,
             claim: Err(Origin::Created),
@@ -54,23 +54,24 @@ pub(super) async fn survey(
         |claim: &Claim| is_stamped && claim.pipeline == sink.pipeline && claim.source_table == spec.name().to_string();
     let (claim, refusal) = match stored {
         Some(claim) if is_ours(&claim) => (Ok(claim), None),
-        _ if !has_rows(session, spec, names).await? => (Err(Origin::Empty), None),
+        _ if !has_rows(session, spec, names, &existing).await? => (Err(Origin::Empty), None),
         other => (Err(Origin::Adopted), (!spec.rules.adopt).then(|| not_ours(names, other.filter(|_| is_stamped)))),
     };
     let created_here = claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
     let past = Past { columns: if claim.is_ok() { before } else { &[] }, created_here };
     match design.changes(&existing, past) {
-        Ok(changes) => statements.extend(changes),
+        Ok(changes) => statements.extend(changes.into_iter().map(|change| existing.altering(change))),
         Err(error) => return Err(refusal.unwrap_or(error)),
     }
     let indexes = if created_here { design.indexes(Some(&existing)) } else { Vec::new() };
     Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes, wide_setting })
 }
 
-async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names) -> Result<bool> {
+async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<bool> {
     let dialect = session.dialect();
     let constants = names.constants.iter().zip(&spec.constants);
-    let own = all_of(constants.map(|(name, (_, value))| format!("{} = {}", dialect.name(name), dialect.text(value))));
+    let constants = constants.map(|(name, (_, value))| format!("{} = {}", dialect.name(name), dialect.text(value)));
+    let own = all_of(constants.chain(existing.family.iter().map(|family| format!("tableoid = ANY ({family})"))));
     Ok(!session.run(format!("SELECT 1 FROM {} WHERE {own} LIMIT 1", names.quoted)).await?.rows.is_empty())
 }
 

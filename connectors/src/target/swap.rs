@@ -1,86 +1,118 @@
-//! Rows that have swapped a unique value. None can be written before the others, so all are
-//! removed and inserted again, with the values of the columns that only the target has.
+//! Rows that no update can write: those that have swapped a unique value, so that none can go before the others, and
+//! those that now belong in another child table. They are removed and inserted again, with the values of the columns
+//! that only the target has.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use rowtide_pipeline::Result;
+use rowtide_pipeline::{Purpose, Result};
 use rowtide_schemas::Key;
 
 use super::encode::{Encoded, EncodedRow};
 use super::read::{Held, Look};
-use super::statements::{NEXT_SAVEPOINT, Refused};
+use super::statements::{Refused, keys_of};
+use super::upsert::Frame;
 use super::write::Transaction;
 use crate::sql::{Fault, decode, in_statements};
 
 impl Transaction<'_> {
+    /// Whether [`swap`](Self::swap) may land some of `refused`.
+    pub fn may_swap(&self, refused: &[Refused<&EncodedRow<'_>>], purpose: Purpose) -> bool {
+        let with = |wanted| refused.iter().filter(|(_, fault, _)| *fault == wanted).count();
+        purpose == Purpose::Retry && with(Fault::Duplicate) > 1
+            || self.table.mapping.has_children() && with(Fault::Value) > 0
+    }
+
     /// Takes the rows that it lands out of `refused`. Needs the exclusive lock.
     pub async fn swap(&mut self, encoded: &Encoded<'_>, refused: &mut Vec<Refused<&EncodedRow<'_>>>) -> Result<()> {
         let (table, mapping) = (self.table, &self.table.mapping);
-        let mut rows: Vec<_> =
-            refused.iter().filter(|(_, fault, _)| *fault == Fault::Duplicate).map(|(row, ..)| *row).collect();
-        if rows.len() < 2 {
-            return Ok(());
-        }
-        // Colliding proves that a row passed the guard: a stale one changes nothing.
-        let held = table.held(&mut self.session, &keys_of(&rows), Look::Extras).await?;
-        rows.retain(|row| held.contains_key(&row.record.key));
-        let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
-        while let Some((_, parents)) = self.referenced(&references, &keys_of(&rows), false).await? {
-            rows.retain(|row| !parents.contains(&row.record.key));
-        }
+        let rows: Vec<_> = refused.iter().map(|(row, ..)| *row).collect();
+        self.is_at_savepoint = false;
+        let held = self.held(&keys_of(&rows), Look::Extras).await?;
+        // A refused update has passed the guard, as a stale one changes nothing. Children are written by updates.
+        let may_move = |(row, fault, _): &Refused<&EncodedRow<'_>>| {
+            held.contains_key(&row.record.key)
+                && (*fault == Fault::Duplicate || *fault == Fault::Value && mapping.has_children())
+        };
+        let dependencies = self.dependencies(refused).await?;
+        let mut is_stuck = vec![false; rows.len()];
+        dependencies.spread((0..rows.len()).filter(|row| !may_move(&refused[*row])).collect(), &mut is_stuck);
 
-        let extras: Vec<_> =
-            mapping.extras.iter().map(|extra| mapping.dialect.name(&extra.column.name).to_string()).collect();
-        let head = format!("{NEXT_SAVEPOINT}{}", self.insert_head(&extras));
-        while rows.len() > 1 {
-            self.session.run("SAVEPOINT rowtide_swap; SAVEPOINT rowtide").await?;
-            let mut landed = Vec::new();
-            if self.remove(&rows).await? {
-                for row in &rows {
-                    let extras = held.get(&row.record.key).map(|held| self.extra_literals(held)).unwrap_or_default();
-                    let sql =
-                        [head.as_bytes(), b"(", &encoded.text[row.span.clone()], extras.as_bytes(), b")"].concat();
-                    landed.extend(self.try_statement(sql).await?.is_ok().then_some(*row));
-                }
-            }
-            if landed.len() == rows.len() {
-                let landed: HashSet<_> = keys_of(&landed).into_iter().collect();
-                refused.retain(|(row, ..)| !landed.contains(&row.record.key));
-                self.outcome.written += landed.len() as u64;
+        let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
+        let extras = mapping.extras.iter().map(|extra| mapping.dialect.name(&extra.column.name).to_string());
+        let insert = Frame::insert(mapping, &extras.collect::<Vec<_>>());
+        let whole = self.with_extras(encoded, &rows, &held);
+        loop {
+            let moving: Vec<_> =
+                whole.rows.iter().zip(&is_stuck).filter(|(_, stuck)| !**stuck).map(|(row, _)| row).collect();
+            let staying = match self.referenced(&references, &keys_of(&moving), false).await? {
+                Some((_, parents)) => parents,
+                None => self.reinsert(&insert, &whole, &moving).await?,
+            };
+            if staying.is_empty() {
                 break;
             }
-            // One collides with a row that is staying. Try again without it.
-            self.session.run("ROLLBACK TO SAVEPOINT rowtide_swap; SAVEPOINT rowtide").await?;
-            rows = landed;
+            let staying = (0..rows.len()).filter(|row| staying.contains(&rows[*row].record.key));
+            dependencies.spread(staying.collect(), &mut is_stuck);
         }
+        let mut is_stuck = is_stuck.into_iter();
+        refused.retain(|_| is_stuck.next() == Some(true));
         Ok(())
     }
 
-    async fn remove(&mut self, rows: &[&EncodedRow<'_>]) -> Result<bool> {
+    /// Removes and inserts all of `rows` or none. Returns those that are in the way.
+    async fn reinsert(
+        &mut self,
+        insert: &Frame,
+        encoded: &Encoded<'_>,
+        rows: &[&EncodedRow<'_>],
+    ) -> Result<HashSet<Key>> {
+        if rows.is_empty() {
+            return Ok(HashSet::new());
+        }
         let mapping = &self.table.mapping;
-        for keys in in_statements(&keys_of(rows), |key| key) {
+        let counted = (self.outcome.written, self.outcome.stale);
+        self.session.run("SAVEPOINT rowtide_swap; SAVEPOINT rowtide").await?;
+        self.is_at_savepoint = true;
+        let mut failed = Vec::new();
+        for rows in in_statements(rows, |row| &row.record.key) {
             let delete =
-                format!("DELETE FROM {} WHERE {}", mapping.table, mapping.among(&mapping.table, keys.iter().copied()));
-            if self.try_change(&delete).await?.is_err() {
-                return Ok(false);
+                format!("DELETE FROM {} WHERE {}", mapping.table, mapping.among(&mapping.table, keys_of(rows)));
+            if self.try_change(delete).await?.is_err() {
+                failed.extend(rows);
             }
         }
-        Ok(true)
+        if failed.is_empty() {
+            failed.extend(self.send_each(insert, encoded, rows).await?.into_iter().map(|(row, ..)| row));
+        }
+        if !failed.is_empty() {
+            self.session.run("ROLLBACK TO SAVEPOINT rowtide_swap; SAVEPOINT rowtide").await?;
+            self.is_at_savepoint = true;
+            (self.outcome.written, self.outcome.stale) = counted;
+        }
+        Ok(keys_of(&failed).into_iter().cloned().collect())
     }
 
-    /// Each after a comma.
-    fn extra_literals(&self, held: &Held) -> String {
+    /// `rows` again, each followed by what the target holds in its own columns.
+    fn with_extras<'r>(
+        &self,
+        encoded: &Encoded<'_>,
+        rows: &[&EncodedRow<'r>],
+        held: &HashMap<Key, Held>,
+    ) -> Encoded<'r> {
         let (mapping, dialect) = (&self.table.mapping, self.table.mapping.dialect);
-        let literals = mapping.extras.iter().zip(held.values()).map(|(extra, printed)| match printed {
-            Some(printed) => {
-                format!(",{}", dialect.literal(&extra.column, &decode(dialect, &extra.column.kind, printed)))
+        let mut whole = Encoded { text: Vec::new(), rows: Vec::new() };
+        for row in rows {
+            let start = whole.text.len();
+            whole.text.extend_from_slice(&encoded.text[row.span.clone()]);
+            let values = held.get(&row.record.key).into_iter().flat_map(Held::values);
+            for (extra, printed) in mapping.extras.iter().zip(values) {
+                let literal = printed
+                    .map(|printed| dialect.literal(&extra.column, &decode(dialect, &extra.column.kind, printed)));
+                whole.text.push(b',');
+                whole.text.extend_from_slice(literal.as_deref().unwrap_or("NULL").as_bytes());
             }
-            None => ",NULL".into(),
-        });
-        literals.collect()
+            whole.rows.push(EncodedRow { record: row.record, span: start..whole.text.len(), doubtful: Vec::new() });
+        }
+        whole
     }
-}
-
-fn keys_of<'r>(rows: &[&EncodedRow<'r>]) -> Vec<&'r Key> {
-    rows.iter().map(|row| &row.record.key).collect()
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rowtide_pipeline::{
     Batch, Class, Difference, Digest, DigestOf, Error, Outcome, Result, Scope, SinkTable, TableSpec, TargetIdentity,
 };
@@ -32,6 +33,14 @@ pub(super) struct SqlTable {
     pub bulk_luck: BulkLuck,
     /// Some tables draw a harmless warning from every statement, and must be sent one at a time.
     pub has_warned: AtomicBool,
+    /// A trigger or a rule may skip or rewrite a row, so every row is read back.
+    pub is_intercepted: bool,
+    /// A unique value has kept a row out, so a retry may have to swap rows.
+    pub has_collided: AtomicBool,
+    /// The keys of such rows in each retried batch, until the engine takes them.
+    pub collisions: Mutex<Vec<Vec<Key>>>,
+    /// Taken like the table's lock in the server, and before it. Writers of one process wait here, with no time limit.
+    pub turns: RwLock<()>,
     pub signature: String,
     /// Statements that are due once the rows are in.
     pub indexes: Vec<String>,
@@ -48,6 +57,13 @@ impl SqlTable {
     pub fn has_tombstones(&self) -> bool {
         self.mapping.version.is_some() && !self.identity.id.is_empty()
     }
+
+    pub fn note_collisions(&self, keys: Vec<Key>, is_retry: bool) {
+        if !keys.is_empty() {
+            self.has_collided.store(true, Ordering::Relaxed);
+            self.collisions.lock().extend(is_retry.then_some(keys));
+        }
+    }
 }
 
 #[async_trait]
@@ -59,6 +75,14 @@ impl SinkTable for SqlTable {
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
         let _not_indexing = self.writing.read().await;
         super::write::write(self, batch).await
+    }
+
+    async fn until_writable(&self) {
+        drop(self.writing.read().await);
+    }
+
+    fn take_collisions(&self) -> Vec<Vec<Key>> {
+        std::mem::take(&mut self.collisions.lock())
     }
 
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {

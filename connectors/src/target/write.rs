@@ -1,23 +1,30 @@
 //! A batch as one transaction.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 
-use rowtide_pipeline::{Batch, Outcome, Purpose, Result};
+use rowtide_pipeline::{Batch, Error, Outcome, Purpose, Result};
 use rowtide_schemas::{Key, Record};
+use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::bulk::LEAST_BULK_ROWS;
-use super::encode::{EncodedRow, Form, Misfits};
+use super::confirm::{Findings, Unconfirmed};
+use super::encode::Form;
 use super::gate::{Gate, Passage};
-use super::read::Look;
+use super::read::{Held, Look};
 use super::table::SqlTable;
-use crate::sql::Session;
+use crate::sql::{Fault, Session};
 
-/// One attempt at a batch.
+/// One attempt at a batch. Its counts end with it.
 pub(super) struct Transaction<'a> {
     pub table: &'a SqlTable,
     pub session: Session,
     pub outcome: Outcome,
+    /// Nothing has been changed or locked since the savepoint was set.
+    pub is_at_savepoint: bool,
+    pub unconfirmed: HashMap<Key, Unconfirmed>,
     passage: Passage,
+    _turn: (Option<RwLockReadGuard<'a, ()>>, Option<RwLockWriteGuard<'a, ()>>),
 }
 
 pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
@@ -26,22 +33,36 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         // One order for all writers avoids deadlocks. This one is also the index's, for the usual keys.
         records.sort_unstable_by(|left, right| left.key.packed().cmp(right.key.packed()));
     }
-    let (upserts, deletes): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.row.is_some());
-    let mut bulk = batch.purpose == Purpose::Backfill && upserts.len() >= LEAST_BULK_ROWS && deletes.is_empty();
-    let mut misfits = Misfits::new();
+    let (mut upserts, deletes): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.row.is_some());
+    let is_retry = batch.purpose == Purpose::Retry;
+    let mut exclusive = !deletes.is_empty() || table.upsert.update.is_some();
+    let mut bulk = batch.purpose == Purpose::Backfill && upserts.len() >= LEAST_BULK_ROWS && !exclusive;
+    exclusive |= is_retry && table.has_collided.load(Ordering::Relaxed);
+    let mut known = Findings::default();
     loop {
-        let mut transaction = Transaction::begin(table, !deletes.is_empty() || batch.purpose == Purpose::Retry).await?;
+        let mut transaction = Transaction::begin(table, exclusive).await?;
         transaction.lower_replaced(batch).await?;
         transaction.delete(&deletes).await?;
         let admitted = transaction.admitted(&upserts).await?;
         bulk = bulk && table.bulk_luck.is_worth_trying();
         let loader = if bulk && transaction.can_load(&admitted) { table.bulk_statement() } else { None };
         let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
-        let mut encoded = table.encode(&admitted, form, &misfits, &mut transaction.outcome.rejected);
-        let mut found = Misfits::new();
+        let mut encoded = table.encode(&admitted, form, &known.misfits, &mut transaction.outcome.rejected);
+        let mut found = Findings::default();
+        let mut colliding = Vec::new();
         let guarded = loader.is_none() && !(bulk && transaction.can_insert(&encoded));
         if guarded {
-            transaction.upsert(&encoded, batch.purpose, &mut found).await?;
+            let mut refused = transaction.upsert(&encoded).await?;
+            if transaction.may_swap(&refused, batch.purpose) {
+                if !std::mem::replace(&mut exclusive, true) {
+                    transaction.session.rollback().await?;
+                    continue;
+                }
+                transaction.swap(&encoded, &mut refused).await?;
+            }
+            let duplicates = refused.iter().filter(|(_, fault, _)| *fault == Fault::Duplicate);
+            colliding.extend(duplicates.map(|(row, ..)| row.record.key.detached()));
+            transaction.reject(refused, &mut found).await?;
         } else {
             bulk = match loader {
                 Some(statement) => transaction.load(&statement, &mut encoded).await?,
@@ -52,27 +73,52 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
                 continue;
             }
         }
-        transaction.read_back(&encoded.rows, &mut found).await?;
+        transaction.confirm(&encoded.rows, &mut found).await?;
         if found.is_empty() {
+            transaction.outcome.rejected.extend(known.left_out.into_values());
+            require_balance(&transaction.outcome, batch)?;
             let outcome = transaction.commit(&admitted).await?;
+            table.note_collisions(colliding, is_retry);
             let (rows, bulk) = (outcome.written, form == Form::Lines);
             tracing::debug!(table = %table.spec.name(), rows, bulk, guarded, "wrote a batch");
             return Ok(outcome);
         }
         transaction.session.rollback().await?;
-        found.into_iter().for_each(|(key, columns)| misfits.entry(key).or_default().extend(columns));
+        upserts.retain(|record| !found.left_out.contains_key(&record.key));
+        known.add(found);
     }
+}
+
+/// Each record must have ended in exactly one way.
+fn require_balance(outcome: &Outcome, batch: &Batch) -> Result<()> {
+    let ended = outcome.written + outcome.stale + outcome.deleted + outcome.rejected.len() as u64;
+    let records = batch.records.len() as u64;
+    if ended == records { Ok(()) } else { Err(Error::bug(format!("{ended} of {records} records are accounted for"))) }
 }
 
 impl<'a> Transaction<'a> {
     async fn begin(table: &'a SqlTable, exclusive: bool) -> Result<Self> {
+        let turn =
+            if exclusive { (None, Some(table.turns.write().await)) } else { (Some(table.turns.read().await), None) };
         let mut session = table.session().await?;
         // A deferred constraint would fail the commit, where no row can be blamed.
         let at_once = if session.dialect().is_mysql() { "" } else { "SET CONSTRAINTS ALL IMMEDIATE; " };
         let locked = session
             .begin(&format!("{at_once}{}; SAVEPOINT rowtide", table.gate.lock(session.dialect(), exclusive)))
             .await?;
-        Ok(Self { table, passage: Gate::pass(&locked, &table.identity.id)?, session, outcome: Outcome::default() })
+        Ok(Self {
+            table,
+            passage: Gate::pass(&locked, &table.identity.id)?,
+            session,
+            outcome: Outcome::default(),
+            is_at_savepoint: true,
+            unconfirmed: HashMap::new(),
+            _turn: turn,
+        })
+    }
+
+    pub async fn held(&mut self, keys: &[&Key], look: Look) -> Result<HashMap<Key, Held>> {
+        self.table.held_in_transaction(&mut self.session, keys, look).await
     }
 
     /// Brings versions from a clock that has since gone back down to the record's, so that it applies.
@@ -82,13 +128,10 @@ impl<'a> Transaction<'a> {
         let lowest = batch.records.iter().map(|record| record.version.0).min().unwrap_or_default();
         for (key, seen) in &batch.replaces {
             let row = format!("{} AND {version} = {}", mapping.among(&mapping.table, [key]), seen.0);
-            self.session
-                .run(format!(
-                    "UPDATE {} SET {version} = {lowest} WHERE {row}; {}",
-                    mapping.table,
-                    gate.unbury(key, *seen)
-                ))
-                .await?;
+            // If the row refuses this, it goes on outranking the record.
+            self.try_change(format!("UPDATE {} SET {version} = {lowest} WHERE {row}", mapping.table)).await?.ok();
+            self.session.run(gate.unbury(key, *seen)).await?;
+            self.is_at_savepoint = false;
         }
         Ok(())
     }
@@ -103,7 +146,7 @@ impl<'a> Transaction<'a> {
             return Ok(records.to_vec());
         }
         let buried = table.gate.tombstones(&mut self.session, &older_than(newest_tombstone)).await?;
-        let held = table.held(&mut self.session, &older_than(purged_below), Look::Versions).await?;
+        let held = self.held(&older_than(purged_below), Look::Versions).await?;
         let mut admitted = Vec::new();
         for record in records {
             if buried.get(&record.key).is_some_and(|buried| *buried > record.version) {
@@ -116,35 +159,6 @@ impl<'a> Transaction<'a> {
             }
         }
         Ok(admitted)
-    }
-
-    /// Adds to `found` the doubtful values that the server did not keep as they were.
-    async fn read_back(&mut self, rows: &[EncodedRow<'_>], found: &mut Misfits) -> Result<()> {
-        let (table, mapping) = (self.table, &self.table.mapping);
-        let left_out: HashSet<&Key> = self.outcome.rejected.iter().map(|rejection| &rejection.key).collect();
-        let doubtful = rows.iter().filter(|row| {
-            !row.doubtful.is_empty() && !left_out.contains(&row.record.key) && !found.contains_key(&row.record.key)
-        });
-        let doubtful: Vec<_> = doubtful.collect();
-        let held = table
-            .held(&mut self.session, &doubtful.iter().map(|row| &row.record.key).collect::<Vec<_>>(), Look::Values)
-            .await?;
-        for EncodedRow { record, doubtful, .. } in doubtful {
-            let unequal = match held.get(&record.key).zip(record.row.as_ref()) {
-                Some((held, _)) if mapping.version.is_some() && held.version != record.version => continue,
-                Some((held, row)) => table.unequal_columns(row, held),
-                // The key itself was altered.
-                None => doubtful.iter().copied().filter(|position| mapping.key.contains(position)).collect(),
-            };
-            if mapping.own_version.is_some_and(|version| unequal.contains(&version)) {
-                continue;
-            }
-            for position in unequal.into_iter().filter(|position| doubtful.contains(position)) {
-                let why = mapping.columns[position].slot.refusal("the server would alter the value");
-                found.entry(record.key.clone()).or_default().push((position, why));
-            }
-        }
-        Ok(())
     }
 
     async fn commit(mut self, records: &[&Record]) -> Result<Outcome> {

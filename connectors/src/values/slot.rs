@@ -17,12 +17,14 @@ pub(crate) struct Slot {
     pub holds: Holds,
     pub misfit: Misfit,
     pub is_key: bool,
+    /// The server converts all text to an encoding of its own, which may refuse a character or take it for another.
+    pub is_transcoded: bool,
 }
 
 impl Slot {
     pub fn new(dialect: Dialect, source: Kind, target: Column, holds: Holds, misfit: Misfit, is_key: bool) -> Self {
         let holds = if holds.understands(&source) { holds } else { Holds::Parsed };
-        Self { dialect, source, target, holds, misfit, is_key }
+        Self { dialect, source, target, holds, misfit, is_key, is_transcoded: false }
     }
 
     /// What to write for `cell`, after the column's rule for values that do not fit. `None` is NULL.
@@ -61,6 +63,14 @@ impl Slot {
     }
 
     pub fn fit_exactly<'a>(&self, cell: &'a [u8]) -> Fit<'a> {
+        let fitted = self.fit_type(cell)?;
+        // JSON can spell any character in ASCII.
+        let is_beyond_ascii = |text: &[u8]| !text.is_ascii() || memchr::memmem::find(text, b"\\u").is_some();
+        let may_change = self.is_transcoded && self.target.kind != Kind::Bytes && is_beyond_ascii(&fitted.value);
+        Ok(fitted.doubted(may_change))
+    }
+
+    fn fit_type<'a>(&self, cell: &'a [u8]) -> Fit<'a> {
         let (kind, dialect) = (&self.source, self.dialect);
         let text = match self.holds {
             Holds::Everything => return exact(cell),
@@ -147,7 +157,7 @@ impl Slot {
     /// Whether [`key_part`](Self::key_part) undoes [`fit_exactly`](Self::fit_exactly).
     pub fn can_be_key(&self) -> bool {
         match (&self.holds, &self.source) {
-            (Holds::Float { rounds, .. }, kind) => !rounds && matches!(kind, Kind::Float32 | Kind::Float64),
+            (Holds::Float { .. }, kind) => matches!(kind, Kind::Float32 | Kind::Float64),
             (Holds::Date, kind) => *kind == Kind::Date,
             (Holds::Timestamp { .. }, kind) => *kind != Kind::Date,
             (Holds::Text(limits), Kind::Text { padded, .. }) => *padded || !limits.pads || self.dialect.is_mysql(),

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use rowtide_schemas::{Key, Version};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::unconstrained;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -35,13 +36,14 @@ pub(crate) fn send(table: &Arc<Table>, lane: Lane, parcel: Parcel) -> Receipt {
 }
 
 async fn deliver(table: Arc<Table>, lane: Lane, parcel: Parcel) -> Result<()> {
-    let Parcel { mut batch, refused, payloads, memory: _memory } = parcel;
+    let Parcel { mut batch, refused, payloads, mut memory } = parcel;
+    until_writable(&table, &mut memory).await?;
     let kept_deletes: Vec<_> =
         batch.records.extract_if(.., |record| record.row.is_none() && !table.spec.rules.deletes).collect();
     let mut attempts = 0;
     let write = || {
         attempts += 1;
-        write(&table, lane, &batch)
+        write(&table, lane, &batch, attempts > 1)
     };
     let mut outcome = table.retry.drain(write).await?;
     if !outcome.rejected.is_empty() {
@@ -71,12 +73,36 @@ async fn deliver(table: Arc<Table>, lane: Lane, parcel: Parcel) -> Result<()> {
     parking::record(&table, &batch.records, &outcome.rejected).await
 }
 
-async fn write(table: &Table, lane: Lane, batch: &Batch) -> Result<Outcome> {
+/// A page that has to wait for its table gives its share of the lane's memory back, for the other tables to go on.
+/// The table still has only so many batches in flight.
+pub(super) async fn until_writable(table: &Table, memory: &mut Option<OwnedSemaphorePermit>) -> Result<()> {
+    if is_writable(table) {
+        return Ok(());
+    }
+    *memory = None;
+    table.retry.unless_stopped(table.target.until_writable()).await
+}
+
+fn is_writable(table: &Table) -> bool {
+    // The runtime's budget for a task must not pass for a wait.
+    unconstrained(table.target.until_writable()).now_or_never().is_some()
+}
+
+async fn write(table: &Table, lane: Lane, batch: &Batch, has_failed: bool) -> Result<Outcome> {
     if batch.records.is_empty() {
         return Ok(Outcome::default());
     }
+    let turns = has_failed.then(|| table.engine.lanes.turns(table.name()));
+    let _turn = OptionFuture::from(turns.as_ref().map(|turns| turns.rewriting.lock())).await;
     // Held for one attempt only, so that a table that keeps failing does not keep a writer.
-    let _writer = table.engine.lanes.get(lane).writer().await?;
+    let _writer = loop {
+        let writer = table.engine.lanes.get(lane).writer().await?;
+        if is_writable(table) {
+            break writer;
+        }
+        drop(writer);
+        until_writable(table, &mut None).await?;
+    };
     let began = Instant::now();
     let outcome = table.target.write(batch).await;
     table.engine.stopwatch.add(Activity::Writing, began.elapsed());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rowtide_schemas::{Key, Record, Version};
 
-use super::channel::{Parcel, Receipt, send};
+use super::channel::{Parcel, Receipt, send, until_writable};
 use super::in_flight::InFlight;
 use super::pager::Stamping;
 use super::{Lane, MAX_ROW_BYTES, Page, Pager, Route};
@@ -124,7 +124,7 @@ impl<'a, P> Flow<'a, P> {
         records: Vec<Record>,
         refused: Vec<Rejection>,
         lane: Lane,
-        memory: Option<tokio::sync::OwnedSemaphorePermit>,
+        mut memory: Option<tokio::sync::OwnedSemaphorePermit>,
     ) -> Result<()> {
         if records.is_empty() && refused.is_empty() {
             return Ok(());
@@ -136,6 +136,7 @@ impl<'a, P> Flow<'a, P> {
         let replaces = if self.seen.is_empty() { Vec::new() } else { records.iter().filter_map(outranks).collect() };
         // A backfill range is written one page after another, so that its index pages fill in order.
         let depth = if self.purpose == Purpose::Backfill { 1 } else { self.table.engine.settings.workers };
+        until_writable(self.table, &mut memory).await?;
         self.in_flight.settle(depth - 1).await?;
         let batch = Batch { records, purpose: self.purpose, replaces };
         self.in_flight.sent(send(self.table, lane, Parcel { batch, refused, payloads: Vec::new(), memory }));

@@ -3,9 +3,11 @@
 //! Bulk work and capture have lanes of their own, so a backfill never holds up a change. Within a
 //! lane every page queues anew, first come first served, so a big table cannot starve a small one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use rowtide_schemas::TableName;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use crate::{Error, Result};
 
@@ -20,7 +22,20 @@ pub(crate) enum Lane {
     Large,
 }
 
-pub(crate) struct Lanes([Limits; 3]);
+pub(crate) struct Lanes {
+    limits: [Limits; 3],
+    turns: parking_lot::Mutex<BTreeMap<TableName, Arc<Turns>>>,
+    /// Held while rows are gathered into a batch that is larger than a page.
+    pub gathering: Mutex<()>,
+}
+
+/// What one table does one at a time.
+#[derive(Default)]
+pub(crate) struct Turns {
+    /// Further attempts at its failed batches, so that a table that is locked in the target keeps one writer at most.
+    pub rewriting: Mutex<()>,
+    pub retrying_parked: Mutex<()>,
+}
 
 pub(crate) struct Limits {
     readers: Arc<Semaphore>,
@@ -38,15 +53,23 @@ impl Lanes {
             writers: Arc::new(Semaphore::new(workers)),
             workers,
         };
-        Self([limits(workers, 2 * workers), limits(workers, workers.max(2)), limits(1, 1)])
+        Self {
+            limits: [limits(workers, 2 * workers), limits(workers, workers.max(2)), limits(1, 1)],
+            turns: Default::default(),
+            gathering: Mutex::default(),
+        }
+    }
+
+    pub fn turns(&self, table: &TableName) -> Arc<Turns> {
+        self.turns.lock().entry(table.clone()).or_default().clone()
     }
 
     pub fn is_writing(&self) -> bool {
-        self.0.iter().any(|lane| lane.writers.available_permits() < lane.workers)
+        self.limits.iter().any(|lane| lane.writers.available_permits() < lane.workers)
     }
 
     pub fn get(&self, lane: Lane) -> &Limits {
-        &self.0[lane as usize]
+        &self.limits[lane as usize]
     }
 }
 

@@ -3,6 +3,7 @@
 mod budget;
 mod channel;
 mod forward;
+mod gather;
 mod in_flight;
 mod lanes;
 mod pager;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rowtide_schemas::{Key, Record};
 
+use super::gather::retry_together;
 use super::{KEYS_AT_ONCE, Lane, refresh};
 use crate::consume::retry_payloads;
 use crate::table::Table;
@@ -68,6 +69,8 @@ fn describe(rejection: &Rejection) -> String {
 /// Reads parked rows afresh and sends them again. Returns how many fewer are parked afterwards.
 pub(crate) async fn retry_parked(table: &Arc<Table>, only_waiting: bool) -> Result<u64> {
     let (store, retry, name) = (&table.engine.store, &table.retry, table.name());
+    let turns = table.engine.lanes.turns(name);
+    let _turn = retry.unless_stopped(turns.retrying_parked.lock()).await?;
     let log = table.engine.source.log();
     // Parked messages bring their bytes along.
     let page_rows = if log.is_some() { KEYS_AT_ONCE / 4 } else { 10 * KEYS_AT_ONCE };
@@ -76,7 +79,7 @@ pub(crate) async fn retry_parked(table: &Arc<Table>, only_waiting: bool) -> Resu
         let page = retry.run(|| store.parked(name, only_waiting, after.as_ref(), page_rows)).await?;
         let page: Vec<_> = page.into_iter().map(|parked| parked.rejection).collect();
         let keys: Vec<_> = page.iter().map(|rejection| rejection.key.clone()).collect();
-        let Some(last) = keys.last() else { return Ok(cleared) };
+        let Some(last) = keys.last() else { break };
         after = Some(last.clone());
         match log {
             Some(log) => retry_payloads(table, log, &page).await?,
@@ -85,4 +88,10 @@ pub(crate) async fn retry_parked(table: &Arc<Table>, only_waiting: bool) -> Resu
         let left = retry.run(|| store.parked_among(name, &keys)).await?;
         cleared += keys.len().saturating_sub(left.len()) as u64;
     }
+    // Rows that have swapped a unique value may have been sent apart.
+    let collisions = table.target.take_collisions();
+    if collisions.len() > 1 {
+        cleared += retry_together(table, &collisions.concat()).await?;
+    }
+    Ok(cleared)
 }

@@ -1,0 +1,197 @@
+//! A row is written only if the server says so.
+//!
+//! Where the server's count of a statement is the number of its rows, all are written. Any other row is looked up before
+//! the commit, and must then have the record's version or a higher one. Values are read back as well if they are
+//! doubtful, or if the table has triggers, rules or children, which can do anything with a row.
+//!
+//! A row that fails is a finding. The transaction is then rolled back with its counts, and made again without that row.
+
+use std::collections::{HashMap, HashSet};
+
+use rowtide_pipeline::{Rejection, Result};
+use rowtide_schemas::{Key, Record};
+
+use super::encode::{EncodedRow, Misfits};
+use super::read::{Held, Look};
+use super::statements::keys_of;
+use super::write::Transaction;
+use crate::sql::list;
+
+/// How many rows one statement asks about singly.
+const ROWS_AT_ONCE: usize = 200;
+const NOT_KEPT: &str = "the target took the row and did not keep it. \
+    Disable the trigger or rule that skips it, then run `rowtide errors retry`";
+const KEPT_TWICE: &str = "the target would hold the row twice, in tables that inherit from each other. \
+    Remove one of them, then run `rowtide errors retry`";
+const REWRITTEN: &str = "the target changed the value as it was written. \
+    Disable the trigger or rule that does so, or leave the column out with `exclude_columns`";
+
+/// What earlier attempts at a batch have shown the server not to keep.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub misfits: Misfits,
+    pub left_out: HashMap<Key, Rejection>,
+}
+
+impl Findings {
+    pub fn is_empty(&self) -> bool {
+        self.misfits.is_empty() && self.left_out.is_empty()
+    }
+
+    pub fn add(&mut self, later: Self) {
+        later.misfits.into_iter().for_each(|(key, columns)| self.misfits.entry(key).or_default().extend(columns));
+        self.left_out.extend(later.left_out);
+    }
+}
+
+/// How a row was counted for which the server's count does not vouch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unconfirmed {
+    /// Its statement passed some rows over, and those were counted as stale.
+    PerhapsStale,
+    /// Its statement gave no count, and all its rows were counted as written.
+    PresumedWritten,
+}
+
+impl Transaction<'_> {
+    /// Counts the rows of a statement that succeeded, of which the server says that it has `written` so many.
+    pub fn count(&mut self, rows: &[&EncodedRow<'_>], written: Option<u64>) {
+        let sent = rows.len() as u64;
+        let unconfirmed = match written {
+            Some(written) if written == sent => None,
+            Some(written) if written < sent && !self.table.is_intercepted => Some(Unconfirmed::PerhapsStale),
+            _ => Some(Unconfirmed::PresumedWritten),
+        };
+        let written = written.filter(|_| unconfirmed == Some(Unconfirmed::PerhapsStale)).unwrap_or(sent);
+        self.outcome.written += written;
+        self.outcome.stale += sent - written;
+        if let Some(unconfirmed) = unconfirmed {
+            self.unconfirmed.extend(rows.iter().map(|row| (row.record.key.clone(), unconfirmed)));
+        }
+    }
+
+    /// Adds to `found` the rows and values that the server did not keep as they were sent.
+    pub async fn confirm(&mut self, rows: &[EncodedRow<'_>], found: &mut Findings) -> Result<()> {
+        let (table, mapping) = (self.table, &self.table.mapping);
+        let rejected: HashSet<_> = self.outcome.rejected.iter().map(|rejection| &rejection.key).collect();
+        let is_unconfirmed = |row: &EncodedRow<'_>| self.unconfirmed.contains_key(&row.record.key);
+        let needs_values = |row: &EncodedRow<'_>| {
+            table.is_intercepted || !row.doubtful.is_empty() || mapping.own_version.is_some() && is_unconfirmed(row)
+        };
+        let (with_values, others): (Vec<_>, Vec<_>) = rows
+            .iter()
+            .filter(|row| needs_values(row) || is_unconfirmed(row))
+            .filter(|row| !rejected.contains(&row.record.key) && !found.misfits.contains_key(&row.record.key))
+            .partition(|row| needs_values(row));
+        let mut held = self.held(&keys_of(&with_values), Look::Values).await?;
+        held.extend(self.held(&keys_of(&others), Look::Versions).await?);
+
+        let mut outranked = HashSet::new();
+        let mut suspects = Vec::new();
+        for row in with_values.into_iter().chain(others) {
+            let record = row.record;
+            match held.get(&record.key) {
+                Some(held) if mapping.version.is_some() && held.version > record.version => {
+                    outranked.insert(&record.key);
+                }
+                held => suspects.extend(self.flaw(row, held).map(|flaw| (row, flaw))),
+            }
+        }
+        let undecided = suspects.iter().filter(|(_, flaw)| self.may_be_outranked(flaw));
+        outranked.extend(self.outranked(&undecided.map(|(row, _)| row.record).collect::<Vec<_>>()).await?);
+        for key in &outranked {
+            if self.unconfirmed.get(*key) == Some(&Unconfirmed::PresumedWritten) {
+                self.outcome.written -= 1;
+                self.outcome.stale += 1;
+            }
+        }
+        suspects.retain(|(row, _)| !outranked.contains(&row.record.key));
+        // A row whose key was altered may have overwritten another, which is not to blame.
+        if suspects.iter().any(|(_, flaw)| matches!(flaw, Flaw::AlteredKey(_))) {
+            suspects.retain(|(_, flaw)| matches!(flaw, Flaw::AlteredKey(_)));
+        }
+        suspects.into_iter().for_each(|(row, flaw)| self.note(row, flaw, found));
+        Ok(())
+    }
+
+    fn flaw(&self, row: &EncodedRow<'_>, held: Option<&Held>) -> Option<Flaw> {
+        let (table, mapping) = (self.table, &self.table.mapping);
+        let Some(held) = held else {
+            let doubtful_key = row.doubtful.iter().copied().find(|position| mapping.key.contains(position));
+            return Some(doubtful_key.map_or(Flaw::Absent, Flaw::AlteredKey));
+        };
+        if held.is_there_twice {
+            return Some(Flaw::Twice);
+        }
+        if mapping.version.is_some() && held.version < row.record.version {
+            return Some(Flaw::Older);
+        }
+        let mut unequal = table.unequal_columns(row.record.row.as_ref()?, held);
+        let is_vouched_for = !table.is_intercepted && !self.unconfirmed.contains_key(&row.record.key);
+        unequal.retain(|position| !is_vouched_for || row.doubtful.contains(position));
+        (!unequal.is_empty()).then_some(Flaw::Unequal(unequal))
+    }
+
+    /// Whether only the server can tell if a higher version explains the flaw.
+    fn may_be_outranked(&self, flaw: &Flaw) -> bool {
+        let mapping = &self.table.mapping;
+        match flaw {
+            // The row may be there under another spelling of its key.
+            Flaw::Absent => mapping.key_columns().any(|column| column.respells),
+            Flaw::Unequal(positions) => mapping.own_version.is_some_and(|version| positions.contains(&version)),
+            Flaw::AlteredKey(_) | Flaw::Twice | Flaw::Older => false,
+        }
+    }
+
+    /// The keys of those `records` of which the server holds a higher version, by its own comparison.
+    async fn outranked<'r>(&mut self, records: &[&'r Record]) -> Result<Vec<&'r Key>> {
+        let mapping = &self.table.mapping;
+        let mut outranked = Vec::new();
+        for records in records.chunks(ROWS_AT_ONCE) {
+            let tests = records.iter().map(|record| {
+                let row = mapping.among(&mapping.table, [&record.key]);
+                format!("EXISTS (SELECT 1 FROM {} WHERE {row} AND {})", mapping.table, mapping.outranks(record))
+            });
+            let reply = self.session.run(format!("SELECT {}", list(tests))).await?;
+            let answers = reply.only_row()?;
+            let higher = records.iter().enumerate().filter(|(position, _)| answers.flag(*position));
+            outranked.extend(higher.map(|(_, record)| &record.key));
+        }
+        Ok(outranked)
+    }
+
+    fn note(&self, row: &EncodedRow<'_>, flaw: Flaw, found: &mut Findings) {
+        let (table, key) = (self.table, &row.record.key);
+        let altered = match flaw {
+            Flaw::AlteredKey(position) => Ok(vec![position]),
+            Flaw::Unequal(positions) => match positions.iter().find(|position| !row.doubtful.contains(position)) {
+                Some(rewritten) => Err((Some(*rewritten), REWRITTEN)),
+                None => Ok(positions),
+            },
+            Flaw::Absent | Flaw::Older => Err((None, NOT_KEPT)),
+            Flaw::Twice => Err((None, KEPT_TWICE)),
+        };
+        match altered {
+            Ok(positions) => {
+                let why =
+                    |position: usize| table.mapping.columns[position].slot.refusal("the server would alter the value");
+                found
+                    .misfits
+                    .insert(key.clone(), positions.into_iter().map(|position| (position, why(position))).collect());
+            }
+            Err((column, reason)) => {
+                found.left_out.insert(key.clone(), table.rejection(row.record, column, reason.into(), false));
+            }
+        }
+    }
+}
+
+/// How the target's row differs from a record that was sent. Columns are given by position.
+enum Flaw {
+    Absent,
+    /// It is absent, and this column of its key is doubtful.
+    AlteredKey(usize),
+    Twice,
+    Older,
+    Unequal(Vec<usize>),
+}

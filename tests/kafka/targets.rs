@@ -1,0 +1,36 @@
+//! Odd targets behind a consumer, which cannot read a row afresh.
+
+use super::Route;
+use crate::support::Flavor;
+use crate::targets::{encoded_in, prepare};
+
+#[tokio::test]
+async fn rows_that_swap_a_unique_value_land_however_many_and_large() {
+    let route = Route::to(Flavor::Postgres).await;
+    let world = &route.world;
+    let table = "CREATE TABLE t (id int PRIMARY KEY, place int, body text, updated_at timestamptz DEFAULT now())";
+    let rows = "INSERT INTO t SELECT n, n, repeat('x', CASE WHEN n <= 2 THEN 300000 ELSE 1 END) FROM generate_series(1, 500) n";
+    world.source.execute(&format!("{table}; {rows}")).await;
+    prepare(world, &format!("{table}; ALTER TABLE t ADD UNIQUE (place)")).await;
+    route.sync().await;
+
+    world.source.execute("UPDATE t SET place = place + id % 2 * 2 - 1, updated_at = now()").await;
+    route.sync().await;
+    world.assert_equal("t").await;
+}
+
+#[tokio::test]
+async fn what_the_target_refuses_or_skips_is_parked() {
+    let route = Route::of(encoded_in("LATIN1").await);
+    let world = &route.world;
+    let table = "CREATE TABLE t (k text PRIMARY KEY, v text, updated_at timestamptz DEFAULT now())";
+    let rows = "INSERT INTO t SELECT n, CASE n WHEN 70 THEN 'Ł' ELSE 'é' END FROM generate_series(1, 100) n; INSERT INTO t VALUES ('Ł')";
+    world.source.execute(&format!("{table}; {rows}")).await;
+    let trigger = "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER skip BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.k = '5') EXECUTE FUNCTION skip()";
+    prepare(world, &format!("{table}; {trigger}")).await;
+    route.send().await;
+
+    route.consume("sync --once").await.exits_with(3);
+    world.assert_parked("t", &["5:", "70:v", "Ł:k"]).await;
+}
