@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::{Lookout, Sampler};
-use crate::config::plan_table;
+use crate::config::{leave_out_unreadable, plan_table};
 use crate::flow::{Budget, Lanes, Throttle};
 use crate::latest::{Latest, Reading};
 use crate::retry::Retry;
@@ -49,6 +49,7 @@ pub struct Engine {
     pub(crate) paused: watch::Sender<bool>,
     pub(crate) cut: OnceLock<Cut>,
     catalog: Latest<Vec<TableInfo>>,
+    pub(crate) synced_tables: Latest<Vec<TableName>>,
     waiting_tables: Latest<Vec<TableName>>,
     /// The source table for which this process opened each target table.
     targets: Mutex<HashMap<Target, TableName>>,
@@ -93,6 +94,7 @@ impl Engine {
             paused: watch::Sender::new(false),
             cut: OnceLock::new(),
             catalog: Latest::default(),
+            synced_tables: Latest::default(),
             waiting_tables: Latest::default(),
             targets: Mutex::default(),
             source,
@@ -118,7 +120,7 @@ impl Engine {
     }
 
     pub(crate) async fn catalog_since(&self, not_before: Instant) -> Result<Catalog> {
-        self.catalog.since(not_before, |_| self.source.catalog()).await
+        self.catalog.since(not_before, |previous| crate::catalog::read(self, previous)).await
     }
 
     pub(crate) async fn recent_catalog(&self) -> Result<Catalog> {
@@ -128,7 +130,7 @@ impl Engine {
         let still_since = self.lookout.still_since(now.checked_sub(AGE).unwrap_or(now)).await;
         let will_do =
             |catalog: &Reading<_>| catalog.is_recent(AGE) || still_since.is_some_and(|since| since <= catalog.begun);
-        self.catalog.unless(will_do, |_| self.source.catalog()).await
+        self.catalog.unless(will_do, |previous| crate::catalog::read(self, previous)).await
     }
 
     /// Whether, about `age` ago or later, the table had a parked row that waiting can help. Tables share one look.
@@ -167,7 +169,7 @@ impl Engine {
         Ok(planned)
     }
 
-    async fn stored_tables(&self) -> Result<Vec<StoredTable>> {
+    pub(crate) async fn stored_tables(&self) -> Result<Vec<StoredTable>> {
         if self.store.pipeline().await?.is_some() { self.store.tables().await } else { Ok(Vec::new()) }
     }
 
@@ -207,6 +209,9 @@ impl Engine {
             computed.insert(sql, column);
         }
         let mut spec = plan_table(&selector, &self.info, &catalog.value, table, &computed, before)?;
+        if let Some(source) = self.source.introspection() {
+            leave_out_unreadable(&mut spec, &source.unreadable_columns(name), before);
+        }
         // A log is read by its offsets, which no cursor has a part in.
         spec.cursor.take_if(|_| self.source.log().is_some());
         for condition in spec.conditions() {

@@ -7,7 +7,7 @@ use futures_util::stream::BoxStream;
 use rowtide_schemas::{Column, Key, KeyRange, Row, SourceTime, TableName, Window};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, DigestOf, Finding, Log, Pressure, Result, TableSpec};
+use crate::{Digest, DigestOf, Finding, Introspection, Log, Pressure, Result, TableSpec};
 
 /// Every method only reads, and may be called again after a failure.
 #[async_trait]
@@ -16,6 +16,11 @@ pub trait Source: Send + Sync {
 
     /// Set if the source is a log. Its rows then come from there, and cannot be asked for.
     fn log(&self) -> Option<&dyn Log>;
+
+    /// Set if the source can tell more about its tables than [`catalog`](Self::catalog) does.
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        None
+    }
 
     /// Every table and view outside the system schemas. Partitions are part of their parent.
     async fn catalog(&self) -> Result<Vec<TableInfo>>;
@@ -108,7 +113,7 @@ pub struct TableInfo {
 impl TableInfo {
     /// Whether to expect [`Found::writer`]. A wrong answer costs some writes, and loses none.
     pub(crate) fn names_writers(&self) -> bool {
-        self.engine == "postgres" && !self.is_view
+        self.engine == "postgres" && !self.is_view && !self.gathers_children()
     }
 }
 

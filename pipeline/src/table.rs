@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_schemas::{Key, Offset, SourceTime, TableName};
+use rowtide_schemas::{Key, KeyRange, Offset, SourceTime, TableName};
 use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::Instant;
 
 use crate::capture::Stamper;
-use crate::flow::{Lane, Sizing};
+use crate::flow::{Lane, Pace, Sizing, faulty_key};
 use crate::retry::{Retry, Sparingly};
 use crate::state::{Fingerprint, Urgency, edit};
-use crate::{Access, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally};
+use crate::{Access, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally, UntrackedChange};
 
 /// How far ahead a process without the lease announces its reads. Each announcement makes the holder reopen the table.
 const ANNOUNCE_AHEAD: Duration = Duration::from_secs(5 * 60);
@@ -30,6 +30,7 @@ pub(crate) struct Table {
     /// Shared by each repair from its read to its write.
     pub mending: RwLock<()>,
     announced_until: Mutex<SourceTime>,
+    untracked: Vec<UntrackedChange>,
 }
 
 impl Table {
@@ -40,6 +41,8 @@ impl Table {
         held: Option<Stamper>,
     ) -> Result<Arc<Self>> {
         let retry = engine.retry.under(engine.retry.stop.child_token());
+        let untracked = retry.run(|| engine.untracked_changes(&spec)).await?;
+        let spec = if untracked.is_empty() { spec } else { Arc::new(spec.following(&untracked)) };
         let target = retry.run(|| engine.sink.open(spec.clone(), access)).await?;
         Ok(Arc::new(Self {
             engine: engine.clone(),
@@ -52,6 +55,7 @@ impl Table {
             rejections: Notify::new(),
             mending: RwLock::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
+            untracked,
         }))
     }
 
@@ -90,6 +94,33 @@ impl Table {
 
     pub fn name(&self) -> &TableName {
         self.spec.name()
+    }
+
+    /// Whether catching up takes a full comparison, because there is no cursor or some updates never move it.
+    pub fn relies_on_comparison(&self) -> bool {
+        self.spec.cursor.is_none() || self.untracked.iter().any(|change| change.updates)
+    }
+
+    /// Fails if two rows share a key that the source does not keep unique. The target would hold only one of them.
+    pub async fn require_distinct_keys(&self, pace: &mut Pace<'_>) -> Result<()> {
+        const ROWS_AT_ONCE: u64 = 100_000;
+        let (source, spec) = (&self.engine.source, &*self.spec);
+        let Some(introspection) = source.introspection().filter(|_| !spec.key_is_enforced()) else { return Ok(()) };
+        let mut rest = KeyRange::default();
+        loop {
+            let step = || async {
+                let end = source.nth_key(spec, &rest, ROWS_AT_ONCE).await?;
+                let head = end.as_ref().map_or_else(|| rest.clone(), |end| rest.up_to(end));
+                Ok((introspection.faulty_key_in(spec, &head).await?, end))
+            };
+            let (found, took) = self.ask_timed(step).await?;
+            self.retry.unless_stopped(pace.rest(took)).await?;
+            match found {
+                (Some(key), _) => return Err(faulty_key(&key)),
+                (None, Some(end)) => rest = rest.past(&end),
+                (None, None) => return Ok(()),
+            }
+        }
     }
 
     pub async fn clock(&self) -> Result<SourceTime> {

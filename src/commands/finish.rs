@@ -9,7 +9,7 @@ use crate::app::{App, Patience};
 use crate::cli::Tuning;
 use crate::exit::Exit;
 use crate::signals::unless_stopped;
-use crate::terminal::{Report, counted, print, print_lines};
+use crate::terminal::{Report, counted, print, print_lines, printable};
 
 #[derive(Args)]
 pub struct Finish {
@@ -83,12 +83,16 @@ async fn require_all_tables(engine: &Engine) -> Result<()> {
 
 async fn cutover(engine: &Engine) -> Result<Vec<String>> {
     let mut tables = Vec::new();
+    let mut lines = Vec::new();
     for table in engine.plan().await? {
         let spec = table.spec.map_err(|error| error.about(&table.name))?;
+        let omissions = engine.omissions(&spec).await?;
+        lines.extend(omissions.iter().map(|found| printable(&format!("-- In {}, {}", table.name, found.message))));
         let trimmings = engine.source.trimmings(&spec).await?;
         tables.push((spec, trimmings));
     }
-    engine.sink.cutover(&tables).await
+    lines.extend(engine.sink.cutover(&tables).await?);
+    Ok(lines)
 }
 
 fn print_cutover(outcome: String, statements: Vec<String>) -> Result<Exit> {

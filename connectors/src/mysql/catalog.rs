@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rowtide_pipeline::{Class, Result};
+use rowtide_pipeline::{Class, Result, locked_table};
 use rowtide_schemas::{Column, TableName};
 
 use super::types::Type;
@@ -10,6 +10,9 @@ use crate::sql::{Dialect, Session, TextRow};
 use crate::target::TargetIndex;
 
 pub(super) const USER_TABLES: &str = "table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
+
+/// The user lacks a grant on the table, or on a column.
+const DENIED: &[u16] = &[1142, 1143];
 
 #[derive(Default)]
 pub(super) struct Table {
@@ -39,14 +42,43 @@ pub(super) fn only(session: &Session, table: &TableName) -> String {
 
 /// The tables that meet `condition`, which names `table_schema` and `table_name`.
 pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTreeMap<TableName, Table>> {
+    let (tables, locked) = unlocked_tables(session, condition).await?;
+    locked.first().map_or(Ok(tables), |table| Err(locked_table(table)))
+}
+
+/// The rows of a query on `information_schema`, and whether it passed over a locked table.
+/// MariaDB opens each table to describe it, and only warns when it cannot.
+async fn describe(session: &mut Session, query: &str) -> Result<(Vec<TextRow>, bool)> {
+    // A lock wait that timed out, a deadlock, an interruption, DDL under way, the statement's time limit.
+    const INTERRUPTIONS: [u16; 5] = [1205, 1213, 1317, 1684, 1969];
+    let impatiently =
+        if session.dialect() == Dialect::MariaDb { "SET STATEMENT lock_wait_timeout = 1 FOR " } else { "" };
+    let reply = session.run(format!("{impatiently}{query}")).await?;
+    if reply.warnings == 0 {
+        return Ok((reply.rows, false));
+    }
+    let warnings = session.run("SHOW WARNINGS").await?.rows;
+    let is_interruption = |warning: &TextRow| warning.number(1).is_ok_and(|code| INTERRUPTIONS.contains(&code));
+    Ok((reply.rows, warnings.iter().any(is_interruption)))
+}
+
+/// As [`tables`], with the names of those that are locked apart.
+pub(super) async fn unlocked_tables(
+    session: &mut Session,
+    condition: &str,
+) -> Result<(BTreeMap<TableName, Table>, Vec<TableName>)> {
     let dialect = session.dialect();
     let name = |row: &TextRow| TableName { schema: row.text(0), name: row.text(1) };
     let mut tables = BTreeMap::new();
     let query =
         format!("SELECT table_schema, table_name, table_type, engine FROM information_schema.tables WHERE {condition}");
-    for row in
-        session.run(query).await?.rows.iter().filter(|row| !matches!(row.cell(2), Some(b"SEQUENCE" | b"TEMPORARY")))
-    {
+    let (rows, met_lock) = describe(session, &query).await?;
+    let mut locked = Vec::new();
+    for row in rows.iter().filter(|row| !matches!(row.cell(2), Some(b"SEQUENCE" | b"TEMPORARY"))) {
+        if met_lock && row.cell(3).is_none() && row.text(2) != "VIEW" {
+            locked.push(name(row));
+            continue;
+        }
         tables.insert(name(row), Table { is_view: row.text(2) == "VIEW", engine: row.text(3), ..Table::default() });
     }
 
@@ -55,7 +87,8 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
                 is_nullable, column_default, extra
          FROM information_schema.columns WHERE {condition} ORDER BY ordinal_position"
     );
-    for row in session.run(query).await?.rows {
+    let (rows, met_lock) = describe(session, &query).await?;
+    for row in rows {
         let Some(table) = tables.get_mut(&name(&row)) else { continue };
         let characters = row.optional(4).zip(row.optional(5)).filter(|(set, _)| set != "binary");
         let declared = row.text(3)
@@ -72,6 +105,7 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
         let default = row.optional(7).filter(|default| dialect == Dialect::MySql || default != "NULL");
         table.columns.push(Listed { column, column_type: row.text(3), default, extra: row.text(8).to_lowercase() });
     }
+    locked.extend(tables.extract_if(.., |_, table| met_lock && table.columns.is_empty()).map(|(name, _)| name));
 
     let usable = if dialect == Dialect::MySql { "is_visible = 'YES'" } else { "ignored = 'NO'" };
     let query = format!(
@@ -80,7 +114,8 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
          WHERE {condition} AND index_type IN ('BTREE', 'HASH') AND ({usable} OR non_unique = 0)
          ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
     );
-    for row in session.run(query).await?.rows {
+    let (rows, met_lock) = describe(session, &query).await?;
+    for row in rows {
         let Some(Table { indexes, .. }) = tables.get_mut(&name(&row)) else { continue };
         if row.flag(6) {
             indexes.push(TargetIndex { name: row.text(2), columns: Vec::new(), unique: !row.flag(3), plain: true });
@@ -91,12 +126,16 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
         // With an expression in it, its columns alone are not unique.
         index.unique &= row.cell(4).is_some();
     }
+    // A table that was passed over looks like one without indexes.
+    locked.extend(
+        tables.extract_if(.., |_, table| met_lock && !table.is_view && table.indexes.is_empty()).map(|(name, _)| name),
+    );
     if dialect == Dialect::MariaDb {
         for (name, table) in &mut tables {
             find_json(session, name, table).await?;
         }
     }
-    Ok(tables)
+    Ok((tables, locked))
 }
 
 /// MariaDB's JSON is text with a check, which only the table's definition shows to every user.
@@ -122,6 +161,51 @@ pub(super) async fn definition(session: &mut Session, table: &TableName) -> Resu
     match session.run(format!("SHOW CREATE TABLE {}", session.dialect().table(table))).await {
         Ok(reply) => Ok(Some(reply.only_row()?.text(1))),
         Err(failure) if failure.error.class == Class::Changed => Ok(None),
+        Err(failure) => Err(failure.error),
+    }
+}
+
+/// The name, ON DELETE action and ON UPDATE action of each of the table's foreign keys. `None` if the user may not know.
+pub(super) async fn actions(session: &mut Session, table: &TableName) -> Result<Option<Vec<[String; 3]>>> {
+    let dialect = session.dialect();
+    if dialect == Dialect::MySql {
+        let query = format!(
+            "SELECT constraint_name, delete_rule, update_rule FROM information_schema.referential_constraints
+             WHERE constraint_schema = {} AND table_name = {} ORDER BY 1",
+            dialect.text(&table.schema),
+            dialect.text(&table.name)
+        );
+        return Ok(Some(session.run(query).await?.rows.iter().map(|row| [0, 1, 2].map(|at| row.text(at))).collect()));
+    }
+    // MariaDB hides that view from a user who may only SELECT, and the definition from one with grants on columns.
+    let definition = match definition(session, table).await {
+        Err(error) if error.is_about_one_table() => return Ok(None),
+        definition => definition?.unwrap_or_default(),
+    };
+    let key = |clause: &str| {
+        let (name, rest) = clause.split_once("` FOREIGN KEY (")?;
+        let (_, actions) = rest.lines().next()?.rsplit_once(')')?;
+        let action = |event: &str| {
+            let is_stated = |action: &&str| actions.contains(&format!("ON {event} {action}"));
+            ["CASCADE", "SET NULL", "SET DEFAULT"].into_iter().find(is_stated).unwrap_or("RESTRICT").to_owned()
+        };
+        Some([name.replace("``", "`"), action("DELETE"), action("UPDATE")])
+    };
+    Ok(Some(definition.split("\n  CONSTRAINT `").skip(1).filter_map(key).collect()))
+}
+
+/// Whether the user's grants hide some of the table's columns, whose names it then cannot learn.
+pub(super) async fn hides_columns(session: &mut Session, table: &TableName) -> Result<bool> {
+    // An INVISIBLE column is no part of `*`, but leaves a gap in the positions unless it is the last.
+    let query = format!(
+        "SELECT MAX(ordinal_position) > COUNT(*) FROM information_schema.columns WHERE {};
+         SELECT * FROM {} LIMIT 0",
+        only(session, table),
+        session.dialect().table(table)
+    );
+    match session.run(query).await {
+        Ok(reply) => Ok(reply.only_row()?.flag(0)),
+        Err(failure) if failure.has_number(DENIED) => Ok(true),
         Err(failure) => Err(failure.error),
     }
 }

@@ -2,14 +2,15 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, ForeignKey, Index, Observation, Result, TableInfo, TableSpec, Trimmings,
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Observation, Result, TableInfo, TableSpec, Trimmings,
+    UntrackedChange,
 };
 use rowtide_schemas::{Column, Kind, Number, TableName};
 
 use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MySql, sample, server};
-use crate::source::{Described, Flavor, enclosed};
+use crate::source::{Catalog, CatalogDetails, Described, Flavor, enclosed, foreign_key_change};
 use crate::sql::{Dialect, Facts, Session, list};
 
 #[async_trait]
@@ -18,7 +19,7 @@ impl Flavor for MySql {
         server::describe(session).await
     }
 
-    async fn catalog(&self, session: &mut Session) -> Result<Vec<TableInfo>> {
+    async fn catalog(&self, session: &mut Session, _: &CatalogDetails) -> Result<Catalog> {
         let engine = session.dialect().engine();
         let info = |(name, table): (TableName, catalog::Table)| {
             let indexes = table.indexes.into_iter().filter(|index| !index.columns.is_empty());
@@ -41,12 +42,37 @@ impl Flavor for MySql {
                 types: Vec::new(),
             }
         };
-        Ok(catalog::tables(session, catalog::USER_TABLES)
-            .await?
-            .into_iter()
-            .map(info)
-            .filter(|table| !table.columns.is_empty())
-            .collect())
+        let (tables, locked) = catalog::unlocked_tables(session, catalog::USER_TABLES).await?;
+        let mut catalog = Catalog::default();
+        catalog.listing.tables = tables.into_iter().map(info).filter(|table| !table.columns.is_empty()).collect();
+        catalog.listing.locked = locked;
+        Ok(catalog)
+    }
+
+    /// InnoDB carries out a foreign key's action by itself. It fires no trigger, and skips `ON UPDATE CURRENT_TIMESTAMP`.
+    async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
+        Ok(match catalog::actions(session, table.name()).await? {
+            Some(keys) => {
+                keys.iter().map(|[name, on_delete, on_update]| foreign_key_change(name, on_delete, on_update)).collect()
+            }
+            None => vec![UntrackedChange {
+                cause: "any foreign key, which grants on single columns would hide,".into(),
+                deletes: true,
+                updates: true,
+            }],
+        })
+    }
+
+    async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>> {
+        if !catalog::hides_columns(session, table.name()).await? {
+            return Ok(Vec::new());
+        }
+        let visible = list(table.source.columns.iter().map(|column| format!("{:?}", column.name)));
+        let (name, grantee) = (session.dialect().table(table.name()), &session.facts.grantee);
+        Ok(vec![Finding::warning(
+            format!("some columns are not copied, as the source's user may read only these: {visible}"),
+            format!("If the others are needed: GRANT SELECT ON {name} TO {grantee};"),
+        )])
     }
 
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column> {
@@ -135,16 +161,16 @@ impl Flavor for MySql {
         let declared =
             table.key_columns().zip(&key).map(|(column, name)| format!("{name} {} NOT NULL", column.source.declared));
         let (source, quoted, columns) = (dialect.table(table.name()), dialect.table(log), list(&key));
-        let old = list(key.iter().map(|column| format!("OLD.{column}")));
+        let of = |row| list(key.iter().map(|column| format!("{row}.{column}")));
         let bytes = |row| list(key.iter().map(|column| format!("CAST({row}.{column} AS BINARY)")));
-        let trigger = |event: &str, rest: String| {
+        let if_changed = |row| format!("SELECT {} FROM DUAL WHERE ({}) <> ({})", of(row), bytes("OLD"), bytes("NEW"));
+        let trigger = |event: &str, keys: String| {
             let name = dialect.table(&TableName {
                 schema: table.name().schema.clone(),
                 name: format!("{}_{}", log.name, event.to_lowercase()),
             });
             format!(
-                "CREATE TRIGGER {name} AFTER {event} ON {source} FOR EACH ROW INSERT INTO {quoted} ({columns}) SELECT \
-                 {old}{rest};"
+                "CREATE TRIGGER {name} AFTER {event} ON {source} FOR EACH ROW INSERT INTO {quoted} ({columns}) {keys};"
             )
         };
         vec![
@@ -153,8 +179,9 @@ impl Flavor for MySql {
                  {stamp} timestamp(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6), INDEX ({stamp}));",
                 list(declared)
             ),
-            trigger("DELETE", String::new()),
-            trigger("UPDATE", format!(" FROM DUAL WHERE ({}) <> ({})", bytes("OLD"), bytes("NEW"))),
+            trigger("DELETE", format!("SELECT {}", of("OLD"))),
+            // A changed key is logged in its old and its new form, as the change may leave the stamp alone.
+            trigger("UPDATE", format!("{} UNION ALL {}", if_changed("OLD"), if_changed("NEW"))),
         ]
     }
 }

@@ -76,6 +76,7 @@ impl Flavor for MySql {
                 insert_only: false,
                 merging_collation: declared.merging_collation().map(str::to_owned),
                 cast: None,
+                order: None,
                 sequence: None,
                 attributes: attributes.trim_end_matches(',').to_owned(),
                 column: listed.column,

@@ -1,33 +1,50 @@
 //! Tables, columns and indexes. These queries lock no table, so a migration elsewhere cannot stall them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rowtide_pipeline::{Index, Result, TableInfo};
 use rowtide_schemas::{Column, TableName};
 
+use super::encoding;
 use super::types::Types;
+use crate::source::{Catalog, CatalogDetails, TableDetails};
 use crate::sql::{Dialect, Session};
 
 /// Tables that users made, and that are not partitions or an extension's own.
-pub(super) const USER_TABLES: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition \
+const USER_TABLES: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition \
     AND c.relpersistence <> 't' AND n.nspname <> 'information_schema' AND n.nspname NOT LIKE 'pg!_%' ESCAPE '!' \
     AND NOT EXISTS (SELECT FROM pg_depend d \
         WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')";
 
-/// The tables `c` in schemas `n` that meet `condition`, by name.
-pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<Vec<TableInfo>> {
-    let tables = format!("pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {condition}");
+/// True of an index `i` that keeps apart values which its columns' own `=` takes for equal. Pages would skip those.
+const HAS_FINER_EQUALITY: &str = "EXISTS (
+    SELECT FROM unnest(i.indkey::int2[], i.indclass::oid[], i.indcollation::oid[]) k(number, class, collated)
+    JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = number JOIN pg_opclass o ON o.oid = class
+    WHERE o.opcname = 'record_image_ops'
+       OR collated <> a.attcollation AND NOT (SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation)
+       OR a.atttypid >= 16384 AND o.opcintype <> a.atttypid
+          AND EXISTS (SELECT FROM pg_opclass WHERE opcintype = a.atttypid AND opcdefault AND opcmethod = o.opcmethod))";
+
+/// The users' tables, by name. `known` is what earlier readings found.
+pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Result<Catalog> {
+    let tables = format!("pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {USER_TABLES}");
     let columns = session
         .run(format!(
             "SELECT t.oid, t.nspname, t.relname, t.relkind, a.attname, a.atttypid, a.atttypmod,
-                    format_type(a.atttypid, a.atttypmod), a.attnotnull, a.attnum
-             FROM (SELECT c.oid, n.nspname, c.relname, c.relkind FROM {tables}) t
+                    format_type(a.atttypid, a.atttypmod),
+                    a.attnotnull AND (t.oid, a.attnum) NOT IN (
+                        SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated),
+                    a.attnum, t.is_granted, t.is_granted OR has_column_privilege(t.oid, a.attnum, 'SELECT')
+             FROM (SELECT c.oid, n.nspname, c.relname, c.relkind, has_table_privilege(c.oid, 'SELECT') is_granted
+                   FROM {tables} OFFSET 0) t
              JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY t.oid, a.attnum"
         ))
         .await?;
     let types =
         Types::load(session, columns.rows.iter().filter_map(|row| row.number(5).ok()).collect::<Vec<_>>()).await?;
     let mut by_oid = BTreeMap::<String, TableInfo>::new();
+    let mut details = BTreeMap::<String, TableDetails>::new();
     for row in &columns.rows {
         let is_view = !matches!(row.cell(3), Some(b"r" | b"p"));
         let table = by_oid.entry(row.text(0)).or_insert_with(|| TableInfo {
@@ -49,13 +66,20 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<Vec
             id: Some(row.number(9)?),
         });
         types.collect_user_types(row.number(5)?, &mut table.types);
+        let details = details.entry(row.text(0)).or_default();
+        details.hides_writers = !row.flag(10);
+        details.unreadable.extend((!row.flag(11)).then(|| row.text(4)));
+        details.orders.extend(types.order(row.number(5)?).map(|order| (row.text(4), order)));
+        details.large_objects.extend(types.holds_oids(row.number(5)?).then(|| row.text(4)));
     }
 
+    // A unique index that is no B-tree is that of a key WITHOUT OVERLAPS.
     let indexes = session
         .run(format!(
-            "SELECT i.indrelid, x.relname, i.indisunique, i.indisprimary, i.indnkeyatts, i.indkey, i.indoption
+            "SELECT i.indrelid, x.relname, i.indisunique AND NOT {HAS_FINER_EQUALITY}, i.indisprimary,
+                    i.indnkeyatts, i.indkey, i.indoption
              FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am am ON am.oid = x.relam
-             WHERE i.indrelid IN (SELECT c.oid FROM {tables}) AND am.amname = 'btree' AND i.indisvalid
+             WHERE i.indrelid IN (SELECT c.oid FROM {tables}) AND (am.amname = 'btree' OR i.indisunique) AND i.indisvalid
                  AND i.indpred IS NULL AND i.indexprs IS NULL
              ORDER BY i.indisprimary DESC, x.relname"
         ))
@@ -72,9 +96,57 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<Vec
             table.indexes.push(Index { name: row.text(1), columns, unique, primary: row.flag(3) });
         }
     }
-    let mut tables: Vec<_> = by_oid.into_values().collect();
-    tables.sort_by(|left, right| left.name.cmp(&right.name));
-    Ok(tables)
+
+    let mut catalog = Catalog::default();
+    let rest = session
+        .run(
+            "SELECT 'encoding', getdatabaseencoding()::text, NULL UNION ALL
+             SELECT 'child', inhparent::text, inhrelid::text FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+             WHERE NOT relispartition AND relpersistence <> 't' UNION ALL
+             SELECT 'foreign', pg_partition_root(ftrelid)::oid::text, NULL FROM pg_foreign_table",
+        )
+        .await?;
+    for row in &rest.rows {
+        match (row.text(0).as_str(), details.get_mut(&row.text(1))) {
+            ("encoding", _) => {
+                catalog.details.encoding = match known.encoding.clone().filter(|(name, _)| *name == row.text(1)) {
+                    None => Some((row.text(1), encoding::limits(session, &row.text(1)).await?.map(Arc::new))),
+                    known => known,
+                };
+            }
+            ("child", parent) => {
+                parent.into_iter().for_each(|parent| parent.has_children = true);
+                catalog.listing.inheritance.push((row.text(1), row.text(2)));
+            }
+            (_, partitioned) => partitioned.into_iter().for_each(|table| table.hides_writers = true),
+        }
+    }
+    let encoding = catalog.details.encoding.as_ref().and_then(|(_, limits)| limits.clone());
+    for (oid, table) in by_oid {
+        let mut details = TableDetails { encoding: encoding.clone(), ..details.remove(&oid).unwrap_or_default() };
+        // With no grant at all, reading it fails and names the grant.
+        if details.unreadable.len() == table.columns.len() {
+            details.unreadable.clear();
+        }
+        catalog.details.tables.insert(table.name.clone(), Arc::new(details));
+        catalog.listing.tables.push(table);
+    }
+    catalog.listing.tables.sort_by(|left, right| left.name.cmp(&right.name));
+    Ok(catalog)
+}
+
+/// SQL for the oids of the tables whose rows are read as `table`'s.
+pub(super) fn family(table: &TableInfo) -> String {
+    let oid = format!("{}::oid", Dialect::Postgres.text(table.own_id()));
+    if !table.is_partitioned {
+        return oid;
+    }
+    let apart: Vec<_> = table.children_apart().collect();
+    format!(
+        "WITH RECURSIVE family(member) AS (SELECT {oid} UNION SELECT inhrelid FROM pg_inherits, family \
+         WHERE inhparent = member AND inhrelid <> ALL ({}::oid[])) SELECT member FROM family",
+        Dialect::Postgres.text(&format!("{{{}}}", apart.join(",")))
+    )
 }
 
 /// SQL for a JSON array of the names of the columns of `table` that the array `numbers` lists.

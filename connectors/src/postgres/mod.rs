@@ -3,6 +3,7 @@
 mod catalog;
 mod connect;
 mod defaults;
+mod encoding;
 mod errors;
 mod sample;
 mod server;

@@ -1,13 +1,15 @@
 //! What is PostgreSQL's own about being a source.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{ColumnDefault, DeleteLog, ForeignKey, Observation, Result, TableInfo, TableSpec, Trimmings};
+use rowtide_pipeline::{
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Observation, Result, TableSpec, Trimmings, UntrackedChange,
+};
 use rowtide_schemas::{Column, Number, TableName};
 
 use super::types::Types;
 use super::{Postgres, catalog, sample, server};
-use crate::source::{Described, Flavor, Sight, enclosed};
-use crate::sql::{Dialect, Facts, Session, list};
+use crate::source::{Catalog, CatalogDetails, Described, Flavor, Sight, enclosed, foreign_key_change};
+use crate::sql::{Dialect, Facts, Session, TextRow, list};
 
 const PG: Dialect = Dialect::Postgres;
 
@@ -17,8 +19,65 @@ impl Flavor for Postgres {
         server::describe(session).await
     }
 
-    async fn catalog(&self, session: &mut Session) -> Result<Vec<TableInfo>> {
-        catalog::tables(session, catalog::USER_TABLES).await
+    async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog> {
+        catalog::read(session, known).await
+    }
+
+    /// A foreign key's action fires triggers here, so it escapes only a stamp or a soft delete that the application sets.
+    async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
+        let keys = session
+            .run(format!(
+                "SELECT DISTINCT conname, confdeltype, confupdtype FROM pg_constraint WHERE conrelid IN ({})
+                 AND contype = 'f' AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')) ORDER BY 1",
+                catalog::family(&table.source)
+            ))
+            .await?
+            .rows;
+        let is_stamped = match table.cursor.as_ref().filter(|_| !keys.is_empty()) {
+            Some(cursor) => self.keeps_cursor_current(session, table, &cursor.column.name).await?,
+            None => false,
+        };
+        let of_keys = keys.iter().map(|row| {
+            let change = foreign_key_change(&row.text(0), action(&row.text(1)), action(&row.text(2)));
+            UntrackedChange {
+                deletes: change.deletes && table.delete_log.is_none(),
+                updates: change.updates && !is_stamped,
+                ..change
+            }
+        });
+        // A parent's row triggers do not fire for the rows of its children.
+        let of_children = (table.source.gathers_children() && table.delete_log.is_some()).then(|| UntrackedChange {
+            cause: "a statement on a table that inherits from it".into(),
+            deletes: true,
+            updates: false,
+        });
+        Ok(of_keys.chain(of_children).collect())
+    }
+
+    async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>> {
+        if !table.source.gathers_children() {
+            return Ok(Vec::new());
+        }
+        let own_columns = session
+            .run(format!(
+                "SELECT attrelid::regclass, string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
+                 WHERE attrelid IN ({}) AND attnum > 0 AND NOT attisdropped
+                 AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = {}) GROUP BY 1 ORDER BY 1",
+                catalog::family(&table.source),
+                PG.text(table.source.own_id())
+            ))
+            .await?;
+        let finding = |row: &TextRow| {
+            Finding::warning(
+                format!(
+                    "the rows of its child {} come with it, but these columns are not copied: {}",
+                    row.text(0),
+                    row.text(1)
+                ),
+                "Select the child too, and it is synced as a table of its own",
+            )
+        };
+        Ok(own_columns.rows.iter().map(finding).collect())
     }
 
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column> {
@@ -40,7 +99,7 @@ impl Flavor for Postgres {
     }
 
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
-        let oid = PG.text(&table.source.id);
+        let oid = PG.text(table.source.own_id());
         let foreign_keys = session
             .run(format!(
                 "SELECT conname, {}, n.nspname, p.relname, {}, confdeltype, confupdtype
@@ -67,13 +126,6 @@ impl Flavor for Postgres {
                  WHERE indrelid = {oid} AND (amname <> 'btree' OR indpred IS NOT NULL OR indexprs IS NOT NULL)"
             ))
             .await?;
-        let action = |code: &str| match code {
-            "c" => "CASCADE",
-            "n" => "SET NULL",
-            "d" => "SET DEFAULT",
-            "r" => "RESTRICT",
-            _ => "NO ACTION",
-        };
         let foreign_keys = foreign_keys.rows.iter().map(|row| ForeignKey {
             name: row.text(0),
             columns: serde_json::from_str(&row.text(1)).unwrap_or_default(),
@@ -115,7 +167,7 @@ impl Flavor for Postgres {
                 "SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
                  WHERE t.tgrelid = {} AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D' \
                  AND strpos(lower(p.prosrc || encode(t.tgargs, 'escape')), lower({})) > 0",
-                PG.text(&table.source.id),
+                PG.text(table.source.own_id()),
                 PG.text(cursor),
             ))
             .await?;
@@ -129,12 +181,14 @@ impl Flavor for Postgres {
         let of = |row: &str| list(key.iter().map(|column| format!("{row}.{column}")));
         let (source, trigger, log, stamp) =
             (PG.table(table.name()), PG.name(&log.name), PG.table(log), DeleteLog::CURSOR);
+        // A changed key is logged in its old and its new form, as the change may leave the stamp alone.
         let body = format!(
-            "BEGIN IF TG_OP = 'DELETE' OR ROW({old})::text <> ROW({})::text THEN INSERT INTO {log} ({}) \
-             VALUES ({old}); END IF; RETURN NULL; END",
-            of("NEW"),
-            list(&key),
+            "BEGIN IF TG_OP = 'DELETE' THEN INSERT INTO {log} ({columns}) VALUES ({old}); \
+             ELSIF ROW({old})::text <> ROW({new})::text THEN INSERT INTO {log} ({columns}) VALUES ({old}), ({new}); \
+             END IF; RETURN NULL; END",
+            columns = list(&key),
             old = of("OLD"),
+            new = of("NEW"),
         );
         vec![
             format!("CREATE TABLE {log} ({}, {stamp} timestamptz NOT NULL DEFAULT clock_timestamp());", list(declared)),
@@ -150,6 +204,16 @@ impl Flavor for Postgres {
                 list(&key)
             ),
         ]
+    }
+}
+
+fn action(code: &str) -> &'static str {
+    match code {
+        "c" => "CASCADE",
+        "n" => "SET NULL",
+        "d" => "SET DEFAULT",
+        "r" => "RESTRICT",
+        _ => "NO ACTION",
     }
 }
 

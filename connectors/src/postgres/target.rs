@@ -114,6 +114,7 @@ impl Flavor for Postgres {
                 merging_collation: row.optional(8).or_else(|| (base == "citext").then(|| base.to_owned())),
                 // Money is read by the rules of a locale.
                 cast: (base == "money").then_some("numeric"),
+                order: types.order(row.number(1)?),
                 sequence: row.number(9).ok().and_then(sequence),
                 attributes: String::new(),
             })

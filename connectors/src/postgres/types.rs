@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Result, UserType};
 use rowtide_schemas::{Digits, Kind};
 
-use crate::sql::{Dialect, Session, list};
+use crate::sql::{CustomOrder, Dialect, Session, list};
 
 const TYPES: &str = "
     SELECT t.oid, t.typname, t.typnamespace = 'pg_catalog'::regnamespace, t.typtype, t.typbasetype, t.typtypmod,
@@ -21,11 +21,28 @@ const TYPES: &str = "
                  format_type(atttypid, atttypmod)) ORDER BY attnum)
                             FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped)
              WHEN 'r' THEN (SELECT json_build_array(json_build_array(rngsubtype::bigint,
-                 'subtype = ' || format_type(rngsubtype, NULL)))
+                 concat('subtype = ', format_type(rngsubtype, NULL),
+                        (SELECT ', collation = ' || oid::regcollation FROM pg_collation
+                         WHERE oid = rngcollation AND collname IN ('C', 'POSIX')),
+                        ', multirange_type_name = ', format_type(rngmultitypid, NULL))))
                             FROM pg_range WHERE rngtypid = t.oid)
            END,
-           scale(0::money::numeric)
-    FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace WHERE t.oid IN ";
+           scale(0::money::numeric),
+           (SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid),
+           (SELECT quote_ident(mn.nspname) FROM pg_range JOIN pg_type m ON m.oid = rngmultitypid
+            JOIN pg_namespace mn ON mn.oid = m.typnamespace WHERE rngtypid = t.oid AND NOT pg_type_is_visible(m.oid)),
+           own.operators, own.is_usable, NOT pg_type_is_visible(t.oid)
+    FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace
+    LEFT JOIN LATERAL (
+        SELECT json_agg(format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) ORDER BY amopstrategy) operators,
+               bool_and(has_schema_privilege(oprnamespace, 'USAGE')) is_usable
+        FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod AND amname = 'btree'
+        JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype
+        JOIN pg_operator o ON o.oid = amopopr
+        WHERE t.oid >= 16384 AND opcintype = t.oid AND opcdefault
+        HAVING bool_or(NOT pg_operator_is_visible(o.oid) OR oprname <> ('{<,<=,=,>=,>}'::name[])[amopstrategy])
+    ) own ON true
+    WHERE t.oid IN ";
 
 struct Type {
     name: String,
@@ -37,11 +54,15 @@ struct Type {
     delimiter: char,
     spelt: String,
     base_spelt: String,
-    schema: String,
+    /// The schemas outside `search_path` that it, and a range's multirange, are in.
+    schemas: Vec<String>,
     extension: Option<String>,
     labels: Vec<String>,
     /// A composite's fields, or a range's subtype.
     parts: Vec<(u32, String)>,
+    /// A multirange's.
+    range: u32,
+    order: Option<CustomOrder>,
 }
 
 pub(super) struct Types {
@@ -72,10 +93,16 @@ impl Types {
                     delimiter: row.text(7).chars().next().unwrap_or(','),
                     spelt: row.text(8),
                     base_spelt: row.text(9),
-                    schema: row.text(10),
+                    schemas: row.flag(19).then(|| row.text(10)).into_iter().chain(row.optional(16)).collect(),
                     extension: row.optional(11),
                     labels: serde_json::from_str(&row.text(12)).unwrap_or_default(),
                     parts: serde_json::from_str(&row.text(13)).unwrap_or_default(),
+                    range: row.number(15).unwrap_or_default(),
+                    order: match serde_json::from_str(&row.text(17)) {
+                        Ok(operators) if row.flag(18) => Some(CustomOrder::Operators(operators)),
+                        Ok(_) => Some(CustomOrder::Cast("text".into())),
+                        Err(_) => None,
+                    },
                 };
                 wanted.extend(found.built_from());
                 types.money_scale = row.number(14)?;
@@ -130,6 +157,24 @@ impl Types {
             .map_or("", |found| if found.class == "d" { self.base_name(found.base) } else { &found.name })
     }
 
+    /// How to compare a key of this type, unless the bare operators do.
+    pub fn order(&self, oid: u32) -> Option<CustomOrder> {
+        let found = self.by_oid.get(&oid)?;
+        match self.by_oid.get(&found.base) {
+            // An enum's operators do not take a domain over it.
+            Some(base) if base.class == "e" => Some(CustomOrder::Cast(base.spelt.clone())),
+            Some(_) => self.order(found.base),
+            None => found.order.clone(),
+        }
+    }
+
+    /// Whether the type is `oid`, or is built from it, as the extension type `lo` is.
+    pub fn holds_oids(&self, oid: u32) -> bool {
+        self.by_oid.get(&oid).is_some_and(|found| {
+            found.built_in && found.name == "oid" || found.built_from().any(|part| self.holds_oids(part))
+        })
+    }
+
     /// Adds the user-defined types that `oid` needs to `needed`, each after those that it is built from.
     pub fn collect_user_types(&self, oid: u32, needed: &mut Vec<UserType>) {
         let Some(found) = self.by_oid.get(&oid).filter(|found| !found.built_in) else { return };
@@ -137,7 +182,10 @@ impl Types {
         let parts = || list(found.parts.iter().map(|(_, part)| part));
         let create = match (&found.extension, found.class.as_str()) {
             _ if found.element != 0 => None,
-            (Some(extension), _) => Some(format!("CREATE EXTENSION IF NOT EXISTS {extension} CASCADE;")),
+            (Some(extension), _) => {
+                let place = found.schemas.first().map(|schema| format!(" SCHEMA {schema}")).unwrap_or_default();
+                Some(format!("CREATE EXTENSION IF NOT EXISTS {extension}{place} CASCADE;"))
+            }
             (_, "e") => Some(format!(
                 "CREATE TYPE {name} AS ENUM ({});",
                 list(found.labels.iter().map(|label| Dialect::Postgres.text(label)))
@@ -150,12 +198,10 @@ impl Types {
         };
         found.built_from().for_each(|part| self.collect_user_types(part, needed));
         if let Some(create) = create.filter(|_| needed.iter().all(|known| known.name != *name)) {
-            let schema = name
-                .starts_with(&format!("{}.", found.schema))
-                .then(|| format!("CREATE SCHEMA IF NOT EXISTS {};", found.schema));
+            let schemas = found.schemas.iter().map(|schema| format!("CREATE SCHEMA IF NOT EXISTS {schema};"));
             needed.push(UserType {
                 name: name.clone(),
-                create: schema.into_iter().chain([create]).collect(),
+                create: schemas.chain([create]).collect(),
                 labels: found.labels.clone(),
             });
         }
@@ -164,7 +210,7 @@ impl Types {
 
 impl Type {
     fn built_from(&self) -> impl Iterator<Item = u32> {
-        [self.base, self.element].into_iter().chain(self.parts.iter().map(|(oid, _)| *oid))
+        [self.base, self.element, self.range].into_iter().chain(self.parts.iter().map(|(oid, _)| *oid))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rowtide_pipeline::{Chunk, Content, Error, Fetch, Found, Read, Result, TableSpec};
 use rowtide_schemas::{Cell, Key, RowBuilder, SourceTime};
 
-use super::query::Layout;
+use super::query::{Layout, decode_selected};
 use crate::sql::{Dialect, decode};
 
 pub(crate) struct ChunkBuilder {
@@ -48,6 +48,7 @@ impl ChunkBuilder {
             self.last_cursor.clear();
             self.last_cursor.extend_from_slice(cursor);
         }
+        let decoded = |kind, printed| decode_selected(self.dialect, self.layout.is_tagged, kind, printed);
         for (column, position) in self.table.key_columns().zip(&self.key) {
             let Some(printed) = cell(*position) else {
                 return Err(Error::needs_person(
@@ -56,7 +57,7 @@ impl ChunkBuilder {
                 ));
             };
             let kind = &column.source.kind;
-            self.buffer.push(Some(&kind.key_form(&decode(self.dialect, kind, printed))));
+            self.buffer.push(Some(&kind.key_form(&decoded(kind, printed))));
         }
         let key = Key::built(&mut self.buffer);
         let content = match (self.read.fetch, number(self.layout.size)) {
@@ -67,9 +68,7 @@ impl ChunkBuilder {
             (Fetch::KeyOnly, _) => Content::Row(self.buffer.finish()),
             (Fetch::UpTo(_), _) => {
                 for (position, column) in self.table.columns.iter().enumerate() {
-                    self.buffer.push(
-                        cell(position).map(|printed| decode(self.dialect, &column.source.kind, printed)).as_deref(),
-                    );
+                    self.buffer.push(cell(position).map(|printed| decoded(&column.source.kind, printed)).as_deref());
                 }
                 Content::Row(self.buffer.finish())
             }

@@ -1,6 +1,9 @@
 //! A SQL server as a source.
 
+mod catalog;
 mod chunks;
+mod encoding;
+mod introspection;
 mod query;
 mod review;
 mod snapshot;
@@ -12,24 +15,31 @@ use async_stream::try_stream;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use parking_lot::RwLock;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Log, Observation, Pressure, Read, Result, Source, SourceInfo,
-    SourceNeed, TableInfo, TableSpec, Trimmings,
+    Chunk, Class, Digest, DigestOf, Error, Finding, Introspection, Log, Observation, Pressure, Read, Result, Source,
+    SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings, UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, Key, KeyRange, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
 
+pub(crate) use catalog::{Catalog, CatalogDetails, TableDetails};
 pub(crate) use chunks::ChunkBuilder;
+pub(crate) use encoding::Encoding;
+pub(crate) use introspection::foreign_key_change;
 pub(crate) use query::{Queries, enclosed};
 
 use self::snapshot::Snapshot;
-use crate::sql::{Facts, Pool, Reply, Session, TextRow, decode, list, pressure, read_digest};
+use crate::sql::{Facts, Pool, Reply, Session, TextRow, decode, pressure, read_digest};
 
 /// What one kind of server does its own way as a source.
 #[async_trait]
 pub(crate) trait Flavor: Send + Sync {
     async fn describe(&self, session: &mut Session) -> Result<Described>;
-    async fn catalog(&self, session: &mut Session) -> Result<Vec<TableInfo>>;
+    async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog>;
+    async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>>;
+    /// What is not copied, besides what the catalog's details show.
+    async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>>;
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column>;
     async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation>;
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings>;
@@ -72,6 +82,7 @@ pub(crate) struct SqlSource {
     /// How far a replica has been seen to be.
     replayed: AtomicI64,
     snapshot: OnceCell<Snapshot>,
+    details: RwLock<CatalogDetails>,
 }
 
 impl SqlSource {
@@ -83,6 +94,7 @@ impl SqlSource {
             described: OnceCell::new(),
             replayed: AtomicI64::new(i64::MIN),
             snapshot: OnceCell::new(),
+            details: RwLock::default(),
         }
     }
 
@@ -101,7 +113,17 @@ impl SqlSource {
     }
 
     async fn queries<'a>(&self, table: &'a TableSpec) -> Result<Queries<'a>> {
-        Ok(Queries::new(self.control.dialect().await?, table))
+        Ok(Queries::new(self.control.dialect().await?, table, self.details_of(table.name())))
+    }
+
+    /// As of the last catalog that had the table.
+    fn details_of(&self, table: &TableName) -> Arc<TableDetails> {
+        self.details.read().tables.get(table).cloned().unwrap_or_default()
+    }
+
+    async fn grant(&self, table: &TableName) -> Result<String> {
+        let facts = self.control.facts().await?;
+        Ok(format!("GRANT SELECT ON {} TO {};", facts.dialect.table(table), facts.grantee))
     }
 }
 
@@ -115,8 +137,13 @@ impl Source for SqlSource {
         None
     }
 
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        Some(self)
+    }
+
     async fn catalog(&self) -> Result<Vec<TableInfo>> {
-        self.flavor.catalog(&mut self.control.session().await?).await
+        let listing = self.list_tables().await?;
+        listing.locked.first().map_or(Ok(listing.tables), |table| Err(locked_table(table)))
     }
 
     async fn type_of(&self, table: &TableName, expression: &str) -> Result<Column> {
@@ -150,7 +177,8 @@ impl Source for SqlSource {
     }
 
     async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
-        let reply = self.ask(query::occupied(self.control.dialect().await?, windows)).await?;
+        let reply =
+            self.ask(query::occupied(self.control.dialect().await?, windows, |table| self.details_of(table))).await?;
         reply.rows.iter().map(|row| row.number(0)).collect()
     }
 
@@ -172,13 +200,14 @@ impl Source for SqlSource {
     }
 
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+        let details = self.details_of(table.name());
         if let Some(snapshot) = self.snapshot.get() {
-            return snapshot.read(table, read);
+            return snapshot.read(table, details, read);
         }
         let pool = self.rows.clone();
         Box::pin(try_stream! {
             let mut session = pool.session().await?;
-            let (sql, layout) = Queries::new(session.dialect(), &table).read(&read);
+            let (sql, layout) = Queries::new(session.dialect(), &table, details).read(&read);
             let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
             let mut full_chunks = session.scan(sql, &mut builder);
             while let Some(chunk) = full_chunks.next().await {
@@ -212,10 +241,7 @@ impl Source for SqlSource {
     }
 
     async fn faulty_key(&self, table: &TableSpec) -> Result<Option<String>> {
-        let reply = self.ask(self.queries(table).await?.faulty_key()).await?;
-        let shown =
-            |row: &TextRow| list((0..table.key.len()).map(|part| row.optional(part).unwrap_or_else(|| "NULL".into())));
-        Ok(reply.rows.first().map(|row| format!("({})", shown(row))))
+        self.faulty_key_in(table, &KeyRange::default()).await
     }
 
     async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
@@ -234,12 +260,11 @@ impl Source for SqlSource {
 
     async fn setup(&self, table: &TableSpec, need: SourceNeed) -> Result<Vec<String>> {
         let (facts, queries) = (self.control.facts().await?, self.queries(table).await?);
-        let grant = |table: &TableName| format!("GRANT SELECT ON {} TO {};", facts.dialect.table(table), facts.grantee);
         Ok(match (need, &table.delete_log) {
-            (SourceNeed::Grant, _) => vec![grant(table.name())],
+            (SourceNeed::Grant, _) => vec![self.grant(table.name()).await?],
             (SourceNeed::CursorIndex, _) => queries.cursor_index().into_iter().collect(),
             (SourceNeed::DeleteLog, Some(log)) => {
-                [self.flavor.delete_log(facts, table, &log.name), vec![grant(&log.name)]].concat()
+                [self.flavor.delete_log(facts, table, &log.name), vec![self.grant(&log.name).await?]].concat()
             }
             (SourceNeed::DeleteLog, None) => Vec::new(),
         })
@@ -249,7 +274,7 @@ impl Source for SqlSource {
 fn key_in(queries: &Queries<'_>, row: &TextRow) -> Key {
     let parts = queries.table.key_columns().zip(row.0.cells()).map(|(column, cell)| {
         let kind = &column.source.kind;
-        kind.key_form(&decode(queries.dialect, kind, cell.unwrap_or_default())).into_owned()
+        kind.key_form(&queries.decode(kind, cell.unwrap_or_default())).into_owned()
     });
     Key::new(&parts.collect::<Vec<_>>())
 }

@@ -1,11 +1,16 @@
 //! The statements that read a source table.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableSpec, Value};
-use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Window};
+use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, TableName, Window};
 
-use crate::sql::{Dialect, Digested, Ident, all_of, any_key, digest_query, key_bound, list, ordered, read_expression};
+use super::{Encoding, TableDetails};
+use crate::sql::{
+    Dialect, Digested, Exactness, Ident, Inexact, KeyColumn, all_of, any_key, decode, digest_query, key_bound, list,
+    ordered, read_expression,
+};
 use crate::values::is_value_of;
 
 const STATEMENT_START: &str = "(SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint)";
@@ -20,23 +25,47 @@ pub(crate) struct Layout {
     pub cursor: Option<usize>,
     pub writer: Option<usize>,
     pub clock: Option<usize>,
+    /// Whether text is selected as [`Encoding`] describes.
+    pub is_tagged: bool,
 }
 
 pub(crate) struct Queries<'a> {
     pub dialect: Dialect,
     pub table: &'a TableSpec,
+    details: Arc<TableDetails>,
 }
 
 impl<'a> Queries<'a> {
-    pub fn new(dialect: Dialect, table: &'a TableSpec) -> Self {
-        Self { dialect, table }
+    pub fn new(dialect: Dialect, table: &'a TableSpec, details: Arc<TableDetails>) -> Self {
+        Self { dialect, table, details }
     }
 
-    /// `ONLY`, because tables that inherit from this one are tables of their own, with keys of their own.
-    pub fn from(&self) -> String {
+    /// The table, with the tables that inherit from it if it gathers them.
+    pub fn relation(&self) -> String {
         let source = &self.table.source;
         let only = self.dialect == Dialect::Postgres && !source.is_partitioned && !source.is_view;
         format!("{}{}", if only { "ONLY " } else { "" }, self.dialect.table(&source.name))
+    }
+
+    /// The table's rows, without those of the children that are synced as tables of their own.
+    pub fn from(&self) -> String {
+        let apart: Vec<_> = self.table.source.children_apart().collect();
+        if apart.is_empty() {
+            return self.relation();
+        }
+        format!(
+            "(SELECT * FROM {} WHERE tableoid <> ALL (ARRAY(WITH RECURSIVE apart(member) AS (SELECT unnest({}::oid[]) \
+             UNION SELECT inhrelid FROM pg_inherits, apart WHERE inhparent = member) SELECT member FROM apart))) {}",
+            self.relation(),
+            self.dialect.text(&format!("{{{}}}", apart.join(","))),
+            self.dialect.name(&self.table.name().name)
+        )
+    }
+
+    /// As [`from`](Self::from), but with any children that the catalog did not show.
+    #[allow(dead_code, reason = "for the plain count")]
+    pub fn counted_from(&self) -> String {
+        if self.details.has_children { self.from() } else { self.dialect.table(self.table.name()).to_string() }
     }
 
     /// Qualified, so that `ORDER BY` never means an item of the select list.
@@ -48,31 +77,30 @@ impl<'a> Queries<'a> {
         column.sql.as_deref().map_or_else(|| self.column(&column.source.name).to_string(), enclosed)
     }
 
-    fn printed(&self, column: &SpecColumn) -> String {
-        read_expression(self.dialect, &column.source.kind, &self.value(column))
-    }
-
-    /// MySQL sends a byte that its character set leaves undefined as a question mark. Such a value is sent as bytes
-    /// that are not UTF-8 instead, which parks its row.
-    fn printed_or_spoilt(&self, column: &SpecColumn) -> String {
-        let set = column.source.declared.rsplit_once(" CHARACTER SET ").map(|(_, set)| set);
-        let is_all_defined = |set: &str| ["utf", "ucs2 ", "latin1 "].iter().any(|name| set.starts_with(name));
-        if !self.dialect.is_mysql() || set.is_none_or(is_all_defined) {
-            return self.printed(column);
+    /// What to select for a column. A value that has no exact text comes as an [`Inexact`] cell.
+    fn printed(&self, column: &SpecColumn, is_key: bool) -> String {
+        let (value, kind) = (self.value(column), &column.source.kind);
+        if let Some(encoding) = self.details.encoding.as_ref().filter(|_| Encoding::applies_to(kind)) {
+            return encoding.printed(&value, is_key);
         }
-        let value = self.value(column);
-        let converted = format!("CONVERT({value} USING utf8mb4)");
-        let unmarked = |text: &str| format!("CHAR_LENGTH(REPLACE({text}, '?', ''))");
-        // Past `max_allowed_packet`, REPLACE can give NULL, and so does MariaDB's CAST to BINARY.
-        let is_whole = format!("{} >= {}", unmarked(&converted), unmarked(&value));
-        format!("CASE WHEN {is_whole} THEN CONVERT({converted} USING binary) WHEN {value} IS NOT NULL THEN x'ff' END")
+        Exactness::of(self.dialect, &column.source, &value)
+            .map_or_else(|| read_expression(self.dialect, kind, &value), |exactness| exactness.printed())
     }
 
-    fn ordered(&self, column: &Column) -> String {
-        ordered(self.dialect, column, &self.column(&column.name))
+    /// The cell for what [`printed`](Self::printed) selected.
+    pub fn decode<'c>(&self, kind: &Kind, printed: &'c [u8]) -> Cow<'c, [u8]> {
+        decode_selected(self.dialect, self.details.encoding.is_some(), kind, printed)
     }
 
-    fn key(&self) -> Vec<String> {
+    fn ordered(&self, column: &Column) -> KeyColumn<'_> {
+        KeyColumn { sql: ordered(self.dialect, column, &self.column(&column.name)), ..self.matched(column) }
+    }
+
+    fn matched(&self, column: &Column) -> KeyColumn<'_> {
+        KeyColumn { sql: self.column(&column.name).to_string(), order: self.details.orders.get(&column.name) }
+    }
+
+    fn key(&self) -> Vec<KeyColumn<'_>> {
         self.table.key_columns().map(|column| self.ordered(&column.source)).collect()
     }
 
@@ -85,12 +113,12 @@ impl<'a> Queries<'a> {
     }
 
     /// `cursor`, then `of_key` less the part that is the cursor.
-    fn keyset(&self, cursor: &Column, of_cursor: String, of_key: Vec<String>) -> Vec<String> {
+    fn keyset<T>(&self, cursor: &Column, of_cursor: T, of_key: Vec<T>) -> Vec<T> {
         let rest = self.table.key_columns().zip(of_key).filter(|(column, _)| column.source.name != cursor.name);
         std::iter::once(of_cursor).chain(rest.map(|(_, part)| part)).collect()
     }
 
-    fn keyset_columns(&self, cursor: &Column) -> Vec<String> {
+    fn keyset_columns(&self, cursor: &Column) -> Vec<KeyColumn<'_>> {
         self.keyset(cursor, self.ordered(cursor), self.key())
     }
 
@@ -168,7 +196,11 @@ impl<'a> Queries<'a> {
         match column.source.kind {
             Kind::Text { length: Some(..=16_384), .. } => None,
             Kind::Text { .. } | Kind::Bytes => Some(format!("octet_length({value})")),
-            Kind::Json { .. } if self.dialect.is_mysql() => Some(format!("octet_length({value})")),
+            Kind::Json { .. } if self.dialect == Dialect::MariaDb => Some(format!("octet_length({value})")),
+            // Its text is at most a few times as long as what is stored.
+            Kind::Json { .. } if self.dialect == Dialect::MySql => Some(format!(
+                "IF(JSON_STORAGE_SIZE({value}) < 16384, JSON_STORAGE_SIZE({value}), octet_length({value}))"
+            )),
             // What is stored may be compressed, so a large value has to be printed to be measured.
             Kind::Json { .. } | Kind::Array { .. } | Kind::Other if !self.dialect.is_mysql() => Some(format!(
                 "CASE WHEN pg_column_size({value}) < 16384 THEN pg_column_size({value}) \
@@ -196,18 +228,17 @@ impl<'a> Queries<'a> {
     /// The filter is a column of the result and not a condition, so a page costs the same whatever it matches.
     pub fn select(&self, read: &Read) -> (String, Layout) {
         let table = self.table;
-        let mut layout = Layout::default();
+        let mut layout = Layout { is_tagged: self.details.encoding.is_some(), ..Layout::default() };
         let (mut items, mut sizes) = (Vec::new(), Vec::new());
         for (position, column) in table.columns.iter().enumerate() {
             let is_key = table.key.contains(&position);
             match (read.fetch, self.size(column).filter(|_| !is_key)) {
                 (Fetch::KeyOnly, _) if !is_key => continue,
                 (Fetch::UpTo(bytes), Some(size)) => {
-                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed_or_spoilt(column)));
+                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed(column, false)));
                     sizes.push(format!("COALESCE({size}, 0)"));
                 }
-                _ if is_key => items.push(self.printed(column)),
-                _ => items.push(self.printed_or_spoilt(column)),
+                _ => items.push(self.printed(column, is_key)),
             }
             layout.columns.push(position);
         }
@@ -219,6 +250,9 @@ impl<'a> Queries<'a> {
         let by_window = matches!(read.selection, Selection::Keyset(_) | Selection::Ticks(_) | Selection::Unordered(_));
         let names_writer = self.dialect == Dialect::Postgres
             && !table.source.is_view
+            // A child can be a foreign table, or a compressed chunk, which has no `xmin`.
+            && !table.source.gathers_children()
+            && !self.details.hides_writers
             && !matches!(read.selection, Selection::Range(_));
         layout.size = add((!sizes.is_empty()).then(|| total(&sizes, self.dialect)));
         let in_time = cursor.zip(read.until.as_ref()).map(|(cursor, until)| {
@@ -233,22 +267,7 @@ impl<'a> Queries<'a> {
 
         let (condition, order) = match (&read.selection, cursor) {
             (Selection::Range(range), _) => (self.in_range(range), self.key()),
-            (Selection::Keys(keys), _) => {
-                let possible = |key: &&Key| {
-                    table
-                        .key_columns()
-                        .zip(key.parts())
-                        .all(|(column, part)| is_value_of(&column.source.kind, self.dialect, part))
-                };
-                let columns: Vec<_> = table.key_columns().map(|column| self.column(&column.source.name)).collect();
-                (
-                    any_key(
-                        &columns,
-                        &keys.iter().filter(possible).map(|key| self.key_literals(key)).collect::<Vec<_>>(),
-                    ),
-                    Vec::new(),
-                )
-            }
+            (Selection::Keys(keys), _) => (self.among(keys), Vec::new()),
             (Selection::Keyset(window), Some(cursor)) => {
                 (self.in_keyset_page(cursor, window, read.limit), self.keyset_columns(cursor))
             }
@@ -260,9 +279,53 @@ impl<'a> Queries<'a> {
             ),
             (_, None) => ("1 = 0".into(), Vec::new()),
         };
-        let order = if order.is_empty() { String::new() } else { format!(" ORDER BY {}", list(order)) };
         let limit = read.limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
-        (format!("SELECT {} FROM {} WHERE {condition}{order}{limit}", list(items), self.from()), layout)
+        let rows = match &order[..] {
+            [] => format!("{} WHERE {condition}{limit}", self.from()),
+            _ if read.limit.is_some() && self.sorts_documents() => self.sorted_apart(&condition, &order, &limit),
+            _ => format!("{} WHERE {condition} ORDER BY {}{limit}", self.from(), list(&order)),
+        };
+        (format!("SELECT {} FROM {rows}", list(items)), layout)
+    }
+
+    fn among(&self, keys: &[Key]) -> String {
+        let is_possible = |kind: &Kind, part: &[u8]| match kind {
+            // Its text need not be UTF-8 by the strict rules.
+            Kind::Text { .. } if self.dialect.is_mysql() => true,
+            _ => is_value_of(kind, self.dialect, part) || Inexact::parse(kind, part).is_some(),
+        };
+        let key_columns = || self.table.key_columns().map(|column| &column.source);
+        let keys = keys
+            .iter()
+            .filter(|key| key_columns().zip(key.parts()).all(|(column, part)| is_possible(&column.kind, part)));
+        let columns: Vec<_> = key_columns().map(|column| self.matched(column)).collect();
+        any_key(&columns, &keys.map(|key| self.key_literals(key)).collect::<Vec<_>>())
+    }
+
+    /// Whether MySQL would sort a page with its JSON and spatial values in the sort buffer, which one can outgrow.
+    /// No index gives the order of an ENUM as text, or of a TEXT or BLOB, which is indexed by a prefix.
+    fn sorts_documents(&self) -> bool {
+        let is_sorted = |column: &SpecColumn| {
+            matches!(column.source.kind, Kind::Text { length: None, .. }) || column.source.declared.ends_with("blob")
+        };
+        self.dialect == Dialect::MySql
+            && self.table.key_columns().any(is_sorted)
+            && self.table.source.columns.iter().any(|column| matches!(column.kind, Kind::Json { .. } | Kind::Bytes))
+            && self.table.key_is_enforced()
+    }
+
+    /// Sorts the keys alone, and then joins their rows to them.
+    fn sorted_apart(&self, condition: &str, order: &[KeyColumn<'_>], limit: &str) -> String {
+        let key: Vec<_> = self.table.key_columns().map(|column| self.matched(&column.source)).collect();
+        let items = key.iter().chain(order).enumerate().map(|(n, item)| format!("{item} AS rowtide_{n}"));
+        let joined = all_of(key.iter().enumerate().map(|(n, column)| format!("{column} = rowtide_{n}")));
+        let sorted = list((key.len()..key.len() + order.len()).map(|n| format!("rowtide_{n}")));
+        format!(
+            "(SELECT {} FROM {from} WHERE {condition} ORDER BY {sorted}{limit}) rowtide_page \
+             STRAIGHT_JOIN {from} ON {joined} ORDER BY {sorted}",
+            list(items),
+            from = self.from()
+        )
     }
 
     fn clock_after_snapshot(&self) -> String {
@@ -274,7 +337,7 @@ impl<'a> Queries<'a> {
     }
 
     fn printed_key(&self) -> String {
-        list(self.table.key_columns().map(|column| self.printed(column)))
+        list(self.table.key_columns().map(|column| self.printed(column, true)))
     }
 
     pub fn nth_key(&self, range: &KeyRange, n: u64) -> String {
@@ -305,17 +368,24 @@ impl<'a> Queries<'a> {
         ))
     }
 
-    pub fn faulty_key(&self) -> String {
+    pub fn faulty_key(&self, range: &KeyRange) -> String {
         let key: Vec<_> = self.table.key_columns().map(|column| self.column(&column.source.name)).collect();
         let null = key.iter().map(|column| format!("COUNT({column}) = 0")).collect::<Vec<_>>().join(" OR ");
-        format!("SELECT {0} FROM {1} GROUP BY {0} HAVING COUNT(*) > 1 OR {null} LIMIT 1", list(key), self.from())
+        // The key is only shown, so MySQL's may be inexact. PostgreSQL would fail to send such a one.
+        let shown = if self.details.encoding.is_some() { self.printed_key() } else { list(&key) };
+        format!(
+            "SELECT {shown} FROM {} WHERE {} GROUP BY {} HAVING COUNT(*) > 1 OR {null} LIMIT 1",
+            self.from(),
+            self.in_range(range),
+            list(&key)
+        )
     }
 
     pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
-        let digested = |column: &'a SpecColumn| Digested {
-            value: self.value(column),
-            kind: &column.source.kind,
-            spelt_as: &column.source.kind,
+        let digested = |column: &'a SpecColumn| {
+            let value = self.value(column);
+            let exact = Exactness::of(self.dialect, &column.source, &value).map(|exactness| exactness.digested());
+            Digested { value: exact.unwrap_or(value), kind: &column.source.kind, spelt_as: &column.source.kind }
         };
         let columns: Vec<_> = match of.scope {
             Scope::Keys => self.table.key_columns().map(digested).collect(),
@@ -343,9 +413,14 @@ impl<'a> Queries<'a> {
 }
 
 /// Selects the position of each window that holds a row. Unlike `EXISTS`, the order keeps each part on its index.
-pub(super) fn occupied(dialect: Dialect, windows: &[(Arc<TableSpec>, Window)]) -> String {
+pub(super) fn occupied(
+    dialect: Dialect,
+    windows: &[(Arc<TableSpec>, Window)],
+    details_of: impl Fn(&TableName) -> Arc<TableDetails>,
+) -> String {
     let parts = windows.iter().enumerate().filter_map(|(position, (table, window))| {
-        let (queries, cursor) = (Queries::new(dialect, table), &table.cursor.as_ref()?.column);
+        let (queries, cursor) =
+            (Queries::new(dialect, table, details_of(table.name())), &table.cursor.as_ref()?.column);
         let (from, condition, order) =
             (queries.from(), queries.in_window(cursor, window), queries.column(&cursor.name));
         Some(format!("(SELECT {position} AS n FROM {from} WHERE {condition} ORDER BY {order} LIMIT 1)"))
@@ -356,6 +431,11 @@ pub(super) fn occupied(dialect: Dialect, windows: &[(Arc<TableSpec>, Window)]) -
         _ => "SELECT /*+ SET_VAR(lock_wait_timeout = 1) */",
     };
     format!("{impatiently} n FROM ({}) occupied", parts.collect::<Vec<_>>().join(" UNION ALL "))
+}
+
+#[inline]
+pub(super) fn decode_selected<'c>(dialect: Dialect, is_tagged: bool, kind: &Kind, printed: &'c [u8]) -> Cow<'c, [u8]> {
+    if is_tagged && Encoding::applies_to(kind) { Encoding::decode(printed) } else { decode(dialect, kind, printed) }
 }
 
 /// A user's SQL as one operand. The line break ends any comment in it.

@@ -9,9 +9,9 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use rowtide_pipeline::{Chunk, Class, Error, Read, Result, TableSpec};
 use rowtide_schemas::SourceTime;
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, mpsc};
 
-use super::{ChunkBuilder, Queries};
+use super::{ChunkBuilder, Queries, TableDetails};
 use crate::sql::{Dialect, Reply, Session};
 
 /// Undoes a failed statement and keeps the snapshot. It fails if the transaction is gone.
@@ -34,18 +34,18 @@ impl Snapshot {
             _ => format!("COMMIT; {ISOLATION}; START TRANSACTION WITH CONSISTENT SNAPSHOT"),
         };
         session.begin(&format!("{begin}; SAVEPOINT rowtide")).await?;
+        let mut unlocked = Vec::new();
         for table in tables {
-            let from = Queries::new(dialect, table).from();
-            let lock = match dialect {
-                // Unlike a query, this does not yet take the snapshot.
-                Dialect::Postgres => format!("LOCK TABLE {from} IN ACCESS SHARE MODE"),
-                _ => format!("SELECT 1 FROM {from} LIMIT 0"),
-            };
-            match session.run(format!("{lock}; RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide")).await {
-                // A table that cannot be read is reported when its turn comes.
-                Err(failure) if failure.error.is_about_one_table() => drop(session.run(UNDO).await?),
-                locked => drop(locked?),
+            let relation = Queries::new(dialect, table, Arc::default()).relation();
+            // Unlike a query, LOCK does not yet take the snapshot. But grants on single columns do not allow it.
+            let lock = format!("LOCK TABLE {relation} IN ACCESS SHARE MODE");
+            if dialect != Dialect::Postgres || !try_locking(&mut session, &lock).await? {
+                unlocked.push(relation);
             }
+        }
+        for relation in unlocked {
+            // A table that cannot be read is reported when its turn comes.
+            try_locking(&mut session, &format!("SELECT 1 FROM {relation} LIMIT 0")).await?;
         }
         session.run("SELECT 1").await?;
         Ok(Self { time, session: Arc::new(Mutex::new(Some(session))) })
@@ -60,18 +60,22 @@ impl Snapshot {
         tokio::spawn(statement).await.map_err(|_| lost())?
     }
 
-    pub fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
+    pub fn read(
+        &self,
+        table: Arc<TableSpec>,
+        details: Arc<TableDetails>,
+        read: Read,
+    ) -> BoxStream<'static, Result<Chunk>> {
         // Here a statement begins long after its snapshot.
         let read = Read { stamp_start: false, ..read };
-        // A page's reader takes one chunk and leaves. One that asked for keys may wait, between chunks, for
-        // memory that the next in turn holds, so it must not hold up the connection.
-        let (sender, mut chunks) = mpsc::channel(if read.limit.is_some() { 1 } else { Semaphore::MAX_PERMITS });
+        // A reader waits for nothing else between chunks, so it cannot hold up the connection for long.
+        let (sender, mut chunks) = mpsc::channel(1);
         let session = self.session.clone();
         tokio::spawn(async move {
             let mut held = session.lock().await;
             let last = async {
                 let session = held.as_mut().ok_or_else(lost)?;
-                let (sql, layout) = Queries::new(session.dialect(), &table).read(&read);
+                let (sql, layout) = Queries::new(session.dialect(), &table, details).read(&read);
                 let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
                 let mut full_chunks = session.scan(sql, &mut builder);
                 while let Some(chunk) = full_chunks.next().await {
@@ -84,6 +88,15 @@ impl Snapshot {
             sender.send(recover(&mut held, last).await).await.ok();
         });
         Box::pin(stream::poll_fn(move |context| chunks.poll_recv(context)))
+    }
+}
+
+/// False if the table may not be locked so.
+async fn try_locking(session: &mut Session, lock: &str) -> Result<bool> {
+    match session.run(format!("{lock}; RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide")).await {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.error.is_about_one_table() => Ok(session.run(UNDO).await.map(|_| false)?),
+        Err(failure) => Err(failure.error),
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use rowtide_schemas::{Column, Kind, Number, TableName};
 
+use super::Inexact;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
     Postgres,
@@ -116,6 +118,9 @@ impl Dialect {
 
     /// A cell of `column`, to be compared with that column or stored in it.
     pub fn literal(self, column: &Column, cell: &[u8]) -> String {
+        if let Some(inexact) = Inexact::parse(&column.kind, cell) {
+            return inexact.literal(self, column);
+        }
         let text = String::from_utf8_lossy(cell);
         let number = || Number::parse(&text).is_some();
         // A bare `inf` would name a column.
@@ -124,6 +129,8 @@ impl Dialect {
         };
         match (&column.kind, self.is_mysql()) {
             (Kind::Bytes, _) => self.bytes(cell),
+            // MariaDB's Unicode sets, and MySQL's ucs2, hold lone surrogates.
+            (Kind::Text { .. }, true) if text.as_bytes() != cell => format!("_utf8mb4 {}", self.bytes(cell)),
             // Without its type, a composite cannot be read.
             (Kind::Other, false) => format!("{}::{}", self.text(&text), column.declared),
             // In quotes, MySQL would compare numbers as doubles.

@@ -1,16 +1,69 @@
 //! Conditions on keys, in the forms that each server answers from an index.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use rowtide_schemas::{Column, Key};
 
+use super::inexact::has_labels;
 use super::{Dialect, Ident, list};
+
+/// How to compare a PostgreSQL type so that `>` and `=` agree with `ORDER BY`.
+///
+/// `ORDER BY` uses the type's own operators wherever they are. A bare `>` is looked up in `search_path`, and for a
+/// `citext` outside it silently becomes that of `text`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum CustomOrder {
+    /// The SQL for `<`, `<=`, `=`, `>=` and `>`.
+    Operators([String; 5]),
+    /// The type has no operators that the user may name, so it is sorted and compared as this other type.
+    Cast(String),
+}
+
+/// Something that keys are compared with.
+pub(crate) trait Operand: Display {
+    fn order(&self) -> Option<&CustomOrder> {
+        None
+    }
+
+    fn compared(&self, operator: &str, value: &str) -> String {
+        let strategy = ["<", "<=", "=", ">=", ">"].iter().position(|known| *known == operator);
+        match (self.order(), strategy) {
+            (Some(CustomOrder::Operators(own)), Some(strategy)) => format!("{self} {} {value}", own[strategy]),
+            (Some(CustomOrder::Cast(cast)), _) => format!("{self} {operator} {value}::{cast}"),
+            _ => format!("{self} {operator} {value}"),
+        }
+    }
+}
+
+impl Operand for &str {}
+impl Operand for String {}
+impl Operand for Ident {}
+
+/// A column of a key. It prints as what to sort by.
+#[derive(Clone)]
+pub(crate) struct KeyColumn<'a> {
+    pub sql: String,
+    pub order: Option<&'a CustomOrder>,
+}
+
+impl Display for KeyColumn<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.order {
+            Some(CustomOrder::Cast(cast)) => write!(f, "{}::{cast}", self.sql),
+            _ => f.write_str(&self.sql),
+        }
+    }
+}
+
+impl Operand for KeyColumn<'_> {
+    fn order(&self) -> Option<&CustomOrder> {
+        self.order
+    }
+}
 
 /// `name`, to be sorted and bounded. MySQL sorts an ENUM by position but compares it as text, so that is paged as text.
 pub(crate) fn ordered(dialect: Dialect, column: &Column, name: &Ident) -> String {
-    let by_position =
-        dialect.is_mysql() && (column.declared.starts_with("enum(") || column.declared.starts_with("set("));
-    if by_position { format!("CONCAT({name})") } else { name.to_string() }
+    if dialect.is_mysql() && has_labels(column) { format!("CONCAT({name})") } else { name.to_string() }
 }
 
 /// `items` in runs whose keys make a statement of modest size.
@@ -22,31 +75,39 @@ pub(crate) fn in_statements<T>(items: &[T], key: impl Fn(&T) -> &Key) -> impl It
 }
 
 /// `columns` compared in order with `values`. `operator` is `>` or `<=`.
-pub(crate) fn key_bound(dialect: Dialect, columns: &[impl Display], operator: &str, values: &[String]) -> String {
-    if !dialect.is_mysql() || columns.len() == 1 {
-        return format!("({}) {operator} ({})", list(columns), list(values));
+pub(crate) fn key_bound(dialect: Dialect, columns: &[impl Operand], operator: &str, values: &[String]) -> String {
+    let ordinary = columns.iter().take_while(|column| column.order().is_none()).count();
+    let as_rows =
+        |operator, parts: usize| format!("({}) {operator} ({})", list(&columns[..parts]), list(&values[..parts]));
+    if ordinary == columns.len() && (!dialect.is_mysql() || columns.len() == 1) {
+        return as_rows(operator, ordinary);
     }
-    // MySQL seeks only on the spelled-out form.
+    // MySQL seeks only on the spelled-out form, and a row's columns cannot each have their own operator.
     let strict = &operator[..1];
-    let pairs = columns.iter().zip(values).rev();
-    pairs.fold(String::new(), |rest, (column, value)| {
+    let spelled_out = columns.iter().zip(values).rev().fold(String::new(), |rest, (column, value)| {
         if rest.is_empty() {
-            format!("{column} {operator} {value}")
+            column.compared(operator, value)
         } else {
-            format!("({column} {strict} {value} OR {column} = {value} AND {rest})")
+            format!("({} OR {} AND {rest})", column.compared(strict, value), column.compared("=", value))
         }
-    })
+    });
+    if dialect.is_mysql() || columns.len() == 1 {
+        return spelled_out;
+    }
+    // PostgreSQL does not seek on that form, so it also gets a bound on the leading columns.
+    let loose = format!("{strict}=");
+    let leading = if ordinary > 0 { as_rows(&loose, ordinary) } else { columns[0].compared(&loose, &values[0]) };
+    format!("{leading} AND {spelled_out}")
 }
 
 /// True of rows that have one of `keys`.
-pub(crate) fn any_key(columns: &[impl Display], keys: &[Vec<String>]) -> String {
+pub(crate) fn any_key(columns: &[impl Operand], keys: &[Vec<String>]) -> String {
     match (columns, keys) {
         (_, []) => "1 = 0".into(),
-        ([column], _) => format!("{column} IN ({})", list(keys.iter().flatten())),
+        ([column], _) if column.order().is_none() => format!("{column} IN ({})", list(keys.iter().flatten())),
         _ => {
-            let equal = |key: &Vec<String>| {
-                all_of(columns.iter().zip(key).map(|(column, value)| format!("{column} = {value}")))
-            };
+            let equal =
+                |key: &Vec<String>| all_of(columns.iter().zip(key).map(|(column, value)| column.compared("=", value)));
             format!("({})", keys.iter().map(equal).collect::<Vec<_>>().join(" OR "))
         }
     }

@@ -3,6 +3,7 @@
 mod cells;
 mod dialect;
 mod digest;
+mod inexact;
 mod keys;
 mod own_tables;
 mod patience;
@@ -15,7 +16,8 @@ mod session;
 pub(crate) use cells::{decode, read_expression};
 pub(crate) use dialect::{Dialect, Ident};
 pub(crate) use digest::{Digested, digest_query, read_digest};
-pub(crate) use keys::{all_of, any_key, in_statements, key_bound, ordered};
+pub(crate) use inexact::{Exactness, INEXACT_MARK, Inexact};
+pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound, ordered};
 pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
 pub(crate) use patience::IDLE_SECONDS;
 pub(crate) use pool::{Connection, Driver, Facts, History, Pool, Usage};

@@ -9,7 +9,7 @@ use rowtide_schemas::{Key, Kind, Record};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::{Dialect, list};
+use crate::sql::{Dialect, Inexact, list};
 use crate::values::Holds;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -160,6 +160,9 @@ fn push_literal(text: &mut Vec<u8>, column: &Mapped, value: &[u8]) {
             text.extend_from_slice(value);
         }
         Kind::Bits { .. } => text.extend_from_slice(dialect.literal(&column.slot.target, value).as_bytes()),
+        _ if Inexact::parse(kind, value).is_some() => {
+            text.extend_from_slice(dialect.literal(&column.slot.target, value).as_bytes());
+        }
         _ => dialect.push_text(text, value),
     }
     if let Some(cast) = column.cast {

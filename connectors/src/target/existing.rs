@@ -2,7 +2,7 @@
 
 use rowtide_schemas::Column;
 
-use crate::sql::{Dialect, Ident};
+use crate::sql::{CustomOrder, Dialect, Ident};
 use crate::values::Holds;
 
 #[derive(Debug, Default)]
@@ -42,6 +42,7 @@ pub(crate) struct TargetColumn {
     pub merging_collation: Option<String>,
     /// A value must be cast to this type first.
     pub cast: Option<&'static str>,
+    pub order: Option<CustomOrder>,
     pub sequence: Option<Sequence>,
     /// What follows the type in its definition, for servers that change a column only by defining it anew.
     pub attributes: String,

@@ -4,7 +4,10 @@ use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::{Key, KeyRange, Kind, Record};
 
 use super::{DELETED_COLUMN, Existing, Sequence, SqlSink, TargetColumn, TargetForeignKey};
-use crate::sql::{Dialect, Facts, Ident, TextRow, all_of, any_key, decode, key_bound, list, ordered, read_expression};
+use crate::sql::{
+    CustomOrder, Dialect, Exactness, Facts, Ident, KeyColumn, TextRow, all_of, any_key, decode, key_bound, list,
+    ordered, read_expression,
+};
 use crate::values::{Holds, Room, Slot};
 
 /// The names that a table and its columns have in the target.
@@ -68,6 +71,7 @@ pub(super) struct Mapped {
     /// Two different values can be the same key here, so an update must write it too.
     pub respells: bool,
     pub cast: Option<&'static str>,
+    pub order: Option<CustomOrder>,
     pub sequence: Option<Sequence>,
 }
 
@@ -152,6 +156,7 @@ impl Mapping {
                 respells: target.merging_collation.is_some()
                     || matches!(target.column.kind, Kind::Decimal(None) | Kind::Other | Kind::Json { .. }),
                 cast: target.cast,
+                order: target.order.clone(),
                 sequence: target.sequence.clone(),
             })
         };
@@ -226,16 +231,21 @@ impl Mapping {
     }
 
     pub fn printed(&self, column: &Mapped) -> String {
-        read_expression(self.dialect, &column.slot.target.kind, &self.table.dot(&column.name).to_string())
+        let (target, value) = (&column.slot.target, self.table.dot(&column.name).to_string());
+        Exactness::of_characters(self.dialect, target, &value)
+            .map_or_else(|| read_expression(self.dialect, &target.kind, &value), |exactness| exactness.printed())
     }
 
     pub fn key_order(&self, direction: &str) -> String {
         list(self.ordered_key().iter().map(|column| format!("{column}{direction}")))
     }
 
-    fn ordered_key(&self) -> Vec<String> {
+    fn ordered_key(&self) -> Vec<KeyColumn<'_>> {
         self.key_columns()
-            .map(|column| ordered(self.dialect, &column.slot.target, &self.table.dot(&column.name)))
+            .map(|column| KeyColumn {
+                sql: ordered(self.dialect, &column.slot.target, &self.table.dot(&column.name)),
+                order: column.order.as_ref(),
+            })
             .collect()
     }
 
@@ -286,7 +296,10 @@ impl Mapping {
 
     /// True of the rows with `keys`, and of those that a collation takes for them.
     pub fn among<'k>(&self, of: &Ident, keys: impl IntoIterator<Item = &'k Key>) -> String {
-        let columns: Vec<_> = self.key_columns().map(|column| of.dot(&column.name)).collect();
+        let columns: Vec<_> = self
+            .key_columns()
+            .map(|column| KeyColumn { sql: of.dot(&column.name).to_string(), order: column.order.as_ref() })
+            .collect();
         let keys: Vec<_> = keys.into_iter().filter_map(|key| self.key_literals(key)).collect();
         format!("{} AND {}", self.own_rows(of), any_key(&columns, &keys))
     }

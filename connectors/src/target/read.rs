@@ -7,7 +7,7 @@ use rowtide_schemas::{Key, KeyRange, Kind, Row, Version};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::{Digested, Session, TextRow, decode, digest_query, in_statements, list};
+use crate::sql::{Digested, Exactness, Session, TextRow, decode, digest_query, in_statements, list};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Look {
@@ -194,7 +194,8 @@ impl SqlTable {
             }
         };
         let digested = columns.into_iter().map(|Mapped { name, slot, .. }| Digested {
-            value: name.to_string(),
+            value: Exactness::of_characters(mapping.dialect, &slot.target, &name.to_string())
+                .map_or_else(|| name.to_string(), |exactness| exactness.digested()),
             kind: &slot.target.kind,
             spelt_as: &slot.source,
         });

@@ -7,7 +7,7 @@ use rowtide_schemas::{Cell, Column, Kind, Number};
 
 use super::json::{self, Json};
 use super::{Fit, Fitted, Holds, Unfit, array, exact, mysql_json, numbers, respelt, text, times};
-use crate::sql::Dialect;
+use crate::sql::{Dialect, Inexact};
 
 #[derive(Debug)]
 pub(crate) struct Slot {
@@ -72,6 +72,11 @@ impl Slot {
 
     fn fit_type<'a>(&self, cell: &'a [u8]) -> Fit<'a> {
         let (kind, dialect) = (&self.source, self.dialect);
+        let cell = Inexact::parse(kind, cell).map_or(Ok(cell), |inexact| {
+            inexact
+                .cell_for(dialect, &self.target, self.holds == Holds::Everything, self.is_key)
+                .map_err(Unfit::because)
+        })?;
         let text = match self.holds {
             Holds::Everything => return exact(cell),
             Holds::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),

@@ -25,6 +25,7 @@ pub(crate) async fn reconcile(
     pace: &mut Pace<'_>,
     on_step: impl Fn(&Position),
 ) -> Result<(u64, Position)> {
+    table.require_distinct_keys(pace).await?;
     let (mut extras, mut mended) = (Extras::new(table, foreign), 0);
     while let Some((differences, busy)) = comparison.next().await? {
         let (only_in_target, unequal): (Vec<_>, Vec<_>) =

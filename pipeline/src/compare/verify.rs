@@ -86,7 +86,7 @@ pub(crate) async fn verify(table: &Table, has_state: bool, list: usize) -> Resul
 async fn confirm(table: &Table, mut suspects: Vec<Difference>, has_state: bool) -> Result<(Vec<Difference>, u64)> {
     // Only a sweep or a comparison brings these across, which costs more than a pass.
     let needs_thorough = |suspect: &Difference| {
-        table.spec.cursor.is_none()
+        table.relies_on_comparison()
             || suspect.mismatch == Mismatch::Extra && suspect.seen != Version::FOREIGN && table.spec.rules.sweep
     };
     let mut real = Vec::new();

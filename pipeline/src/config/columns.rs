@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rowtide_schemas::Column;
 
 use super::names::{column, find_column};
-use super::{Misfit, SpecColumn, TableOptions, VERSION_COLUMN};
+use super::{Misfit, SpecColumn, TableOptions, TableSpec, VERSION_COLUMN};
 use crate::{Error, Result, TableInfo};
 
 /// The `needed` ones identify or guard rows, so they are always copied, and unchanged.
@@ -69,6 +69,24 @@ pub(super) fn columns_of(
         }
     }
     Ok(columns)
+}
+
+/// Leaves out the `unreadable` columns, as a MySQL catalog does by itself. One that is needed or
+/// was copied `before` stays, so that reading it fails and names the grant.
+pub(crate) fn leave_out_unreadable(spec: &mut TableSpec, unreadable: &[String], before: &[SpecColumn]) {
+    spec.cursor.take_if(|cursor| unreadable.contains(&cursor.column.name));
+    for position in (0..spec.columns.len()).rev() {
+        let column = &spec.columns[position];
+        let is_wanted = spec.key.contains(&position)
+            || spec.version_column == Some(position)
+            || column.sql.is_some()
+            || before.iter().any(|old| old.source.is_same_as(&column.source));
+        if unreadable.contains(&column.source.name) && !is_wanted {
+            spec.columns.remove(position);
+            let later = spec.key.iter_mut().chain(&mut spec.version_column).filter(|later| **later > position);
+            later.for_each(|later| *later -= 1);
+        }
+    }
 }
 
 pub(super) fn plain(source: Column) -> SpecColumn {

@@ -2,6 +2,7 @@
 
 mod columns;
 mod cursor;
+mod inheritance;
 mod names;
 mod options;
 mod plan;
@@ -9,6 +10,8 @@ mod select;
 mod spec;
 mod values;
 
+pub(crate) use columns::leave_out_unreadable;
+pub(crate) use inheritance::gather_children;
 pub use options::{ColumnOptions, Load, Settings, TableOptions};
 pub use plan::plan_table;
 pub use select::Selector;

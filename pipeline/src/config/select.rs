@@ -96,6 +96,18 @@ impl Selector<'_> {
         (self.settings.include.is_empty() || matches(&self.settings.include)) && !matches(&self.settings.exclude)
     }
 
+    pub(crate) fn excludes(&self, table: &TableName) -> bool {
+        self.settings.exclude.iter().any(|pattern| self.glob_matches(pattern, table))
+    }
+
+    /// Whether a table that is known only by its name may be selected, or be named in the settings.
+    pub(crate) fn may_need(&self, table: &TableName) -> bool {
+        let sections = &self.settings.tables;
+        let mut named = sections.keys().chain(sections.values().filter_map(|options| options.delete_log.as_ref()));
+        let is_in_scope = !self.settings.include.is_empty() || table.schema == self.default_schema;
+        is_in_scope && self.admits(table) || named.any(|name| self.glob_matches(name, table))
+    }
+
     fn matching_any<'t>(&self, catalog: &'t [TableInfo], patterns: &[String]) -> Result<Vec<&'t TableName>> {
         let each: Result<Vec<_>> = patterns.iter().map(|pattern| self.matching(catalog, pattern)).collect();
         Ok(each?.concat())

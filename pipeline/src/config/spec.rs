@@ -149,7 +149,10 @@ impl TableSpec {
     pub fn key_is_enforced(&self) -> bool {
         let names = self.key_names();
         let within_key = |index: &crate::Index| index.unique && index.columns.iter().all(|name| names.contains(name));
-        self.source.indexes.iter().any(within_key) && self.key_columns().all(|column| !column.source.nullable)
+        // A parent's index does not cover the tables that inherit from it.
+        !self.source.gathers_children()
+            && self.source.indexes.iter().any(within_key)
+            && self.key_columns().all(|column| !column.source.nullable)
     }
 
     /// The time between background comparisons. They are all that a table without a cursor has.

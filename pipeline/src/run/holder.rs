@@ -149,7 +149,7 @@ impl Holder {
         let (table, pace) = (&self.table, &mut Pace::flat_out());
         if !self.fresh {
             let now = table.clock().await?;
-            if table.spec.cursor.is_none() {
+            if table.relies_on_comparison() {
                 self.ledger.update(Urgency::Idle, |state| state.comparison_due = true);
             }
             mend_strays(table, pace).await?;
@@ -200,7 +200,7 @@ impl Holder {
             drop(retry.unless_stopped(table.mending.write()).await?);
             mend_strays(table, pace).await?;
             if request.thorough > served {
-                if table.spec.cursor.is_none() {
+                if table.relies_on_comparison() {
                     compare_in_full(table, pace, false).await?;
                 } else if table.spec.rules.sweep {
                     sweep(table, pace).await?;
@@ -215,8 +215,8 @@ impl Holder {
     async fn keep_sweeping(&self) -> Result<()> {
         let (table, rules) = (&self.table, &self.table.spec.rules);
         let mut pace = table.engine.budget.pace();
-        // Comparing a table without a cursor sweeps it too.
-        let sweeps = rules.sweep && table.spec.cursor.is_some();
+        // Comparing a table sweeps it too.
+        let sweeps = rules.sweep && !table.relies_on_comparison();
         if !sweeps && !rules.deletes && rules.compare_every.is_none() {
             return Ok(());
         }

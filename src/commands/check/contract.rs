@@ -1,10 +1,13 @@
 //! What a table is guaranteed, in plain words.
 
-use rowtide_pipeline::{Cursor, Engine, Paging, TableSpec, Value};
+use rowtide_pipeline::{Cursor, Engine, Paging, TableSpec, UntrackedChange, Value};
 use rowtide_schemas::Kind;
 use serde::Serialize;
 
 use crate::terminal::span;
+
+/// Why a sweep or a comparison has no fixed period.
+const BUDGET: &str = "such reads get about 5% of the source's time, so one can take minutes on a large table";
 
 #[derive(Serialize)]
 pub struct Contract {
@@ -32,7 +35,7 @@ struct CursorFacts {
 }
 
 impl Contract {
-    pub fn of(spec: &TableSpec, engine: &Engine) -> Self {
+    pub fn of(spec: &TableSpec, untracked: &[UntrackedChange], engine: &Engine) -> Self {
         let tracked = engine.settings.track_transactions && engine.info.blind.is_none();
         let polled = Self {
             target: spec.target.clone(),
@@ -41,7 +44,7 @@ impl Contract {
             rows: rows(spec),
             order: order(spec),
             deletes: deletes(spec),
-            delay: delay(spec, engine),
+            delay: delay(spec, untracked, engine),
             can_miss: can_miss(spec, tracked),
         };
         if engine.source.log().is_none() {
@@ -123,10 +126,11 @@ fn deletes(spec: &TableSpec) -> String {
     });
     let logged = spec.delete_log.as_ref().map(|log| format!("in the delete log {}", log.name));
     let swept = spec.rules.sweep.then(|| {
-        format!("by a sweep of the keys, every {} or slower and in each `sync --once`", span(spec.rules.sweep_every))
+        let pause = span(spec.rules.sweep_every);
+        format!("by a sweep of the keys, in each `sync --once` and {pause} after the last one ended ({BUDGET}, above all with text keys)")
     });
     let compared = spec.comparison_interval().filter(|_| spec.removes_extra_rows() && !spec.rules.sweep);
-    let compared = compared.map(|interval| format!("by the full comparison, every {} or slower", span(interval)));
+    let compared = compared.map(|interval| format!("by the full comparison, at most every {}", span(interval)));
     let ways: Vec<_> = [soft, logged, swept, compared].into_iter().flatten().collect();
     match (ways.is_empty(), spec.rules.mark_deleted) {
         (true, _) => "not followed: deleted rows stay in the target".into(),
@@ -135,12 +139,15 @@ fn deletes(spec: &TableSpec) -> String {
     }
 }
 
-fn delay(spec: &TableSpec, engine: &Engine) -> String {
-    const BUDGET: &str = "longer on a large table, as such reads get about 5% of the source's time";
+fn delay(spec: &TableSpec, untracked: &[UntrackedChange], engine: &Engine) -> String {
     let poll = span(engine.settings.poll);
+    let comparison = format!("the next comparison, at most every {}; {BUDGET}", span(spec.rules.sweep_every));
     match &spec.cursor {
-        None => format!("a change waits for the next comparison, every {}; {BUDGET}", span(spec.rules.sweep_every)),
-        Some(cursor) if cursor.is_costly() => format!("a change is read about {poll} after its commit; {BUDGET}"),
+        None => format!("a change waits for {comparison}"),
+        Some(_) if untracked.iter().any(|change| change.updates) => {
+            format!("a change is read about {poll} after its commit, but one by a foreign key waits for {comparison}")
+        }
+        Some(cursor) if cursor.is_costly() => format!("a change is read {poll} or more after its commit; {BUDGET}"),
         Some(_) => format!("a change is read about {poll} after its commit"),
     }
 }
@@ -151,7 +158,7 @@ fn can_miss(spec: &TableSpec, tracked: bool) -> String {
     let late = if tracked { String::new() } else { format!(", or a transaction that stays open for over {lag}") };
     let missed = format!("a change that leaves {name} alone or stamps it over {lag} off the source's clock{late}");
     match spec.rules.compare_every {
-        Some(interval) => format!("until the next full comparison (every {} or slower): {missed}", span(interval)),
+        Some(interval) => format!("until the next full comparison (at most every {}): {missed}", span(interval)),
         None => format!("until `verify --repair`, as comparison is off: {missed}"),
     }
 }

@@ -3,13 +3,13 @@
 mod contract;
 
 use clap::Args;
-use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec};
+use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec, UntrackedChange};
 use serde::Serialize;
 
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
 use crate::exit::Exit;
-use crate::terminal::{Report, counted, printable};
+use crate::terminal::{Report, counted, printable, span};
 use contract::Contract;
 
 #[derive(Args)]
@@ -72,6 +72,7 @@ async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
 async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
     let state = table.stored.as_ref().map(|stored| &stored.state);
     let mut findings = Vec::new();
+    let mut untracked = Vec::new();
     match &table.spec {
         Err(error) => findings.push(error.clone().into()),
         Ok(spec) => {
@@ -82,13 +83,18 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
             if engine.source.log().is_none() {
                 findings.extend(setting_findings(spec));
             }
+            if findings.iter().all(|finding| finding.severity != Severity::Error) {
+                untracked = engine.untracked_changes(spec).await?;
+                findings.extend(untracked.iter().map(|change| untracked_finding(spec, change)));
+                findings.extend(or_finding(engine.omissions(spec).await)?);
+            }
         }
     }
     if let Some(error) = state.filter(|state| state.stopped).and_then(|state| state.last_error.as_ref()) {
         findings.push(Finding::warning(format!("the last run stopped it: {error}"), "Mend that, and sync again"));
     }
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-    let contract = table.spec.as_ref().ok().map(|spec| Contract::of(spec, engine));
+    let contract = table.spec.as_ref().ok().map(|spec| Contract::of(&spec.following(&untracked), &untracked, engine));
     Ok(TableReview { table: table.name.to_string(), contract, findings })
 }
 
@@ -99,6 +105,9 @@ fn or_finding(findings: Result<Vec<Finding>>) -> Result<Vec<Finding>> {
 
 async fn source_findings(engine: &Engine, spec: &TableSpec) -> Result<Vec<Finding>> {
     let mut findings = engine.source.review(spec).await?;
+    if spec.source.gathers_children() {
+        findings.push(Finding::note("it brings the rows of the tables that inherit from it and are not selected"));
+    }
     if !spec.key_is_enforced() && findings.iter().all(|finding| finding.severity != Severity::Error) {
         findings.push(match engine.source.faulty_key(spec).await? {
             Some(key) => {
@@ -107,11 +116,34 @@ async fn source_findings(engine: &Engine, spec: &TableSpec) -> Result<Vec<Findin
             }
             None => Finding::warning(
                 "the key is unique today, but the source does not keep it so",
-                "Add a unique index over NOT NULL columns",
+                if spec.source.gathers_children() {
+                    "Keep the keys of its children apart, or select the children as tables of their own"
+                } else {
+                    "Add a unique index over NOT NULL columns"
+                },
             ),
         });
     }
     Ok(findings)
+}
+
+fn untracked_finding(spec: &TableSpec, change: &UntrackedChange) -> Finding {
+    let cause = &change.cause;
+    let how_often = format!("in each `sync --once`, and {} after the last", span(spec.rules.sweep_every));
+    match &spec.cursor {
+        _ if change.deletes && spec.version_column.is_some() => Finding::warning(
+            format!("{cause} can delete rows unseen, and they stay in the target"),
+            "Set `deletes = \"sweep\"`",
+        ),
+        Some(cursor) if change.updates => Finding::warning(
+            format!(
+                "{cause} can change rows without moving {:?}, so the whole table is compared {how_often}",
+                cursor.column.name
+            ),
+            "If the table is large, raise `sweep_every`, or have the application or a trigger make these changes",
+        ),
+        _ => Finding::note(format!("{cause} can delete rows unseen, so the keys are also swept {how_often}")),
+    }
 }
 
 fn setting_findings(spec: &TableSpec) -> Vec<Finding> {

@@ -1,0 +1,48 @@
+//! Reading a PostgreSQL database whose encoding is not UTF-8.
+//!
+//! The server fails a whole statement at the first byte that it cannot convert. So the statement finds such values
+//! itself, and sends each text behind a letter: `t` before the text, or `x` before what makes an inexact cell.
+
+use std::borrow::Cow;
+
+use rowtide_schemas::Kind;
+
+use crate::sql::{Dialect, INEXACT_MARK};
+
+/// Regular expressions over the database's own characters.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Encoding {
+    /// Matches text that converts to UTF-8.
+    pub converts: String,
+    /// Matches text that also converts back to the same bytes, as a key must.
+    pub round_trips: String,
+}
+
+impl Encoding {
+    /// Whether values of `kind` can hold more than ASCII.
+    pub(super) fn applies_to(kind: &Kind) -> bool {
+        matches!(kind, Kind::Text { .. } | Kind::Json { .. } | Kind::Array { .. } | Kind::Other)
+    }
+
+    pub(super) fn printed(&self, value: &str, is_key: bool) -> String {
+        // Unlike a cast, `concat` prints a value as the server would send it.
+        let text = format!("concat({value})");
+        let (pattern, bytes) = if is_key {
+            (&self.round_trips, format!(" || encode(convert_to({text}, getdatabaseencoding()), 'hex')"))
+        } else {
+            (&self.converts, String::new())
+        };
+        format!(
+            "CASE WHEN num_nulls({value}) = 1 THEN NULL WHEN {text} COLLATE \"C\" ~ {} THEN 't' || {text} \
+             ELSE 'x'{bytes} END",
+            Dialect::Postgres.text(pattern)
+        )
+    }
+
+    pub(super) fn decode(printed: &[u8]) -> Cow<'_, [u8]> {
+        match printed {
+            [b't', text @ ..] => Cow::Borrowed(text),
+            _ => Cow::Owned([&[INEXACT_MARK], printed.get(1..).unwrap_or_default()].concat()),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Answers to what the engine asks about a source's tables, besides their rows.
+
+use async_trait::async_trait;
+use rowtide_pipeline::{Finding, Introspection, Listing, Result, TableSpec, UntrackedChange};
+use rowtide_schemas::{KeyRange, TableName};
+
+use super::SqlSource;
+use crate::sql::{TextRow, list};
+
+/// What a foreign key with these actions, in standard SQL, does to its table's rows.
+pub(crate) fn foreign_key_change(name: &str, on_delete: &str, on_update: &str) -> UntrackedChange {
+    let acts = |action: &str| action == "CASCADE" || action.starts_with("SET ");
+    let actions = [("DELETE", on_delete), ("UPDATE", on_update)].into_iter().filter(|(_, action)| acts(action));
+    let actions = list(actions.map(|(event, action)| format!("ON {event} {action}")));
+    UntrackedChange {
+        cause: format!("the foreign key {name:?} ({actions})"),
+        deletes: on_delete == "CASCADE",
+        updates: on_delete.starts_with("SET ") || acts(on_update),
+    }
+}
+
+#[async_trait]
+impl Introspection for SqlSource {
+    async fn list_tables(&self) -> Result<Listing> {
+        let known = self.details.read().clone();
+        let catalog = self.flavor.catalog(&mut self.control.session().await?, &known).await?;
+        let mut details = self.details.write();
+        details.encoding = catalog.details.encoding;
+        // A table that is renamed away for a moment may still be open, and keeps its details.
+        details.tables.extend(catalog.details.tables);
+        Ok(catalog.listing)
+    }
+
+    fn unreadable_columns(&self, table: &TableName) -> Vec<String> {
+        self.details_of(table).unreadable.clone()
+    }
+
+    async fn untracked_changes(&self, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
+        self.flavor.untracked_changes(&mut self.control.session().await?, table).await
+    }
+
+    async fn omissions(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        let details = self.details_of(table.name());
+        let mut findings = self.flavor.omissions(&mut self.control.session().await?, table).await?;
+        let left_out: Vec<_> = details.unreadable.iter().filter(|name| table.position_of(name).is_none()).collect();
+        if !left_out.is_empty() {
+            let names = list(left_out.iter().map(|name| format!("{name:?}")));
+            findings.push(Finding::warning(
+                format!("these columns are not copied, as the source's user may not read them: {names}"),
+                format!("If they are needed: {}", self.grant(table.name()).await?),
+            ));
+        }
+        findings.extend(details.large_objects.iter().filter(|name| table.position_of(name).is_some()).map(|name| {
+            Finding::warning(
+                format!("the column {name:?} is copied as a number; large objects that it refers to are not copied"),
+                format!(
+                    "Copy them with `pg_dump --large-objects`, or into a computed column with `sql = {:?}`",
+                    format!("lo_get({})", crate::sql::Dialect::Postgres.name(name))
+                ),
+            )
+        }));
+        Ok(findings)
+    }
+
+    async fn faulty_key_in(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<String>> {
+        let queries = self.queries(table).await?;
+        let shown = |row: &TextRow| {
+            list(table.key_columns().enumerate().map(|(part, column)| {
+                let cell = row.cell(part).map(|printed| queries.decode(&column.source.kind, printed));
+                cell.map_or_else(|| "NULL".into(), |cell| String::from_utf8_lossy(&cell).into_owned())
+            }))
+        };
+        Ok(self.ask(queries.faulty_key(range)).await?.rows.first().map(|row| format!("({})", shown(row))))
+    }
+}
