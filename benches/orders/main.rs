@@ -2,6 +2,7 @@
 
 mod baselines;
 mod bed;
+mod busy;
 mod idle;
 mod live;
 mod measure;

@@ -9,10 +9,10 @@ use clap::ValueEnum;
 use crate::{
     baselines,
     bed::{Bed, Variant},
-    idle, live,
+    busy, idle, live,
     measure::{self, Sample},
     sling,
-    support::Proxy,
+    support::{Flavor, Proxy},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -41,6 +41,10 @@ pub enum Scenario {
     Live,
     /// The same, with a transaction open for 60 s and others for 2 s
     LiveSlow,
+    /// rowtide sync under 5,000 inserts a second, beside a session that waits for a lock; the time is the p99
+    Busy,
+    /// The same from MySQL to PostgreSQL
+    BusyReverse,
     /// Sling's full refresh
     Sling,
     /// Sling's incremental run, after a fifth of the rows has changed
@@ -106,7 +110,9 @@ impl Scenario {
     /// Runs it, and checks the target against the source.
     pub async fn run(self, bed: &Bed) -> Sample {
         let sample = match self {
-            // It has tables of its own.
+            // These have tables of their own.
+            Self::Busy => return busy::run(Flavor::Postgres).await,
+            Self::BusyReverse => return busy::run(Flavor::MySql).await,
             Self::Idle => return idle::run().await,
             Self::Pipe | Self::PipeWide | Self::PipeUuid => baselines::pipe(bed).await,
             Self::Floor | Self::FloorTenfold => baselines::floor(bed).await,

@@ -82,7 +82,7 @@ impl Engine {
         let Connectors { source, sink, store, replicas, stopwatch } = connectors;
         let retry = Retry::new(stop.child_token(), settings.patience);
         let info = retry.run(|| source.describe()).await?;
-        Ok(Arc::new(Self {
+        let engine = Arc::new(Self {
             lanes: Lanes::new(settings.workers),
             throttle: Throttle::new(&settings.load, stopwatch.clone()),
             stopwatch,
@@ -103,7 +103,9 @@ impl Engine {
             settings,
             info,
             retry,
-        }))
+        });
+        engine.start_watching_pressure();
+        Ok(engine)
     }
 
     /// Whether some operation keeps failing.

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -98,8 +99,11 @@ impl Engine {
     async fn look(&self) -> Vec<(&'static str, Option<Pressure>)> {
         let replicas = self.replicas.iter().map(|replica| ("a watched replica", replica.pressure()));
         let servers = [("the source", self.source.pressure()), ("the target", self.sink.pressure())];
-        let answer = async |(server, look)| (server, timeout(LOOK_EVERY * 2, look).await.ok().and_then(Result::ok));
-        join_all(servers.into_iter().chain(replicas).map(answer)).await
+        let mut looks = Vec::new();
+        for (server, look) in servers.into_iter().chain(replicas) {
+            looks.push(async move { (server, timeout(LOOK_EVERY * 2, look).await.ok().and_then(Result::ok)) });
+        }
+        join_all(looks).await
     }
 
     /// The servers' gauges as bulk work begins.
@@ -137,33 +141,39 @@ impl Engine {
             || self.throttle.backing_off().is_some()
     }
 
-    /// An idle process asks nothing.
-    async fn watch_pressure(&self) -> Infallible {
-        if !self.settings.load.adaptive {
-            return std::future::pending().await;
-        }
-        loop {
-            self.throttle.bulk_work().await;
-            let mut gauges = self.background().await;
-            loop {
-                let rows_read = self.board.rows_read();
-                sleep(LOOK_EVERY).await;
-                if !self.needs_watching(rows_read) {
-                    break;
-                }
-                self.steer(&mut gauges).await;
-            }
+    /// Has the throttle follow the servers until the engine stops or is dropped.
+    pub(crate) fn start_watching_pressure(self: &Arc<Self>) {
+        if self.settings.load.adaptive {
+            tokio::spawn(self.retry.stop.clone().run_until_cancelled_owned(watch(Arc::downgrade(self))));
         }
     }
 
-    /// Runs `work` with the throttle following the servers.
+    /// Runs `work`. The engine minds the servers' pressure by itself, so this adds nothing.
     pub async fn minding_pressure<T>(&self, work: impl Future<Output = T>) -> T {
-        tokio::select! { biased; done = work => done, never = self.watch_pressure() => match never {} }
+        work.await
     }
 
     /// How far the process has backed off, from 1 to 4, and why.
     pub fn backing_off(&self) -> Option<(u32, String)> {
         self.throttle.backing_off()
+    }
+}
+
+/// An idle process asks nothing. Ends once the engine is gone.
+async fn watch(engine: Weak<Engine>) -> Option<Infallible> {
+    loop {
+        let bulk_work = engine.upgrade()?.throttle.bulk_work();
+        bulk_work.await;
+        let mut gauges = engine.upgrade()?.background().await;
+        loop {
+            let rows_read = engine.upgrade()?.board.rows_read();
+            sleep(LOOK_EVERY).await;
+            let engine = engine.upgrade()?;
+            if !engine.needs_watching(rows_read) {
+                break;
+            }
+            engine.steer(&mut gauges).await;
+        }
     }
 }
 

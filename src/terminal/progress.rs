@@ -26,7 +26,7 @@ pub async fn with_progress<T>(engine: &Engine, work: impl Future<Output = T>) ->
         }
     };
     tokio::select! {
-        outcome = engine.minding_pressure(work) => outcome,
+        outcome = work => outcome,
         never = show => never,
     }
 }

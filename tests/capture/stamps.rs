@@ -1,7 +1,7 @@
 //! Cursors of each type and precision, in each zone, and stamps that no pass reaches.
 
 use crate::items::{CAPTURE_ONLY, capture_once, more_items_than, synced_items};
-use crate::support::{World, eventually};
+use crate::support::{OwnServers, World, eventually};
 
 async fn create_stamped(world: &World, cursor: &str) {
     let table = format!("CREATE TABLE items (id int PRIMARY KEY, note text, updated_at {cursor})");
@@ -32,6 +32,33 @@ async fn timestamp_timestamptz_and_date_cursors_are_followed_in_the_database_s_z
     world.source.execute("SET timezone = 'UTC'").await;
     for (table, _) in tables {
         world.assert_equal(table).await;
+    }
+}
+
+#[tokio::test]
+async fn a_zoneless_cursor_is_followed_in_the_server_s_zone_however_that_is_spelt() {
+    let servers = OwnServers::new();
+    let server = servers.start("postgres").await;
+    let world = servers.world(&server, &server).await;
+    create_stamped(&world, "timestamp NOT NULL").await;
+    world.source.execute("INSERT INTO items VALUES (1, 'first', '2020-01-01')").await;
+    capture_once(&world).await;
+
+    let on_server = ["America/New_York", "+03:00", "<-07>7", "WIN9SUM"].map(|zone| ("SYSTEM".to_owned(), zone));
+    let on_database = ["+02:00", "-6", "asia/tokyo"].map(|zone| (format!("DATABASE {}", world.name), zone));
+    for (scope, zone) in on_server.into_iter().chain(on_database) {
+        let offset = "SELECT extract(timezone FROM now())";
+        let expected = world.source.value(&format!("SET LOCAL timezone = '{zone}'; {offset}")).await;
+        world.source.execute(&format!("ALTER {scope} SET timezone = '{zone}'")).await;
+        world.source.execute("SELECT pg_reload_conf()").await;
+        // psql, unlike the tests' own sessions, leaves the zone to the server.
+        let psql = |sql: &str| world.psql().env_remove("PGTZ").args(["-Atc", sql]).output().expect("psql runs").stdout;
+        eventually("the zone is the default", async || psql(offset).trim_ascii() == expected.as_bytes()).await;
+        psql(&format!("UPDATE items SET note = '{zone}', updated_at = now()"));
+
+        capture_once(&world).await;
+
+        assert_eq!(world.target.value("SELECT note FROM items").await, zone);
     }
 }
 

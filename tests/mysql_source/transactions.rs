@@ -3,7 +3,7 @@
 //! These servers show every database's transactions, so other tests' can cause extra reads here, but no fewer.
 
 use crate::conformance::orders::{TIGHT, create_orders, outlast_the_lag, stamped};
-use crate::support::{Flavor, World, from_both_mysql_sources};
+use crate::support::{Flavor, OwnServers, World, from_both_mysql_sources};
 
 const WEAKER: &str = "the guarantee is weaker";
 const XA_GRANT: &str = "GRANT XA_RECOVER_ADMIN";
@@ -38,6 +38,8 @@ macro_rules! with_each_sight {
 with_each_sight!(
     each_of_a_connection_s_slow_transactions_arrives,
     a_statement_that_waited_for_a_metadata_lock_arrives,
+    a_query_that_waited_to_read_and_then_wrote_arrives,
+    a_statement_arrives_whose_trigger_ran_long_queries,
     a_prepared_transaction_arrives_after_its_connection_has_gone,
 );
 from_both_mysql_sources!(without_a_grant_the_lag_and_then_comparison_stand_in);
@@ -92,6 +94,78 @@ async fn a_statement_that_waited_for_a_metadata_lock_arrives(world: World) {
     catch_up(&world).await;
 
     world.assert_equal("orders").await;
+}
+
+/// Runs `statement`, and takes the offset past its stamp while it waits. `release` ends the wait.
+async fn arrives_after_waiting(world: &World, statement: &str, release: impl Future<Output = ()>) {
+    let writer = world.source_session().await;
+    let id = writer.value("SELECT CONNECTION_ID()").await;
+    tokio::join!(writer.execute(statement), async {
+        world.source.wait_count(&format!("information_schema.processlist WHERE id = {id} AND info <> ''"), 1).await;
+        catch_up(world).await;
+        catch_up(world).await;
+        release.await;
+    });
+    catch_up(world).await;
+    world.assert_equal("orders").await;
+}
+
+async fn a_query_that_waited_to_read_and_then_wrote_arrives(world: World) {
+    create_orders(&world, 5).await;
+    world.config("include = ['orders']");
+    let write = stamped("note = 'written by a query'", "id = 1");
+    let function = format!("CREATE FUNCTION f() RETURNS int DETERMINISTIC BEGIN {write}; RETURN 1; END");
+    world.source.execute(&format!("CREATE TABLE other (id int); INSERT INTO other VALUES (1); {function}")).await;
+    catch_up(&world).await;
+    let locker = world.source_session().await;
+    locker.execute("LOCK TABLES other WRITE").await;
+
+    arrives_after_waiting(&world, "SELECT f() FROM other", locker.execute("UNLOCK TABLES")).await;
+}
+
+async fn a_statement_arrives_whose_trigger_ran_long_queries(world: World) {
+    create_orders(&world, 5).await;
+    let [first, second] = [1, 2].map(|number| format!("'{} {number}'", world.name));
+    let queries = format!("SELECT GET_LOCK({first}, 600) INTO @a; SELECT GET_LOCK({second}, 600) INTO @b");
+    world
+        .source
+        .execute(&format!("CREATE TRIGGER slow BEFORE INSERT ON orders FOR EACH ROW BEGIN {queries}; END"))
+        .await;
+    world.source.execute(&format!("SELECT GET_LOCK({first}, 0), GET_LOCK({second}, 0)")).await;
+    catch_up(&world).await;
+
+    let release = async {
+        // MySQL gives a statement's age in whole seconds, which is otherwise left to the lag.
+        world
+            .source
+            .wait_count("information_schema.processlist WHERE db = DATABASE() AND info LIKE '%@a' AND time > 0", 1)
+            .await;
+        world.source.execute(&format!("SELECT RELEASE_LOCK({first})")).await;
+        catch_up(&world).await;
+        catch_up(&world).await;
+        world.source.execute(&format!("SELECT RELEASE_LOCK({second})")).await;
+    };
+    arrives_after_waiting(&world, "INSERT INTO orders (id) VALUES (6)", release).await;
+}
+
+#[tokio::test]
+async fn an_update_that_waited_behind_a_global_read_lock_arrives() {
+    let servers = OwnServers::new();
+    let target = servers.start("postgres").await;
+    let (mysql, mariadb) = (servers.start("mysql").await, servers.start("mariadb").await);
+    for (server, by_status) in [(&mysql, false), (&mysql, true), (&mariadb, true)] {
+        let world = servers.world(server, &target).await;
+        if by_status {
+            leave_only_select(&world).await;
+            world.source.execute(&format!("GRANT PROCESS ON *.* TO {}", world.name)).await;
+        }
+        create_orders(&world, 5).await;
+        catch_up(&world).await;
+        let locker = world.source_session().await;
+        locker.execute("FLUSH TABLES WITH READ LOCK").await;
+
+        arrives_after_waiting(&world, &stamped("note = 'waited'", "id = 1"), locker.execute("UNLOCK TABLES")).await;
+    }
 }
 
 async fn a_prepared_transaction_arrives_after_its_connection_has_gone(world: World) {

@@ -113,6 +113,23 @@ async fn a_watched_replica_that_falls_behind_slows_a_backfill_down() {
     sync.stop().await.succeeds();
 }
 
+/// Runs `follow` on the replica, with `{login}` standing for the primary, and waits until it has `items`.
+async fn replicate(world: &World, replica: &Url, follow: &str) -> Session {
+    world.source.execute("CREATE TABLE ready (id int PRIMARY KEY)").await;
+    let primary = world.source_admin_url();
+    let (port, password) = (primary.port().unwrap(), primary.password().unwrap());
+    let login = format!(
+        "MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'admin', MASTER_PASSWORD = '{password}'"
+    );
+    let replica = Session::open(replica).await;
+    let login =
+        if replica.is_mariadb().await { login } else { login.replace("MASTER_", "SOURCE_") + ", SOURCE_SSL = 1" };
+    replica.execute(&follow.replace("{login}", &login)).await;
+    let ready = format!("USE {}; SELECT * FROM ready", world.name);
+    eventually("the replica has caught up", async || replica.try_execute(&ready).await.is_ok()).await;
+    replica
+}
+
 #[tokio::test]
 async fn nothing_is_lost_to_a_mariadb_replica_that_stops_applying() {
     let servers = OwnServers::new();
@@ -121,21 +138,121 @@ async fn nothing_is_lost_to_a_mariadb_replica_that_stops_applying() {
     let world = servers.world(&primary, &primary).await;
     create_items(&world, 3).await;
     world.source.execute(&format!("GRANT REPLICA MONITOR ON *.* TO {}", world.name)).await;
-    world.source.execute("CREATE TABLE ready (id int PRIMARY KEY)").await;
-    let (port, password) = (primary.port().unwrap(), primary.password().unwrap());
-    let follow = format!(
-        "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'admin', \
-         MASTER_PASSWORD = '{password}';
-         START REPLICA"
-    );
-    let replica = Session::open(&server).await;
-    replica.execute(&follow).await;
-    let ready = format!("USE {}; SELECT * FROM ready", world.name);
-    eventually("the replica has caught up", async || replica.try_execute(&ready).await.is_ok()).await;
+    let replica = replicate(&world, &server, "CHANGE MASTER TO {login}; START REPLICA").await;
     let mut sync = world.rowtide(FROM_A_REPLICA).source(by_way_of(&server, &world.source_url)).spawn();
     sync.wait_for_log("replica").await;
     change_and_await(&world, 1, "second").await;
 
     fall_behind(&world, &replica, ["STOP REPLICA SQL_THREAD", "START REPLICA"]).await;
+    sync.stop().await.succeeds();
+}
+
+/// With no `--lag`, which only a source that is known for a replica makes long enough.
+async fn a_slow_transaction_arrives_from(replica: &Url, world: &World, primary: &Session) {
+    let mut sync = world.rowtide("sync --compare-every off --deletes off").source(replica).spawn();
+    sync.wait_for_log("replica").await;
+    primary.wait_equal("items", &world.target, "items").await;
+    primary.execute(&format!("BEGIN; {}", change(1, "slow"))).await;
+    for _ in 0..6 {
+        outlast_the_lag().await;
+    }
+    primary.execute("COMMIT").await;
+    primary.wait_equal("items", &world.target, "items").await;
+    sync.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_writable_mariadb_replica_with_a_named_connection_is_known_and_waited_for() {
+    let servers = OwnServers::new();
+    let primary = servers.start("mariadb --log-bin=log --server-id=1").await;
+    let server = servers.start("mariadb-replica --server-id=2").await;
+    let world = servers.world(&primary, &primary).await;
+    create_items(&world, 3).await;
+    let replica = replicate(&world, &server, "CHANGE MASTER 'shop' TO {login}; START REPLICA 'shop'").await;
+    let source = by_way_of(&server, &world.source_url);
+    a_slow_transaction_arrives_from(&source, &world, &world.source).await;
+
+    replica.execute(&format!("GRANT REPLICA MONITOR ON *.* TO {}", world.name)).await;
+    let mut sync = world.rowtide(FROM_A_REPLICA).source(&source).spawn();
+    change_and_await(&world, 1, "second").await;
+    fall_behind(&world, &replica, ["STOP REPLICA 'shop'", "START REPLICA 'shop'"]).await;
+    sync.wait_for_log("has stopped replicating").await;
+    sync.stop().await.succeeds();
+
+    servers.stop("mariadb-replica").await;
+    servers.stop("mariadb").await;
+    servers.start("mariadb --innodb-read-only=1").await;
+    let state = format!("--state=sqlite:{}", world.directory().join("state").display());
+    world.rowtide("check").arg(state).run().await.prints("the source is read-only");
+}
+
+#[tokio::test]
+async fn a_writable_mysql_replica_is_known_whatever_the_grants() {
+    let servers = OwnServers::new();
+    let primary = servers.start("mysql --log-bin=binlog --server-id=1").await;
+    let world = servers.world(&primary, &primary).await;
+    if world.source.is_mariadb().await {
+        return;
+    }
+    let server = servers.start("mysql-replica --server-id=2").await;
+    create_items(&world, 3).await;
+    let replica = replicate(&world, &server, "CHANGE REPLICATION SOURCE TO {login}; START REPLICA").await;
+    let source = by_way_of(&server, &world.source_url);
+    a_slow_transaction_arrives_from(&source, &world, &world.source).await;
+
+    // Only the replica's status shows one that is stopped.
+    replica.execute(&format!("STOP REPLICA; GRANT REPLICATION CLIENT ON *.* TO {}", world.name)).await;
+    world.rowtide("check").source(&source).run().await.prints("the source is a replica");
+}
+
+#[tokio::test]
+async fn a_logical_replica_is_known_and_nothing_is_lost_while_its_subscription_is_off() {
+    let servers = OwnServers::new();
+    let server = servers.start("postgres --wal_level=logical --wal_retrieve_retry_interval=100ms").await;
+    let (published, world) = (servers.world(&server, &server).await, servers.world(&server, &server).await);
+    create_items(&published, 3).await;
+    create_items(&world, 3).await;
+    let publisher = &published.source;
+    publisher.execute("CREATE PUBLICATION shop FOR TABLE items").await;
+    // Within one server, a subscription would wait for itself to make its slot.
+    publisher.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')").await;
+    let url = published.source_admin_url();
+    let options = "create_slot = false, copy_data = false";
+    world
+        .source
+        .execute(&format!("CREATE SUBSCRIPTION shop CONNECTION '{url}' PUBLICATION shop WITH ({options})"))
+        .await;
+    a_slow_transaction_arrives_from(&world.source_url, &world, publisher).await;
+
+    let sync = world.spawn(FROM_A_REPLICA);
+    world.source.execute("ALTER SUBSCRIPTION shop DISABLE").await;
+    world.source.wait_count("pg_stat_subscription WHERE pid IS NOT NULL", 0).await;
+    publisher.execute(&change(2, "held back")).await;
+    for _ in 0..10 {
+        outlast_the_lag().await;
+    }
+    change_and_await(&world, 3, "written on the replica").await;
+    world.source.execute("ALTER SUBSCRIPTION shop ENABLE").await;
+    world.target.wait_count("items WHERE note = 'held back'", 1).await;
+    world.assert_equal("items").await;
+    sync.stop().await.succeeds();
+}
+
+/// Aurora's readers refuse these functions to everyone.
+#[tokio::test]
+async fn a_standby_that_does_not_tell_how_far_it_has_replayed_is_still_followed() {
+    let servers = OwnServers::new();
+    let primary = servers.start("postgres").await;
+    let world = servers.world(&primary, &primary).await;
+    create_items(&world, 3).await;
+    let functions = "pg_last_xact_replay_timestamp, pg_last_wal_receive_lsn, pg_last_wal_replay_lsn";
+    world.source.execute(&format!("REVOKE EXECUTE ON FUNCTION {functions} FROM PUBLIC")).await;
+    let source = by_way_of(&servers.start("standby").await, &world.source_url);
+
+    let mut sync = world.rowtide("sync --compare-every off --deletes off").source(source).spawn();
+
+    sync.wait_for_log("does not tell how far it has replayed").await;
+    world.wait_equal("items").await;
+    change_and_await(&world, 1, "second").await;
     sync.stop().await.succeeds();
 }

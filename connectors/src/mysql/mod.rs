@@ -6,6 +6,7 @@ mod defaults;
 mod errors;
 mod login;
 mod names;
+mod replication;
 mod sample;
 mod server;
 mod source;

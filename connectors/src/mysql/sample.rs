@@ -9,13 +9,24 @@ use rowtide_schemas::SourceTime;
 use crate::source::Sight;
 use crate::sql::{Dialect, Session, TextRow, mysql_replica_delay};
 
-/// A writer asks for such a lock before it touches a row, and keeps it until it ends. The event that
-/// took a thread's first lock tells its transactions apart. This statement's own lock proves the instrument.
+/// Each lock's kind, thread and event:
+///
+/// - `write`: a writer asks for it before it touches a row, and keeps it until its transaction ends. The event that
+///   took a thread's first tells its transactions apart.
+/// - `statement`: a writing statement holds it from before it asks for its tables.
+/// - `waiting`: a statement that has its `NOW()` waits for it, in whatever scope, and may write afterwards.
+/// - `own`: this statement's, which proves the instrument.
 const LOCKS: &str = "
-    SELECT object_schema = 'performance_schema' AND object_name = 'metadata_locks', owner_thread_id, owner_event_id
-    FROM performance_schema.metadata_locks WHERE object_type = 'TABLE'
-      AND (lock_type IN ('SHARED_WRITE', 'SHARED_WRITE_LOW_PRIO', 'SHARED_NO_READ_WRITE')
-           OR object_schema = 'performance_schema' AND object_name = 'metadata_locks')";
+    SELECT * FROM (
+        SELECT CASE
+            WHEN object_schema = 'performance_schema' AND object_name = 'metadata_locks' THEN 'own'
+            WHEN object_type = 'TABLE' AND lock_type IN ('SHARED_WRITE', 'SHARED_WRITE_LOW_PRIO', 'SHARED_NO_READ_WRITE')
+                THEN 'write'
+            WHEN lock_status = 'PENDING' AND object_type NOT IN ('USER LEVEL LOCK', 'LOCKING SERVICE') THEN 'waiting'
+            WHEN object_type = 'GLOBAL' AND lock_type = 'INTENTION_EXCLUSIVE' THEN 'statement'
+            END AS kind, owner_thread_id, owner_event_id
+        FROM performance_schema.metadata_locks) locks
+    WHERE kind IS NOT NULL";
 
 /// `innodb_trx` is a cache, which stays stale while anyone reads it often. This is made afresh.
 const TRANSACTIONS: &str = "SHOW ENGINE INNODB STATUS";
@@ -23,39 +34,32 @@ const TRANSACTIONS: &str = "SHOW ENGINE INNODB STATUS";
 /// What this user can see.
 pub(super) async fn sight(session: &mut Session) -> Result<Sight> {
     let latest_own_event = |rows: Option<Vec<TextRow>>| {
-        rows?.iter().filter(|row| row.flag(0)).filter_map(|row| row.number::<u64>(2).ok()).collect::<Vec<_>>().into()
+        rows?.iter().filter(|row| is_own(row)).filter_map(|row| row.number::<u64>(2).ok()).collect::<Vec<_>>().into()
     };
-    let (first, second): (Option<Vec<u64>>, Option<Vec<u64>>) =
-        (latest_own_event(allowed(session, LOCKS).await?), latest_own_event(allowed(session, LOCKS).await?));
+    let (first, second): (Option<Vec<u64>>, Option<Vec<u64>>) = (
+        latest_own_event(session.run_if_allowed(LOCKS).await?),
+        latest_own_event(session.run_if_allowed(LOCKS).await?),
+    );
     // Without statement events, one connection's transactions would all look like one.
     let by_locks = first.zip(second).is_some_and(|(first, second)| second.iter().any(|event| !first.contains(event)));
-    let prepared = allowed(session, "XA RECOVER").await?.is_some();
+    let prepared = session.run_if_allowed("XA RECOVER").await?.is_some();
     Ok(match by_locks {
         true => Sight::Locks { prepared },
-        false if allowed(session, TRANSACTIONS).await?.is_some() => Sight::Engine { prepared },
+        false if session.run_if_allowed(TRANSACTIONS).await?.is_some() => Sight::Engine { prepared },
         false => Sight::Blind,
     })
-}
-
-/// `None` if the server refuses the statement.
-pub(super) async fn allowed(session: &mut Session, sql: &str) -> Result<Option<Vec<TextRow>>> {
-    match session.run(sql).await {
-        Ok(reply) => Ok(Some(reply.rows)),
-        Err(failure) if failure.error.is_about_one_table() => Ok(None),
-        Err(failure) => Err(failure.error),
-    }
 }
 
 pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Observation> {
     let time = SourceTime(session.run(format!("SELECT {}", session.dialect().now())).await?.only_row()?.number(0)?);
     let mut observed = Observation { time, open: Vec::new(), prepared: Vec::new(), grown_from: Vec::new() };
     match sight {
-        Sight::Locks { .. } => observed.open = lock_holders(session).await?,
+        Sight::Locks { .. } => lock_holders(session, &mut observed).await?,
         Sight::Engine { .. } => engine_transactions(session, &mut observed).await?,
         Sight::Replica => {
             let stopped = || {
                 Error::new(Class::Transient, "the source is a replica that has stopped replicating")
-                    .next("Start its replication")
+                    .next("Start its replication. If it has been promoted, run RESET REPLICA ALL on it")
             };
             // Without the grant to ask, only the lag window covers the delay.
             let delay = mysql_replica_delay(session).await?.unwrap_or(Some(Duration::ZERO)).ok_or_else(stopped)?;
@@ -72,31 +76,58 @@ pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Obser
     Ok(observed)
 }
 
-async fn lock_holders(session: &mut Session) -> Result<Vec<String>> {
+fn is_own(lock: &TextRow) -> bool {
+    lock.cell(0) == Some(b"own")
+}
+
+/// A thread's wait passes its bound on to its statement, and either to its transaction.
+async fn lock_holders(session: &mut Session, observed: &mut Observation) -> Result<()> {
     let locks = session.run(LOCKS).await?.rows;
-    if !locks.iter().any(|lock| lock.flag(0)) {
+    if !locks.iter().any(is_own) {
         return Err(Error::new(Class::Refused, "the source's metadata lock instrument was switched off")
             .next("Switch wait/lock/metadata/sql/mdl on again, or restart rowtide to do without it"));
     }
     let mut first_events = BTreeMap::new();
-    for lock in locks.iter().filter(|lock| !lock.flag(0)) {
+    for lock in locks.iter().filter(|lock| !is_own(lock)) {
         let event = lock.number::<u64>(2).unwrap_or_default();
-        first_events.entry(lock.text(1)).and_modify(|first: &mut u64| *first = event.min(*first)).or_insert(event);
+        let first = first_events.entry((lock.text(1), lock.text(0))).or_insert(event);
+        *first = event.min(*first);
     }
-    Ok(first_events.into_iter().map(|(thread, event)| format!("thread {thread} event {event}")).collect())
+    for ((thread, kind), event) in first_events {
+        let statement = format!("thread {thread} statement ");
+        let waiting = format!("{statement}waiting");
+        let (id, former) = match kind.as_str() {
+            "write" => (format!("thread {thread} event {event}"), Some(statement)),
+            "statement" => (format!("{statement}{event}"), Some(waiting)),
+            _ => (waiting, None),
+        };
+        observed.grown_from.extend(former.map(|former| (id.clone(), former)));
+        observed.open.push(id);
+    }
+    Ok(())
 }
 
 /// A statement has its `NOW()` before InnoDB knows of it, as while it waits for a metadata lock. So
 /// running statements are listed first, and a transaction takes over from its connection's statement.
+///
+/// Any statement counts, as the list shows the innermost: a trigger's SELECT, and not the INSERT that fired it.
+/// The time shown is the outermost's, so a statement that is not young takes over from its connection's last.
 async fn engine_transactions(session: &mut Session, observed: &mut Observation) -> Result<()> {
-    let statement = if session.dialect() == Dialect::MariaDb { "query_id" } else { "CRC32(info)" };
+    let (statement, is_old) = match session.dialect() {
+        Dialect::MariaDb => ("query_id", "time_ms >= 100"),
+        _ => ("CRC32(info)", "time >= 1"),
+    };
     let running = format!(
-        "SELECT id, {statement} FROM information_schema.processlist
-         WHERE id <> CONNECTION_ID() AND info IS NOT NULL AND LEFT(info, 64) NOT REGEXP \
-         '^[[:space:](]*(select|show|commit|begin)[^[:alpha:]]'"
+        "SELECT id, {statement}, {is_old} FROM information_schema.processlist
+         WHERE id <> CONNECTION_ID() AND (info IS NOT NULL OR command IN ('Query', 'Execute'))"
     );
     let statement_of = |connection: &str| format!("connection {connection} statement ");
-    observed.open.extend(session.run(running).await?.rows.iter().map(|row| statement_of(&row.text(0)) + &row.text(1)));
+    for row in session.run(running).await?.rows {
+        let former = statement_of(&row.text(0));
+        let id = format!("{former}{}", row.text(1));
+        observed.grown_from.extend(row.flag(2).then(|| (id.clone(), former)));
+        observed.open.push(id);
+    }
 
     let status = session.run(TRANSACTIONS).await?.only_row()?.text(2);
     if status.contains("\n... truncated...\n") {

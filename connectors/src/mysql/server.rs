@@ -2,6 +2,7 @@
 
 use rowtide_pipeline::{Finding, Result, SourceInfo};
 
+use super::replication::{self, Role};
 use super::sample;
 use crate::source::{Described, Sight};
 use crate::sql::{Dialect, Session, list};
@@ -9,21 +10,13 @@ use crate::sql::{Dialect, Session, list};
 pub(super) async fn describe(session: &mut Session) -> Result<Described> {
     let facts = session.facts.clone();
     let server = if facts.dialect == Dialect::MySql { "@@server_uuid" } else { "@@server_id" };
-    // The zone's name may be one that only its host knows, so its offsets through the year stand for it.
-    let offset = |months| {
-        let then = format!("UTC_TIMESTAMP() + INTERVAL {months} MONTH");
-        format!("TIMESTAMPDIFF(MINUTE, {then}, CONVERT_TZ({then}, '+00:00', @@global.time_zone))")
+    let server = session.run(format!("SELECT {server}")).await?.only_row()?.text(0);
+    let zones = zones(session).await?;
+    let role = replication::role(session).await?;
+    let sight = match role {
+        Role::Replica | Role::ReadOnly => Sight::Replica,
+        Role::Primary | Role::Member => sample::sight(session).await?,
     };
-    let about = session.run(format!("SELECT {server}, @@global.read_only, {}", list([0, 3, 6, 9].map(offset)))).await?;
-    let about = about.only_row()?;
-    let zone = |minutes: i32| {
-        format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60)
-    };
-    let mut zones: Vec<_> = (2..6).filter_map(|position| about.number(position).ok()).map(zone).collect();
-    zones.sort();
-    zones.dedup();
-
-    let sight = if about.flag(1) { Sight::Replica } else { sample::sight(session).await? };
     let xa_grant = format!("GRANT XA_RECOVER_ADMIN ON *.* TO {};", facts.grantee);
     let grant = match facts.dialect {
         Dialect::MySql => {
@@ -31,14 +24,24 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
         }
         _ => format!("GRANT PROCESS ON *.* TO {};", facts.grantee),
     };
-    let blind = match sight {
-        Sight::Replica => Some(Finding::warning(
-            "the source is read-only, and so probably a replica, which cannot see the primary's open transactions",
+    let on_replica = |what: &str| {
+        Finding::warning(
+            format!("the source is {what}, which cannot see the primary's open transactions"),
             "Read from the primary, or keep `lag` above the longest transaction and grant REPLICATION CLIENT \
              (MariaDB: REPLICA MONITOR), which shows the replica's delay",
+        )
+    };
+    let blind = match role {
+        Role::Replica => Some(on_replica("a replica")),
+        Role::ReadOnly => Some(on_replica("read-only, and so probably a replica")),
+        Role::Member => Some(Finding::warning(
+            "the source is a member of a cluster, and like a replica cannot see the other members' open transactions",
+            "Keep `lag` above the longest transaction on any other member",
         )),
-        Sight::Blind => Some(Finding::warning("the source's user may not see open transactions", grant)),
-        _ => None,
+        Role::Primary if sight == Sight::Blind => {
+            Some(Finding::warning("the source's user may not see open transactions", grant))
+        }
+        Role::Primary => None,
     };
     // InnoDB's own list keeps a transaction once it is prepared; the list of locks does not.
     let blind_to_prepared = (sight == Sight::Locks { prepared: false }).then(|| {
@@ -50,11 +53,29 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
     });
     let info = SourceInfo {
         product: facts.product.clone(),
-        identity: format!("{}/{}", about.text(0), facts.schema),
+        identity: format!("{server}/{}", facts.schema),
         default_schema: facts.schema.clone(),
         zones,
         blind,
         blind_to_prepared,
     };
     Ok(Described { info, sight, can_digest: true })
+}
+
+/// The default zone's name may be one that only its host knows, so its offsets through the year stand for it.
+async fn zones(session: &mut Session) -> Result<Vec<String>> {
+    let offset = |months| {
+        let then = format!("UTC_TIMESTAMP() + INTERVAL {months} MONTH");
+        format!("TIMESTAMPDIFF(MINUTE, {then}, CONVERT_TZ({then}, '+00:00', @@global.time_zone))")
+    };
+    let reply = session.run(format!("SELECT {}", list((0..12).map(offset)))).await?;
+    let offsets = reply.only_row()?;
+    let zone = |month| match offsets.number::<i32>(month) {
+        Ok(east) => format!("{}{:02}:{:02}", if east < 0 { '-' } else { '+' }, east.abs() / 60, east.abs() % 60),
+        Err(_) => SourceInfo::UNKNOWN_ZONE.to_owned(),
+    };
+    let mut zones: Vec<_> = (0..12).map(zone).collect();
+    zones.sort();
+    zones.dedup();
+    Ok(zones)
 }

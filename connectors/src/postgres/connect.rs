@@ -60,7 +60,7 @@ impl PgDriver {
     }
 
     /// Made anew for each connection, which reads the password files again.
-    fn options(&self) -> Result<PgConnectOptions> {
+    pub(super) fn options(&self) -> Result<PgConnectOptions> {
         let mut url = self.address.url.clone();
         url.set_query(None);
         url.query_pairs_mut()

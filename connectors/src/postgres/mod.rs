@@ -2,6 +2,7 @@
 
 mod catalog;
 mod connect;
+mod default_zone;
 mod defaults;
 mod encoding;
 mod errors;
@@ -10,6 +11,7 @@ mod server;
 mod source;
 mod target;
 mod types;
+mod zones;
 
 pub(crate) use connect::PgDriver;
 

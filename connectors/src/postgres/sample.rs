@@ -19,19 +19,32 @@ const PREPARED: &str = "
     SELECT 'prepared', concat_ws(' ', 'prepared', transaction, extract(epoch FROM prepared))
     FROM pg_prepared_xacts WHERE database = current_database()";
 
+/// A subscription that is stopped or catching up is like an open transaction: rows with old stamps are still to
+/// come. A publisher sends a keepalive once it has sent everything, so it has caught up if that was the last message.
+const SUBSCRIPTIONS: &str = "
+    SELECT 'open', 'subscription ' || s.oid FROM pg_subscription s
+    WHERE s.subdbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND NOT EXISTS (
+        SELECT FROM pg_stat_get_subscription(s.oid) w
+        WHERE w.relid IS NULL AND isfinite(w.latest_end_time) AND w.latest_end_time >= w.last_msg_send_time)";
+
 /// A standby has everything that the primary committed before the last commit that it replayed.
 const REPLAYED: &str = "
-    SELECT 'clock', (extract(epoch FROM CASE WHEN pg_is_in_recovery()
+    SELECT (extract(epoch FROM CASE WHEN pg_is_in_recovery()
         THEN coalesce(pg_last_xact_replay_timestamp(), (pg_control_checkpoint()).checkpoint_time)
         ELSE clock_timestamp() END) * 1000000)::bigint";
 
+/// How far a standby has replayed. `None` if it refuses to tell, as Aurora's readers do.
+pub(super) async fn replayed(session: &mut Session) -> Result<Option<SourceTime>> {
+    let rows = session.run_if_allowed(REPLAYED).await?.unwrap_or_default();
+    rows.first().map(|row| row.number(0).map(SourceTime)).transpose()
+}
+
 pub(super) async fn observe(session: &mut Session, is_replica: bool) -> Result<Observation> {
-    let sql = if is_replica {
-        REPLAYED.to_owned()
-    } else {
-        format!("SELECT 'clock', {}; {OPEN}; {PREPARED}", Dialect::Postgres.now())
-    };
-    let reply = session.run(sql).await?;
+    if is_replica && let Some(time) = replayed(session).await? {
+        return Ok(Observation { time, open: Vec::new(), prepared: Vec::new(), grown_from: Vec::new() });
+    }
+    let clock = Dialect::Postgres.now();
+    let reply = session.run(format!("SELECT 'clock', {clock}; {SUBSCRIPTIONS}; {OPEN}; {PREPARED}")).await?;
     let ids = |kind: &str| reply.rows.iter().filter(|row| row.text(0) == kind).map(|row| row.text(1)).collect();
     Ok(Observation {
         time: SourceTime(reply.only_row()?.number(1)?),

@@ -2,6 +2,7 @@
 
 use rowtide_pipeline::{Finding, Result, SourceInfo};
 
+use super::{sample, zones};
 use crate::source::{Described, Sight};
 use crate::sql::Session;
 
@@ -9,37 +10,41 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
     let reply = session
         .run(
             "SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || oid, pg_is_in_recovery(), \
-             pg_encoding_to_char(encoding) = 'UTF8'
+             pg_encoding_to_char(encoding) = 'UTF8', EXISTS (SELECT FROM pg_subscription WHERE subdbid = pg_database.oid)
              FROM pg_database WHERE datname = current_database()",
         )
         .await?;
-    // The driver overrides TimeZone, so the server's default cannot be read. initdb gives log_timezone the same value.
-    let zones = session
-        .run(
-            "SELECT current_setting('log_timezone') UNION
-             SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting
-             WHERE setting ILIKE 'timezone=%'
-             AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))",
-        )
-        .await?;
     let row = reply.only_row()?;
-    let on_replica = || {
-        Finding::warning(
-            "the source is a standby, which cannot see the primary's open transactions",
-            "Read from the primary, or keep `lag` above the longest transaction",
-        )
+    let (is_standby, is_subscriber) = (row.flag(1), row.flag(3));
+    let sight = if !is_standby {
+        Sight::Locks { prepared: true }
+    } else if sample::replayed(session).await?.is_some() {
+        Sight::Replica
+    } else {
+        Sight::Blind
+    };
+    let standby = "the source is a standby, which cannot see the primary's open transactions";
+    let blind = match sight {
+        Sight::Replica => {
+            Some(Finding::warning(standby, "Read from the primary, or keep `lag` above the longest transaction"))
+        }
+        Sight::Blind => Some(Finding::warning(
+            format!("{standby}, and does not tell how far it has replayed"),
+            "Read from the primary, or keep `lag` above the longest transaction plus the standby's delay",
+        )),
+        _ if is_subscriber => Some(Finding::warning(
+            "the source is a logical replica, which cannot see its publisher's open transactions",
+            "Read from the publisher, or keep `lag` above its longest transaction. Drop a subscription that is unused",
+        )),
+        _ => None,
     };
     let info = SourceInfo {
         product: session.facts.product.clone(),
         identity: row.text(0),
         default_schema: session.facts.schema.clone(),
-        zones: zones.rows.iter().map(|row| row.text(0)).collect(),
-        blind: row.flag(1).then(on_replica),
+        zones: zones::zones(session).await?,
+        blind,
         blind_to_prepared: None,
     };
-    Ok(Described {
-        info,
-        sight: if row.flag(1) { Sight::Replica } else { Sight::Locks { prepared: true } },
-        can_digest: row.flag(2),
-    })
+    Ok(Described { info, sight, can_digest: row.flag(2) })
 }

@@ -83,16 +83,18 @@ async fn mysql_pressure(session: &mut Session) -> Result<Pressure> {
 
 /// Zero if the server refuses the statement or gives no number.
 async fn number_if_allowed(session: &mut Session, sql: &str) -> Result<u64> {
-    let rows = allowed(session, sql).await?.unwrap_or_default();
+    let rows = session.run_if_allowed(sql).await?.unwrap_or_default();
     Ok(rows.first().and_then(|row| row.number(0).ok()).unwrap_or_default())
 }
 
-/// `None` if the server refuses the statement.
-async fn allowed(session: &mut Session, sql: &str) -> Result<Option<Vec<TextRow>>> {
-    match session.run(sql).await {
-        Ok(reply) => Ok(Some(reply.rows)),
-        Err(failure) if failure.error.is_about_one_table() => Ok(None),
-        Err(failure) => Err(failure.error),
+impl Session {
+    /// `None` if the server refuses the statement.
+    pub async fn run_if_allowed(&mut self, sql: &str) -> Result<Option<Vec<TextRow>>> {
+        match self.run(sql).await {
+            Ok(reply) => Ok(Some(reply.rows)),
+            Err(failure) if failure.error.is_about_one_table() => Ok(None),
+            Err(failure) => Err(failure.error),
+        }
     }
 }
 
@@ -105,7 +107,7 @@ pub(crate) async fn mysql_replica_delay(session: &mut Session) -> Result<Option<
         _ if session.facts.version < (8, 0, 22) => ("SHOW SLAVE STATUS", 32),
         _ => ("SHOW REPLICA STATUS", 32),
     };
-    let channels = allowed(session, status).await?.unwrap_or_default();
+    let channels = session.run_if_allowed(status).await?.unwrap_or_default();
     let delays: Option<Vec<u64>> = channels.iter().map(|channel| channel.number(seconds_behind).ok()).collect();
     Ok((!channels.is_empty()).then(|| delays?.into_iter().max().map(Duration::from_secs)))
 }

@@ -49,6 +49,10 @@ impl Session {
         self.facts.dialect
     }
 
+    pub fn address(&self) -> &crate::Address {
+        self.pool.address()
+    }
+
     /// Lifts the limit on a statement's time, for DDL.
     pub fn unhurried(&mut self) {
         self.limit = Duration::ZERO;

@@ -5,7 +5,7 @@ use rowtide_schemas::{Column, Kind};
 
 use super::names::column;
 use super::{Cursor, Paging, TableOptions};
-use crate::{Error, Result, SourceInfo, TableInfo};
+use crate::{Error, Finding, Result, SourceInfo, TableInfo};
 
 /// In order of preference, in lower case and without underscores.
 const CURSOR_NAMES: &[&str] = &[
@@ -66,7 +66,7 @@ pub(super) fn cursor_of(
             "Name a timestamp or date column. For an integer that counts from 1970, also set `cursor_unit`",
         ));
     }
-    let zoneless = matches!(column.kind, Kind::Timestamp { zoned: false, .. } | Kind::Date);
+    let zoneless = is_zoneless(column);
     let stated_zone = options.cursor_zone.clone().filter(|_| zoneless);
     let zones = match &stated_zone {
         Some(name) => vec![zone(name).ok_or_else(|| {
@@ -98,6 +98,32 @@ pub(super) fn cursor_of(
         // A view has no indexes to show, so a person who chooses its paging vouches for them.
         indexed: !leading.is_empty() || table.is_view && options.paging.is_some_and(|paging| paging != Paging::Stream),
     }))
+}
+
+impl SourceInfo {
+    /// In [`zones`](Self::zones), for a default that the source did not tell.
+    pub const UNKNOWN_ZONE: &str = "";
+
+    /// A warning if `cursor` may be written in a zone of the source that could not be read.
+    pub fn zone_finding(&self, cursor: &Cursor) -> Option<Finding> {
+        let is_guessed = is_zoneless(&cursor.column) && cursor.stated_zone.is_none();
+        let unread = self.zones.iter().find(|name| is_guessed && zone(name).is_none())?;
+        let which = match unread.as_str() {
+            Self::UNKNOWN_ZONE => "default time zone".to_owned(),
+            name => format!("time zone {name:?}"),
+        };
+        Some(Finding::warning(
+            format!(
+                "the source's {which} cannot be read, so changes that stamp {:?} in it are found only by comparison",
+                cursor.column.name
+            ),
+            "Set `cursor_zone` to the zone in which the application writes it",
+        ))
+    }
+}
+
+fn is_zoneless(column: &Column) -> bool {
+    matches!(column.kind, Kind::Timestamp { zoned: false, .. } | Kind::Date)
 }
 
 fn zone(name: &str) -> Option<TimeZone> {

@@ -1,6 +1,7 @@
-//! `scripts/soak`. PostgreSQL and MySQL each feed the other, so every restart hits a source and a target.
+//! `scripts/soak`. PostgreSQL feeds MySQL and MySQL feeds PostgreSQL, on four servers, so that a target can be restored alone.
 
 mod load;
+mod locks;
 
 use std::{
     cell::{Cell, RefCell},
@@ -13,8 +14,9 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use crate::support::{Break, Outcome, OwnServers, Process, Proxy, Signal, World, eventually};
+use crate::support::{Break, Flavor, Outcome, OwnServers, Process, Proxy, Signal, World, eventually};
 use load::{HOT_ROWS, Writer, create_tables, mend_misfits};
+use locks::{hold_global_read_lock, hold_table_lock};
 
 const CONFIG: &str = "lease = '4s'\nstatement_timeout = '4s'\nbatch_rows = 500\n\
     [defaults]\nlag = '300ms'\n\
@@ -33,6 +35,8 @@ impl Counts {
 /// Two processes that sync one world through proxies.
 struct Pipeline<'a> {
     world: &'a World,
+    /// The names of the source's server and the target's.
+    servers: [&'static str; 2],
     proxies: [Proxy; 2],
     processes: Vec<Process>,
     revisions: BTreeMap<String, u32>,
@@ -41,11 +45,12 @@ struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    async fn start(world: &'a World) -> Self {
+    async fn start(world: &'a World, servers: [&'static str; 2]) -> Self {
         world.config(CONFIG);
         create_tables(world).await;
         let proxies = [Proxy::to(&world.source_url).await, Proxy::to(&world.target_url).await];
-        let mut pipeline = Self { world, proxies, processes: vec![], revisions: BTreeMap::new(), faults: vec![] };
+        let mut pipeline =
+            Self { world, servers, proxies, processes: vec![], revisions: BTreeMap::new(), faults: vec![] };
         (0..2).for_each(|_| pipeline.add_process());
         pipeline
     }
@@ -92,9 +97,27 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    /// Copies the target's server, state and all.
+    async fn back_up(&self, servers: &OwnServers) {
+        let [_, target] = self.servers;
+        servers.stop(target).await;
+        servers.rearrange(&format!("back-up {target}")).await;
+        servers.start(target).await;
+    }
+
+    async fn restore(&mut self, servers: &OwnServers) {
+        let [_, target] = self.servers;
+        servers.crash(target).await;
+        servers.rearrange(&format!("restore {target}")).await;
+        servers.start(target).await;
+        self.revisions.clear();
+    }
+
     async fn disturb(&mut self, servers: &OwnServers, random: &mut Rng) -> &'static str {
-        let (index, server) = (random.usize(..2), ["postgres", "mysql"][random.usize(..2)]);
-        match random.u8(..20) {
+        let (index, side) = (random.usize(..2), random.usize(..2));
+        let server = self.servers[side];
+        let databases = [self.world.source_admin_url(), self.world.target_admin_url()];
+        match random.u8(..28) {
             0..5 => {
                 self.replace(index).await;
                 "faults: SIGKILL"
@@ -125,10 +148,28 @@ impl<'a> Pipeline<'a> {
                 servers.start(server).await;
                 "faults: server restarts"
             }
-            _ => {
+            18..20 => {
                 servers.crash(server).await;
                 servers.start(server).await;
                 "faults: server crashes"
+            }
+            20 => {
+                self.back_up(servers).await;
+                "faults: restarts for a backup of the target"
+            }
+            21..23 => {
+                self.restore(servers).await;
+                "faults: restores of the target"
+            }
+            23..25 => {
+                let mysql = &databases[usize::from(self.world.source_flavor == Flavor::Postgres)];
+                hold_global_read_lock(mysql, Duration::from_millis(random.u64(..8_000))).await;
+                "faults: global read locks"
+            }
+            25.. => {
+                let (table, time) = (["ledger", "items"][index], Duration::from_millis(random.u64(..8_000)));
+                hold_table_lock(&databases[side], table, random.bool(), time).await;
+                "faults: table locks"
             }
         }
     }
@@ -145,9 +186,16 @@ async fn nothing_is_lost() {
     let seed = setting("ROWTIDE_SOAK_SEED").unwrap_or_else(|| fastrand::u64(..));
     println!("soaking for {minutes} min with seed {seed}");
     let (servers, counts, done) = (OwnServers::new(), Counts::default(), Cell::new(false));
-    let (postgres, mysql) = (servers.start("postgres").await, servers.start("mysql").await);
-    let worlds = [servers.world(&postgres, &mysql).await, servers.world(&mysql, &postgres).await];
-    let mut pipelines = [Pipeline::start(&worlds[0]).await, Pipeline::start(&worlds[1]).await];
+    let routes = [["postgres", "mysql-target"], ["mysql", "postgres-target"]];
+    let world = async |[source, target]: [&str; 2]| {
+        servers.world(&servers.start(source).await, &servers.start(target).await).await
+    };
+    let worlds = [world(routes[0]).await, world(routes[1]).await];
+    let mut pipelines = [Pipeline::start(&worlds[0], routes[0]).await, Pipeline::start(&worlds[1], routes[1]).await];
+    for pipeline in &pipelines {
+        pipeline.world.wait_equal("ledger").await;
+        pipeline.back_up(&servers).await;
+    }
 
     let mut random = Rng::with_seed(seed);
     let writers: Vec<_> = (1..=8)
