@@ -6,7 +6,7 @@ use std::time::Duration;
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
     Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Sink, Source, StateStore, Stopwatch,
-    StoredTable, WorkerInfo, never_run,
+    StoredTable, WorkerInfo, never_run, refuse_swap,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -70,6 +70,17 @@ impl App {
         let settings = Settings { patience, ..self.config.settings.clone() };
         let engine = Engine::start(connectors, settings, &self.stop).await?;
         self.metrics.get().map(|subject| subject.set(engine.clone()));
+        Ok(engine)
+    }
+
+    /// An engine for a command that may set tables up in the target.
+    pub async fn engine_to_fill(&self, patience: Patience) -> Result<Arc<Engine>> {
+        let engine = self.engine(patience).await?;
+        let (source, target, options) = (self.config.source()?, self.config.target()?, self.options());
+        if !source.is_kafka() && !target.is_kafka() {
+            let within_source = rowtide_connectors::state_within(&source, &options)?;
+            refuse_swap(&engine, &*within_source, &*rowtide_connectors::source(&target, &options)?).await?;
+        }
         Ok(engine)
     }
 

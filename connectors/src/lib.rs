@@ -23,6 +23,7 @@ use rowtide_pipeline::{Error, Result, Sink, Source, StateStore, Stopwatch};
 pub use address::Address;
 use address::Scheme;
 use sql::{Driver, Pool, Usage};
+use target::StatePlace;
 
 /// What connectors need to know besides an address.
 #[derive(Clone, Debug)]
@@ -60,9 +61,11 @@ pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
         Scheme::Kafka => return Ok(Arc::new(kafka::KafkaSource::new(address, options)?)),
         Scheme::Sqlite => return Err(only_for_state(address)),
     };
-    let driver = driver(address, Usage::Source)?;
+    let pin = source::Pin::new(flavor);
+    let driver = pin.guard(driver(address, Usage::Source)?);
     Ok(Arc::new(source::SqlSource::new(
         flavor,
+        pin,
         options.rows_pool(driver.clone(), CONTROL_CONNECTIONS),
         Pool::new(driver, CONTROL_CONNECTIONS, options),
     )))
@@ -79,9 +82,11 @@ pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc
         }
         Scheme::Sqlite => return Err(only_for_state(address)),
     };
+    let place = if state.url == address.url { StatePlace::InTarget } else { StatePlace::Elsewhere };
     Ok(Arc::new(target::SqlSink::new(
         flavor,
         options.rows_pool(driver(address, Usage::Target)?, STATE_CONNECTIONS + 1),
+        place,
         options,
     )))
 }
@@ -93,6 +98,12 @@ pub fn state_store(address: &Address, options: &Options) -> Result<Arc<dyn State
         Pool::new(driver, 1, options),
         options,
     )))
+}
+
+/// Whatever state a source's database holds. It can only be read.
+pub fn state_within(source: &Address, options: &Options) -> Result<Arc<dyn StateStore>> {
+    let pool = Pool::new(driver(source, Usage::Source)?, 1, options);
+    Ok(Arc::new(state::SqlStore::new(pool.clone(), pool, options)))
 }
 
 fn driver(address: &Address, usage: Usage) -> Result<Arc<dyn Driver>> {

@@ -46,6 +46,7 @@ impl Driver for SqliteDriver {
             statement_bytes: 1 << 29,
             can_load: false,
             folds_table_names: true,
+            run: "''".into(),
         };
         Ok(Box::new(Sqlite { file: self.0.file(), inner: Arc::default(), facts: Arc::new(facts) }))
     }

@@ -1,6 +1,7 @@
 //! What this process has done so far, for whoever displays it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
@@ -17,8 +18,9 @@ pub struct Progress {
     pub caught_up: Option<Instant>,
 }
 
-#[derive(Default)]
-pub struct Board(Mutex<BTreeMap<TableName, Progress>>);
+/// Its clones show the same.
+#[derive(Clone, Default)]
+pub struct Board(Arc<Mutex<BTreeMap<TableName, Progress>>>);
 
 impl Board {
     pub fn snapshot(&self) -> BTreeMap<TableName, Progress> {

@@ -10,15 +10,15 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::capture::{Lookout, Sampler};
+use crate::capture::{Lookout, Sampler, Sight};
 use crate::config::{leave_out_unreadable, plan_table};
 use crate::flow::{Budget, Lanes, Throttle};
 use crate::latest::{Latest, Reading};
 use crate::retry::Retry;
 use crate::state::Fingerprint;
 use crate::{
-    Board, Class, Cut, Error, PipelineState, Result, Role, Selector, Settings, Sink, Source, SourceInfo, SpecColumn,
-    StateStore, Stopwatch, StoredTable, TableInfo, TableSpec,
+    Board, Class, Cut, Error, Lineage, PipelineState, Result, Role, Selector, Settings, Sink, Source, SourceInfo,
+    SpecColumn, StateStore, Stopwatch, StoredTable, TableInfo, TableSpec, edit_pipeline,
 };
 
 pub struct Connectors {
@@ -42,17 +42,28 @@ pub struct Engine {
     pub(crate) replicas: Vec<Arc<dyn Source>>,
     pub(crate) retry: Retry,
     pub(crate) lanes: Lanes,
-    pub(crate) throttle: Throttle,
+    pub(crate) throttle: Arc<Throttle>,
     pub(crate) budget: Budget,
     pub(crate) sampler: Sampler,
     pub(crate) lookout: Lookout,
     pub(crate) paused: watch::Sender<bool>,
     pub(crate) cut: OnceLock<Cut>,
+    /// The caller's own. The engine cancels only the one in `retry`, which is its child.
+    stop: CancellationToken,
     catalog: Latest<Vec<TableInfo>>,
     pub(crate) synced_tables: Latest<Vec<TableName>>,
+    lineage: Latest<Lineage>,
     waiting_tables: Latest<Vec<TableName>>,
     /// The source table for which this process opened each target table.
     targets: Mutex<HashMap<Target, TableName>>,
+}
+
+/// What an engine hands on to its successor.
+struct Legacy {
+    stop: CancellationToken,
+    retry: Retry,
+    throttle: Arc<Throttle>,
+    board: Board,
 }
 
 /// A target table's name, and the constants that mark one source's share of it.
@@ -79,22 +90,48 @@ impl Planned {
 impl Engine {
     /// Cancelling `stop` makes whatever runs finish the writes that it has begun, and return.
     pub async fn start(connectors: Connectors, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
-        let Connectors { source, sink, store, replicas, stopwatch } = connectors;
         let retry = Retry::new(stop.child_token(), settings.patience);
+        let throttle = Arc::new(Throttle::new(&settings.load, connectors.stopwatch.clone()));
+        Self::start_with(connectors, settings, Legacy { stop: stop.clone(), retry, throttle, board: Board::default() })
+            .await
+    }
+
+    /// A new engine for a source that is no longer as this one knew it. Both show the same progress.
+    pub(crate) async fn successor(&self) -> Result<Arc<Self>> {
+        self.retry.stop.cancel();
+        let connectors = Connectors {
+            source: self.source.clone(),
+            sink: self.sink.clone(),
+            store: self.store.clone(),
+            replicas: self.replicas.clone(),
+            stopwatch: self.stopwatch.clone(),
+        };
+        let (stop, retry) = (self.stop.clone(), self.retry.under(self.stop.child_token()));
+        // An address that leads to two servers in turn must not make a busy loop.
+        retry.sleep(Duration::from_millis(200)).await?;
+        let legacy = Legacy { stop, retry, throttle: self.throttle.clone(), board: self.board.clone() };
+        Self::start_with(connectors, self.settings.clone(), legacy).await
+    }
+
+    async fn start_with(connectors: Connectors, settings: Settings, legacy: Legacy) -> Result<Arc<Self>> {
+        let Connectors { source, sink, store, replicas, stopwatch } = connectors;
+        let Legacy { stop, retry, throttle, board } = legacy;
         let info = retry.run(|| source.describe()).await?;
         let engine = Arc::new(Self {
             lanes: Lanes::new(settings.workers),
-            throttle: Throttle::new(&settings.load, stopwatch.clone()),
+            throttle,
+            stop,
             stopwatch,
             replicas,
-            sampler: Sampler::new(source.clone(), settings.track_transactions && info.blind.is_none()),
+            sampler: Sampler::new(source.clone(), Sight::of(&settings, &info)),
             lookout: Lookout::new(source.clone()),
             budget: Budget::default(),
-            board: Board::default(),
+            board,
             paused: watch::Sender::new(false),
             cut: OnceLock::new(),
             catalog: Latest::default(),
             synced_tables: Latest::default(),
+            lineage: Latest::default(),
             waiting_tables: Latest::default(),
             targets: Mutex::default(),
             source,
@@ -135,6 +172,18 @@ impl Engine {
         self.catalog.unless(will_do, |previous| crate::catalog::read(self, previous)).await
     }
 
+    pub(crate) async fn lineage_since(&self, not_before: Instant) -> Result<Arc<Reading<Lineage>>> {
+        let catalog = self.catalog_since(not_before).await?;
+        self.lineage.since(not_before, |_| self.source.lineage(&catalog.value)).await
+    }
+
+    /// Read again along with the catalog, unless that would be costly.
+    pub(crate) async fn recent_lineage(&self) -> Result<Arc<Reading<Lineage>>> {
+        let catalog = self.recent_catalog().await?;
+        let will_do = |lineage: &Reading<_>| lineage.begun >= catalog.begun || lineage.is_recent(Duration::ZERO);
+        self.lineage.unless(will_do, |_| self.source.lineage(&catalog.value)).await
+    }
+
     /// Whether, about `age` ago or later, the table had a parked row that waiting can help. Tables share one look.
     pub(crate) async fn has_waiting_rows(&self, table: &TableName, age: Duration) -> Result<bool> {
         Ok(self.waiting_tables.recent(age, |_| self.store.waiting_tables()).await?.value.contains(table))
@@ -172,7 +221,9 @@ impl Engine {
     }
 
     pub(crate) async fn stored_tables(&self) -> Result<Vec<StoredTable>> {
-        if self.store.pipeline().await?.is_some() { self.store.tables().await } else { Ok(Vec::new()) }
+        let pipeline = self.store.pipeline().await?;
+        self.sink.serve(pipeline.as_ref().map_or("", |pipeline| &pipeline.id));
+        if pipeline.is_some() { self.store.tables().await } else { Ok(Vec::new()) }
     }
 
     /// A shared `cursor` applies to the tables that have that column. If none has, it is misspelt.
@@ -262,14 +313,12 @@ impl Engine {
     pub(crate) async fn admit(&self, role: Role) -> Result<PipelineState> {
         let (store, retry) = (&self.store, &self.retry);
         retry.run(|| store.create()).await?;
-        let mut pipeline = retry.run(|| store.pipeline()).await?.unwrap_or_default();
+        let pipeline = retry.run(|| store.pipeline()).await?.unwrap_or_default();
         admit(&pipeline, role == Role::Follow)?;
         self.paused.send_replace(pipeline.paused);
-        if pipeline.default_schema != self.info.default_schema {
-            pipeline.default_schema.clone_from(&self.info.default_schema);
-            retry.run(|| store.set_pipeline(&pipeline)).await?;
-        }
-        Ok(pipeline)
+        self.sink.serve(&pipeline.id);
+        let name_schema = |pipeline: &mut PipelineState| pipeline.default_schema.clone_from(&self.info.default_schema);
+        retry.run(|| edit_pipeline(&**store, name_schema)).await
     }
 
     /// Refuses to write for a pipeline that has never run, or is sealed or paused.

@@ -12,7 +12,9 @@ mod error;
 mod finding;
 mod flow;
 mod introspection;
+mod kinship;
 mod latest;
+mod lineage;
 mod log;
 mod pressure;
 mod retry;
@@ -22,6 +24,7 @@ mod source;
 mod state;
 mod stopwatch;
 mod table;
+mod temporary;
 
 pub use board::{Board, Progress};
 pub use capture::recent_window;
@@ -32,6 +35,7 @@ pub use engine::{Connectors, Engine, Planned, never_run};
 pub use error::{Class, Error, Result};
 pub use finding::{Finding, Severity};
 pub use introspection::{Introspection, Listing, UntrackedChange};
+pub use lineage::{Identifies, Lineage, Revision};
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
 pub use pressure::Pressure;
 pub use run::*;
@@ -39,6 +43,6 @@ pub use sink::*;
 pub use source::*;
 pub use state::{
     Backfill, Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
-    StoredTable, TableState, Tally, WorkerInfo,
+    StoredTable, TableState, Tally, WorkerInfo, edit_pipeline,
 };
 pub use stopwatch::{Activity, Stopwatch};

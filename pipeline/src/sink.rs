@@ -16,6 +16,10 @@ pub trait Sink: Send + Sync {
 
     async fn pressure(&self) -> Result<Pressure>;
 
+    /// Names the state that this pipeline has, by its [`id`](crate::PipelineState::id), which is empty before its
+    /// first run. Two pipelines with one name and a state each must not take each other's tables for their own.
+    fn serve(&self, _state: &str) {}
+
     /// The name that the table gets, in a form that is equal for names the target cannot tell apart.
     async fn name_for(&self, table: &TableSpec) -> Result<String>;
 
@@ -89,6 +93,16 @@ pub trait SinkTable: Send + Sync {
 
     /// A few keys from each end of the table. Fails as `Changed` if the table was dropped or altered.
     async fn witnesses(&self) -> Result<Vec<Key>>;
+
+    /// Changes when the table may have been restored while its state was not.
+    async fn incarnation(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
+    /// The live rows, by one plain statement that uses no key. `None` if it cannot count.
+    async fn count(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// Those of `rows` that the target lacks or holds with other values.
     async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>>;

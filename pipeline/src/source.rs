@@ -7,12 +7,34 @@ use futures_util::stream::BoxStream;
 use rowtide_schemas::{Column, Key, KeyRange, Row, SourceTime, TableName, Window};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, DigestOf, Finding, Introspection, Log, Pressure, Result, TableSpec};
+use crate::{Digest, DigestOf, Finding, Introspection, Lineage, Log, Pressure, Result, TableSpec};
 
 /// Every method only reads, and may be called again after a failure.
 #[async_trait]
 pub trait Source: Send + Sync {
+    /// The answer holds until [`has_changed`](Self::has_changed). Asking again then accepts the server as it is.
     async fn describe(&self) -> Result<SourceInfo>;
+
+    /// Whether a server was met that is not as described: another one, or the same in another role.
+    /// Whatever met it has failed as `Refused`, so nothing is read from it until it has been described.
+    fn has_changed(&self) -> bool {
+        false
+    }
+
+    /// What the server tells of its own past, and of the past of the tables in `catalog`.
+    async fn lineage(&self, _catalog: &[TableInfo]) -> Result<Lineage> {
+        Ok(Lineage::default())
+    }
+
+    /// Whether the server says that there is no such table. One that is only hidden from this user is not gone.
+    async fn is_gone(&self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The rows that the target should have, by one plain statement that uses no key. `None` if it cannot count.
+    async fn count(&self, _table: &TableSpec) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// Set if the source is a log. Its rows then come from there, and cannot be asked for.
     fn log(&self) -> Option<&dyn Log>;

@@ -63,7 +63,9 @@ impl Table {
     pub async fn visit(engine: &Arc<Engine>, spec: Arc<TableSpec>, state: &TableState) -> Result<Arc<Self>> {
         let binding = state.binding.as_ref().ok_or_else(not_synced)?;
         binding.fingerprint.admit(&Fingerprint::of(&spec, &engine.info.identity))?;
+        let kinship = binding.admit_lineage(spec.name(), &engine.retry.run(|| engine.recent_lineage()).await?.value)?;
         let table = Self::open(engine, spec, Access::Write, None).await?;
+        table.require_rows_if(kinship).await?;
         if table.target.identity().id != binding.target_table {
             return Err(Error::needs_person(
                 "its state belongs to another target table",

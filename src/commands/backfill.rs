@@ -35,7 +35,7 @@ pub struct Backfill {
 impl Backfill {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         app.serve_metrics(self.metrics)?;
-        let engine = app.engine(Patience::OneShot).await?;
+        let engine = app.engine_to_fill(Patience::OneShot).await?;
         let until = match self.until {
             Some(when) => Some(when.resolve(unless_stopped(&app.stop, engine.source.clock()).await?)),
             None => None,

@@ -41,7 +41,7 @@ impl Finish {
 
         tracing::info!("draining");
         // A run uses its engine up.
-        let drained = run_as(Role::Once, &app.engine(Patience::OneShot).await?).await?;
+        let drained = run_as(Role::Once, &app.engine_to_fill(Patience::OneShot).await?).await?;
         if !drained.complete {
             return not_sealed(&drained, "Mend what is listed, then finish again");
         }
@@ -71,14 +71,17 @@ async fn require_all_tables(engine: &Engine) -> Result<()> {
     let all_but_excluded = Settings { include: Vec::new(), ..engine.settings.clone() };
     let selector = Selector { settings: &all_but_excluded, default_schema: &engine.info.default_schema };
     let stored = engine.store.tables().await?;
-    let mut synced = stored.iter().filter(|table| table.state.binding.is_some()).map(|table| &table.lease.table);
-    match synced.find(|name| selector.admits(name) && planned.iter().all(|table| table.name != **name)) {
-        None => Ok(()),
-        Some(name) => Err(Error::usage(
-            format!("{name} is part of this pipeline, and would be sealed without being verified"),
-            "Select it too, or give it up with --exclude",
-        )),
+    let synced = stored.iter().filter(|table| table.state.binding.is_some()).map(|table| &table.lease.table);
+    for name in synced.filter(|name| selector.admits(name) && planned.iter().all(|table| table.name != **name)) {
+        if !engine.was_temporary(name).await? {
+            return Err(Error::usage(
+                format!("{name} is part of this pipeline, and would be sealed without being verified"),
+                "Select it too, or give it up with --exclude",
+            ));
+        }
+        tracing::warn!(table = %name, "this temporary table is gone from the source; you may drop the target's copy");
     }
+    Ok(())
 }
 
 async fn cutover(engine: &Engine) -> Result<Vec<String>> {

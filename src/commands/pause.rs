@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_pipeline::{Error, PipelineState, Result, WorkerInfo};
+use rowtide_pipeline::{Error, Result, WorkerInfo, edit_pipeline};
 use tokio::time::sleep;
 
 use crate::app::{App, Stored};
@@ -32,6 +32,6 @@ async fn set_paused(app: &App, paused: bool) -> Result<Stored> {
         return Err(Error::usage(cause, "Leave --table out"));
     }
     let stored = app.stored().await?;
-    stored.store.set_pipeline(&PipelineState { paused, ..stored.pipeline.clone() }).await?;
+    edit_pipeline(&*stored.store, |pipeline| pipeline.paused = paused).await?;
     Ok(stored)
 }

@@ -29,7 +29,9 @@ impl Remove {
             return Err(Error::new(Class::Refused, cause).next("Stop it first"));
         }
         // The target first: as long as the state is there, this can be run again.
-        let mut lines = app.sink()?.remove(self.yes).await?;
+        let sink = app.sink()?;
+        sink.serve(&stored.pipeline.id);
+        let mut lines = sink.remove(self.yes).await?;
         if app.config.separate_state()?.is_some() {
             lines.push("-- In the state's database:".into());
         }

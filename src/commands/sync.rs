@@ -30,7 +30,7 @@ impl Sync {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         app.serve_metrics(self.metrics.or(app.config.metrics))?;
         if self.once {
-            return run_as(Role::Once, &app.engine(Patience::OneShot).await?).await?.conclude(self.format);
+            return run_as(Role::Once, &app.engine_to_fill(Patience::OneShot).await?).await?.conclude(self.format);
         }
         match follow(app).await {
             Err(error) if error.class != Class::Interrupted => Err(error),
@@ -43,7 +43,7 @@ impl Sync {
 }
 
 async fn follow(app: &App) -> Result<Summary> {
-    let engine = app.engine(Patience::Endless).await?;
+    let engine = app.engine_to_fill(Patience::Endless).await?;
     tracing::info!(pipeline = app.config.name, "syncing {} to {}", app.config.source()?, app.config.target()?);
     run_as(Role::Follow, &engine).await
 }

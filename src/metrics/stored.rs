@@ -50,6 +50,10 @@ async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
         engine.store.tables().await?.into_iter().filter(|stored| engine.selector().admits(&stored.lease.table))
     {
         let (name, state) = (stored.lease.table, stored.state);
+        // Only a table that is stopped costs a question, and trouble with the source shows elsewhere.
+        if state.stopped && engine.was_temporary(&name).await.unwrap_or(false) {
+            continue;
+        }
         let sample = state.offset.as_ref().map(|offset| offset.sample());
         let has_rejected = state.tally.rejected + engine.board.of(&name).tally.rejected > 0;
         tables.push(TableFigures {

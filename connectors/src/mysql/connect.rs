@@ -151,6 +151,8 @@ impl Driver for MyDriver {
             // Before 10.10, MariaDB makes a table's first TIMESTAMP set itself. Before 10.6.9, a session has no say.
             query(&mut inner, b"SET explicit_defaults_for_timestamp = 1").await.ok();
         }
+        // A connection never outlasts its server's run, so this costly question is asked once.
+        let run = query(&mut inner, super::lineage::run_query(dialect).as_bytes()).await.map_err(failed)?;
         let account = about.text(2);
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
         let facts = Facts {
@@ -162,6 +164,7 @@ impl Driver for MyDriver {
             statement_bytes: about.number::<usize>(3)?.saturating_sub(64),
             can_load: about.flag(4),
             folds_table_names: about.flag(5),
+            run: dialect.text(&run.rows.first().map(|row| row.text(0)).unwrap_or_default()),
         };
         Ok(Box::new(My { inner, facts: Arc::new(facts), address: self.address.clone(), limit: None }))
     }

@@ -4,6 +4,7 @@ mod catalog;
 mod connect;
 mod defaults;
 mod errors;
+mod lineage;
 mod login;
 mod names;
 mod replication;

@@ -2,14 +2,14 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Observation, Result, TableInfo, TableSpec, Trimmings,
-    UntrackedChange,
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Lineage, Observation, Result, TableInfo, TableSpec,
+    Trimmings, UntrackedChange,
 };
 use rowtide_schemas::{Column, Kind, Number, TableName};
 
 use super::catalog::{self, Listed};
 use super::types::Type;
-use super::{MySql, sample, server};
+use super::{MySql, lineage, sample, server};
 use crate::source::{Catalog, CatalogDetails, Described, Flavor, enclosed, foreign_key_change};
 use crate::sql::{Dialect, Facts, Session, list};
 
@@ -17,6 +17,14 @@ use crate::sql::{Dialect, Facts, Session, list};
 impl Flavor for MySql {
     async fn describe(&self, session: &mut Session) -> Result<Described> {
         server::describe(session).await
+    }
+
+    fn standing(&self, facts: &Facts) -> String {
+        lineage::standing(facts)
+    }
+
+    async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage> {
+        lineage::lineage(session, catalog).await
     }
 
     async fn catalog(&self, session: &mut Session, _: &CatalogDetails) -> Result<Catalog> {

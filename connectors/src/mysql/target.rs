@@ -135,6 +135,10 @@ impl Flavor for MySql {
         Ok(String::new())
     }
 
+    fn incarnation(&self, facts: &Facts, table: &str) -> String {
+        super::lineage::incarnation(facts, table)
+    }
+
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
         let (dialect, name) = (session.dialect(), own(session, table));
         let schema = dialect.text(&name.schema);

@@ -113,6 +113,7 @@ impl Driver for PgDriver {
             statement_bytes: (1 << 30) - (1 << 20),
             can_load: true,
             folds_table_names: false,
+            run: super::lineage::run(),
         };
         // An offset must not outlive, in another server, the rows that a crash takes back from this one.
         let durable = if about.flag(3) { "SET LOCAL synchronous_commit = local; " } else { "" };

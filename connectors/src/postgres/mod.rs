@@ -6,6 +6,7 @@ mod default_zone;
 mod defaults;
 mod encoding;
 mod errors;
+mod lineage;
 mod sample;
 mod server;
 mod source;

@@ -2,12 +2,13 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, Finding, ForeignKey, Observation, Result, TableSpec, Trimmings, UntrackedChange,
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Lineage, Observation, Result, TableInfo, TableSpec, Trimmings,
+    UntrackedChange,
 };
 use rowtide_schemas::{Column, Number, TableName};
 
 use super::types::Types;
-use super::{Postgres, catalog, sample, server};
+use super::{Postgres, catalog, lineage, sample, server};
 use crate::source::{Catalog, CatalogDetails, Described, Flavor, Sight, enclosed, foreign_key_change};
 use crate::sql::{Dialect, Facts, Session, TextRow, list};
 
@@ -17,6 +18,14 @@ const PG: Dialect = Dialect::Postgres;
 impl Flavor for Postgres {
     async fn describe(&self, session: &mut Session) -> Result<Described> {
         server::describe(session).await
+    }
+
+    fn standing(&self, _: &Facts) -> String {
+        lineage::standing()
+    }
+
+    async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage> {
+        lineage::lineage(session, catalog).await
     }
 
     async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog> {

@@ -220,6 +220,10 @@ impl Flavor for Postgres {
         Ok(format!("DO {};\n", PG.text(&format!("BEGIN IF {is_own_key} THEN {rename} END IF; END"))))
     }
 
+    fn incarnation(&self, _: &Facts, table: &str) -> String {
+        super::lineage::incarnation(table)
+    }
+
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
         let query = format!(
             "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid

@@ -23,7 +23,9 @@ pub(crate) fn foreign_key_change(name: &str, on_delete: &str, on_update: &str) -
 impl Introspection for SqlSource {
     async fn list_tables(&self) -> Result<Listing> {
         let known = self.details.read().clone();
-        let catalog = self.flavor.catalog(&mut self.control.session().await?, &known).await?;
+        let session = &mut self.control.session().await?;
+        let catalog = self.flavor.catalog(session, &known).await?;
+        self.pin.check(session).await?;
         let mut details = self.details.write();
         details.encoding = catalog.details.encoding;
         // A table that is renamed away for a moment may still be open, and keeps its details.

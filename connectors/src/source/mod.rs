@@ -4,6 +4,7 @@ mod catalog;
 mod chunks;
 mod encoding;
 mod introspection;
+mod pin;
 mod query;
 mod review;
 mod snapshot;
@@ -17,8 +18,8 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Introspection, Log, Observation, Pressure, Read, Result, Source,
-    SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings, UntrackedChange, locked_table,
+    Chunk, Class, Digest, DigestOf, Error, Finding, Introspection, Lineage, Log, Observation, Pressure, Read, Result,
+    Source, SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings, UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, Key, KeyRange, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
@@ -27,6 +28,7 @@ pub(crate) use catalog::{Catalog, CatalogDetails, TableDetails};
 pub(crate) use chunks::ChunkBuilder;
 pub(crate) use encoding::Encoding;
 pub(crate) use introspection::foreign_key_change;
+pub(crate) use pin::Pin;
 pub(crate) use query::{Queries, enclosed};
 
 use self::snapshot::Snapshot;
@@ -40,6 +42,9 @@ pub(crate) trait Flavor: Send + Sync {
     async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>>;
     /// What is not copied, besides what the catalog's details show.
     async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>>;
+    /// A cheap expression that changes with the server's identity and role.
+    fn standing(&self, facts: &Facts) -> String;
+    async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage>;
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column>;
     async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation>;
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings>;
@@ -78,7 +83,7 @@ pub(crate) struct SqlSource {
     rows: Pool,
     /// For the clock and the catalog, so that they never wait behind pages.
     control: Pool,
-    described: OnceCell<Described>,
+    pin: Arc<Pin>,
     /// How far a replica has been seen to be.
     replayed: AtomicI64,
     snapshot: OnceCell<Snapshot>,
@@ -86,12 +91,12 @@ pub(crate) struct SqlSource {
 }
 
 impl SqlSource {
-    pub fn new(flavor: &'static dyn Flavor, rows: Pool, control: Pool) -> Self {
+    pub fn new(flavor: &'static dyn Flavor, pin: Arc<Pin>, rows: Pool, control: Pool) -> Self {
         Self {
             flavor,
             rows,
             control,
-            described: OnceCell::new(),
+            pin,
             replayed: AtomicI64::new(i64::MIN),
             snapshot: OnceCell::new(),
             details: RwLock::default(),
@@ -106,10 +111,8 @@ impl SqlSource {
         }
     }
 
-    async fn described(&self) -> Result<&Described> {
-        self.described
-            .get_or_try_init(|| async { self.flavor.describe(&mut self.control.session().await?).await })
-            .await
+    async fn described(&self) -> Result<Arc<Described>> {
+        self.pin.described(&self.control).await
     }
 
     async fn queries<'a>(&self, table: &'a TableSpec) -> Result<Queries<'a>> {
@@ -130,7 +133,41 @@ impl SqlSource {
 #[async_trait]
 impl Source for SqlSource {
     async fn describe(&self) -> Result<SourceInfo> {
+        if self.pin.has_changed() {
+            self.pin.forget();
+            self.rows.close_idle();
+            self.control.close_idle();
+            self.replayed.store(i64::MIN, Ordering::Relaxed);
+        }
         Ok(self.described().await?.info.clone())
+    }
+
+    fn has_changed(&self) -> bool {
+        self.pin.has_changed()
+    }
+
+    async fn lineage(&self, catalog: &[TableInfo]) -> Result<Lineage> {
+        let session = &mut self.control.session().await?;
+        let lineage = self.flavor.lineage(session, catalog).await?;
+        self.pin.check(session).await.map(|()| lineage)
+    }
+
+    async fn is_gone(&self, table: &TableName) -> Result<bool> {
+        let mut session = self.rows.session().await?;
+        match session.run(format!("SELECT 1 FROM {} LIMIT 0", session.dialect().table(table))).await {
+            Err(failure) if failure.error.is_about_one_table() => {
+                Ok(failure.has_state(&["42P01"]) || failure.has_number(&[1146]))
+            }
+            outcome => Ok(outcome.map(|_| false)?),
+        }
+    }
+
+    async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
+        let query = self.queries(table).await?.count();
+        let mut session = self.rows.session().await?;
+        // It cannot be resumed, as any bound would bring the keys back in.
+        session.unhurried();
+        session.run(query).await?.only_row()?.number(0).map(Some)
     }
 
     fn log(&self) -> Option<&dyn Log> {
@@ -160,7 +197,9 @@ impl Source for SqlSource {
 
     async fn observe(&self) -> Result<Observation> {
         let described = self.described().await?;
-        let mut observed = self.flavor.observe(&mut self.control.session().await?, described).await?;
+        let session = &mut self.control.session().await?;
+        let mut observed = self.flavor.observe(session, &described).await?;
+        self.pin.check_thoroughly(session).await?;
         // Commits are not replayed in the exact order of their times, and what was replayed stays so.
         if described.sight == Sight::Replica {
             observed.time = observed.time.max(SourceTime(self.replayed.fetch_max(observed.time.0, Ordering::Relaxed)));
@@ -190,7 +229,10 @@ impl Source for SqlSource {
         if let Some(snapshot) = self.snapshot.get() {
             return Ok(snapshot.time);
         }
-        self.control.now().await
+        let mut session = self.control.session().await?;
+        let reply = session.run(format!("{}, {}", self.pin.question(&session.facts), session.dialect().now())).await?;
+        self.pin.require(&reply.only_row()?.text(0))?;
+        reply.only_row()?.number(1).map(SourceTime)
     }
 
     async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {

@@ -63,8 +63,7 @@ impl<'a> Queries<'a> {
     }
 
     /// As [`from`](Self::from), but with any children that the catalog did not show.
-    #[allow(dead_code, reason = "for the plain count")]
-    pub fn counted_from(&self) -> String {
+    fn counted_from(&self) -> String {
         if self.details.has_children { self.from() } else { self.dialect.table(self.table.name()).to_string() }
     }
 
@@ -366,6 +365,10 @@ impl<'a> Queries<'a> {
             self.from(),
             n.saturating_sub(1)
         ))
+    }
+
+    pub fn count(&self) -> String {
+        self.dialect.plain_count(&format!("{} WHERE {}", self.counted_from(), all_of(self.belongs())))
     }
 
     pub fn faulty_key(&self, range: &KeyRange) -> String {

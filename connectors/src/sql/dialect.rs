@@ -182,6 +182,15 @@ impl Dialect {
         if self == Self::Sqlite { "" } else { " FOR UPDATE SKIP LOCKED" }
     }
 
+    /// Counts the rows of `from`. PostgreSQL is kept off its indexes, which a changed collation can leave with gaps.
+    pub fn plain_count(self, from: &str) -> String {
+        let settings = match self {
+            Self::Postgres => "SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off; ",
+            Self::MySql | Self::MariaDb | Self::Sqlite => "",
+        };
+        format!("{settings}SELECT COUNT(*) FROM {from}")
+    }
+
     pub fn long_text(self) -> &'static str {
         if self.is_mysql() { "LONGTEXT" } else { "TEXT" }
     }

@@ -75,6 +75,8 @@ pub(crate) struct Facts {
     pub can_load: bool,
     /// Whether table names that differ in letter case alone are one name.
     pub folds_table_names: bool,
+    /// An SQL expression whose value changes when the server restarts, or another takes its place.
+    pub run: String,
 }
 
 #[derive(Clone)]
@@ -153,6 +155,10 @@ impl Pool {
         idle.pop().map(|(connection, _)| connection)
     }
 
+    pub fn close_idle(&self) {
+        self.0.idle.lock().clear();
+    }
+
     pub(super) fn give_back(&self, connection: Box<dyn Connection>) {
         self.0.idle.lock().push((connection, Instant::now()));
     }
@@ -167,7 +173,7 @@ impl Pool {
 
     /// What has silenced one connection has probably silenced the idle ones too.
     pub(super) fn silent(&self, waited: Duration) -> Error {
-        self.0.idle.lock().clear();
+        self.close_idle();
         Error::new(Class::Transient, format!("{} did not answer within {waited:?}", self.address()))
             .next("Check its host and port, and the network")
     }

@@ -2,6 +2,7 @@
 
 mod errors;
 mod format;
+mod recall;
 mod store;
 mod tables;
 
@@ -20,11 +21,19 @@ pub(crate) struct SqlStore {
     pipeline: String,
     ddl: bool,
     for_kafka: bool,
+    recall: recall::Recall,
 }
 
 impl SqlStore {
     pub fn new(pool: Pool, heartbeat: Pool, options: &Options) -> Self {
-        Self { pool, heartbeat, pipeline: options.pipeline.clone(), ddl: options.ddl, for_kafka: options.into_kafka }
+        Self {
+            pool,
+            heartbeat,
+            pipeline: options.pipeline.clone(),
+            ddl: options.ddl,
+            for_kafka: options.into_kafka,
+            recall: Default::default(),
+        }
     }
 
     async fn scope(&self) -> Result<Scope> {

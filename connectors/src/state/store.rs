@@ -10,14 +10,15 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
 use super::format::{FORMAT, pipeline_query, pipeline_state};
+use super::recall::Save;
 use super::{Scope, SqlStore, from_json, table_name, tables};
 use crate::kafka;
-use crate::sql::{TextRow, carry_out, create_missing, existing, list, removal};
+use crate::sql::{Session, TextRow, carry_out, create_missing, existing, list, removal};
 
 /// About a week of one checkpoint a minute.
 const CHECKPOINTS_KEPT: u64 = 10_000;
 const SAMPLES_AT_ONCE: usize = 20;
-const STORED_TABLE: &str = "SELECT table_name, fence, revision, owner, state FROM _rowtide_tables";
+const STORED_TABLE: &str = "SELECT table_name, fence, revision, owner, state, saves FROM _rowtide_tables";
 
 #[async_trait]
 impl StateStore for SqlStore {
@@ -55,6 +56,21 @@ impl StateStore for SqlStore {
             .map(drop)
     }
 
+    async fn replace_pipeline(&self, old: &PipelineState, new: &PipelineState) -> Result<bool> {
+        let scope = self.scope().await?;
+        let (pipeline, mut session) = (&scope.pipeline, self.pool.session().await?);
+        let lock = format!("SELECT format, state FROM _rowtide_pipelines WHERE pipeline = {pipeline}");
+        let stored = session.begin(&(lock + scope.dialect.for_update())).await?;
+        let is_unchanged = stored.rows.first().map(pipeline_state).transpose()?.as_ref() == Some(old);
+        if is_unchanged {
+            session
+                .run(format!("UPDATE _rowtide_pipelines SET state = {} WHERE pipeline = {pipeline}", scope.json(new)?))
+                .await?;
+        }
+        session.commit().await?;
+        Ok(is_unchanged)
+    }
+
     async fn setup(&self) -> Result<Vec<String>> {
         let dialect = self.pool.dialect().await?;
         let for_kafka = if self.for_kafka { kafka::sent::definitions(dialect) } else { Vec::new() };
@@ -75,6 +91,11 @@ impl StateStore for SqlStore {
 
     async fn now(&self) -> Result<SourceTime> {
         self.pool.now().await
+    }
+
+    async fn incarnation(&self) -> Result<String> {
+        let mut session = self.pool.session().await?;
+        Ok(session.run(format!("SELECT {}", session.facts.run)).await?.only_row()?.text(0))
     }
 
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
@@ -113,13 +134,23 @@ impl StateStore for SqlStore {
 
     async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>> {
         let Scope { dialect, pipeline } = self.scope().await?;
+        // Before the query, which a later save would not be in.
+        let known = self.recall.snapshot();
+        let mut session = self.heartbeat.session().await?;
         let query = format!(
-            "SELECT table_name, fence, revision, requested, requested_thorough FROM _rowtide_tables \
-             WHERE pipeline = {pipeline} AND owner = {}",
+            "SELECT table_name, fence, revision, requested, requested_thorough, saves, (SELECT {}) \
+             FROM _rowtide_tables WHERE pipeline = {pipeline} AND owner = {}",
+            session.facts.run,
             dialect.text(worker)
         );
-        let held = |row: &TextRow| Ok((lease(row)?, Requests { latest: row.number(3)?, thorough: row.number(4)? }));
-        self.heartbeat.run(query).await?.rows.iter().map(held).collect()
+        let mut held = Vec::new();
+        for row in session.run(query).await?.rows {
+            let (lease, saves) = (lease(&row)?, row.number(5)?);
+            if known.get(&(lease.table.clone(), None)).is_none_or(|seen| seen.still_holds(&row.text(6), saves)) {
+                held.push((lease, Requests { latest: row.number(3)?, thorough: row.number(4)? }));
+            }
+        }
+        Ok(held)
     }
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
@@ -177,8 +208,9 @@ impl StateStore for SqlStore {
             );
             session.run(insert).await?;
         }
+        let run = begin(&mut session).await?;
         let locked =
-            session.begin(&format!("{STORED_TABLE} WHERE {this}{}", scope.dialect.for_update_skip_locked())).await?;
+            session.run(format!("{STORED_TABLE} WHERE {this}{}", scope.dialect.for_update_skip_locked())).await?;
         let mut claimed = None;
         if let Some(stored) = locked.rows.first().map(stored_table).transpose()? {
             let take = format!(
@@ -187,6 +219,7 @@ impl StateStore for SqlStore {
                 scope.unowned()
             );
             if session.run(take).await?.affected == 1 {
+                self.recall.claimed((table.clone(), None), run, locked.only_row()?.number(5)?);
                 claimed =
                     Some(StoredTable { lease: Lease { fence: stored.lease.fence + 1, ..stored.lease }, ..stored });
             }
@@ -199,19 +232,19 @@ impl StateStore for SqlStore {
         let scope = self.scope().await?;
         let mut in_key_order: Vec<_> = states.iter().enumerate().collect();
         in_key_order.sort_by_key(|(_, (lease, _))| &lease.table);
-        let mut accepted = vec![false; states.len()];
+        let (mut accepted, mut saves) = (vec![false; states.len()], Vec::new());
         let mut session = self.pool.session().await?;
-        session.begin("SELECT 1").await?;
+        let run = begin(&mut session).await?;
         for (position, (lease, state)) in in_key_order {
-            // `saves` makes the row change, as MySQL counts only rows that do.
-            let update = format!(
-                "UPDATE _rowtide_tables SET state = {}, saves = saves + 1 WHERE {}",
-                scope.json(state)?,
-                current(&scope, lease)
-            );
+            let leased = (lease.table.clone(), None);
+            let Some(save) = self.recall.begin_save(&leased, &run) else { continue };
+            let (state, current) = (scope.json(state)?, current(&scope, lease, &save));
+            let update = format!("UPDATE _rowtide_tables SET state = {state}, {} WHERE {current}", save.assignment);
             accepted[position] = session.run(update).await?.affected == 1;
+            saves.extend(accepted[position].then_some((leased, save)));
         }
         session.commit().await?;
+        saves.iter().for_each(|(leased, save)| self.recall.confirm(leased, save));
         Ok(accepted)
     }
 
@@ -291,11 +324,10 @@ impl StateStore for SqlStore {
     async fn set_ranges(&self, lease: &Lease, backfill: i64, ranges: &[KeyRange]) -> Result<bool> {
         let scope = self.scope().await?;
         let mut session = self.pool.session().await?;
-        let held = session
-            .begin(&format!("UPDATE _rowtide_tables SET saves = saves + 1 WHERE {}", current(&scope, lease)))
-            .await?
-            .affected
-            == 1;
+        let (leased, run) = ((lease.table.clone(), None), begin(&mut session).await?);
+        let Some(save) = self.recall.begin_save(&leased, &run) else { return Ok(false) };
+        let lock = format!("SELECT 1 FROM _rowtide_tables WHERE {}", current(&scope, lease, &save));
+        let held = !session.run(lock + scope.dialect.for_update()).await?.rows.is_empty();
         if held {
             session.run(format!("DELETE FROM _rowtide_ranges WHERE {}", scope.table(&lease.table))).await?;
             for (number, range) in ranges.iter().enumerate() {
@@ -320,13 +352,14 @@ impl StateStore for SqlStore {
         let of_backfill = format!("{} AND backfill = {backfill}", scope.table(table));
         let mut session = self.pool.session().await?;
         let free = format!(
-            "SELECT number, fence, remaining, copied FROM _rowtide_ranges WHERE {of_backfill} \
+            "SELECT number, fence, remaining, copied, saves FROM _rowtide_ranges WHERE {of_backfill} \
              AND remaining IS NOT NULL AND {} ORDER BY number LIMIT 1{}",
             scope.unowned(),
             scope.dialect.for_update_skip_locked(),
         );
         let mut claimed = None;
-        if let Some(row) = session.begin(&free).await?.rows.first() {
+        let run = begin(&mut session).await?;
+        if let Some(row) = session.run(free).await?.rows.first() {
             let (number, fence) = (row.number(0)?, row.number::<u64>(1)? + 1);
             session
                 .run(format!(
@@ -334,6 +367,7 @@ impl StateStore for SqlStore {
                     scope.dialect.text(worker)
                 ))
                 .await?;
+            self.recall.claimed((table.clone(), Some(number)), run, row.number(4)?);
             claimed = Some(RangeLease {
                 backfill,
                 number,
@@ -351,16 +385,22 @@ impl StateStore for SqlStore {
         let RangeLease { backfill, number, fence, copied, .. } = range;
         let remaining =
             range.remaining.as_ref().map_or_else(|| Ok("NULL".into()), |remaining| scope.json(remaining))?;
-        let this =
-            format!("{} AND backfill = {backfill} AND number = {number} AND fence = {fence}", scope.table(table));
-        Ok(self
-            .pool
-            .run(format!(
-                "UPDATE _rowtide_ranges SET remaining = {remaining}, copied = {copied}, saves = saves + 1 WHERE {this}"
-            ))
-            .await?
-            .affected
-            == 1)
+        let mut session = self.pool.session().await?;
+        let (leased, run) = ((table.clone(), Some(*number)), begin(&mut session).await?);
+        let Some(save) = self.recall.begin_save(&leased, &run) else { return Ok(false) };
+        let update = format!(
+            "UPDATE _rowtide_ranges SET remaining = {remaining}, copied = {copied}, {} WHERE {} \
+             AND backfill = {backfill} AND number = {number} AND fence = {fence} AND {}",
+            save.assignment,
+            scope.table(table),
+            save.condition
+        );
+        let accepted = session.run(update).await?.affected == 1;
+        session.commit().await?;
+        if accepted {
+            self.recall.confirm(&leased, &save);
+        }
+        Ok(accepted)
     }
 
     async fn release_ranges(&self, table: &TableName, worker: &str) -> Result<()> {
@@ -391,6 +431,10 @@ impl StateStore for SqlStore {
     }
 
     async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
+        // The write that landed these rows may have been taken back since.
+        if !self.recall.is_of_run(&(table.clone(), None), &self.incarnation().await?) {
+            return Ok(());
+        }
         self.errors(table).await?.unpark(keys).await
     }
 
@@ -421,8 +465,13 @@ impl StateStore for SqlStore {
 }
 
 /// The compare of a compare-and-set.
-fn current(scope: &Scope, lease: &Lease) -> String {
-    format!("{} AND fence = {} AND revision = {}", scope.table(&lease.table), lease.fence, lease.revision)
+fn current(scope: &Scope, Lease { table, fence, revision }: &Lease, save: &Save) -> String {
+    format!("{} AND fence = {fence} AND revision = {revision} AND {}", scope.table(table), save.condition)
+}
+
+/// Begins a transaction, and gives the run of the server that has it.
+async fn begin(session: &mut Session) -> Result<String> {
+    Ok(session.begin(&format!("SELECT {}", session.facts.run)).await?.only_row()?.text(0))
 }
 
 fn lease(row: &TextRow) -> Result<Lease> {

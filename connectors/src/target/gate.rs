@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Class, Error, Result, TableSpec};
 use rowtide_schemas::{Key, Version};
 
+use super::SqlSink;
 use crate::sql::{Dialect, Reply, Session, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
@@ -43,9 +44,16 @@ impl Origin {
 pub(super) struct Claim {
     pub pipeline: String,
     pub source_table: String,
-    /// New whenever the table is, or changes hands.
+    /// New whenever the table is, or changes hands. It begins with the id of its pipeline's state and a colon.
     pub instance: String,
     pub origin: Origin,
+}
+
+impl Claim {
+    /// The id of the state that made the claim. Claims by the first release name none.
+    pub fn state_id(&self) -> Option<&str> {
+        self.instance.split_once(':').map(|(state, _)| state)
+    }
 }
 
 /// What a writer learns as it takes the lock.
@@ -83,8 +91,9 @@ impl Gate {
     }
 
     /// Takes the table over. Its tombstones go, as they were made by another source's clock or for another table.
-    pub async fn take(&self, session: &mut Session, pipeline: &str, spec: &TableSpec, origin: Origin) -> Result<Claim> {
-        let instance = format!("{:032x}", fastrand::u128(..));
+    pub async fn take(&self, session: &mut Session, sink: &SqlSink, spec: &TableSpec, origin: Origin) -> Result<Claim> {
+        let state = sink.state_id.lock().as_ref().map(|id| format!("{id:.16}:")).unwrap_or_default();
+        let (pipeline, instance) = (sink.pipeline.as_str(), format!("{state}{:015x}", fastrand::u64(..1 << 60)));
         let claim = Claim { pipeline: pipeline.to_owned(), source_table: spec.name().to_string(), instance, origin };
         let (id, dialect) = (&self.id, session.dialect());
         let texts = [&self.table, pipeline, &claim.source_table, &claim.instance, origin.word()];

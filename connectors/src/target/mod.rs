@@ -28,6 +28,7 @@ mod write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rowtide_pipeline::{
     Access, Finding, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan, Trimmings,
 };
@@ -59,6 +60,8 @@ pub(crate) trait Flavor: Send + Sync {
     async fn sees_triggers(&self, session: &mut Session, table: &str) -> Result<bool>;
     /// What must run just before `table` is created, if something else may have taken its name.
     async fn free_name(&self, session: &mut Session, table: &str) -> Result<String>;
+    /// An expression that changes when the table is made anew.
+    fn incarnation(&self, facts: &Facts, table: &str) -> String;
     /// The foreign keys that point at `table`.
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>>;
 
@@ -91,11 +94,29 @@ pub(crate) struct SqlSink {
     pipeline: String,
     ddl: bool,
     own_tables: Arc<OnceCell<()>>,
+    state: StatePlace,
+    /// The id of the pipeline's state, once that has been looked up.
+    state_id: Arc<Mutex<Option<String>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StatePlace {
+    /// A restore of the target takes the offsets back with it.
+    InTarget,
+    Elsewhere,
 }
 
 impl SqlSink {
-    pub fn new(flavor: &'static dyn Flavor, pool: Pool, options: &Options) -> Self {
-        Self { flavor, pool, pipeline: options.pipeline.clone(), ddl: options.ddl, own_tables: Arc::default() }
+    pub fn new(flavor: &'static dyn Flavor, pool: Pool, state: StatePlace, options: &Options) -> Self {
+        Self {
+            flavor,
+            pool,
+            pipeline: options.pipeline.clone(),
+            ddl: options.ddl,
+            own_tables: Arc::default(),
+            state,
+            state_id: Arc::default(),
+        }
     }
 
     fn table_name(&self, facts: &Facts, table: &TableSpec) -> String {
@@ -117,6 +138,10 @@ impl Sink for SqlSink {
 
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
         remove::remove(self, really).await
+    }
+
+    fn serve(&self, state: &str) {
+        *self.state_id.lock() = Some(state.to_owned());
     }
 
     async fn name_for(&self, table: &TableSpec) -> Result<String> {

@@ -100,7 +100,7 @@ async fn carry_out(
     // The claim comes first, so that a crash cannot leave a new table under the old one's identity.
     let claim = match &survey.claim {
         Ok(claim) => claim.clone(),
-        Err(origin) => gate.take(session, &sink.pipeline, spec, *origin).await.map_err(raced)?,
+        Err(origin) => gate.take(session, sink, spec, *origin).await.map_err(raced)?,
     };
     for statement in &survey.statements {
         tracing::debug!(table = %spec.name(), statement, "changing the target");

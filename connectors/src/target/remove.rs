@@ -1,6 +1,6 @@
 //! Removing what a pipeline has added to the target. No statement here touches a user's rows.
 
-use rowtide_pipeline::{Result, VERSION_COLUMN};
+use rowtide_pipeline::{Class, Error, Result, VERSION_COLUMN};
 
 use super::SqlSink;
 use crate::sql::{carry_out, existing, removal};
@@ -9,7 +9,20 @@ pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> 
     let session = &mut sink.pool.session().await?;
     let (facts, pipeline) = (session.facts.clone(), session.dialect().text(&sink.pipeline));
     let mut statements = Vec::new();
-    if sink.ddl && !existing(session, &["_rowtide_targets"]).await?.is_empty() {
+    let has_claims = !existing(session, &["_rowtide_targets"]).await?.is_empty();
+    let state_id = sink.state_id.lock().clone();
+    if let Some(own) = state_id.filter(|_| has_claims) {
+        let own = facts.dialect.text(&format!("{own}:%"));
+        let of_namesake = format!(
+            "SELECT 1 FROM _rowtide_targets WHERE pipeline = {pipeline} AND instance LIKE '%:%' \
+             AND instance NOT LIKE {own} LIMIT 1"
+        );
+        if !session.run(of_namesake).await?.rows.is_empty() {
+            let cause = "a pipeline of the same name, but with another --state, writes to this target";
+            return Err(Error::new(Class::Refused, cause).next("Give that pipeline's --state, or leave its tables be"));
+        }
+    }
+    if sink.ddl && has_claims {
         // A table that other pipelines merge their rows into keeps its version column.
         let alone = format!(
             "SELECT table_name FROM _rowtide_targets GROUP BY table_name HAVING MIN(pipeline) = {pipeline} \

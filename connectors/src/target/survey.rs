@@ -50,12 +50,23 @@ pub(super) async fn survey(
     let stored = Gate::new(&names.table, spec).claim(session).await?;
     // A table without the version column is not the one that was claimed, whatever its name.
     let is_stamped = spec.version_column.is_some() || existing.column(dialect, VERSION_COLUMN).is_some();
-    let is_ours =
-        |claim: &Claim| is_stamped && claim.pipeline == sink.pipeline && claim.source_table == spec.name().to_string();
+    // Pipelines with a state each can have one name. A claim that names no state is ours if our state knows the table.
+    let state_id = sink.state_id.lock().clone();
+    let is_of_our_state = |claim: &Claim| {
+        state_id.as_ref().is_none_or(|own| claim.state_id().map_or(!before.is_empty(), |theirs| theirs == own))
+    };
+    let is_ours = |claim: &Claim| {
+        is_stamped
+            && is_of_our_state(claim)
+            && claim.pipeline == sink.pipeline
+            && claim.source_table == spec.name().to_string()
+    };
     let (claim, refusal) = match stored {
         Some(claim) if is_ours(&claim) => (Ok(claim), None),
         _ if !has_rows(session, spec, names, &existing).await? => (Err(Origin::Empty), None),
-        other => (Err(Origin::Adopted), (!spec.rules.adopt).then(|| not_ours(names, other.filter(|_| is_stamped)))),
+        other => {
+            (Err(Origin::Adopted), (!spec.rules.adopt).then(|| not_ours(sink, names, other.filter(|_| is_stamped))))
+        }
     };
     let created_here = claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
     let past = Past { columns: if claim.is_ok() { before } else { &[] }, created_here };
@@ -75,8 +86,14 @@ async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existi
     Ok(!session.run(format!("SELECT 1 FROM {} WHERE {own} LIMIT 1", names.quoted)).await?.rows.is_empty())
 }
 
-fn not_ours(names: &Names, owner: Option<Claim>) -> Error {
+fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
     let whose = match owner {
+        Some(owner) if owner.pipeline == sink.pipeline && owner.state_id() != sink.state_id.lock().as_deref() => {
+            format!(
+                "that a pipeline which is also called {:?}, but has another --state, wrote from {}",
+                owner.pipeline, owner.source_table
+            )
+        }
         Some(owner) => format!("that the pipeline {:?} wrote from {}", owner.pipeline, owner.source_table),
         None => "that this pipeline did not write".into(),
     };

@@ -12,12 +12,12 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 use tokio::sync::RwLock;
 
-use super::SqlSink;
 use super::bulk::BulkLuck;
 use super::gate::Gate;
 use super::mapping::Mapping;
 use super::read::Look;
 use super::upsert::Upsert;
+use super::{SqlSink, StatePlace};
 use crate::sql::{Session, read_digest};
 
 const WITNESSES_AT_EACH_END: usize = 4;
@@ -130,6 +130,26 @@ impl SinkTable for SqlTable {
             }
         }
         Ok(keys)
+    }
+
+    async fn incarnation(&self) -> Result<String> {
+        let mut session = self.session().await?;
+        let table = self.sink.flavor.incarnation(&session.facts, &self.name);
+        let run = if self.sink.state == StatePlace::Elsewhere { &session.facts.run } else { "''" };
+        let query = format!("SELECT CONCAT_WS('/', {table}, {run})");
+        Ok(session.run(query).await?.only_row()?.text(0))
+    }
+
+    async fn count(&self) -> Result<Option<u64>> {
+        let (mut session, mapping) = (self.session().await?, &self.mapping);
+        let (table, own, live) = (&mapping.table, mapping.own_rows(&mapping.table), mapping.is_live());
+        session.unhurried();
+        session
+            .run(format!("SELECT COUNT(*) FROM {table} WHERE {own} AND {live}"))
+            .await?
+            .only_row()?
+            .number(0)
+            .map(Some)
     }
 
     async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {

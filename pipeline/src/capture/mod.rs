@@ -12,7 +12,7 @@ mod window;
 
 pub(crate) use lookout::Lookout;
 pub(crate) use pass::{Capture, resend};
-pub(crate) use sampler::Sampler;
+pub(crate) use sampler::{Sampler, Sight};
 pub(crate) use stamper::Stamper;
 pub use window::recent_window;
 pub(crate) use window::{cursor_value, future_window, windows};

@@ -9,16 +9,35 @@ use tokio::time::{Instant, sleep};
 
 use super::rule::next_sample;
 use crate::latest::{Latest, Reading};
-use crate::{Result, Source};
+use crate::{Result, Settings, Source, SourceInfo};
 
 /// How long to wait for transactions that began at an unknown time. One that ends later costs a full read.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 /// How long to wait for transactions that began since the stored sample, which may be days old.
 const RESTART_WAIT: Duration = Duration::from_millis(200);
 
+/// How much is seen of the transactions that can still commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sight {
+    All,
+    /// Those that are listed still count, as on a server that has writers of its own and also follows another.
+    Partial,
+    Ignored,
+}
+
+impl Sight {
+    pub fn of(settings: &Settings, source: &SourceInfo) -> Self {
+        match source.blind {
+            _ if !settings.track_transactions => Self::Ignored,
+            Some(_) => Self::Partial,
+            None => Self::All,
+        }
+    }
+}
+
 pub(crate) struct Sampler {
     source: Arc<dyn Source>,
-    tracks: bool,
+    sight: Sight,
     started: Instant,
     stored: Mutex<Option<Sample>>,
     latest: Latest<Sample>,
@@ -26,10 +45,10 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(source: Arc<dyn Source>, tracks: bool) -> Self {
+    pub fn new(source: Arc<dyn Source>, sight: Sight) -> Self {
         Self {
             source,
-            tracks,
+            sight,
             started: Instant::now(),
             stored: Mutex::default(),
             latest: Latest::default(),
@@ -40,7 +59,8 @@ impl Sampler {
     /// Any stored sample of this source can serve as the previous one. The newest gives the tightest bounds.
     pub fn resume<'a>(&self, stored: impl Iterator<Item = &'a Sample>) {
         let mut newest = self.stored.lock();
-        *newest = stored.filter(|sample| sample.tracked).cloned().chain(newest.take()).max_by_key(|sample| sample.time);
+        let usable = stored.filter(|sample| sample.tracked || self.sight != Sight::All);
+        *newest = usable.cloned().chain(newest.take()).max_by_key(|sample| sample.time);
     }
 
     /// The first multiple of `every` after `instant`. All tables poll at such moments, so that one sample serves them.
@@ -62,11 +82,12 @@ impl Sampler {
         }
         self.latest
             .since(not_before, |previous| async move {
-                match previous {
-                    _ if !self.tracks => Ok(Sample::at(self.source.observe().await?.time)),
-                    Some(previous) => Ok(next_sample(Some(&previous.value), self.source.observe().await?)),
-                    None => self.first().await,
-                }
+                let sample = match previous {
+                    _ if self.sight == Sight::Ignored => Sample::at(self.source.observe().await?.time),
+                    Some(previous) => next_sample(Some(&previous.value), self.source.observe().await?),
+                    None => self.first().await?,
+                };
+                Ok(Sample { tracked: self.sight == Sight::All, ..sample })
             })
             .await
     }

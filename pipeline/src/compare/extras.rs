@@ -10,11 +10,12 @@ use rowtide_schemas::Version;
 use super::reconcile::mend;
 use super::{Comparison, Position};
 use crate::flow::Pace;
+use crate::kinship::REMNANT;
 use crate::state::Urgency;
 use crate::table::Table;
 use crate::{Difference, Error, Mismatch, Result, Scope};
 
-/// Tables with fewer rows may be emptied without asking.
+/// Tables with fewer rows may be emptied without asking, if the source is known to be the same.
 const LARGE_TABLE_ROWS: u64 = 1_000;
 /// One row in this many may go without a fresh count.
 const FEW: u64 = 100;
@@ -56,6 +57,10 @@ impl<'a> Extras<'a> {
     /// Removes the rows that a finished walk has counted.
     pub async fn remove(mut self, counts: &Position, pace: &mut Pace<'_>) -> Result<()> {
         self.approved = self.slack(counts)?;
+        let empties = counts.target_rows.saturating_sub(counts.extra_rows) * REMNANT < counts.target_rows;
+        if empties && !self.table.spec.rules.allow_mass_delete {
+            self.table.require_same_source().await?;
+        }
         let held = std::mem::take(&mut self.held);
         self.remove_some(&held, pace).await?;
         if (held.len() as u64) < counts.extra_rows {

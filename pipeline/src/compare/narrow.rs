@@ -8,10 +8,10 @@ use std::time::Duration;
 use rowtide_schemas::KeyRange;
 use serde::{Deserialize, Serialize};
 
-use super::rows::{differences_in, extras_among};
+use super::rows::{differences_in, extras_among, missing_in};
 use crate::flow::{KEYS_AT_ONCE, Lane, Pager, Route};
 use crate::table::Table;
-use crate::{Difference, DigestOf, Result, Scope};
+use crate::{Content, Difference, DigestOf, Result, Scope};
 
 const FIRST_STEP_ROWS: u64 = 4_000;
 const LONGEST_STEP_ROWS: u64 = 256_000;
@@ -43,20 +43,36 @@ enum Step {
         misses: Option<u32>,
     },
     SourceRows(KeyRange),
+    /// Never stored: only comparisons of whole rows are resumed.
+    SourceKeys(KeyRange),
     TargetKeys(KeyRange),
 }
 
 pub(crate) struct Comparison<'a> {
     table: &'a Table,
     of: DigestOf,
+    /// A comparison of keys also looks for those that the target lacks.
+    finds_missing: bool,
     pub position: Position,
+    /// Source rows passed since the comparison was made or resumed.
+    pub source_rows: u64,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(table: &'a Table, scope: Scope, resume: Option<Position>) -> Self {
         let whole = Step::Digest { range: KeyRange::default(), rows: FIRST_STEP_ROWS, misses: None };
         let position = resume.unwrap_or(Position { todo: vec![whole], target_rows: 0, extra_rows: 0, foreign_rows: 0 });
-        Self { table, of: DigestOf { scope, salt: fastrand::u32(..1 << 30) }, position }
+        Self {
+            table,
+            of: DigestOf { scope, salt: fastrand::u32(..1 << 30) },
+            finds_missing: false,
+            position,
+            source_rows: 0,
+        }
+    }
+
+    pub fn finding_missing_keys(self) -> Self {
+        Self { finds_missing: true, ..self }
     }
 
     /// Takes one bounded step. Gives what seemed to differ, and the source's time spent.
@@ -65,6 +81,7 @@ impl<'a> Comparison<'a> {
             None => return Ok(None),
             Some(Step::Digest { range, rows, misses }) => (Vec::new(), self.digest(range, rows, misses).await?),
             Some(Step::SourceRows(range)) => self.source_rows(range).await?,
+            Some(Step::SourceKeys(range)) => self.source_keys(range).await?,
             Some(Step::TargetKeys(range)) => self.target_keys(range).await?,
         }))
     }
@@ -103,6 +120,7 @@ impl<'a> Comparison<'a> {
         }
         if equal {
             self.position.target_rows += target.rows;
+            self.source_rows += source.rows;
         } else if source.rows.min(target.rows) <= SHORTEST_STEP_ROWS {
             self.row_by_row(head);
         } else {
@@ -119,17 +137,30 @@ impl<'a> Comparison<'a> {
         self.position.todo.push(Step::TargetKeys(range.clone()));
         if self.of.scope == Scope::Rows {
             self.position.todo.push(Step::SourceRows(range));
+        } else if self.finds_missing {
+            self.position.todo.push(Step::SourceKeys(range));
         }
     }
 
     async fn source_rows(&mut self, range: KeyRange) -> Result<(Vec<Difference>, Duration)> {
         let mut pager = Pager::new(self.table, Lane::Bulk, Route::Range(range));
         let Some(page) = pager.next().await? else { return Ok(Default::default()) };
+        self.source_rows += page.rows.iter().filter(|found| !matches!(found.content, Content::Excluded)).count() as u64;
         let differences = differences_in(self.table, page).await?;
         if let Some(Route::Range(rest)) = pager.resting_at() {
             self.position.todo.push(Step::SourceRows(rest.clone()));
         }
         Ok((differences, pager.take_busy()))
+    }
+
+    async fn source_keys(&mut self, range: KeyRange) -> Result<(Vec<Difference>, Duration)> {
+        let mut pager = Pager::new(self.table, Lane::Bulk, Route::Range(range)).keys_only();
+        let Some(page) = pager.next().await? else { return Ok(Default::default()) };
+        let missing = missing_in(self.table, page).await?;
+        if let Some(Route::Range(rest)) = pager.resting_at() {
+            self.position.todo.push(Step::SourceKeys(rest.clone()));
+        }
+        Ok((missing, pager.take_busy()))
     }
 
     async fn target_keys(&mut self, range: KeyRange) -> Result<(Vec<Difference>, Duration)> {

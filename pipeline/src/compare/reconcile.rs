@@ -57,10 +57,20 @@ pub(super) async fn mend(table: &Arc<Table>, differences: &[Difference]) -> Resu
     Ok(())
 }
 
-/// Removes the rows that the source no longer has, from the target and from the error table.
+/// Makes the target's keys the source's. A change of key that skips the stamp takes one away and brings another.
 pub(crate) async fn sweep(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
+    sweep_by(table, Comparison::new(table, Scope::Keys, None).finding_missing_keys(), pace).await
+}
+
+/// A sweep that brings no row, for a copy that leaves some out on purpose.
+pub(crate) async fn remove_extras(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
+    sweep_by(table, Comparison::new(table, Scope::Keys, None), pace).await
+}
+
+/// Rows that the source no longer has also leave the error table.
+async fn sweep_by(table: &Arc<Table>, comparison: Comparison<'_>, pace: &mut Pace<'_>) -> Result<()> {
     let began = table.clock().await?;
-    reconcile(table, Comparison::new(table, Scope::Keys, None), Foreign::Keep, pace, |_| ()).await?;
+    reconcile(table, comparison, Foreign::Keep, pace, |_| ()).await?;
     clear_vanished_parked_rows(table, pace).await?;
     table.note(Urgency::Idle, |state| state.swept_at = Some(began));
     Ok(())

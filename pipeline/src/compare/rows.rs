@@ -53,6 +53,28 @@ async fn compare_page(table: &Table, page: Page) -> Result<(Vec<Difference>, Vec
     ))
 }
 
+/// The keys of a source page that the target lacks. Parked rows are known to be missing, and have their own retries.
+pub(super) async fn missing_in(table: &Table, page: Page) -> Result<Vec<Difference>> {
+    let belonging = page.rows.into_iter().filter(|found| !matches!(found.content, Content::Excluded));
+    let mut keys: Vec<_> = belonging.map(|found| found.key).collect();
+    let live = table.retry.run(|| table.target.live_among(&keys)).await?;
+    let live: HashSet<_> = live.into_iter().map(|(key, _)| key).collect();
+    keys.retain(|key| !live.contains(key));
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    let parked = table.retry.run(|| table.engine.store.parked_among(table.name(), &keys)).await?;
+    let parked: HashSet<_> = parked.into_iter().map(|parked| parked.rejection.key).collect();
+    keys.retain(|key| !parked.contains(key));
+    let buried = table.retry.run(|| table.target.versions(&keys)).await?;
+    let missing = |key: &Key| Difference {
+        key: key.detached(),
+        mismatch: Mismatch::Missing,
+        seen: buried.get(key).copied().unwrap_or_default(),
+    };
+    Ok(keys.iter().map(missing).collect())
+}
+
 /// Those of the target's `keys` that the source lacks or excludes, and the source's time spent.
 pub(super) async fn extras_among(table: &Table, keys: Vec<(Key, Version)>) -> Result<(Vec<Difference>, Duration)> {
     let asked = keys.iter().map(|(key, _)| key.clone()).collect();

@@ -11,6 +11,7 @@ use rowtide_schemas::{Key, TableName, Version};
 use tokio::time::Instant;
 
 use super::Comparison;
+use super::census::{Census, Walked};
 use super::rows::{look_again, source_states};
 use crate::flow::KEYS_AT_ONCE;
 use crate::table::Table;
@@ -52,7 +53,23 @@ impl Verdict {
 
 /// `has_state` is false for tables that this pipeline never synced. Nothing at all is then written.
 pub(crate) async fn verify(table: &Table, has_state: bool, list: usize) -> Result<Verdict> {
-    let mut verdict = Verdict::default();
+    let mut doubted = false;
+    loop {
+        let before = Census::take(table, has_state).await?;
+        let (verdict, walked) = walk(table, has_state, list).await?;
+        if !verdict.is_equal() {
+            return Ok(verdict);
+        }
+        let Some(error) = before.refute(table, has_state, &walked).await? else { return Ok(verdict) };
+        // Rows that come and go can mislead one walk without moving a count. A blind spot misleads the next one too.
+        if std::mem::replace(&mut doubted, true) {
+            return Err(error);
+        }
+    }
+}
+
+async fn walk(table: &Table, has_state: bool, list: usize) -> Result<(Verdict, Walked)> {
+    let (mut verdict, mut suspected) = (Verdict::default(), 0);
     let mut comparison = Comparison::new(table, Scope::Rows, None);
     let (mut suspects, mut more) = (Vec::new(), true);
     let keeps_deleted = has_state && !table.spec.rules.deletes && table.spec.version_column.is_none();
@@ -64,6 +81,7 @@ pub(crate) async fn verify(table: &Table, has_state: bool, list: usize) -> Resul
                 verdict.kept += 1;
             } else {
                 suspects.push(suspect);
+                suspected += 1;
             }
         }
         if suspects.len() >= SUSPECTS_AT_ONCE || !more {
@@ -79,7 +97,8 @@ pub(crate) async fn verify(table: &Table, has_state: bool, list: usize) -> Resul
     if has_state {
         verdict.parked = table.retry.run(|| table.engine.store.count_parked(table.name(), u64::MAX)).await?;
     }
-    Ok(verdict)
+    let walked = Walked { rows: [comparison.source_rows, verdict.target_rows], kept: verdict.kept, suspected };
+    Ok((verdict, walked))
 }
 
 /// The suspects that really differ, and how many never stood still.

@@ -1,14 +1,21 @@
 //! Decides what a table's stored state is still good for, now that the table has been opened.
 
+use std::time::Duration;
+
 use rowtide_schemas::{Kind, Offset, Sample};
 
-use crate::state::{Binding, Fingerprint};
+use crate::state::{Binding, Fingerprint, Provenance};
 use crate::{Backfill, SpecColumn, TableSpec, TableState, TargetIdentity};
+
+/// Read again after a change of the source's role or zones. It covers the time until the change was noticed, and the
+/// lag that a replica's offset relies on.
+const REREAD: Duration = Duration::from_secs(60);
 
 /// What opening the table found.
 pub(super) struct Opened<'a> {
     pub spec: &'a TableSpec,
     pub fingerprint: Fingerprint,
+    pub provenance: Provenance,
     pub target: &'a TargetIdentity,
     pub target_is_empty: bool,
     /// Taken after the table was opened.
@@ -17,8 +24,8 @@ pub(super) struct Opened<'a> {
 
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
-    let Opened { spec, fingerprint, target, target_is_empty, sample } = opened;
-    let binding = Binding::new(fingerprint, spec, target);
+    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample } = opened;
+    let binding = Binding { provenance: Some(provenance.clone()), ..Binding::new(fingerprint, spec, target) };
     let before = std::mem::replace(&mut state.columns, spec.columns.clone());
     let old = state.binding.replace(binding);
     let start_over = match &old {
@@ -38,6 +45,12 @@ pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'sta
         (state.comparison, state.comparison_due) = (None, !target_is_empty);
         return reason;
     }
+    if let Some(Binding { provenance: Some(then), target_definition, .. }) = &old {
+        // A changed definition is the holder's own doing, or is met with a comparison by the holder.
+        let is_own_ddl = *target_definition != target.definition || state.backfill == Backfill::Finishing;
+        state.comparison_due |= then.target != provenance.target && !is_own_ddl;
+        follow_source(state, spec, then, &provenance);
+    }
     if state.offset.is_none() && spec.delete_log.is_some() {
         (state.offset, state.comparison_due) = (Some(Offset::at(sample.clone())), true);
     }
@@ -51,6 +64,18 @@ pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'sta
     };
     state.comparison_due |= spec.columns.iter().any(retyped);
     None
+}
+
+/// Makes up for what has happened to the source, which no stamp shows.
+fn follow_source(state: &mut TableState, spec: &TableSpec, then: &Provenance, now: &Provenance) {
+    let was_altered = then.revision.as_ref().zip(now.revision.as_ref()).is_some_and(|(then, now)| then != now);
+    // A crash, a restore or a failover can take back commits that were already copied.
+    let may_have_lost_commits = then.source_run != now.source_run && spec.rules.compare_every.is_some();
+    state.comparison_due |= was_altered || may_have_lost_commits;
+    if let Some(offset) = state.offset.as_mut().filter(|_| then.blind != now.blind || then.zones != now.zones) {
+        let sample = offset.sample();
+        *offset = Offset::at(Sample { time: sample.time.minus(REREAD), ..sample.clone() });
+    }
 }
 
 /// Whether what was copied for `old` is still right for `new`.

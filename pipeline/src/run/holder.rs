@@ -1,6 +1,7 @@
 //! What the holder of a table's lease does: backfill, capture, and the upkeep that goes with them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,28 +14,30 @@ use tokio_util::sync::CancellationToken;
 use super::binding::{Opened, rebind};
 use super::first_cause;
 use crate::capture::{Capture, Stamper};
-use crate::compare::{compare_in_full, mend_strays, sweep};
+use crate::compare::{compare_in_full, mend_strays, remove_extras, sweep};
 use crate::engine::Catalog;
 use crate::flow::{Pace, retry_parked};
-use crate::state::{Fingerprint, Ledger, Urgency, Worker, lease_lost};
+use crate::state::{Fingerprint, Kinship, Ledger, Provenance, Urgency, Worker};
 use crate::table::Table;
-use crate::{Access, Backfill, Class, Engine, Error, Result, Role, TableState, backfill};
+use crate::{Access, Backfill, Engine, Error, Result, Role, TableState, backfill};
 
 /// For a look at the shared catalog, or at the table's own state.
-const GLANCE_PER_TABLE: Duration = Duration::from_millis(60);
+pub(super) const GLANCE_PER_TABLE: Duration = Duration::from_millis(60);
 /// For a look that takes statements of its own in the target, at a table that has had no writes.
-const TARGET_LOOK_PER_TABLE: Duration = Duration::from_millis(500);
-const SECOND: Duration = Duration::from_secs(1);
+pub(super) const TARGET_LOOK_PER_TABLE: Duration = Duration::from_millis(500);
+pub(super) const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) struct Holder {
     pub table: Arc<Table>,
-    worker: Arc<Worker>,
-    ledger: Arc<Ledger>,
+    pub worker: Arc<Worker>,
+    pub ledger: Arc<Ledger>,
     caught_up: watch::Sender<Option<Instant>>,
     /// This run copies the table from its start into an empty target, so there is nothing old to find.
     fresh: bool,
     /// The target's definition has changed, so any parked row may fit now.
     refitted: bool,
+    /// A comparison was due or under way when the table was opened, and none has ended since.
+    owes_comparison: AtomicBool,
 }
 
 impl Holder {
@@ -55,6 +58,8 @@ impl Holder {
         }
         let fingerprint = Fingerprint::of(&spec, &engine.info.identity);
         binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
+        let lineage = retry.run(|| engine.lineage_since(catalog.begun)).await?;
+        let kinship = binding.as_ref().map(|binding| binding.admit_lineage(name, &lineage.value)).transpose()?;
         engine.reserve_target(&spec).await?;
         // Reading no rows proves the privileges before anything is created.
         let nothing = KeyRange::default();
@@ -65,17 +70,22 @@ impl Holder {
         }
         let held = Stamper { worker: worker.clone(), ledger: ledger.clone() };
         let table = Table::open(engine, spec, Access::Own { before: &before }, Some(held)).await?;
+        table.require_rows_if(kinship.unwrap_or(Kinship::Same)).await?;
+        let incarnation = retry.run(|| table.target.incarnation()).await?;
+        let provenance = Provenance::of(&table.spec, &engine.info, &lineage.value, incarnation);
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
         let opened_at = Instant::now();
         let sample = retry.run(|| engine.sampler.since(opened_at)).await?;
         let target = table.target.identity();
-        let opened = Opened { spec: &table.spec, fingerprint, target, target_is_empty, sample: &sample.value };
+        let opened =
+            Opened { spec: &table.spec, fingerprint, provenance, target, target_is_empty, sample: &sample.value };
         if let Some(reason) = ledger.update(Urgency::Soon, |state| rebind(state, opened)) {
             tracing::info!(table = %name, reason, "backfilling again");
         }
         let mut holder = Self {
             refitted: binding.is_some_and(|binding| binding.target_definition != target.definition),
             fresh: false,
+            owes_comparison: AtomicBool::default(),
             table: table.clone(),
             worker: worker.clone(),
             ledger: ledger.clone(),
@@ -88,6 +98,7 @@ impl Holder {
             // Rows were checked against the old definition until the change was noticed.
             state.comparison_due |= holder.refitted && table.spec.rules.compare_every.is_some();
             engine.cut().hold_back(state);
+            holder.owes_comparison = (state.comparison_due || state.comparison.is_some()).into();
         });
         retry.drain(|| worker.commit(ledger)).await?;
         Ok(holder)
@@ -106,7 +117,7 @@ impl Holder {
         };
         let watch = done.run_until_cancelled(self.watch()).map(|ended| ended.unwrap_or(Ok(())));
         self.together([work.boxed(), watch.boxed()]).await?;
-        if self.check_witnesses().await? { Err(emptied()) } else { Ok(()) }
+        self.require_target().await
     }
 
     /// Runs all `parts`. When one fails, the others finish what they have begun and stop.
@@ -129,7 +140,7 @@ impl Holder {
         self.backfill().await?;
         // An earlier copy may have left rows that the snapshot lacks.
         if cut.consistent && !self.fresh && table.spec.removes_extra_rows() {
-            sweep(table, &mut Pace::flat_out()).await?;
+            remove_extras(table, &mut Pace::flat_out()).await?;
         }
         Ok(())
     }
@@ -175,8 +186,8 @@ impl Holder {
         let upkeep = async {
             let copies = self.ledger.read(|state| state.backfill != Backfill::Done);
             self.backfill().await?;
-            if copies && self.check_witnesses().await? {
-                return Err(emptied());
+            if copies {
+                self.require_target().await?;
             }
             self.together([self.serve_requests().boxed(), self.keep_sweeping().boxed(), self.keep_comparing().boxed()])
                 .await
@@ -193,6 +204,7 @@ impl Holder {
             retry.unless_stopped(requests.wait_for(|requests| requests.latest > served)).await?.ok();
             let request = *requests.borrow();
             let asked = Instant::now();
+            self.require_unchanged(asked).await?;
             // Wakes capture if it is resting.
             self.ledger.requests.send_modify(|_| ());
             retry.unless_stopped(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked))).await?.ok();
@@ -200,7 +212,7 @@ impl Holder {
             drop(retry.unless_stopped(table.mending.write()).await?);
             mend_strays(table, pace).await?;
             if request.thorough > served {
-                if table.relies_on_comparison() {
+                if table.relies_on_comparison() || self.owes_comparison.load(Ordering::Relaxed) {
                     compare_in_full(table, pace, false).await?;
                 } else if table.spec.rules.sweep {
                     sweep(table, pace).await?;
@@ -252,6 +264,7 @@ impl Holder {
         loop {
             if self.comparison_is_due(clock.plus(read_at.elapsed())) {
                 compare_in_full(table, &mut pace, true).await?;
+                self.owes_comparison.store(false, Ordering::Relaxed);
                 (clock, read_at) = (table.clock().await?, Instant::now());
             }
             table
@@ -297,50 +310,4 @@ impl Holder {
             wait = if helped { SOONEST } else { (wait * 2).min(latest()).max(began.elapsed() * 10) };
         }
     }
-
-    /// Ends with `Changed` when the lease, the source table or the target table is no longer what it was.
-    async fn watch(&self) -> Result<()> {
-        let (table, engine) = (&self.table, &self.table.engine);
-        // The first look comes early by chance, so that the tables do not all look at once.
-        let (mut witnessed, mut share) = (Instant::now(), fastrand::f64());
-        loop {
-            let wait = self.worker.spaced(GLANCE_PER_TABLE, SECOND);
-            self.ledger.revoked.run_until_cancelled(table.retry.sleep(wait)).await.ok_or_else(lease_lost)??;
-            let catalog = table.retry.run(|| engine.recent_catalog()).await?;
-            let log = table.spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
-            if !log.chain([&table.spec]).all(|spec| catalog.value.contains(&spec.source)) {
-                return Err(Error::new(Class::Changed, "the source table has changed"));
-            }
-            let has_written = self.ledger.read(|state| state.tally.written != state.witnessed_at);
-            if has_written || witnessed.elapsed() >= self.worker.spaced(TARGET_LOOK_PER_TABLE, SECOND).mul_f64(share) {
-                if self.check_witnesses().await? {
-                    return Err(emptied());
-                }
-                (witnessed, share) = (Instant::now(), 1.0);
-            }
-        }
-    }
-
-    /// Makes the backfill due if somebody has emptied the target table, and says whether they have.
-    /// A count would not show it: capture may have refilled a few rows by now.
-    async fn check_witnesses(&self) -> Result<bool> {
-        let table = &self.table;
-        let (old, written_then, written) =
-            self.ledger.read(|state| (state.witnesses.clone(), state.witnessed_at, state.tally.written));
-        let (new, lost) = table.look_at_witnesses(&old).await?;
-        let unwitnessed = old.is_empty() && new.is_empty() && written > written_then;
-        let emptied = lost || unwitnessed;
-        self.ledger.update(if new == old { Urgency::Stored } else { Urgency::Idle }, |state| {
-            (state.witnesses, state.witnessed_at) = (new, written)
-        });
-        if emptied {
-            tracing::warn!(table = %table.name(), "the target table was emptied; backfilling again");
-            self.ledger.update(Urgency::Soon, |state| state.backfill = Backfill::Due);
-        }
-        Ok(emptied)
-    }
-}
-
-fn emptied() -> Error {
-    Error::new(Class::Changed, "the target table was emptied")
 }

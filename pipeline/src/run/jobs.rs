@@ -12,7 +12,7 @@ use crate::engine::never_run;
 use crate::flow::retry_parked;
 use crate::retry::Retry;
 use crate::table::Table;
-use crate::{Engine, Error, Planned, Result};
+use crate::{Engine, Error, Planned, Result, edit_pipeline};
 
 pub(super) type Errors = BTreeMap<TableName, Option<Error>>;
 
@@ -33,10 +33,10 @@ pub async fn retry_parked_rows(engine: &Arc<Engine>) -> Result<Vec<TableReport>>
 /// Seals the pipeline, in the state and in the target, or opens it again.
 pub async fn seal(engine: &Engine, sealed: bool) -> Result<()> {
     let (store, retry) = (&engine.store, &engine.retry);
-    let mut pipeline = retry.run(|| store.pipeline()).await?.ok_or_else(never_run)?;
-    pipeline.sealed_at = if sealed { Some(retry.run(|| store.now()).await?) } else { None };
+    retry.run(|| store.pipeline()).await?.ok_or_else(never_run)?;
+    let sealed_at = if sealed { Some(retry.run(|| store.now()).await?) } else { None };
     retry.run(|| engine.sink.seal(sealed)).await?;
-    retry.run(|| store.set_pipeline(&pipeline)).await
+    retry.run(|| edit_pipeline(&**store, |pipeline| pipeline.sealed_at = sealed_at)).await.map(drop)
 }
 
 /// Runs `job` on each table, a few at a time, and then settles the rows that were waiting for each other.

@@ -1,11 +1,13 @@
 //! What each command does with the engine.
 
 mod binding;
+mod changes;
 mod cut;
 mod holder;
 mod jobs;
 mod offsets;
 mod replay;
+mod swap;
 mod sync;
 mod table_task;
 mod verify;
@@ -17,6 +19,7 @@ pub(crate) use jobs::{reports, retry_waiting_rows};
 pub use jobs::{retry_parked_rows, seal};
 pub use offsets::{checkpoint_sample, rebind, require_past, set_offset};
 pub use replay::{ReplayFrom, replay};
+pub use swap::refuse_swap;
 pub use sync::sync;
 pub use verify::{Repair, verify};
 

@@ -2,7 +2,7 @@
 
 use rowtide_schemas::{Sample, SourceTime, TableName};
 
-use crate::state::edit;
+use crate::state::{Kinship, edit};
 use crate::{Backfill, Checkpoint, Engine, Error, Result, StateStore, TableState};
 
 /// The sample of checkpoint `id` for `table`. A sample speaks for the whole source, so a table that
@@ -54,10 +54,14 @@ pub(super) async fn restart_backfill(engine: &Engine) -> Result<()> {
 pub async fn rebind(engine: &Engine) -> Result<Vec<TableName>> {
     engine.require_running_order().await?;
     let mut rebound = Vec::new();
-    for table in engine.plan().await? {
+    let planned = engine.plan().await?;
+    let lineage = engine.retry.run(|| engine.recent_lineage()).await?;
+    for table in planned {
         let binding = table.stored.as_ref().and_then(|stored| stored.state.binding.as_ref());
         let (Some(binding), Ok(spec)) = (binding, &table.spec) else { continue };
-        if binding.fingerprint.source == engine.info.identity {
+        if binding.fingerprint.source == engine.info.identity
+            && binding.kinship(&table.name, &lineage.value) == Kinship::Same
+        {
             // A promoted standby or a physical restore has the old identity, but may lack its last commits.
             let compare = |state: &mut TableState| state.comparison_due = true;
             engine.retry.run(|| edit(&*engine.store, &table.name, compare)).await?;
@@ -67,6 +71,7 @@ pub async fn rebind(engine: &Engine) -> Result<Vec<TableName>> {
             if let Some(binding) = &mut state.binding {
                 binding.fingerprint.source.clone_from(&engine.info.identity);
                 binding.source_table.clone_from(&spec.source.id);
+                binding.provenance = None;
             }
             // Transaction and column ids mean nothing in another database.
             state.offset = state.offset.as_ref().map(|offset| offset.moved_to(Sample::at(offset.sample().floor())));

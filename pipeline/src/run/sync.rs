@@ -15,15 +15,34 @@ use crate::consume::consume;
 use crate::latest::Latest;
 use crate::state::Worker;
 use crate::table::Table;
-use crate::{Class, Engine, Error, Paging, Planned, Result, Role, SourceNeed};
+use crate::{Class, Cut, Engine, Error, Paging, Planned, Result, Role, SourceNeed};
 
 /// Offsets that cannot be stored within this time on the way out are left behind, which loses nothing.
 const RETIRE_WITHIN: Duration = Duration::from_secs(10);
+
+/// How often a run that is meant to end starts over.
+const MOST_RESTARTS: u32 = 3;
 
 type Tasks = JoinSet<(TableName, Result<Option<Arc<Table>>>)>;
 
 /// With `Role::Follow` it returns only when the engine is told to stop, or cannot go on.
 pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> {
+    let (mut engine, mut restarts) = (engine.clone(), 0);
+    loop {
+        let outcome = sync_as_described(&engine, role).await;
+        // Plans, lags and offsets all rest on what was known of the source, so everything starts over.
+        let may_restart = role == Role::Follow || restarts < MOST_RESTARTS && engine.cut() == Cut::default();
+        match outcome {
+            Err(error) if may_restart && engine.source.has_changed() => {
+                tracing::warn!(reason = error.cause, "the source has changed; opening every table again");
+            }
+            outcome => return outcome,
+        }
+        (engine, restarts) = (engine.successor().await?, restarts + 1);
+    }
+}
+
+async fn sync_as_described(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> {
     if let Some(log) = engine.source.log() {
         return consume(engine, log, role).await;
     }
@@ -131,6 +150,9 @@ async fn run_tables(
             joined = tasks.join_next() => match joined {
                 None => break,
                 Some(Ok((name, Err(error)))) if error.is_about_one_table() => {
+                    if crew.worker.role == Role::Follow {
+                        tracing::error!(table = %name, %error, "this table is given up until the next start");
+                    }
                     errors.insert(name, Some(error));
                     Ok(())
                 }

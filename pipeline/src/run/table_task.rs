@@ -10,7 +10,7 @@ use super::holder::Holder;
 use crate::backfill::copy_free_ranges;
 use crate::compare::await_catch_up;
 use crate::latest::Latest;
-use crate::state::{Ledger, Urgency, Worker};
+use crate::state::{Ledger, Urgency, Worker, being_restored};
 use crate::table::Table;
 use crate::{Backfill, Class, Cut, Engine, Error, Result, Role, StoredTable, WorkerInfo};
 
@@ -35,7 +35,7 @@ pub(super) async fn run_table(crew: &Crew, name: &TableName, refusal: Option<Err
     let mut logged = None;
     loop {
         let Some(ledger) = retry.run(|| worker.claim(name)).await? else {
-            if stand_by(crew, name).await? {
+            if retry.run(|| async { stand_by(crew, name).await.map_err(being_restored) }).await? {
                 return Ok(None);
             }
             catalog_after = Instant::now();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Provenance;
 use crate::{Error, Result, TableSpec, TargetIdentity, Value};
 
 /// What the offset is good for.
@@ -11,6 +12,9 @@ pub struct Binding {
     pub source_table: String,
     pub target_table: String,
     pub target_definition: String,
+    /// `None` accepts the servers as they are found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
 impl Binding {
@@ -20,6 +24,7 @@ impl Binding {
             source_table: spec.source.id.clone(),
             target_table: target.id.clone(),
             target_definition: target.definition.clone(),
+            provenance: None,
         }
     }
 }

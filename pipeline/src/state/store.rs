@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::TableState;
 use super::process::is_dead;
-use crate::{Rejection, Result};
+use crate::{Rejection, Result, never_run};
 
 /// Every change is durable on return, and may be made again after an unknown outcome.
 /// Times are by the store's own clock.
+///
+/// A lease, on a table or a range, is no longer current once the store may have been restored or failed over since it
+/// was taken. Its holder's memory would otherwise be stored over an older state, and claim rows that were taken back.
 #[async_trait]
 pub trait StateStore: Send + Sync {
     /// `None` if the pipeline has never run. Other methods need it to have been created.
@@ -19,11 +22,19 @@ pub trait StateStore: Send + Sync {
     /// Creates the store's tables and the pipeline's entry, where they are missing.
     async fn create(&self) -> Result<()>;
     async fn set_pipeline(&self, state: &PipelineState) -> Result<()>;
+    /// Stores `new` if the pipeline's state is still `old`, and says whether it was.
+    async fn replace_pipeline(&self, _old: &PipelineState, new: &PipelineState) -> Result<bool> {
+        self.set_pipeline(new).await.map(|()| true)
+    }
     /// Statements that create the store's tables, each ending in a semicolon.
     async fn setup(&self) -> Result<Vec<String>>;
     /// The statements that remove this pipeline's state, after running them if `really`.
     async fn remove(&self, really: bool) -> Result<Vec<String>>;
     async fn now(&self) -> Result<SourceTime>;
+    /// Changes when the store's server restarts, or another takes its place. For writers that hold no lease.
+    async fn incarnation(&self) -> Result<String> {
+        Ok(String::new())
+    }
 
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()>;
     /// Extends the worker's life. `None` if it has been dismissed, and so has lost its leases.
@@ -93,6 +104,18 @@ pub(crate) async fn edit<T>(
         }
     }
     Ok(None)
+}
+
+/// Changes the pipeline's state without undoing another process's change, and gives it as it then is.
+pub async fn edit_pipeline(store: &dyn StateStore, change: impl Fn(&mut PipelineState)) -> Result<PipelineState> {
+    loop {
+        let old = store.pipeline().await?.ok_or_else(never_run)?;
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old || store.replace_pipeline(&old, &new).await? {
+            return Ok(new);
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

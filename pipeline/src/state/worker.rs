@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::sync::Notify;
@@ -98,9 +99,16 @@ impl Worker {
     }
 
     pub async fn claim(&self, table: &TableName) -> Result<Option<Arc<Ledger>>> {
-        self.roster().await?;
+        self.roster().await.map_err(being_restored)?;
         let id = self.trusted_id().await;
-        let ledger = self.store.claim(table, &id).await?.map(|stored| Arc::new(Ledger::new(stored, id)));
+        // What is still being stored under an earlier lease must not land after the state has been read anew.
+        let former = self.ledgers.lock().remove(table);
+        if let Some(former) = former {
+            former.revoked.cancel();
+            drop(self.saving.lock().await);
+        }
+        let ledger =
+            self.store.claim(table, &id).await.map_err(being_restored)?.map(|stored| Arc::new(Ledger::new(stored, id)));
         self.ledgers.lock().extend(ledger.clone().map(|ledger| (table.clone(), ledger)));
         Ok(ledger)
     }
@@ -143,12 +151,12 @@ impl Worker {
         loop {
             let every = if heard.elapsed() < ATTENTION { BEAT_EVERY } else { self.spaced(BEAT_PER_TABLE, BEAT_EVERY) };
             sleep(every.min(self.lifetime / 4)).await;
-            let pipeline = retry.run(|| self.renew(engine.backing_off().map(|(_, why)| why))).await?;
-            let Some(pipeline) = pipeline else { continue };
+            let renew = || self.renew(engine.backing_off().map(|(_, why)| why)).map_err(being_restored);
+            let Some(pipeline) = retry.run(renew).await? else { continue };
             crate::engine::admit(&pipeline, self.role == Role::Follow)?;
             let turned =
                 engine.paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
-            if retry.run(|| self.listen()).await? || turned {
+            if retry.run(|| self.listen().map_err(being_restored)).await? || turned {
                 heard = Instant::now();
             }
         }
@@ -205,7 +213,7 @@ impl Worker {
                     let moved = ledger.read(|state| state.tally.written + state.tally.deleted);
                     tallies.insert(ledger.lease.table.clone(), moved) != Some(moved)
                 });
-                retry.run(|| self.checkpoint(&ledgers)).await?;
+                retry.run(|| self.checkpoint(&ledgers).map_err(being_restored)).await?;
             }
         }
     }
@@ -224,7 +232,8 @@ impl Worker {
 
     async fn save(&self, ledgers: &[Arc<Ledger>], urgency: Urgency) -> Result<()> {
         let _in_order = self.saving.lock().await;
-        let changed = ledgers.iter().filter_map(|ledger| Some((ledger, (ledger.lease.clone(), ledger.take(urgency)?))));
+        let current = ledgers.iter().filter(|ledger| !ledger.revoked.is_cancelled());
+        let changed = current.filter_map(|ledger| Some((ledger, (ledger.lease.clone(), ledger.take(urgency)?))));
         let (ledgers, states): (Vec<_>, Vec<_>) = changed.unzip();
         if states.is_empty() {
             return Ok(());
@@ -232,7 +241,7 @@ impl Worker {
         // Also when this future is dropped, what was taken must count as unsaved again.
         let unsaved =
             scopeguard::guard((), |()| ledgers.iter().for_each(|ledger| ledger.update(Urgency::Soon, |_| ())));
-        let accepted = self.store.save(&states).await?;
+        let accepted = self.store.save(&states).await.map_err(being_restored)?;
         scopeguard::ScopeGuard::into_inner(unsaved);
         ledgers.iter().zip(accepted).filter(|(_, accepted)| !accepted).for_each(|(ledger, _)| ledger.revoked.cancel());
         Ok(())
@@ -249,7 +258,15 @@ impl Worker {
 }
 
 pub(crate) fn lease_lost() -> Error {
-    Error::new(Class::Changed, "its state was changed by another process")
+    Error::new(Class::Changed, "its state was restored, or changed by another process")
+}
+
+/// The state's tables were there when the worker registered. While a dump is loaded they are gone for a time.
+pub(crate) fn being_restored(error: Error) -> Error {
+    if error.class != Class::Changed {
+        return error;
+    }
+    error.classed(Class::Transient).next("If the state is not being restored, start rowtide again")
 }
 
 async fn enrol(store: &dyn StateStore, role: Role, lifetime: Duration) -> Result<Registration> {

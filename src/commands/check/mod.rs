@@ -40,7 +40,7 @@ struct TableReview {
 
 impl Check {
     pub async fn run(&self, app: &App) -> Result<Exit> {
-        let engine = app.engine(Patience::Report).await?;
+        let engine = app.engine_to_fill(Patience::Report).await?;
         let (target, mut findings) = engine.sink.describe().await?;
         findings.extend(pipeline_findings(&engine).await?);
         let mut planned = engine.plan().await?;
@@ -80,6 +80,7 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
             findings.extend(or_finding(source_findings(engine, spec).await)?);
             findings.extend(or_finding(engine.sink.plan(spec, before).await.map(|plan| plan.findings))?);
             findings.extend(table.admit_offset(&engine.info).err().map(Finding::from));
+            findings.extend(or_finding(engine.admit_lineage(table).await.map(|()| Vec::new()))?);
             if engine.source.log().is_none() {
                 findings.extend(setting_findings(spec));
             }

@@ -1,0 +1,58 @@
+//! What shows that a server was replaced or restarted, or that a table's rows were rewritten. Any role may read it.
+
+use std::collections::HashMap;
+
+use rowtide_pipeline::{Identifies, Lineage, Result, Revision, TableInfo};
+
+use crate::sql::{Dialect, Session};
+
+const DATABASE: &str = "(SELECT oid FROM pg_database WHERE datname = current_database())";
+
+pub(super) fn standing() -> String {
+    format!("concat_ws('/', (SELECT system_identifier FROM pg_control_system()), {DATABASE}, pg_is_in_recovery())")
+}
+
+/// A database that is restored beside the old one, and renamed, has a new oid.
+pub(super) fn run() -> String {
+    format!("concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), {DATABASE})")
+}
+
+/// Every rewrite gives a table a new file. A table's rows also change with its children, and a view's with its rule and
+/// with what that reads.
+const REVISIONS: &str = "
+    WITH RECURSIVE edges(whole, part) AS (
+        SELECT inhparent, inhrelid FROM pg_inherits UNION ALL
+        SELECT r.ev_class, d.refobjid FROM pg_rewrite r JOIN pg_class v ON v.oid = r.ev_class AND v.relkind = 'v'
+        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+        WHERE r.ev_class >= 16384
+    ), parts(whole, part) AS (
+        SELECT oid, oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
+        UNION SELECT parts.whole, edges.part FROM parts JOIN edges ON edges.whole = parts.part
+    )
+    SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin), ' ' ORDER BY c.oid)
+    FROM parts JOIN pg_class t ON t.oid = whole JOIN pg_namespace n ON n.oid = t.relnamespace
+    JOIN pg_class c ON c.oid = part LEFT JOIN pg_rewrite r ON r.ev_class = c.oid AND r.rulename = '_RETURN'
+    GROUP BY 1, 2, 3";
+
+pub(super) async fn lineage(session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage> {
+    let reply = session.run(format!("SELECT {}; {REVISIONS}", run())).await?;
+    let mut revisions: HashMap<_, _> = (reply.rows.iter().skip(1))
+        .map(|row| ((row.text(0), row.text(1)), Revision { created: row.text(2), changed: row.text(3) }))
+        .collect();
+    let revision = |table: &TableInfo| {
+        Some((table.name.clone(), revisions.remove(&(table.name.schema.clone(), table.name.name.clone()))?))
+    };
+    Ok(Lineage {
+        run: reply.only_row()?.text(0),
+        identifies: Identifies::Database,
+        tables: catalog.iter().filter_map(revision).collect(),
+    })
+}
+
+/// An expression that changes when `table`, in the current schema, is made anew or truncated.
+pub(super) fn incarnation(table: &str) -> String {
+    format!(
+        "(SELECT concat(oid, ':', relfilenode) FROM pg_class WHERE oid = to_regclass({}))",
+        Dialect::Postgres.text(&Dialect::Postgres.name(table).to_string())
+    )
+}

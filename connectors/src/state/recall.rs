@@ -1,0 +1,70 @@
+//! What this process has seen of the rows that it holds leases on, so that it never stores over an older state.
+//!
+//! A restore takes the state back along with the target's rows. A holder that went on from memory would then claim
+//! rows that are gone. Each save raises a row's count of saves, so a lower count shows a restore. A restore can also
+//! take back rows that were written since the last save, so a lease does not outlast the server's run either.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use rowtide_schemas::TableName;
+
+/// A table, or one of its backfill's ranges.
+pub(super) type Leased = (TableName, Option<u32>);
+
+#[derive(Default)]
+pub(super) struct Recall(Mutex<HashMap<Leased, Seen>>);
+
+#[derive(Clone)]
+pub(super) struct Seen {
+    run: String,
+    /// The count that the row is known to have reached.
+    confirmed: u64,
+    /// The highest that was sent. A save whose answer was lost may have stored it.
+    sent: u64,
+}
+
+/// The parts of an UPDATE that stores a leased row.
+pub(super) struct Save {
+    pub assignment: String,
+    pub condition: String,
+    count: u64,
+}
+
+impl Seen {
+    pub fn still_holds(&self, run: &str, saves: u64) -> bool {
+        self.run == run && saves >= self.confirmed
+    }
+}
+
+impl Recall {
+    pub fn claimed(&self, leased: Leased, run: String, saves: u64) {
+        self.0.lock().insert(leased, Seen { run, confirmed: saves, sent: saves });
+    }
+
+    /// False if a lease was taken in another run of the server.
+    pub fn is_of_run(&self, leased: &Leased, run: &str) -> bool {
+        self.0.lock().get(leased).is_none_or(|seen| seen.run == run)
+    }
+
+    pub fn snapshot(&self) -> HashMap<Leased, Seen> {
+        self.0.lock().clone()
+    }
+
+    /// `None` if the lease was taken in another run of the server. The count also makes the row change, as MySQL
+    /// reports only rows that do.
+    pub fn begin_save(&self, leased: &Leased, run: &str) -> Option<Save> {
+        let mut known = self.0.lock();
+        let seen = known.get_mut(leased).filter(|seen| seen.run == run)?;
+        seen.sent += 1;
+        Some(Save {
+            assignment: format!("saves = {}", seen.sent),
+            condition: format!("saves >= {}", seen.confirmed),
+            count: seen.sent,
+        })
+    }
+
+    pub fn confirm(&self, leased: &Leased, committed: &Save) {
+        self.0.lock().entry(leased.clone()).and_modify(|seen| seen.confirmed = committed.count);
+    }
+}

@@ -1,0 +1,50 @@
+//! Refusing a pipeline whose source and target have changed places, before anything is written to its real source.
+
+use crate::state::Kinship;
+use crate::{Engine, Error, Identifies, Result, Source, StateStore, StoredTable};
+
+/// `within_source` is whatever state the source's database holds, and `target` is the target, opened as a source.
+pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target: &dyn Source) -> Result<()> {
+    let retry = &engine.retry;
+    let mut bound = retry.run(|| bound_tables(&*engine.store)).await?;
+    let is_from = |table: &StoredTable, identity: &str| {
+        table.state.binding.as_ref().is_some_and(|binding| binding.fingerprint.source == identity)
+    };
+    if bound.iter().any(|table| is_from(table, &engine.info.identity)) {
+        return Ok(());
+    }
+    // A source's user need not be allowed to read such tables, and they may be of a newer format.
+    bound.extend(retry.run(|| bound_tables(within_source)).await.unwrap_or_default());
+    if bound.is_empty() {
+        return Ok(());
+    }
+    let identity = retry.run(|| target.describe()).await?.identity;
+    bound.retain(|table| is_from(table, &identity));
+    if bound.is_empty() {
+        return Ok(());
+    }
+    let catalog = retry.run(|| target.catalog()).await?;
+    let lineage = retry.run(|| target.lineage(&catalog)).await?;
+    // In a chain of pipelines, servers whose identity proves nothing all look alike.
+    let was_read_there = |table: &StoredTable| {
+        let (name, binding) = (&table.lease.table, table.state.binding.as_ref());
+        lineage.identifies != Identifies::Nothing
+            || lineage.tables.contains_key(name)
+                && binding.is_some_and(|binding| binding.kinship(name, &lineage) != Kinship::Other)
+    };
+    if !bound.iter().any(was_read_there) {
+        return Ok(());
+    }
+    Err(Error::usage(
+        "the source and the target are swapped: this pipeline reads from the database that is given as the target",
+        "Swap them back. To copy the other way on purpose, use another --name",
+    ))
+}
+
+/// None once the pipeline is sealed, as copying back may then be meant.
+async fn bound_tables(store: &dyn StateStore) -> Result<Vec<StoredTable>> {
+    if store.pipeline().await?.is_none_or(|pipeline| pipeline.sealed_at.is_some()) {
+        return Ok(Vec::new());
+    }
+    Ok(store.tables().await?.into_iter().filter(|table| table.state.binding.is_some()).collect())
+}

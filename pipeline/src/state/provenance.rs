@@ -1,0 +1,112 @@
+//! What was known of both servers when a table was last opened, to notice what has happened to them since.
+
+use rowtide_schemas::TableName;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Identifies, Lineage, Revision, SourceInfo, TableInfo, TableSpec};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provenance {
+    pub source_run: String,
+    pub revision: Option<Revision>,
+    /// The oldest other table, and when it was made. While that stands, the database is the same one.
+    pub anchor: Option<(TableName, String)>,
+    /// Whether open transactions were hidden.
+    pub blind: bool,
+    /// The zones that the cursor was read in, if there was a choice.
+    pub zones: Vec<String>,
+    /// See [`SinkTable::incarnation`](crate::SinkTable::incarnation).
+    pub target: String,
+}
+
+/// How a source with the stored identity relates to the one that the table came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kinship {
+    Same,
+    /// Either its tables were altered, or the database was made anew.
+    Unproven,
+    Other,
+}
+
+impl Provenance {
+    pub(crate) fn of(spec: &TableSpec, source: &SourceInfo, lineage: &Lineage, target: String) -> Self {
+        let name = spec.name();
+        let others = lineage.tables.iter().filter(|(other, _)| other.schema == name.schema && *other != name);
+        let anchor = (lineage.identifies != Identifies::Database)
+            .then(|| others.min_by_key(|(_, revision)| &revision.created))
+            .flatten();
+        let has_zones = spec.cursor.as_ref().is_some_and(|cursor| cursor.zones.len() > 1);
+        Self {
+            source_run: lineage.run.clone(),
+            revision: revision_of(&spec.source, lineage),
+            anchor: anchor.map(|(name, revision)| (name.clone(), revision.created.clone())),
+            blind: source.blind.is_some(),
+            zones: if has_zones { source.zones.clone() } else { Vec::new() },
+            target,
+        }
+    }
+
+    pub(crate) fn kinship(&self, name: &TableName, now: &Lineage) -> Kinship {
+        let own = self.revision.as_ref().map(|revision| (name, &revision.created));
+        let evidence: Vec<_> = own.into_iter().chain(self.anchor.as_ref().map(|(name, at)| (name, at))).collect();
+        let stands = |(name, created): &(&TableName, &String)| {
+            now.tables.get(name).is_some_and(|revision| revision.created == **created)
+        };
+        match now.identifies {
+            Identifies::Database => Kinship::Same,
+            _ if evidence.is_empty() || evidence.iter().any(stands) => Kinship::Same,
+            Identifies::Nothing if now.run != self.source_run => Kinship::Other,
+            _ => Kinship::Unproven,
+        }
+    }
+
+    /// Whether the source's server and table are as they were.
+    pub(crate) fn is_current(&self, table: &TableInfo, now: &Lineage) -> bool {
+        self.source_run == now.run && revision_of(table, now).is_none_or(|revision| self.revision == Some(revision))
+    }
+}
+
+/// Renaming an enum's label changes the rows of a table without touching it.
+fn revision_of(table: &TableInfo, lineage: &Lineage) -> Option<Revision> {
+    let Revision { created, changed } = lineage.tables.get(&table.name)?;
+    let labels = table.types.iter().flat_map(|own| &own.labels);
+    let parts: Vec<_> = std::iter::once(changed).chain(labels).map(String::as_str).collect();
+    Some(Revision { created: created.clone(), changed: format!("{:016x}", xxh3_64(parts.join("\0").as_bytes())) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(name: &str) -> TableName {
+        TableName { schema: "shop".into(), name: name.into() }
+    }
+
+    fn kinship(identifies: Identifies, run: &str, [own, anchor]: [&str; 2]) -> Kinship {
+        let revision = |created: &str| Revision { created: created.into(), changed: String::new() };
+        let stored = Provenance {
+            source_run: "first".into(),
+            revision: Some(revision("2")),
+            anchor: Some((name("old"), "1".into())),
+            ..Provenance::default()
+        };
+        let tables = [(name("own"), revision(own)), (name("old"), revision(anchor))].into();
+        stored.kinship(&name("own"), &Lineage { run: run.into(), identifies, tables })
+    }
+
+    #[test]
+    fn one_table_that_stands_proves_the_database() {
+        assert_eq!(kinship(Identifies::Nothing, "second", ["2", "9"]), Kinship::Same);
+        assert_eq!(kinship(Identifies::Nothing, "second", ["9", "1"]), Kinship::Same);
+    }
+
+    #[test]
+    fn without_one_it_depends_on_what_the_identity_proves() {
+        assert_eq!(kinship(Identifies::Database, "second", ["9", "9"]), Kinship::Same);
+        assert_eq!(kinship(Identifies::Server, "second", ["9", "9"]), Kinship::Unproven);
+        assert_eq!(kinship(Identifies::Nothing, "first", ["9", "9"]), Kinship::Unproven);
+        assert_eq!(kinship(Identifies::Nothing, "second", ["9", "9"]), Kinship::Other);
+    }
+}
