@@ -2,6 +2,7 @@
 
 mod backfill;
 mod capture;
+mod changes;
 mod commands;
 mod conformance;
 mod deletes;

@@ -36,7 +36,9 @@ async fn swapped_servers_are_refused_before_any_write(world: World) {
         world.rowtide(arguments).source(&world.target_url).target(world.source_admin_url()).run().await
     };
     let schema = world.source_flavor.either("current_schema()", "DATABASE()");
-    let own = format!("information_schema.columns WHERE table_schema = {schema} AND CONCAT(table_name, column_name) LIKE '%rowtide%'");
+    let own = format!(
+        "information_schema.columns WHERE table_schema = {schema} AND CONCAT(table_name, column_name) LIKE '%rowtide%'"
+    );
 
     for state in ["--name apart --state sqlite:state.sqlite", "--adopt"] {
         world.run(&format!("sync --once {state}")).await.succeeds();
@@ -56,7 +58,10 @@ async fn a_pause_and_a_seal_that_meet_are_both_kept() {
     sealing.execute(r#"BEGIN; UPDATE _rowtide_pipelines SET state = (state::jsonb || '{"sealed_at": 1}')::text"#).await;
 
     let pause = world.spawn("pause");
-    world.target.wait_count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", 1).await;
+    world
+        .target
+        .wait_count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", 1)
+        .await;
     sealing.execute("COMMIT").await;
 
     pause.wait().await.succeeds();

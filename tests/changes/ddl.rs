@@ -5,7 +5,10 @@ use crate::operations::{create_items, metrics::get};
 use crate::support::{Flavor, World, eventually, from_both_mysql_sources, on_every_server};
 
 from_both_mysql_sources!(mysql_s_ddl_is_followed_by_a_comparison);
-on_every_server!(a_key_that_changes_without_a_stamp_arrives_with_the_sweep, a_vanished_temporary_table_holds_nothing_up);
+on_every_server!(
+    a_key_that_changes_without_a_stamp_arrives_with_the_sweep,
+    a_vanished_temporary_table_holds_nothing_up
+);
 
 async fn mysql_s_ddl_is_followed_by_a_comparison(world: World) {
     create_items(&world, 5).await;
@@ -72,7 +75,9 @@ async fn a_running_sync_notices_a_rewrite_before_it_answers_another_process() {
     let sync = world.spawn(&format!("sync {CAPTURE_ONLY}"));
     world.wait_equal("items").await;
 
-    for ddl in ["ALTER TABLE items ALTER note TYPE text USING note || id", "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'"] {
+    for ddl in
+        ["ALTER TABLE items ALTER note TYPE text USING note || id", "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'"]
+    {
         world.source.execute(ddl).await;
         capture_once(&world).await;
         world.assert_equal("items").await;

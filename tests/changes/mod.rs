@@ -12,7 +12,10 @@ use crate::support::{OwnServers, World};
 /// Adds the items `from` to `through`, stamped now.
 async fn add_items(world: &World, from: u64, through: u64) {
     let series = world.source_flavor.series(through);
-    world.source.execute(&format!("INSERT INTO items (id, note) SELECT n, 'added' FROM {series} WHERE n >= {from}")).await;
+    world
+        .source
+        .execute(&format!("INSERT INTO items (id, note) SELECT n, 'added' FROM {series} WHERE n >= {from}"))
+        .await;
 }
 
 /// Stops `server`, has `scripts/faults.sh` do something to it, and starts it again.

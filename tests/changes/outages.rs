@@ -38,13 +38,17 @@ async fn a_database_that_refuses_connections_or_is_away_is_waited_for() {
     let (name, server) = (world.target_name.clone(), Session::open(&world.source_admin_url()).await);
 
     server.execute(&format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false")).await;
-    server.execute(&format!("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'")).await;
+    server
+        .execute(&format!("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'"))
+        .await;
     world.source.execute(&change(1, "second")).await;
     sync.wait_for_log("allows connections").await;
 
     server.execute(&format!("ALTER DATABASE {name} RENAME TO {name}_away")).await;
     sync.wait_for_log("does not exist").await;
-    server.execute(&format!("ALTER DATABASE {name}_away RENAME TO {name}; ALTER DATABASE {name} ALLOW_CONNECTIONS true")).await;
+    server
+        .execute(&format!("ALTER DATABASE {name}_away RENAME TO {name}; ALTER DATABASE {name} ALLOW_CONNECTIONS true"))
+        .await;
     world.reconnect().await;
     world.wait_equal("items").await;
     sync.stop().await.succeeds().never_mentions("is stopped");

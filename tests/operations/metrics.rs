@@ -13,7 +13,7 @@ use crate::support::{Proxy, World, eventually};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The status and the body.
-async fn get(address: &str, path: &str) -> (u16, String) {
+pub async fn get(address: &str, path: &str) -> (u16, String) {
     let (mut stream, mut response) =
         (TcpStream::connect(address).await.expect("the metrics server listens"), String::new());
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.expect("the request is sent");

@@ -2,7 +2,7 @@
 
 mod credentials;
 mod load;
-mod metrics;
+pub mod metrics;
 mod outages;
 mod plugins;
 mod remove;
@@ -22,7 +22,7 @@ async fn await_stuck_read(server: &Session) {
 }
 
 /// Like `create_items`, on any server.
-async fn create_items(world: &World, rows: u64) {
+pub async fn create_items(world: &World, rows: u64) {
     let (instant, series) = (world.source_flavor.instant(6), world.source_flavor.series(rows));
     let sql = format!(
         "CREATE TABLE items (id int PRIMARY KEY, note text, updated_at {instant} NOT NULL DEFAULT CURRENT_TIMESTAMP(6));
@@ -32,11 +32,11 @@ async fn create_items(world: &World, rows: u64) {
     world.source.execute(&sql).await;
 }
 
-fn change(id: u32, note: &str) -> String {
+pub fn change(id: u32, note: &str) -> String {
     format!("UPDATE items SET note = '{note}', updated_at = CURRENT_TIMESTAMP(6) WHERE id = {id}")
 }
 
-async fn change_and_await(world: &World, id: u32, note: &str) {
+pub async fn change_and_await(world: &World, id: u32, note: &str) {
     world.source.execute(&change(id, note)).await;
     world.wait_equal("items").await;
 }
