@@ -10,7 +10,6 @@ use rowtide_pipeline::{Identifies, Lineage, Result, Revision, TableInfo};
 use rowtide_schemas::TableName;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::sample::allowed;
 use crate::sql::{Dialect, Facts, Session, TextRow, list};
 
 /// Both clocks are read as the statement begins, so the difference is exact.
@@ -84,7 +83,7 @@ fn rest_of_second(table: &TextRow) -> Option<Duration> {
 }
 
 async fn renames(session: &mut Session) -> Result<Option<String>> {
-    let rows = allowed(session, "SHOW GLOBAL STATUS LIKE 'Com\\_rename\\_table'").await?;
+    let rows = session.run_if_allowed("SHOW GLOBAL STATUS LIKE 'Com\\_rename\\_table'").await?;
     Ok(rows.and_then(|rows| rows.first()?.optional(1)))
 }
 
@@ -93,7 +92,7 @@ async fn storage_ids(session: &mut Session) -> Result<HashMap<String, String>> {
     let view = if session.dialect() == Dialect::MySql { "innodb_tables" } else { "innodb_sys_tables" };
     let query = format!("SELECT name, table_id FROM information_schema.{view} ORDER BY name");
     let mut ids = HashMap::<_, String>::new();
-    for row in allowed(session, &query).await?.unwrap_or_default() {
+    for row in session.run_if_allowed(&query).await?.unwrap_or_default() {
         let name = row.text(0);
         let table = name.split_once("#p#").or_else(|| name.split_once("#P#")).map_or(&*name, |(table, _)| table);
         *ids.entry(table.to_owned()).or_default() += &format!("{},", row.text(1));
