@@ -63,6 +63,22 @@ async fn a_zoneless_cursor_is_followed_in_the_server_s_zone_however_that_is_spel
 }
 
 #[tokio::test]
+async fn a_default_zone_that_cannot_be_read_is_a_finding() {
+    const UNREAD: &str = "default time zone cannot be read";
+    let world = World::new().await;
+    create_stamped(&world, "timestamp NOT NULL").await;
+    world.run("check").await.succeeds().never_mentions(UNREAD);
+
+    // The account's own setting hides the server's from it.
+    world.source.execute(&format!("ALTER ROLE {0} IN DATABASE {0} SET timezone = 'UTC'", world.name)).await;
+
+    world.run("check").await.succeeds().prints(UNREAD);
+    world.run("sync --once").await.succeeds().logs(UNREAD);
+    world.config("[defaults]\ncursor_zone = 'UTC'");
+    world.run("check").await.succeeds().never_mentions(UNREAD);
+}
+
+#[tokio::test]
 async fn instants_are_kept_when_server_session_and_process_are_in_three_zones() {
     let world = World::new().await;
     world.source.execute(&format!("ALTER ROLE {} SET timezone = 'Asia/Kathmandu'", world.name)).await;

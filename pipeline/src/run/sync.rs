@@ -116,6 +116,9 @@ async fn prepare(engine: &Engine, role: Role, planned: &[Planned]) -> Result<()>
         .filter(|table| table.stored.is_none() || role == Role::Follow)
         .filter_map(|table| table.spec.as_ref().ok())
     {
+        if let Some(gap) = spec.cursor.as_ref().and_then(|cursor| engine.info.zone_finding(cursor)) {
+            tracing::warn!(table = %spec.name(), fix = gap.fix, "{}", gap.message);
+        }
         match &spec.cursor {
             None => tracing::info!(table = %spec.name(), "no cursor column; changes are found by comparison"),
             Some(cursor) if cursor.paging == Paging::Stream && !spec.source.is_view => {

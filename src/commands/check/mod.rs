@@ -106,6 +106,7 @@ fn or_finding(findings: Result<Vec<Finding>>) -> Result<Vec<Finding>> {
 
 async fn source_findings(engine: &Engine, spec: &TableSpec) -> Result<Vec<Finding>> {
     let mut findings = engine.source.review(spec).await?;
+    findings.extend(spec.cursor.as_ref().and_then(|cursor| engine.info.zone_finding(cursor)));
     if spec.source.gathers_children() {
         findings.push(Finding::note("it brings the rows of the tables that inherit from it and are not selected"));
     }
