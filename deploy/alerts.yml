@@ -20,6 +20,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.table }} needs a person; run `rowtide status`"
+      # Capture's lag. Hard deletes that only a sweep finds can be later than this.
       - alert: RowtideLagging
         expr: min by (pipeline, table) (rowtide_lag_seconds) > 300
         for: 5m
@@ -42,4 +43,4 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "Pipeline {{ $labels.pipeline }} has been backing off for half an hour; `rowtide status` says why"
+          summary: "Pipeline {{ $labels.pipeline }} has slowed its bulk work for half an hour; `rowtide status` says why"

@@ -75,7 +75,7 @@ impl Scrape<'_> {
         let open_age =
             |table: &TableFigures| table.oldest_open.map_or(Some(Duration::ZERO), |bound| stored.age_of(bound));
         let ages: [(_, _, Age<'_>); 3] = [
-            ("lag_seconds", "All that was committed this long ago has been delivered.", &lag),
+            ("lag_seconds", "How far capture is behind. Deletes that only a sweep finds can be later.", &lag),
             ("offset_age_seconds", "The age of the stored offset, from which a restart would read.", &offset_age),
             (
                 "oldest_open_transaction_seconds",
@@ -97,7 +97,7 @@ impl Scrape<'_> {
         let level = engine.backing_off().map_or(0, |(level, _)| level);
         self.gauge(
             "throttle_level",
-            "How far the process has backed off, from 0 to 4.",
+            "How far bulk work has backed off, from 0 to 4.",
             None,
             vec![(None, level.into())],
         )
