@@ -18,7 +18,8 @@ pub(crate) async fn read(engine: &Engine, previous: Option<Catalog>) -> Result<V
         // A lock does not change a table. Whoever reads its rows meanwhile waits for them.
         match previous.iter().flat_map(|previous| &previous.value).find(|known| known.name == name) {
             Some(known) => tables.push(known.clone()),
-            None if engine.selector().may_need(&name) => return Err(locked_table(&name)),
+            // After the first look it can only be a new table, which is picked up once it is free.
+            None if previous.is_none() && engine.selector().may_need(&name) => return Err(locked_table(&name)),
             None => {}
         }
     }

@@ -3,6 +3,7 @@
 use rowtide_schemas::{KeyRange, TableName};
 use tokio::time::Instant;
 
+use crate::compare::extras_among;
 use crate::state::{Binding, Kinship};
 use crate::table::Table;
 use crate::{Engine, Error, Lineage, Result};
@@ -48,11 +49,15 @@ impl Table {
             return Ok(());
         }
         let all = KeyRange::default();
-        let least = (self.retry.run(|| self.target.keys(&all, MOST_COUNTED)).await?.len() as u64).div_ceil(REMNANT);
-        if least == 0 || self.retry.run(|| self.engine.source.nth_key(&self.spec, &all, least)).await?.is_some() {
-            return Ok(());
-        }
-        Err(would_be_emptied())
+        let keys = self.retry.run(|| self.target.keys(&all, MOST_COUNTED)).await?;
+        let rows = keys.len() as u64;
+        let keeps_enough = if keys.len() < MOST_COUNTED {
+            (rows - extras_among(self, keys).await?.0.len() as u64) * REMNANT >= rows
+        } else {
+            // These are only the lowest keys, which an application may well have purged.
+            self.retry.run(|| self.engine.source.nth_key(&self.spec, &all, rows / REMNANT)).await?.is_some()
+        };
+        if keeps_enough { Ok(()) } else { Err(would_be_emptied()) }
     }
 
     /// Before the target table is emptied, a fresh look must show that the source is still the same.

@@ -95,12 +95,7 @@ impl Scrape<'_> {
             times.into(),
         )?;
         let level = engine.backing_off().map_or(0, |(level, _)| level);
-        self.gauge(
-            "throttle_level",
-            "How far bulk work has backed off, from 0 to 4.",
-            None,
-            vec![(None, level.into())],
-        )
+        self.gauge("throttle_level", "How far bulk work has backed off, from 0 to 4.", None, vec![(None, level.into())])
     }
 }
 

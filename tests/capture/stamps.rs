@@ -54,12 +54,19 @@ async fn a_zoneless_cursor_is_followed_in_the_server_s_zone_however_that_is_spel
         // psql, unlike the tests' own sessions, leaves the zone to the server.
         let psql = |sql: &str| world.psql().env_remove("PGTZ").args(["-Atc", sql]).output().expect("psql runs").stdout;
         eventually("the zone is the default", async || psql(offset).trim_ascii() == expected.as_bytes()).await;
+        // This run compares the table, so only capture can bring the update.
+        capture_once(&world).await;
         psql(&format!("UPDATE items SET note = '{zone}', updated_at = now()"));
 
         capture_once(&world).await;
 
         assert_eq!(world.target.value("SELECT note FROM items").await, zone);
     }
+
+    let in_a_former_zone = "UPDATE items SET note = 'old session', updated_at = now() AT TIME ZONE 'America/New_York'";
+    world.source.execute(in_a_former_zone).await;
+    capture_once(&world).await;
+    world.assert_equal("items").await;
 }
 
 #[tokio::test]

@@ -4,7 +4,10 @@ use crate::items::{CAPTURE_ONLY, capture_once};
 use crate::operations::{create_items, metrics::get};
 use crate::support::{Flavor, World, eventually, from_both_mysql_sources, on_every_server};
 
-from_both_mysql_sources!(mysql_s_ddl_is_followed_by_a_comparison);
+from_both_mysql_sources!(
+    mysql_s_ddl_is_followed_by_a_comparison,
+    an_exchanged_partition_is_compared_whatever_the_table_s_name
+);
 on_every_server!(
     a_key_that_changes_without_a_stamp_arrives_with_the_sweep,
     a_vanished_temporary_table_holds_nothing_up
@@ -36,6 +39,29 @@ async fn mysql_s_ddl_is_followed_by_a_comparison(world: World) {
     world.source.execute("TRUNCATE items; INSERT INTO items SELECT * FROM shadow").await;
     world.run(&once).await.succeeds();
     world.assert_equal("items").await;
+}
+
+async fn an_exchanged_partition_is_compared_whatever_the_table_s_name(world: World) {
+    let columns = "(id int PRIMARY KEY, note text, updated_at datetime(6) NOT NULL DEFAULT '2020-01-01')";
+    let create = format!(
+        "GRANT PROCESS ON *.* TO {};
+         CREATE TABLE `Bücher-2` {columns} PARTITION BY RANGE (id) (PARTITION p VALUES LESS THAN MAXVALUE);
+         CREATE TABLE staged {columns};
+         INSERT INTO `Bücher-2` (id, note) VALUES (1, 'old'); INSERT INTO staged (id, note) VALUES (1, 'new')",
+        world.name
+    );
+    world.source.execute(&create).await;
+    world.config("exclude = ['staged']\n[tables.'Bücher-2']\ntarget = 'books'");
+    capture_once(&world).await;
+
+    for (ddl, note) in [
+        ("ALTER TABLE `Bücher-2` EXCHANGE PARTITION p WITH TABLE staged", "new"),
+        ("TRUNCATE `Bücher-2`; INSERT INTO `Bücher-2` SELECT * FROM staged", "old"),
+    ] {
+        world.source.execute(ddl).await;
+        capture_once(&world).await;
+        assert_eq!(world.target.value("SELECT note FROM books").await, note);
+    }
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ async fn add_items(world: &World, from: u64, through: u64) {
 }
 
 /// Stops `server`, has `scripts/faults.sh` do something to it, and starts it again.
-async fn while_stopped(servers: &OwnServers, server: &str, request: &str) {
+pub async fn while_stopped(servers: &OwnServers, server: &str, request: &str) {
     servers.stop(server).await;
     servers.rearrange(&format!("{request} {server}")).await;
     servers.start(server).await;

@@ -142,14 +142,20 @@ async fn a_database_that_is_made_anew_empties_no_table(world: World) {
     let name = &world.name;
     let anew = format!("DROP DATABASE {name}; CREATE DATABASE {name} CHARACTER SET utf8mb4; USE {name}");
     world.source.execute(&anew).await;
-    create_items(&world, 1).await;
+    // One statement, so that the table is never seen without its rows. They are many, and only one key is an old one.
+    let (instant, series) = (world.source_flavor.instant(6), world.source_flavor.series(40));
+    let items = format!(
+        "CREATE TABLE items (id int PRIMARY KEY, note text, updated_at {instant} NOT NULL DEFAULT CURRENT_TIMESTAMP(6))
+         SELECT n + 49 id, 'other' note FROM {series}"
+    );
+    world.source.execute(&items).await;
 
     sync.wait_for_log("may be another source").await;
     sync.stop().await.succeeds();
     for arguments in ["sync --once", "verify --repair"] {
         world.run(arguments).await.exits_with(3).prints("may be another source");
     }
-    assert_eq!(world.target.count("items").await, 50);
+    assert_eq!(world.target.count("items WHERE id < 50").await, 49);
 
     world.run("offsets rebind").await.succeeds();
     add_items(&world, 2, 2).await;

@@ -1,7 +1,9 @@
 //! Odd targets behind a consumer, which cannot read a row afresh.
 
 use super::Route;
-use crate::support::Flavor;
+use crate::changes::while_stopped;
+use crate::items::create_items;
+use crate::support::{Flavor, OwnServers, World};
 use crate::targets::{encoded_in, prepare};
 
 #[tokio::test]
@@ -17,6 +19,41 @@ async fn rows_that_swap_a_unique_value_land_however_many_and_large() {
     world.source.execute("UPDATE t SET place = place + id % 2 * 2 - 1, updated_at = now()").await;
     route.sync().await;
     world.assert_equal("t").await;
+}
+
+#[tokio::test]
+async fn a_value_without_an_exact_text_keeps_its_bytes_in_either_format() {
+    for format in ["", "format=json"] {
+        let route = Route::of(World::between(Flavor::MySql, Flavor::MySql).await).with(format);
+        let world = &route.world;
+        let create = "CREATE TABLE t (id int PRIMARY KEY, v text CHARSET cp932); INSERT INTO t VALUES (1, x'8790'), (2, x'81E0')";
+        world.source.execute(create).await;
+        route.sync().await;
+        assert_eq!(world.target.lines("SELECT hex(v) FROM t ORDER BY id").await, ["8790", "81E0"]);
+    }
+}
+
+#[tokio::test]
+async fn a_target_that_is_restored_without_its_state_gets_the_topic_again() {
+    let servers = OwnServers::new();
+    let (source, target) = (servers.start("postgres-source").await, servers.start("postgres").await);
+    let mut route = Route::of(servers.world(&source, &target).await);
+    create_items(&route.world, 20).await;
+    route.send().await;
+    let consumer = route.consumer("sync --state sqlite:consumer.sqlite").spawn();
+    route.world.wait_equal("items").await;
+    while_stopped(&servers, "postgres", "back-up").await;
+    route.world.reconnect().await;
+    route.world.source.execute("UPDATE items SET note = 'second', updated_at = now() WHERE id = 10").await;
+    route.send().await;
+    route.world.wait_equal("items").await;
+    consumer.stop().await.succeeds();
+
+    while_stopped(&servers, "postgres", "restore").await;
+
+    route.consume("sync --once --state sqlite:consumer.sqlite").await.succeeds().logs("may have been restored");
+    route.world.reconnect().await;
+    route.world.assert_equal("items").await;
 }
 
 #[tokio::test]

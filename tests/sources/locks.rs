@@ -35,3 +35,20 @@ async fn a_locked_table_is_waited_for_and_holds_up_no_run_that_leaves_it_out() {
     holder.execute("COMMIT").await;
     creating.await.expect("a table");
 }
+
+#[tokio::test]
+async fn a_new_table_that_is_locked_holds_up_no_running_sync() {
+    let world = World::between(Flavor::MariaDb, Flavor::Postgres).await;
+    world.source.execute("CREATE TABLE plain (id int PRIMARY KEY); INSERT INTO plain VALUES (1)").await;
+    let sync = world.spawn("sync");
+    world.wait_equal("plain").await;
+    let (holder, creating) = lock_new_table(&world).await;
+
+    world.source.execute("CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1)").await;
+
+    world.wait_equal("later").await;
+    holder.execute("COMMIT").await;
+    creating.await.expect("a table");
+    world.wait_equal("locked").await;
+    sync.stop().await.succeeds();
+}

@@ -66,7 +66,7 @@ pub(super) async fn lineage(session: &mut Session, catalog: &[TableInfo]) -> Res
     for table in catalog {
         let (Some(row), Some(likeness)) = (created.get(&table.name), likeness(table)) else { continue };
         let changed = [
-            storage.get(&format!("{}/{}", table.name.schema, table.name.name)).cloned(),
+            storage.get(&plain_part(&format!("{}/{}", table.name.schema, table.name.name))).cloned(),
             // MySQL keeps the time through a rename, so twins from one second could trade names unseen.
             renames.clone().filter(|_| alike[&likeness] > 1),
             rest_of_second(row).map(|_| "unsettled".into()),
@@ -95,9 +95,25 @@ async fn storage_ids(session: &mut Session) -> Result<HashMap<String, String>> {
     for row in session.run_if_allowed(&query).await?.unwrap_or_default() {
         let name = row.text(0);
         let table = name.split_once("#p#").or_else(|| name.split_once("#P#")).map_or(&*name, |(table, _)| table);
-        *ids.entry(table.to_owned()).or_default() += &format!("{},", row.text(1));
+        *ids.entry(plain_part(&without_escapes(table))).or_default() += &format!("{},", row.text(1));
     }
     Ok(ids)
+}
+
+/// What is left of a name in every server's spelling of it. Names that share this only cause each other's comparisons.
+fn plain_part(name: &str) -> String {
+    name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// InnoDB spells a character that is unsafe in a file's name as `@` and four hexadecimal digits, or `@` and two others.
+fn without_escapes(name: &str) -> String {
+    let (mut rest, mut kept) = (name, String::new());
+    while let Some((before, after)) = rest.split_once('@') {
+        kept += before;
+        let is_hex = after.get(..4).is_some_and(|code| code.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        rest = after.get(if is_hex { 4 } else { 2 }..).unwrap_or_default();
+    }
+    kept + rest
 }
 
 /// An expression that changes when `table`, in the current database, is made anew or altered.

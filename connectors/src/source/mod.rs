@@ -163,11 +163,8 @@ impl Source for SqlSource {
     }
 
     async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
-        let query = self.queries(table).await?.count();
-        let mut session = self.rows.session().await?;
-        // It cannot be resumed, as any bound would bring the keys back in.
-        session.unhurried();
-        session.run(query).await?.only_row()?.number(0).map(Some)
+        let rows = self.queries(table).await?.counted();
+        self.rows.session().await?.plain_count(&rows).await.map(Some)
     }
 
     fn log(&self) -> Option<&dyn Log> {

@@ -62,11 +62,6 @@ impl<'a> Queries<'a> {
         )
     }
 
-    /// As [`from`](Self::from), but with any children that the catalog did not show.
-    fn counted_from(&self) -> String {
-        if self.details.has_children { self.from() } else { self.dialect.table(self.table.name()).to_string() }
-    }
-
     /// Qualified, so that `ORDER BY` never means an item of the select list.
     pub fn column(&self, name: &str) -> Ident {
         self.dialect.name(&self.table.name().name).dot(&self.dialect.name(name))
@@ -367,8 +362,11 @@ impl<'a> Queries<'a> {
         ))
     }
 
-    pub fn count(&self) -> String {
-        self.dialect.plain_count(&format!("{} WHERE {}", self.counted_from(), all_of(self.belongs())))
+    /// The rows that the target should have, with those of any children that the catalog did not show.
+    pub fn counted(&self) -> String {
+        let from =
+            if self.details.has_children { self.from() } else { self.dialect.table(self.table.name()).to_string() };
+        format!("{from} WHERE {}", all_of(self.belongs()))
     }
 
     pub fn faulty_key(&self, range: &KeyRange) -> String {

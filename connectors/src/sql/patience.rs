@@ -29,6 +29,11 @@ impl Patience {
         self.usual.saturating_mul(1 << if since.elapsed() < DOUBLING_LASTS { doublings } else { 0 })
     }
 
+    /// The most that the limit can grow to.
+    pub fn longest(&self) -> Duration {
+        self.usual.saturating_mul(1 << MOST_DOUBLINGS)
+    }
+
     /// The server has ended a statement at `limit`.
     pub fn was_too_short(&self, limit: Duration) {
         if limit == self.limit() {

@@ -33,7 +33,8 @@ const POSTGRES: &str = "
 
 /// By itself, as some hosted servers refuse these functions.
 const POSTGRES_STANDBY_LAG: &str = "
-    SELECT extract(epoch FROM clock_timestamp() - pg_last_xact_replay_timestamp())::bigint
+    SELECT extract(epoch FROM clock_timestamp() - pg_last_xact_replay_timestamp()
+        - current_setting('recovery_min_apply_delay')::interval)::bigint
     WHERE pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn()";
 
 /// Sessions that wait for a table on which one of this user's sessions holds a lock.
@@ -72,12 +73,15 @@ async fn mysql_pressure(session: &mut Session) -> Result<Pressure> {
     let value = |name: &str| {
         rows.iter().find(|row| row.text(0) == name).and_then(|row| row.number::<u32>(1).ok()).map_or(0, u64::from)
     };
+    let unintended = |channel: &Channel| channel.behind.unwrap_or_default().saturating_sub(channel.intended);
     let row_waits = if value("read only") == 0 { value("Innodb_row_lock_current_waits") } else { 0 };
     let metadata_waits = if is_mariadb { 0 } else { number_if_allowed(session, MYSQL_METADATA_WAITS).await? };
     Ok(Pressure {
         lock_waits: row_waits + metadata_waits,
         active_sessions: value("Threads_running"),
-        replica_lag: mysql_replica_delay(session).await?.flatten().unwrap_or_default(),
+        replica_lag: Duration::from_secs(
+            mysql_channels(session).await?.iter().map(unintended).max().unwrap_or_default(),
+        ),
     })
 }
 
@@ -100,14 +104,28 @@ impl Session {
 
 /// `None` if the server is no replica or the user may not ask; `Some(None)` if it has stopped replicating.
 pub(crate) async fn mysql_replica_delay(session: &mut Session) -> Result<Option<Option<Duration>>> {
-    // Each statement, and the place in its rows of the seconds that a channel is behind.
-    let (status, seconds_behind) = match session.dialect() {
-        // Without `ALL`, it leaves out named connections.
-        Dialect::MariaDb => ("SHOW ALL SLAVES STATUS", 34),
-        _ if session.facts.version < (8, 0, 22) => ("SHOW SLAVE STATUS", 32),
-        _ => ("SHOW REPLICA STATUS", 32),
-    };
-    let channels = session.run_if_allowed(status).await?.unwrap_or_default();
-    let delays: Option<Vec<u64>> = channels.iter().map(|channel| channel.number(seconds_behind).ok()).collect();
+    let channels = mysql_channels(session).await?;
+    let delays: Option<Vec<u64>> = channels.iter().map(|channel| channel.behind).collect();
     Ok((!channels.is_empty()).then(|| delays?.into_iter().max().map(Duration::from_secs)))
+}
+
+/// A replica's connection to a primary. Times are in seconds.
+struct Channel {
+    /// `None` while it is stopped.
+    behind: Option<u64>,
+    /// How far it is set to stay behind.
+    intended: u64,
+}
+
+async fn mysql_channels(session: &mut Session) -> Result<Vec<Channel>> {
+    // Each statement, and the places of the two times in its rows.
+    let (status, behind, intended) = match session.dialect() {
+        // Without `ALL`, it leaves out named connections.
+        Dialect::MariaDb => ("SHOW ALL SLAVES STATUS", 34, 49),
+        _ if session.facts.version < (8, 0, 22) => ("SHOW SLAVE STATUS", 32, 42),
+        _ => ("SHOW REPLICA STATUS", 32, 42),
+    };
+    let channel =
+        |row: &TextRow| Channel { behind: row.number(behind).ok(), intended: row.number(intended).unwrap_or_default() };
+    Ok(session.run_if_allowed(status).await?.unwrap_or_default().iter().map(channel).collect())
 }

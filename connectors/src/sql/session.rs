@@ -58,6 +58,12 @@ impl Session {
         self.limit = Duration::ZERO;
     }
 
+    /// Counts the rows of `from`. That cannot be resumed, as any bound would rely on the keys, so it gets the longest time.
+    pub async fn plain_count(mut self, from: &str) -> Result<u64> {
+        self.limit = self.pool.patience().longest();
+        self.run(self.dialect().plain_count(from)).await?.only_row()?.number(0)
+    }
+
     async fn take(&mut self) -> Result<Box<dyn Connection>> {
         let lost = || Error::new(Class::Transient, format!("the connection to {} was lost", self.pool.address()));
         let mut connection = self.connection.take().ok_or_else(lost)?;

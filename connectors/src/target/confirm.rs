@@ -59,7 +59,7 @@ impl Transaction<'_> {
         let sent = rows.len() as u64;
         let unconfirmed = match written {
             Some(written) if written == sent => None,
-            Some(written) if written < sent && !self.table.is_intercepted => Some(Unconfirmed::PerhapsStale),
+            Some(written) if written < sent && !self.is_intercepted => Some(Unconfirmed::PerhapsStale),
             _ => Some(Unconfirmed::PresumedWritten),
         };
         let written = written.filter(|_| unconfirmed == Some(Unconfirmed::PerhapsStale)).unwrap_or(sent);
@@ -72,11 +72,11 @@ impl Transaction<'_> {
 
     /// Adds to `found` the rows and values that the server did not keep as they were sent.
     pub async fn confirm(&mut self, rows: &[EncodedRow<'_>], found: &mut Findings) -> Result<()> {
-        let (table, mapping) = (self.table, &self.table.mapping);
+        let mapping = &self.table.mapping;
         let rejected: HashSet<_> = self.outcome.rejected.iter().map(|rejection| &rejection.key).collect();
         let is_unconfirmed = |row: &EncodedRow<'_>| self.unconfirmed.contains_key(&row.record.key);
         let needs_values = |row: &EncodedRow<'_>| {
-            table.is_intercepted || !row.doubtful.is_empty() || mapping.own_version.is_some() && is_unconfirmed(row)
+            self.is_intercepted || !row.doubtful.is_empty() || mapping.own_version.is_some() && is_unconfirmed(row)
         };
         let (with_values, others): (Vec<_>, Vec<_>) = rows
             .iter()
@@ -127,7 +127,7 @@ impl Transaction<'_> {
             return Some(Flaw::Older);
         }
         let mut unequal = table.unequal_columns(row.record.row.as_ref()?, held);
-        let is_vouched_for = !table.is_intercepted && !self.unconfirmed.contains_key(&row.record.key);
+        let is_vouched_for = !self.is_intercepted && !self.unconfirmed.contains_key(&row.record.key);
         unequal.retain(|position| !is_vouched_for || row.doubtful.contains(position));
         (!unequal.is_empty()).then_some(Flaw::Unequal(unequal))
     }

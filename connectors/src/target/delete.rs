@@ -119,7 +119,7 @@ impl Transaction<'_> {
         records: &[&'r Record],
         affected: u64,
     ) -> Result<(Vec<&'r Record>, Vec<&'r Record>)> {
-        if affected == records.len() as u64 && !self.table.is_intercepted {
+        if affected == records.len() as u64 && !self.is_intercepted {
             return Ok((Vec::new(), records.to_vec()));
         }
         let held = self.held(&records.iter().map(|record| &record.key).collect::<Vec<_>>(), Look::Versions).await?;

@@ -9,7 +9,7 @@ use super::evolve::Design;
 use super::gate::{self, Claim, Gate, Origin};
 use super::mapping::{Mapping, Names};
 use super::survey::{Survey, require_safe, survey};
-use super::table::SqlTable;
+use super::table::{ReadBack, SqlTable};
 use super::upsert::Upsert;
 use crate::sql::{Session, create_missing};
 
@@ -52,10 +52,14 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     let origin = claim.as_ref().map(|claim| claim.origin);
     let indexes =
         if sink.ddl && origin == Some(Origin::Created) { design.indexes(Some(&existing)) } else { Vec::new() };
-    // In a table that somebody else made, triggers that the user cannot see must be reckoned with.
-    let may_hide_triggers = !matches!(access, Access::Read) && origin != Some(Origin::Created);
-    let is_intercepted =
-        existing.is_intercepted() || may_hide_triggers && !sink.flavor.sees_triggers(session, &names.table).await?;
+    let read_back = match origin {
+        _ if existing.is_intercepted() => ReadBack::Always,
+        _ if matches!(access, Access::Read) || sink.flavor.sees_triggers(session, &names.table).await? => {
+            ReadBack::Never
+        }
+        Some(Origin::Created) => ReadBack::AfterBackfill,
+        _ => ReadBack::Always,
+    };
     let identity = TargetIdentity {
         id: claim.map(|claim| claim.instance).unwrap_or_default(),
         definition: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(existing.signature.as_bytes())),
@@ -73,7 +77,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         indexes,
         bulk_luck: Default::default(),
         has_warned: Default::default(),
-        is_intercepted,
+        read_back,
         has_collided: Default::default(),
         collisions: Default::default(),
         turns: Default::default(),

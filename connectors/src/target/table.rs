@@ -22,6 +22,15 @@ use crate::sql::{Session, read_digest};
 
 const WITNESSES_AT_EACH_END: usize = 4;
 
+/// Which rows are read back, because a trigger or a rule may skip or rewrite them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ReadBack {
+    Never,
+    /// The user cannot see triggers, and rowtide made the table without any. One may have been added since it was filled.
+    AfterBackfill,
+    Always,
+}
+
 pub(super) struct SqlTable {
     pub sink: SqlSink,
     pub spec: Arc<TableSpec>,
@@ -33,8 +42,7 @@ pub(super) struct SqlTable {
     pub bulk_luck: BulkLuck,
     /// Some tables draw a harmless warning from every statement, and must be sent one at a time.
     pub has_warned: AtomicBool,
-    /// A trigger or a rule may skip or rewrite a row, so every row is read back.
-    pub is_intercepted: bool,
+    pub read_back: ReadBack,
     /// A unique value has kept a row out, so a retry may have to swap rows.
     pub has_collided: AtomicBool,
     /// The keys of such rows in each retried batch, until the engine takes them.
@@ -141,15 +149,9 @@ impl SinkTable for SqlTable {
     }
 
     async fn count(&self) -> Result<Option<u64>> {
-        let (mut session, mapping) = (self.session().await?, &self.mapping);
-        let (table, own, live) = (&mapping.table, mapping.own_rows(&mapping.table), mapping.is_live());
-        session.unhurried();
-        session
-            .run(format!("SELECT COUNT(*) FROM {table} WHERE {own} AND {live}"))
-            .await?
-            .only_row()?
-            .number(0)
-            .map(Some)
+        let mapping = &self.mapping;
+        let rows = format!("{} WHERE {} AND {}", mapping.table, mapping.own_rows(&mapping.table), mapping.is_live());
+        self.session().await?.plain_count(&rows).await.map(Some)
     }
 
     async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {

@@ -12,7 +12,7 @@ use super::confirm::{Findings, Unconfirmed};
 use super::encode::Form;
 use super::gate::{Gate, Passage};
 use super::read::{Held, Look};
-use super::table::SqlTable;
+use super::table::{ReadBack, SqlTable};
 use crate::sql::{Fault, Session};
 
 /// One attempt at a batch. Its counts end with it.
@@ -20,6 +20,8 @@ pub(super) struct Transaction<'a> {
     pub table: &'a SqlTable,
     pub session: Session,
     pub outcome: Outcome,
+    /// A trigger or a rule may skip or rewrite a row, so the server's counts prove nothing.
+    pub is_intercepted: bool,
     /// Nothing has been changed or locked since the savepoint was set.
     pub is_at_savepoint: bool,
     pub unconfirmed: HashMap<Key, Unconfirmed>,
@@ -40,7 +42,7 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
     exclusive |= is_retry && table.has_collided.load(Ordering::Relaxed);
     let mut known = Findings::default();
     loop {
-        let mut transaction = Transaction::begin(table, exclusive).await?;
+        let mut transaction = Transaction::begin(table, batch.purpose, exclusive).await?;
         transaction.lower_replaced(batch).await?;
         transaction.delete(&deletes).await?;
         let admitted = transaction.admitted(&upserts).await?;
@@ -97,7 +99,7 @@ fn require_balance(outcome: &Outcome, batch: &Batch) -> Result<()> {
 }
 
 impl<'a> Transaction<'a> {
-    async fn begin(table: &'a SqlTable, exclusive: bool) -> Result<Self> {
+    async fn begin(table: &'a SqlTable, purpose: Purpose, exclusive: bool) -> Result<Self> {
         let turn =
             if exclusive { (None, Some(table.turns.write().await)) } else { (Some(table.turns.read().await), None) };
         let mut session = table.session().await?;
@@ -111,6 +113,11 @@ impl<'a> Transaction<'a> {
             passage: Gate::pass(&locked, &table.identity.id)?,
             session,
             outcome: Outcome::default(),
+            is_intercepted: match table.read_back {
+                ReadBack::Never => false,
+                ReadBack::AfterBackfill => purpose != Purpose::Backfill,
+                ReadBack::Always => true,
+            },
             is_at_savepoint: true,
             unconfirmed: HashMap::new(),
             _turn: turn,

@@ -11,5 +11,6 @@ pub(crate) use extras::Foreign;
 pub(crate) use narrow::Comparison;
 pub use narrow::Position;
 pub(crate) use reconcile::{compare_in_full, mend_strays, reconcile, remove_extras, sweep};
+pub(crate) use rows::extras_among;
 pub use verify::{Listed, Verdict};
 pub(crate) use verify::{await_catch_up, verify};

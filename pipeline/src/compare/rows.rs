@@ -76,7 +76,7 @@ pub(super) async fn missing_in(table: &Table, page: Page) -> Result<Vec<Differen
 }
 
 /// Those of the target's `keys` that the source lacks or excludes, and the source's time spent.
-pub(super) async fn extras_among(table: &Table, keys: Vec<(Key, Version)>) -> Result<(Vec<Difference>, Duration)> {
+pub(crate) async fn extras_among(table: &Table, keys: Vec<(Key, Version)>) -> Result<(Vec<Difference>, Duration)> {
     let asked = keys.iter().map(|(key, _)| key.clone()).collect();
     let mut pager = Pager::new(table, Lane::Bulk, Route::Keys(asked)).keys_only();
     let mut present = HashSet::new();

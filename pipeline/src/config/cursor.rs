@@ -75,10 +75,7 @@ pub(super) fn cursor_of(
                 "Give a name such as Europe/Berlin or UTC, or an offset such as +02:00",
             )
         })?],
-        None => {
-            let defaults = source.zones.iter().filter(|_| zoneless).filter_map(|name| zone(name));
-            std::iter::once(TimeZone::UTC).chain(defaults).collect()
-        }
+        None => candidates(if zoneless { &source.zones } else { &[] }),
     };
     let leading: Vec<_> = table.indexes.iter().filter(|index| index.columns.first() == Some(&column.name)).collect();
     let rest_of_key: Vec<_> = key.iter().filter(|name| **name != column.name).cloned().collect();
@@ -100,14 +97,28 @@ pub(super) fn cursor_of(
     }))
 }
 
+fn candidates(defaults: &[String]) -> Vec<TimeZone> {
+    std::iter::once(TimeZone::UTC).chain(defaults.iter().filter_map(|name| zone(name))).collect()
+}
+
+impl Cursor {
+    pub(crate) fn zone_is_guessed(&self) -> bool {
+        is_zoneless(&self.column) && self.stated_zone.is_none()
+    }
+
+    /// Has it read in UTC and in each of `defaults`.
+    pub(crate) fn guess_zone_among(&mut self, defaults: &[String]) {
+        self.zones = candidates(defaults);
+    }
+}
+
 impl SourceInfo {
     /// In [`zones`](Self::zones), for a default that the source did not tell.
     pub const UNKNOWN_ZONE: &str = "";
 
     /// A warning if `cursor` may be written in a zone of the source that could not be read.
     pub fn zone_finding(&self, cursor: &Cursor) -> Option<Finding> {
-        let is_guessed = is_zoneless(&cursor.column) && cursor.stated_zone.is_none();
-        let unread = self.zones.iter().find(|name| is_guessed && zone(name).is_none())?;
+        let unread = self.zones.iter().find(|name| cursor.zone_is_guessed() && zone(name).is_none())?;
         let which = match unread.as_str() {
             Self::UNKNOWN_ZONE => "default time zone".to_owned(),
             name => format!("time zone {name:?}"),

@@ -135,7 +135,13 @@ impl Feed {
             let bytes =
                 messages.iter().filter_map(|message| message.content.as_ref().ok()?.as_ref()?.record.row.as_ref());
             let bytes = bytes.map(|row| row.packed().len() as u64).sum();
-            let paid = self.table.engine.throttle.pay(messages.len() as u64, bytes, self.table.sizing.last_write());
+            let (throttle, rows) = (&self.table.engine.throttle, messages.len() as u64);
+            let is_change = |message: &Message| matches!(&message.content, Ok(Some(envelope)) if !envelope.backfilled);
+            let paid = if self.recorder.is_some() && messages.iter().any(is_change) {
+                throttle.pay_for_changes(rows, bytes).left_future()
+            } else {
+                throttle.pay(rows, bytes, self.table.sizing.last_write()).right_future()
+            };
             self.table.retry.unless_stopped(paid).await?;
             self.settle(self.table.engine.settings.workers - 1).await?;
             if self.stalled.is_some() {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::progress::{Progress, epoch_of, offset_moved};
 use crate::flow::retry_parked;
-use crate::state::{Binding, Fingerprint, edit};
+use crate::state::{Binding, Fingerprint, Provenance, edit};
 use crate::table::Table;
 use crate::{Access, Backfill, Engine, Error, Group, Log, Result, SpecColumn, TableSpec, TableState};
 
@@ -36,10 +36,11 @@ pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, 
     engine.reserve_target(&spec).await?;
     let table = Table::open(engine, spec.clone(), Access::Own { before: &stored.columns }, None).await?;
     let target = table.target.identity();
-    let binding = Binding::new(fingerprint, &spec, target);
+    let provenance = Provenance { target: retry.run(|| table.target.incarnation()).await?, ..Provenance::default() };
+    let binding = Binding { provenance: Some(provenance), ..Binding::new(fingerprint, &spec, target) };
     let bind = |state: &mut TableState| {
         let is_same =
-            |old: Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;
+            |old: &Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;
         // A column that the messages had all along, and that was left out or written otherwise, needs them again.
         let is_outdated = |new: &SpecColumn| {
             let mapping =
@@ -47,8 +48,21 @@ pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, 
             state.source_columns.contains(&new.source.name)
                 && state.columns.iter().all(|old| mapping(old) != mapping(new))
         };
-        if spec.columns.iter().any(is_outdated) | !state.binding.replace(binding.clone()).is_some_and(is_same) {
-            start_over(state);
+        // DDL can make a table anew too, and then its definition differs.
+        let may_be_restored = |old: &Binding| {
+            old.provenance.is_some()
+                && old.provenance != binding.provenance
+                && old.target_definition == binding.target_definition
+        };
+        let is_outdated = spec.columns.iter().any(is_outdated);
+        match state.binding.replace(binding.clone()).filter(|old| is_same(old) && !is_outdated) {
+            None => start_over(state),
+            Some(old) if may_be_restored(&old) => {
+                tracing::warn!(table = %name, "the target table may have been restored; reading what its topic still holds");
+                let oldest = Sample::at(SourceTime(0));
+                state.offset = state.offset.as_ref().map(|offset| offset.moved_to(oldest));
+            }
+            Some(_) => {}
         }
         state.source_columns = spec.source.columns.iter().map(|column| column.name.clone()).collect();
         (state.columns, state.stopped) = (spec.columns.clone(), false);

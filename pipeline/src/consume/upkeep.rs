@@ -5,20 +5,25 @@ use std::time::Duration;
 
 use super::open::{Open, start_over};
 use super::progress::Progress;
-use crate::{Backfill, Class, Error, Log, Result};
+use crate::{Backfill, Class, Error, Log, Result, TableState};
 
 /// How stale an idle table's lag may look.
 const IDLE_EVERY: Duration = Duration::from_secs(5);
 
 impl Open {
-    /// Fails as `Changed` if the offset was moved, or the target table altered or emptied. An emptied one starts over.
+    /// Fails as `Changed` if the offset was moved, or the target table altered, restored or emptied. An emptied one
+    /// starts over.
     pub async fn watch(&self) -> Result<()> {
-        let old = self.stored().await?.0.witnesses;
+        let TableState { witnesses: old, binding, .. } = self.stored().await?.0;
         let (new, lost) = self.table.look_at_witnesses(&old).await?;
         if lost {
             tracing::warn!(table = %self.table.name(), "the target table was emptied; reading its topic again");
             self.store(&Progress::default(), start_over).await?;
             return Err(Error::new(Class::Changed, "the target table was emptied"));
+        }
+        let incarnation = self.table.retry.run(|| self.table.target.incarnation()).await?;
+        if binding.and_then(|binding| binding.provenance).is_some_and(|stored| stored.target != incarnation) {
+            return Err(Error::new(Class::Changed, "the target table was made anew, or its server has restarted"));
         }
         if new == old {
             Ok(())

@@ -7,8 +7,7 @@ use rowtide_schemas::{Kind, Offset, Sample};
 use crate::state::{Binding, Fingerprint, Provenance};
 use crate::{Backfill, SpecColumn, TableSpec, TableState, TargetIdentity};
 
-/// Read again after a change of the source's role or zones. It covers the time until the change was noticed, and the
-/// lag that a replica's offset relies on.
+/// Read again after a change of the source's role or zones, as the offset of a replica relies on so long a lag.
 const REREAD: Duration = Duration::from_secs(60);
 
 /// What opening the table found.
@@ -75,6 +74,8 @@ fn follow_source(state: &mut TableState, spec: &TableSpec, then: &Provenance, no
     if let Some(offset) = state.offset.as_mut().filter(|_| then.blind != now.blind || then.zones != now.zones) {
         let sample = offset.sample();
         *offset = Offset::at(Sample { time: sample.time.minus(REREAD), ..sample.clone() });
+        // Nothing tells since when the source was misread: a stopped replica can pass for a primary.
+        state.comparison_due = true;
     }
 }
 

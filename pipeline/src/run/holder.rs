@@ -49,7 +49,7 @@ impl Holder {
     ) -> Result<Self> {
         let (retry, name) = (&engine.retry, &ledger.lease.table);
         let (before, binding) = ledger.read(|state| (state.columns.clone(), state.binding.clone()));
-        let spec = retry.run(|| engine.plan_one(catalog, name, &before)).await.map_err(Error::for_one_table)?;
+        let mut spec = retry.run(|| engine.plan_one(catalog, name, &before)).await.map_err(Error::for_one_table)?;
         if let Some(log) = spec.delete_log.as_ref().filter(|log| log.spec.is_none()) {
             return Err(Error::needs_person(
                 format!("its delete log {} does not exist", log.name),
@@ -60,6 +60,12 @@ impl Holder {
         binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
         let lineage = retry.run(|| engine.lineage_since(catalog.begun)).await?;
         let kinship = binding.as_ref().map(|binding| binding.admit_lineage(name, &lineage.value)).transpose()?;
+        let mut zones = Vec::new();
+        if let Some(cursor) = Arc::make_mut(&mut spec).cursor.as_mut().filter(|cursor| cursor.zone_is_guessed()) {
+            let stored = binding.as_ref().and_then(|binding| binding.provenance.as_ref());
+            zones = Provenance::zones_after(stored, &engine.info, &lineage.value);
+            cursor.guess_zone_among(&zones);
+        }
         engine.reserve_target(&spec).await?;
         // Reading no rows proves the privileges before anything is created.
         let nothing = KeyRange::default();
@@ -72,7 +78,7 @@ impl Holder {
         let table = Table::open(engine, spec, Access::Own { before: &before }, Some(held)).await?;
         table.require_rows_if(kinship.unwrap_or(Kinship::Same)).await?;
         let incarnation = retry.run(|| table.target.incarnation()).await?;
-        let provenance = Provenance::of(&table.spec, &engine.info, &lineage.value, incarnation);
+        let provenance = Provenance::of(&table.spec, &engine.info, zones, &lineage.value, incarnation);
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
         let opened_at = Instant::now();
         let sample = retry.run(|| engine.sampler.since(opened_at)).await?;

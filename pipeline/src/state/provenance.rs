@@ -1,5 +1,7 @@
 //! What was known of both servers when a table was last opened, to notice what has happened to them since.
 
+use std::collections::BTreeSet;
+
 use rowtide_schemas::TableName;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -15,7 +17,7 @@ pub struct Provenance {
     pub anchor: Option<(TableName, String)>,
     /// Whether open transactions were hidden.
     pub blind: bool,
-    /// The zones that the cursor was read in, if there was a choice.
+    /// The default zones that the server has had in this run, if the cursor may be written in them.
     pub zones: Vec<String>,
     /// See [`SinkTable::incarnation`](crate::SinkTable::incarnation).
     pub target: String,
@@ -31,21 +33,34 @@ pub(crate) enum Kinship {
 }
 
 impl Provenance {
-    pub(crate) fn of(spec: &TableSpec, source: &SourceInfo, lineage: &Lineage, target: String) -> Self {
+    pub(crate) fn of(
+        spec: &TableSpec,
+        source: &SourceInfo,
+        zones: Vec<String>,
+        lineage: &Lineage,
+        target: String,
+    ) -> Self {
         let name = spec.name();
         let others = lineage.tables.iter().filter(|(other, _)| other.schema == name.schema && *other != name);
         let anchor = (lineage.identifies != Identifies::Database)
             .then(|| others.min_by_key(|(_, revision)| &revision.created))
             .flatten();
-        let has_zones = spec.cursor.as_ref().is_some_and(|cursor| cursor.zones.len() > 1);
         Self {
             source_run: lineage.run.clone(),
             revision: revision_of(&spec.source, lineage),
             anchor: anchor.map(|(name, revision)| (name.clone(), revision.created.clone())),
             blind: source.blind.is_some(),
-            zones: if has_zones { source.zones.clone() } else { Vec::new() },
+            zones,
             target,
         }
+    }
+
+    /// The zones for a cursor whose zone is a guess. A session keeps the default that it began with, so a former
+    /// default counts until the server restarts.
+    pub(crate) fn zones_after(stored: Option<&Self>, source: &SourceInfo, lineage: &Lineage) -> Vec<String> {
+        let former = stored.filter(|stored| stored.source_run == lineage.run).map_or(&[][..], |stored| &stored.zones);
+        let zones: BTreeSet<_> = source.zones.iter().chain(former).cloned().collect();
+        zones.into_iter().collect()
     }
 
     pub(crate) fn kinship(&self, name: &TableName, now: &Lineage) -> Kinship {

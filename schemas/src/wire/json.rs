@@ -2,7 +2,7 @@
 //! written with their own digits, and decimals as strings.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -37,6 +37,14 @@ struct Source<'a> {
     /// Left out by the first format.
     #[serde(skip_serializing)]
     rowtide_format: Option<u64>,
+    /// The columns whose value is only the nearest text, each with the source's bytes in hexadecimal if they help.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    rowtide_inexact: BTreeMap<String, String>,
+}
+
+/// Splits a cell that stands for a value with no exact text: the byte `0xff`, hexadecimal digits, a colon and the nearest text.
+fn split_inexact<'c>(kind: &Kind, cell: &'c [u8]) -> Option<(&'c str, &'c str)> {
+    str::from_utf8(cell.strip_prefix(b"\xff").filter(|_| *kind != Kind::Bytes)?).ok()?.split_once(':')
 }
 
 struct Object<'a>(Vec<(&'a Column, Cell<'a>)>);
@@ -95,7 +103,17 @@ pub(super) fn encode(
     ts_ms: i64,
     message: &mut Vec<u8>,
 ) -> Result<(), String> {
-    let after = record.row.as_ref().map(|row| Object(shape.columns.iter().zip(row.cells()).collect()));
+    let mut after = record.row.as_ref().map(|row| Object(shape.columns.iter().zip(row.cells()).collect()));
+    let mut rowtide_inexact = BTreeMap::new();
+    for (position, (column, cell)) in after.iter_mut().flat_map(|values| &mut values.0).enumerate() {
+        // Two keys with one text would be one message's key, so such a key is refused.
+        let inexact =
+            cell.and_then(|cell| split_inexact(&column.kind, cell)).filter(|_| !shape.key.contains(&position));
+        if let Some((hex, text)) = inexact {
+            rowtide_inexact.insert(column.name.clone(), hex.to_owned());
+            *cell = Some(text.as_bytes());
+        }
+    }
     let source = Source {
         connector: "rowtide".into(),
         schema: (&*shape.table.schema).into(),
@@ -105,6 +123,7 @@ pub(super) fn encode(
         rowtide_version: record.version.0,
         rowtide_shape: format!("{:016x}", shape.fingerprint).into(),
         rowtide_format: None,
+        rowtide_inexact,
     };
     // A poller cannot tell an insert from an update.
     let op = match after {
@@ -138,7 +157,11 @@ pub(super) fn decode<'s>(
         }
         ("c" | "u" | "r", _, Some(after)) => {
             for column in &shape.columns {
-                buffer.push(cell(after, column)?.as_deref());
+                let cell = cell(after, column)?.map(|text| match message.source.rowtide_inexact.get(&column.name) {
+                    Some(hex) => [b"\xff", hex.as_bytes(), b":", &text].concat(),
+                    None => text,
+                });
+                buffer.push(cell.as_deref());
             }
             let row = buffer.finish();
             (shape.key_of(&row, buffer)?, Some(row))
