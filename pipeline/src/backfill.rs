@@ -43,6 +43,8 @@ pub(crate) async fn complete(table: &Arc<Table>, worker: &Worker, ledger: &Arc<L
                 }
                 // With none under this id, they were replaced by a backfill whose start was not stored.
                 let ranges = retry.run(|| engine.store.range_progress(table.name(), id)).await?.ranges;
+                // The last chance to notice a restore, as the next phase accepts the table as it finds it.
+                table.require_same_target(|now| ledger.read(|state| state.target_was_replaced(now))).await?;
                 if ranges == 0 && rows > 0 { Backfill::Due } else { Backfill::Finishing }
             }
             Backfill::Finishing => {
@@ -53,11 +55,7 @@ pub(crate) async fn complete(table: &Arc<Table>, worker: &Worker, ledger: &Arc<L
                 retry.run(finish).await?;
                 // Building indexes can make the table anew, which must not pass for a restore.
                 let incarnation = retry.run(|| table.target.incarnation()).await?;
-                ledger.update(Urgency::Soon, |state| {
-                    if let Some(provenance) = state.binding.as_mut().and_then(|binding| binding.provenance.as_mut()) {
-                        provenance.target = incarnation;
-                    }
-                });
+                ledger.update(Urgency::Soon, |state| state.accept_target(&incarnation));
                 tracing::info!(table = %table.name(), "backfill finished");
                 Backfill::Done
             }

@@ -11,7 +11,7 @@ use crate::capture::Stamper;
 use crate::flow::{Lane, Pace, Sizing, faulty_key};
 use crate::retry::{Retry, Sparingly};
 use crate::state::{Fingerprint, Urgency, edit};
-use crate::{Access, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally, UntrackedChange};
+use crate::{Access, Class, Engine, Error, Planned, Result, SinkTable, TableSpec, TableState, Tally, UntrackedChange};
 
 /// How far ahead a process without the lease announces its reads. Each announcement makes the holder reopen the table.
 const ANNOUNCE_AHEAD: Duration = Duration::from_secs(5 * 60);
@@ -31,6 +31,8 @@ pub(crate) struct Table {
     pub mending: RwLock<()>,
     announced_until: Mutex<SourceTime>,
     untracked: Vec<UntrackedChange>,
+    /// The state store's, when a writer without the lease opened the table. A lease ends with the incarnation.
+    store_incarnation: Option<String>,
 }
 
 impl Table {
@@ -43,6 +45,10 @@ impl Table {
         let retry = engine.retry.under(engine.retry.stop.child_token());
         let untracked = retry.run(|| engine.untracked_changes(&spec)).await?;
         let spec = if untracked.is_empty() { spec } else { Arc::new(spec.following(&untracked)) };
+        let store_incarnation = match (&held, access) {
+            (Some(_), _) | (_, Access::Read) => None,
+            _ => Some(retry.run(|| engine.store.incarnation()).await?),
+        };
         let target = retry.run(|| engine.sink.open(spec.clone(), access)).await?;
         Ok(Arc::new(Self {
             engine: engine.clone(),
@@ -56,6 +62,7 @@ impl Table {
             mending: RwLock::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
             untracked,
+            store_incarnation,
         }))
     }
 
@@ -125,6 +132,19 @@ impl Table {
         }
     }
 
+    /// Runs `record`, which tells the state store of rows that were written, unless the store has restarted since the
+    /// table was opened. It may then be an older copy of the target, which lacks those rows.
+    pub async fn unless_restored<T>(&self, record: impl Future<Output = Result<T>>) -> Result<T> {
+        if let Some(opened) = &self.store_incarnation
+            && *opened != self.engine.store.incarnation().await?
+        {
+            return Err(
+                Error::new(Class::Changed, "the server that holds its state has restarted").next("Run it again")
+            );
+        }
+        record.await
+    }
+
     pub async fn clock(&self) -> Result<SourceTime> {
         self.retry.run(|| self.engine.source.clock()).await
     }
@@ -178,6 +198,14 @@ impl Table {
         let new = self.retry.run(|| self.target.witnesses()).await?;
         let left = if new == old { old.len() } else { self.retry.run(|| self.target.versions(old)).await?.len() };
         Ok((new, left * 2 < old.len()))
+    }
+
+    /// Fails as `Changed` if `was_replaced` says so of the target table's incarnation.
+    pub async fn require_same_target(&self, was_replaced: impl FnOnce(&str) -> bool) -> Result<()> {
+        if was_replaced(&self.retry.run(|| self.target.incarnation()).await?) {
+            return Err(Error::new(Class::Changed, "the target table was made anew, or its server has restarted"));
+        }
+        Ok(())
     }
 
     /// What this process has done for the table.

@@ -1,5 +1,7 @@
 //! Opening a table for a consumer, and finding where to read from.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -36,11 +38,19 @@ pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, 
     engine.reserve_target(&spec).await?;
     let table = Table::open(engine, spec.clone(), Access::Own { before: &stored.columns }, None).await?;
     let target = table.target.identity();
-    let provenance = Provenance { target: retry.run(|| table.target.incarnation()).await?, ..Provenance::default() };
+    let incarnation = retry.run(|| table.target.incarnation()).await?;
+    let extents = retry.run(|| log.extents(name)).await?;
+    let provenance = Provenance { target: incarnation.clone(), ..Provenance::default() };
     let binding = Binding { provenance: Some(provenance), ..Binding::new(fingerprint, &spec, target) };
     let bind = |state: &mut TableState| {
+        // A changed definition is DDL, which can make the table anew with all its rows.
+        let was_altered = state.binding.as_ref().is_some_and(|old| old.target_definition != target.definition);
+        if state.target_was_replaced(&incarnation) && !was_altered {
+            tracing::warn!(table = %name, "the target table may have been restored; reading its topic again");
+            rewind(state, &extents);
+        }
         let is_same =
-            |old: &Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;
+            |old: Binding| old.source_table == binding.source_table && old.target_table == binding.target_table;
         // A column that the messages had all along, and that was left out or written otherwise, needs them again.
         let is_outdated = |new: &SpecColumn| {
             let mapping =
@@ -48,21 +58,8 @@ pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, 
             state.source_columns.contains(&new.source.name)
                 && state.columns.iter().all(|old| mapping(old) != mapping(new))
         };
-        // DDL can make a table anew too, and then its definition differs.
-        let may_be_restored = |old: &Binding| {
-            old.provenance.is_some()
-                && old.provenance != binding.provenance
-                && old.target_definition == binding.target_definition
-        };
-        let is_outdated = spec.columns.iter().any(is_outdated);
-        match state.binding.replace(binding.clone()).filter(|old| is_same(old) && !is_outdated) {
-            None => start_over(state),
-            Some(old) if may_be_restored(&old) => {
-                tracing::warn!(table = %name, "the target table may have been restored; reading what its topic still holds");
-                let oldest = Sample::at(SourceTime(0));
-                state.offset = state.offset.as_ref().map(|offset| offset.moved_to(oldest));
-            }
-            Some(_) => {}
+        if spec.columns.iter().any(is_outdated) | !state.binding.replace(binding.clone()).is_some_and(is_same) {
+            start_over(state);
         }
         state.source_columns = spec.source.columns.iter().map(|column| column.name.clone()).collect();
         (state.columns, state.stopped) = (spec.columns.clone(), false);
@@ -87,6 +84,17 @@ pub(super) fn start_over(state: &mut TableState) {
             .moved_to(start.sample().clone()),
     );
     (state.backfill, state.witnesses) = (Backfill::Due, Vec::new());
+}
+
+/// Goes back to the first messages that the log still has. A position before those stays, so that the gap is reported.
+fn rewind(state: &mut TableState, extents: &BTreeMap<i32, Range<i64>>) {
+    let Some(offset) = &mut state.offset else { return };
+    let first = |(partition, extent): (&i32, &Range<i64>)| {
+        let stored = offset.sample().positions.get(partition);
+        (*partition, stored.map_or(extent.start, |next| extent.start.min(*next)))
+    };
+    *offset =
+        offset.moved_to(Sample { positions: extents.iter().map(first).collect(), ..Sample::at(SourceTime::BEGINNING) });
 }
 
 fn require_whole_messages(spec: &TableSpec) -> Result<()> {

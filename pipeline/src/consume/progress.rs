@@ -69,7 +69,8 @@ impl Open {
                 change(state);
             })
         };
-        let stored = table.retry.drain(|| edit(&*table.engine.store, table.name(), unless_moved)).await?;
+        let store = || table.unless_restored(edit(&*table.engine.store, table.name(), unless_moved));
+        let stored = table.retry.drain(store).await?;
         stored.flatten().ok_or_else(offset_moved).map(|()| raise(&mut self.seen.lock(), &progress.positions))
     }
 

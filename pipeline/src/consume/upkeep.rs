@@ -11,21 +11,18 @@ use crate::{Backfill, Class, Error, Log, Result, TableState};
 const IDLE_EVERY: Duration = Duration::from_secs(5);
 
 impl Open {
-    /// Fails as `Changed` if the offset was moved, or the target table altered, restored or emptied. An emptied one
-    /// starts over.
+    /// Fails as `Changed` if the offset was moved, or the target table is no longer what it was.
+    /// An emptied one starts over.
     pub async fn watch(&self) -> Result<()> {
-        let TableState { witnesses: old, binding, .. } = self.stored().await?.0;
-        let (new, lost) = self.table.look_at_witnesses(&old).await?;
+        let state = self.stored().await?.0;
+        let (new, lost) = self.table.look_at_witnesses(&state.witnesses).await?;
         if lost {
             tracing::warn!(table = %self.table.name(), "the target table was emptied; reading its topic again");
             self.store(&Progress::default(), start_over).await?;
             return Err(Error::new(Class::Changed, "the target table was emptied"));
         }
-        let incarnation = self.table.retry.run(|| self.table.target.incarnation()).await?;
-        if binding.and_then(|binding| binding.provenance).is_some_and(|stored| stored.target != incarnation) {
-            return Err(Error::new(Class::Changed, "the target table was made anew, or its server has restarted"));
-        }
-        if new == old {
+        self.table.require_same_target(|now| state.target_was_replaced(now)).await?;
+        if new == state.witnesses {
             Ok(())
         } else {
             self.store(&Progress::default(), |state| state.witnesses.clone_from(&new)).await
@@ -52,8 +49,17 @@ impl Open {
     }
 
     pub async fn build_indexes(self: Arc<Self>) -> Result<()> {
-        self.table.retry.run(|| self.table.target.finish_backfill()).await?;
-        self.store(&Progress::default(), |state| state.backfill = Backfill::Done).await
+        let (table, no_progress) = (&self.table, Progress::default());
+        // The last chance to notice a restore, as the table is accepted afterwards as it is found.
+        self.watch().await?;
+        self.store(&no_progress, |state| state.backfill = Backfill::Finishing).await?;
+        table.retry.run(|| table.target.finish_backfill()).await?;
+        let incarnation = table.retry.run(|| table.target.incarnation()).await?;
+        let finish = |state: &mut TableState| {
+            state.accept_target(&incarnation);
+            state.backfill = Backfill::Done;
+        };
+        self.store(&no_progress, finish).await
     }
 
     /// A target inserts no row that is older than a delete which it has forgotten, and a consumer cannot read that

@@ -21,7 +21,7 @@ pub(super) async fn record(table: &Table, records: &[Record], rejected: &[Reject
         let failed: HashSet<_> = rejected.iter().map(|rejection| &rejection.key).collect();
         let landed = records.iter().filter(|record| !failed.contains(&record.key));
         let landed: Vec<_> = landed.map(|record| (record.key.clone(), record.version)).collect();
-        retry.drain(|| store.unpark(name, &landed)).await?;
+        retry.drain(|| table.unless_restored(store.unpark(name, &landed))).await?;
     }
     let Some(first) = rejected.first() else { return Ok(()) };
     let rules = &table.spec.rules;
@@ -40,7 +40,7 @@ pub(super) async fn record(table: &Table, records: &[Record], rejected: &[Reject
     let outdated =
         rejected.iter().filter(|rejection| held.get(&rejection.key).is_some_and(|held| *held > rejection.version));
     let outdated: Vec<_> = outdated.map(|rejection| (rejection.key.clone(), rejection.version)).collect();
-    retry.drain(|| store.unpark(name, &outdated)).await?;
+    retry.drain(|| table.unless_restored(store.unpark(name, &outdated))).await?;
 
     if table.parking_warnings.is_due() {
         tracing::warn!(

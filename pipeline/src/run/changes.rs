@@ -53,14 +53,7 @@ impl Holder {
         if self.check_witnesses().await? {
             return Err(emptied());
         }
-        let table = &self.table;
-        let incarnation = table.retry.run(|| table.target.incarnation()).await?;
-        // Building indexes can make the table anew.
-        let is_indexing = self.ledger.read(|state| state.backfill == Backfill::Finishing);
-        if is_indexing || self.provenance().is_none_or(|stored| stored.target == incarnation) {
-            return Ok(());
-        }
-        Err(Error::new(Class::Changed, "the target table was made anew, or its server has restarted"))
+        self.table.require_same_target(|now| self.ledger.read(|state| state.target_was_replaced(now))).await
     }
 
     fn provenance(&self) -> Option<Provenance> {

@@ -46,6 +46,22 @@ pub struct TableState {
     pub stopped: bool,
 }
 
+impl TableState {
+    /// Whether the target table may have been restored while this state was not, going by its `incarnation` now.
+    /// Building indexes can make the table anew, so nothing is concluded meanwhile.
+    pub(crate) fn target_was_replaced(&self, incarnation: &str) -> bool {
+        let provenance = self.binding.as_ref().and_then(|binding| binding.provenance.as_ref());
+        self.backfill != Backfill::Finishing && provenance.is_some_and(|stored| stored.target != incarnation)
+    }
+
+    /// Accepts the target table as building its indexes has left it.
+    pub(crate) fn accept_target(&mut self, incarnation: &str) {
+        if let Some(provenance) = self.binding.as_mut().and_then(|binding| binding.provenance.as_mut()) {
+            incarnation.clone_into(&mut provenance.target);
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backfill {
