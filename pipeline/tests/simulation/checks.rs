@@ -3,16 +3,19 @@
 //! Once the source's clock has gone back, only a repair may lower a version, and the two sides must
 //! still end equal. Nothing more is promised then.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rowtide_pipeline::{Backfill, Error, TableState};
-use rowtide_schemas::Version;
+use rowtide_pipeline::{Backfill, Batch, Error, Purpose, TableState};
+use rowtide_schemas::{Offset, Positions, Version};
 
+use crate::failover::STRANGERS_VALUE;
+use crate::link::Link;
+use crate::log::Sent;
 use crate::scenario::Deleting;
 use crate::sink::Held;
 use crate::source::Committed;
-use crate::world::{Values, World};
+use crate::world::{Values, World, id_of};
 
 /// Far more than any run takes that makes progress.
 const MOST_STEPS: u32 = 100_000;
@@ -25,6 +28,9 @@ pub enum Violation {
     VersionWentBack,
     /// What capture wrote was replaced with an older state. Other readers' rows may step back for one poll.
     CapturedStateWentBack,
+    /// A row came from another server at the source's address, or was deleted because that server lacks it.
+    TookFromAStranger,
+    RateLimitExceeded,
     NeverEqual,
     EngineFailed,
 }
@@ -41,12 +47,27 @@ pub struct Witness {
     /// The sum of the clock's steps back.
     pub clock_lost: Duration,
     /// By table: the commits before its first offset, which are the backfill's to deliver.
-    first_offsets: BTreeMap<usize, i64>,
+    pub first_offsets: BTreeMap<usize, i64>,
+    pub restores: u32,
+    /// A restore has taken back rows up to this commit and left the offsets. They must return, but not by capture.
+    pub taken_back_through: i64,
+    /// By process: the rows that it has sent to the target, each by table, id and version.
+    sent: BTreeMap<u32, BTreeSet<(usize, u32, Version)>>,
     processes: u32,
     steps: u32,
 }
 
 impl Witness {
+    pub fn rows_sent(&self) -> usize {
+        self.sent.values().map(BTreeSet::len).sum()
+    }
+
+    fn sample_at(&self, time: i64) -> Option<&(i64, i64)> {
+        let sample = self.samples.get(&time);
+        assert!(sample.is_some() || self.samples.keys().all(|taken| time < *taken), "no sample was taken at {time}");
+        sample
+    }
+
     pub fn next_process(&mut self) -> u32 {
         self.processes += 1;
         self.processes
@@ -75,19 +96,40 @@ impl World {
 
     /// As [`undelivered`](Self::undelivered), for the changes that capture answers for.
     fn uncaptured(&self, table: usize, after: i64, through: i64) -> Option<String> {
-        let is_swept = |row: &Committed| row.deleted && self.scenario.deleting == Deleting::Swept;
+        let is_swept =
+            |row: &Committed| row.deleted && self.scenario.deleting == Deleting::Swept && !self.scenario.consumes();
         self.undelivered(table, |row| after < row.commit && row.commit <= through && !is_swept(row))
             .filter(|_| self.witness.clock_lost.is_zero())
+    }
+
+    /// A message before `positions` that is neither in the target nor parked, and is not outranked in either.
+    fn unconsumed(&self, table: usize, positions: &Positions) -> Option<String> {
+        let is_delivered = |sent: &Sent| {
+            let held = self.target.tables[table].rows.get(&sent.id).map(|held| held.version);
+            let parked = self.store.tables[table].parked.get(&sent.id).map(|parked| parked.version);
+            held.max(parked) >= Some(sent.version)
+        };
+        let mut passed = self.topics.before(table, positions);
+        let sent = passed.find(|sent| sent.row.commit > self.witness.taken_back_through && !is_delivered(sent))?;
+        Some(format!("{positions:?} is past {sent:?} of table {table}"))
     }
 
     /// Runs after every change to the target, the error table or the state.
     pub fn check_offset(&mut self, table: usize) {
         let Some(stored) = &self.store.tables[table].stored else { return };
         let Some(offset) = &stored.state.offset else { return };
-        let (passed, at_its_end) = self.witness.samples[&offset.sample().time.0];
+        if let Offset::Logged { sample, .. } = offset {
+            if let Some(detail) = self.unconsumed(table, &sample.positions) {
+                self.fail(Violation::OffsetPassedUndeliveredChange, detail);
+            }
+            return;
+        }
+        // After a change of the source's role, the offset is put back to before the first sample.
+        let Some(&(passed, at_its_end)) = self.witness.sample_at(offset.sample().time.0) else { return };
         let first = *self.witness.first_offsets.entry(table).or_insert(at_its_end);
         let is_backfilled = matches!(stored.state.backfill, Backfill::Finishing | Backfill::Done);
-        if let Some(detail) = self.uncaptured(table, if is_backfilled { 0 } else { first }, passed) {
+        let after = if is_backfilled { 0 } else { first };
+        if let Some(detail) = self.uncaptured(table, after.max(self.witness.taken_back_through), passed) {
             self.fail(Violation::OffsetPassedUndeliveredChange, detail);
         }
     }
@@ -95,9 +137,33 @@ impl World {
     /// Runs before a holder stores `state`. An edit from outside may put an older one back, which loses nothing.
     pub fn check_progress(&mut self, table: usize, state: &TableState) {
         let Some(old) = self.store.tables[table].stored.as_ref().map(|stored| &stored.state) else { return };
-        let [was, is] = [old, state].map(|state| state.offset.as_ref().map(|offset| offset.sample().time));
-        if is < was && self.witness.clock_lost.is_zero() {
-            self.fail(Violation::OffsetWentBack, format!("from {was:?} to {is:?}"));
+        let is_blind = |state: &TableState| Some(state.binding.as_ref()?.provenance.as_ref()?.blind);
+        let went_back = match (&old.offset, &state.offset) {
+            (Some(Offset::Logged { sample: was, epoch, .. }), Some(Offset::Logged { sample: is, epoch: new, .. })) => {
+                new < epoch
+                    || new == epoch && was.positions.iter().any(|(part, next)| is.positions.get(part) < Some(next))
+            }
+            // A source in a new role is read again from earlier on.
+            _ if self.runs.source > 0 && is_blind(old) != is_blind(state) => false,
+            (was, is) => {
+                let [was, is] = [was, is].map(|offset| offset.as_ref().map(|offset| offset.sample().time));
+                is < was && self.witness.clock_lost.is_zero()
+            }
+        };
+        if went_back {
+            self.fail(Violation::OffsetWentBack, format!("from {:?} to {:?}", old.offset, state.offset));
+        }
+    }
+
+    /// Runs when a process sends `batch`. A row that is sent again, or retried from the error table, was paid for.
+    pub fn check_rate(&mut self, link: &Link, table: usize, batch: &Batch) {
+        let rows = batch.records.iter().filter(|record| record.row.is_some() && batch.purpose != Purpose::Retry);
+        let sent = self.witness.sent.entry(link.process).or_default();
+        sent.extend(rows.map(|record| (table, id_of(&record.key), record.version)));
+        let (sent, age) = (sent.len(), link.started.elapsed());
+        // The bucket starts with a tenth of a second in it.
+        if self.scenario.rate_limit.is_some_and(|rate| sent as f64 > f64::from(rate) * (age.as_secs_f64() + 0.11)) {
+            self.fail(Violation::RateLimitExceeded, format!("process {} sent {sent} rows in {age:?}", link.process));
         }
     }
 
@@ -123,6 +189,14 @@ impl World {
 
     /// Runs when the target replaces `old` with `new`.
     pub fn check_write(&mut self, table: usize, id: u32, old: Option<Held>, new: Held, is_repair: bool) {
+        let was_deleted = self.source.tables[table].last_deleted.contains_key(&id);
+        let is_strangers = match new.values {
+            Some(values) => values.value == STRANGERS_VALUE,
+            None => !was_deleted && old.is_some_and(|old| old.values.is_some()) && self.witness.clock_lost.is_zero(),
+        };
+        if is_strangers && self.runs.source > 0 {
+            return self.fail(Violation::TookFromAStranger, format!("row {table}.{id} went from {old:?} to {new:?}"));
+        }
         let Some(old) = old else { return };
         let clock_is_steady = self.witness.clock_lost.is_zero();
         let violation = if new.version < old.version && (clock_is_steady || !is_repair) {

@@ -23,7 +23,7 @@ fn idle_tables_take_no_sample_until_a_commit_wakes_them() {
             indexed: true,
             target_rejects: false,
             compares: false,
-            ..Scenario::of(seed)
+            ..Scenario::of(seed).undisturbed()
         };
         let ending = play(&scenario, false, async |world| {
             world.lock().stormy = false;

@@ -8,6 +8,8 @@ use rowtide_pipeline::{Class, Error, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::failover::Pin;
+use crate::recall::Recall;
 use crate::world::{Shared, World};
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,9 @@ pub struct Link {
     pub crash: CancellationToken,
     /// Cancelled to ask it to stop.
     pub signal: CancellationToken,
+    pub pin: Arc<Pin>,
+    pub recall: Arc<Mutex<Recall>>,
+    pub started: Instant,
     /// By server.
     silent_until: Arc<Mutex<[Instant; 3]>>,
 }
@@ -37,6 +42,9 @@ impl Link {
             process,
             crash: CancellationToken::new(),
             signal,
+            pin: Arc::default(),
+            recall: Arc::default(),
+            started: Instant::now(),
             silent_until: Arc::new(Mutex::new([Instant::now(); 3])),
         }
     }
@@ -51,11 +59,16 @@ impl Link {
     /// The first half of a call.
     pub async fn send<T>(&self, server: Server, act: impl FnOnce(&mut World) -> T) -> Result<T> {
         self.step(server).await?;
-        Ok(act(&mut self.world.lock()))
+        let world = &mut *self.world.lock();
+        if let Server::Source = server {
+            self.pin.check(world)?;
+        }
+        Ok(act(world))
     }
 
     pub async fn step(&self, server: Server) -> Result<()> {
         let (delay, is_lost) = self.draw();
+        let run = self.run_of(server);
         if delay.is_zero() {
             // A loop of calls must not keep the other tasks from running.
             tokio::task::consume_budget().await;
@@ -70,7 +83,19 @@ impl Link {
             // Its tasks are dropped one after another, and none may act meanwhile.
             std::future::pending::<()>().await;
         }
-        if is_lost { Err(Error::new(Class::Transient, "the connection was lost")) } else { Ok(()) }
+        if is_lost || run != self.run_of(server) {
+            return Err(Error::new(Class::Transient, "the connection was lost"));
+        }
+        Ok(())
+    }
+
+    fn run_of(&self, server: Server) -> u32 {
+        let runs = &self.world.lock().runs;
+        match server {
+            Server::Source => runs.source,
+            Server::Target => runs.target,
+            Server::Store => runs.store,
+        }
     }
 
     pub fn freeze(&self, time: Duration) {

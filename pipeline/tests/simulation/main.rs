@@ -1,10 +1,16 @@
 //! The real engine against models of its three servers, in simulated time. See `docs/testing.md`.
 
 mod checks;
+mod failover;
 mod faults;
+mod group;
 mod idle;
 mod link;
+mod load;
+mod log;
 mod planted;
+mod recall;
+mod restore;
 mod run;
 mod scenario;
 mod sink;
@@ -15,6 +21,7 @@ mod world;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use run::simulate;
@@ -53,8 +60,12 @@ fn passes(seed: u64, traced: bool) -> bool {
 fn every_seed_keeps_the_promise() {
     let (seeds, threads) = (chosen_seeds(), thread::available_parallelism().map_or(1, usize::from));
     let count = seeds.end - seeds.start;
-    let failing =
-        |first| seeds.clone().skip(first).step_by(threads).filter(|seed| !passes(*seed, count == 1)).collect();
+    let (fails_fast, has_failed) = (std::env::var_os("ROWTIDE_FAIL_FAST").is_some(), AtomicBool::new(false));
+    let failing = |first| {
+        let share = seeds.clone().skip(first).step_by(threads);
+        let share = share.take_while(|_| !(fails_fast && has_failed.load(Ordering::Relaxed)));
+        share.filter(|seed| !passes(*seed, count == 1)).inspect(|_| has_failed.store(true, Ordering::Relaxed)).collect()
+    };
     let failed: Vec<u64> = thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || -> Vec<u64> { failing(first) })).collect();
         shares.into_iter().flat_map(|share| share.join().expect("panics are caught")).collect()

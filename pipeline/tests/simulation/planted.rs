@@ -1,8 +1,10 @@
 //! Shows that the simulation can fail. Each bug is planted outside the engine, where it has the same effect.
 
 use crate::checks::Violation;
+use crate::failover::Standing;
+use crate::restore::{Method, Restore};
 use crate::run::simulate;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Upheaval};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
@@ -20,12 +22,33 @@ pub enum Bug {
     NoTombstones,
     /// The store never tells a former holder that it has lost its lease, and accepts its states.
     NoFencing,
+    /// The store accepts a holder's memory over a restored state, and tells no restart.
+    StoreHidesItsRestore,
+    /// The target's incarnation never changes.
+    TargetHidesItsRestore,
+    /// A process reads from whichever server answers.
+    SourceNotPinned,
+    /// A statement of capture reads all that has changed, however few rows were asked for.
+    WholeWindowInOneStatement,
+    /// `max_rows_per_second` is not set.
+    NoRateLimit,
+    /// `adaptive = false`.
+    NoBackingOff,
+    /// `batch_pause` makes capture rest after each page, as bulk work does while it backs off.
+    CaptureRests,
+    /// A read of the log gives the partition's end as its position.
+    PositionAheadOfTheMessages,
 }
 
-/// The same seed must pass without the bug.
 fn assert_caught(bug: Bug, expected: Violation) {
-    let outcome = |seed, bug| simulate(&Scenario { bug, ..Scenario::of(seed) }, false).violation.map(|found| found.0);
-    let seed = (0..crate::USUAL_SEEDS).find(|seed| outcome(*seed, Some(bug)) == Some(expected));
+    assert_caught_where(|scenario| !scenario.consumes() && scenario.upheaval.is_none(), bug, expected);
+}
+
+/// One of the usual seeds that `fits` must fail with the bug, and pass without it.
+fn assert_caught_where(fits: impl Fn(&Scenario) -> bool, bug: Bug, expected: Violation) {
+    let outcome = |seed, bug| simulate(&Scenario { bug, ..Scenario::of(seed) }, false).broken();
+    let mut seeds = (0..crate::USUAL_SEEDS).filter(|seed| fits(&Scenario::of(*seed)));
+    let seed = seeds.find(|seed| outcome(*seed, Some(bug)) == Some(expected));
     let seed = seed.unwrap_or_else(|| panic!("no seed shows {bug:?} as {expected:?}"));
     println!("seed {seed} shows {bug:?}");
     assert_eq!(outcome(seed, None), None);
@@ -64,4 +87,51 @@ fn a_target_without_tombstones_is_caught() {
 #[test]
 fn a_store_without_fencing_is_caught() {
     assert_caught(Bug::NoFencing, Violation::OffsetWentBack);
+}
+
+fn restores(scenario: &Scenario, method: Method, with_state: bool) -> bool {
+    scenario.upheaval == Some(Upheaval::Target(Restore { method, with_state }))
+}
+
+#[test]
+fn memory_that_is_stored_over_a_restored_state_is_caught() {
+    for consumes in [false, true] {
+        let fits = |scenario: &Scenario| restores(scenario, Method::Files, true) && scenario.consumes() == consumes;
+        assert_caught_where(fits, Bug::StoreHidesItsRestore, Violation::OffsetPassedUndeliveredChange);
+    }
+}
+
+#[test]
+fn a_target_that_is_restored_alone_and_unnoticed_is_caught() {
+    for (method, consumes) in [(Method::Files, false), (Method::Dump, false), (Method::Files, true)] {
+        let fits = |scenario: &Scenario| restores(scenario, method, false) && scenario.consumes() == consumes;
+        assert_caught_where(fits, Bug::TargetHidesItsRestore, Violation::NeverEqual);
+    }
+}
+
+#[test]
+fn reading_from_a_stranger_is_caught() {
+    let fits = |scenario: &Scenario| scenario.upheaval == Some(Upheaval::Source(Standing::Stranger));
+    assert_caught_where(fits, Bug::SourceNotPinned, Violation::TookFromAStranger);
+}
+
+#[test]
+fn taking_a_standby_for_the_primary_is_caught() {
+    let fits = |scenario: &Scenario| scenario.upheaval == Some(Upheaval::Source(Standing::Standby));
+    assert_caught_where(fits, Bug::SourceNotPinned, Violation::OffsetPassedUndeliveredChange);
+}
+
+#[test]
+fn passing_the_rate_limit_is_caught() {
+    for consumes in [false, true] {
+        let fits = |scenario: &Scenario| scenario.rate_limit.is_some() && scenario.consumes() == consumes;
+        assert_caught_where(fits, Bug::NoRateLimit, Violation::RateLimitExceeded);
+    }
+}
+
+#[test]
+fn a_consumers_offset_that_passes_a_message_is_caught() {
+    for bug in [Bug::OffsetBeforeAcknowledgement, Bug::PositionAheadOfTheMessages] {
+        assert_caught_where(Scenario::consumes, bug, Violation::OffsetPassedUndeliveredChange);
+    }
 }

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use rowtide_pipeline::{
-    Connectors, Engine, Repair, ReplayFrom, Result, Role, Stopwatch, TableReport, replay, retry_parked_rows, sync,
-    verify,
+    Class, Connectors, Engine, Repair, ReplayFrom, Result, Role, Stopwatch, TableReport, replay, retry_parked_rows,
+    sync, verify,
 };
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::checks::Violation;
+use crate::failover::change_the_source;
+use crate::group::move_the_group;
 use crate::link::Link;
-use crate::scenario::{Scenario, pick};
-use crate::workload::{populate, session, step_the_clock};
+use crate::restore::back_up_and_restore;
+use crate::scenario::{Scenario, Upheaval, pick};
+use crate::workload::{populate, session, step_the_clock, strain_the_servers};
 use crate::world::{Shared, World, table_of};
 
 /// Simulated time for catching up after the storm.
@@ -23,6 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Ending {
     pub violation: Option<(Violation, String)>,
     pub trace: Vec<String>,
+}
+
+impl Ending {
+    pub fn broken(self) -> Option<Violation> {
+        self.violation.map(|(violation, _)| violation)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +65,18 @@ pub fn play(scenario: &Scenario, traced: bool, story: impl AsyncFnOnce(&Shared))
     })
 }
 
+/// Tells `story`, without faults, while one process runs `command`. The process must then stop without an error.
+pub async fn beside(world: &Shared, command: Command, story: impl Future<Output = ()>) {
+    world.lock().stormy = false;
+    let link = Link::new(world, CancellationToken::new());
+    let tell = async {
+        story.await;
+        link.signal.cancel();
+    };
+    let (stopped, ()) = tokio::join!(biased; execute(&link, command), tell);
+    assert_eq!(stopped.err().filter(|error| error.class != Class::Interrupted), None);
+}
+
 async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
     populate(&mut world.lock());
     let (calm, end) = (CancellationToken::new(), CancellationToken::new());
@@ -64,6 +86,12 @@ async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
     let lasting = spawn_local(keep_running(world.clone(), end.clone(), some_sync));
     passing.extend((1..scenario.syncs).map(|_| spawn_local(keep_running(world.clone(), calm.clone(), some_sync))));
     passing.extend(scenario.jobs.then(|| spawn_local(keep_running(world.clone(), calm.clone(), some_job))));
+    passing.extend(scenario.strained.then(|| spawn_local(strain_the_servers(world.clone()))));
+    passing.extend(scenario.consumes().then(|| spawn_local(move_the_group(world.clone()))));
+    passing.extend(scenario.upheaval.map(|upheaval| match upheaval {
+        Upheaval::Target(restore) => spawn_local(back_up_and_restore(world.clone(), restore)),
+        Upheaval::Source(standing) => spawn_local(change_the_source(world.clone(), standing)),
+    }));
 
     sleep(scenario.storm).await;
     world.lock().stormy = false;
@@ -105,6 +133,15 @@ pub async fn until(world: &Shared, holds: impl Fn(&World) -> bool) {
     }
 }
 
+/// Waits for some moment at which `holds`. False if the storm ends first.
+pub async fn during_the_storm(world: &Shared, holds: impl Fn(&World) -> bool) -> bool {
+    let longest = world.lock().scenario.storm.as_millis() as u64 / 2;
+    let wait = world.lock().millis(1..longest);
+    sleep(wait).await;
+    until(world, |world| !world.stormy || holds(world)).await;
+    world.lock().stormy
+}
+
 fn some_sync(world: &mut World) -> Command {
     let role = pick(&mut world.rng, [Role::Follow, Role::Follow, Role::Follow, Role::Once, Role::Once, Role::Backfill]);
     Command::Sync(if world.stormy { role } else { Role::Follow })
@@ -130,8 +167,9 @@ async fn keep_running(world: Shared, stop: CancellationToken, choose: fn(&mut Wo
 async fn process(world: &Shared, command: Command, stop: &CancellationToken) {
     let link = Link::new(world, stop.child_token());
     let commits = world.lock().source.commits;
+    let restores = world.lock().witness.restores;
     world.lock().note(format_args!("process {} starts {command:?}", link.process));
-    let outcome = link.crash.run_until_cancelled(Box::pin(execute(&link, command))).await;
+    let outcome = link.crash.run_until_cancelled(execute(&link, command)).await;
 
     let world = &mut *world.lock();
     world.note(format_args!("process {} ends with {outcome:?}", link.process));
@@ -146,7 +184,10 @@ async fn process(world: &Shared, command: Command, stop: &CancellationToken) {
             for report in reports {
                 match (report.error, command) {
                     (Some(error), _) => world.check_error(&error),
-                    (None, Command::Sync(Role::Once)) => world.check_once(table_of(&report.name), commits),
+                    // A restore can come after the run's last look at the target.
+                    (None, Command::Sync(Role::Once)) if restores == world.witness.restores => {
+                        world.check_once(table_of(&report.name), commits);
+                    }
                     (None, _) => {}
                 }
             }
@@ -154,7 +195,12 @@ async fn process(world: &Shared, command: Command, stop: &CancellationToken) {
     }
 }
 
-pub async fn execute(link: &Link, command: Command) -> Result<Vec<TableReport>> {
+/// Boxed, as an unoptimised build copies a future on the stack at every level, and the engine's are large.
+pub fn execute(link: &Link, command: Command) -> LocalBoxFuture<'_, Result<Vec<TableReport>>> {
+    Box::pin(start_and_run(link, command))
+}
+
+async fn start_and_run(link: &Link, command: Command) -> Result<Vec<TableReport>> {
     let (settings, servers) = (link.world.lock().scenario.settings(), Arc::new(link.clone()));
     let connectors = Connectors {
         source: servers.clone(),

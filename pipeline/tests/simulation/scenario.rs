@@ -3,15 +3,24 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use rowtide_pipeline::{CursorUnit, Every, Interval, Paging, Settings, TableOptions};
+use rowtide_pipeline::{CursorUnit, Every, Interval, Load, Paging, Settings, TableOptions};
 
+use crate::failover::Standing;
 use crate::planted::Bug;
+use crate::restore::{Method, Restore};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deleting {
     Swept,
     Soft,
     Logged,
+}
+
+/// What happens to a server once, during the storm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upheaval {
+    Target(Restore),
+    Source(Standing),
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +64,18 @@ pub struct Scenario {
     pub losses: u32,
     pub holdups: u32,
     pub accidents: u32,
+
+    /// Of each table in a log. With any, rowtide consumes that log and does not read the source.
+    pub partitions: usize,
+    pub upheaval: Option<Upheaval>,
+    /// The source cancels a statement that is open for longer.
+    pub time_limit: Option<Duration>,
+    /// What the source needs to read a whole row.
+    pub row_time: Duration,
+    /// `max_rows_per_second`.
+    pub rate_limit: Option<u32>,
+    /// Whether the servers show waiting sessions, busy ones and lagging replicas now and then.
+    pub strained: bool,
 }
 
 impl Scenario {
@@ -62,7 +83,7 @@ impl Scenario {
         let rng = &mut Rng::with_seed(seed);
         let millis = Duration::from_millis;
         let (names_writers, clock_steps_back) = (rng.bool(), rng.u8(..10) == 0);
-        Self {
+        let mut scenario = Self {
             seed,
             bug: None,
             tables: pick(rng, [1, 1, 1, 2]),
@@ -93,7 +114,70 @@ impl Scenario {
             losses: pick(rng, [0, 10, 50]),
             holdups: pick(rng, [0, 10, 30]),
             accidents: pick(rng, [0, 3, 10]),
+            partitions: if rng.u8(..5) == 0 { rng.usize(1..=3) } else { 0 },
+            upheaval: None,
+            time_limit: (rng.u8(..5) == 0).then_some(millis(50)),
+            row_time: Duration::ZERO,
+            rate_limit: (rng.u8(..8) == 0).then(|| pick(rng, [10, 40])),
+            strained: rng.u8(..5) == 0,
+        };
+        if scenario.time_limit.is_some() {
+            scenario.row_time = millis(2);
         }
+        let restore = Restore { method: pick(rng, [Method::Files, Method::Dump]), with_state: rng.u8(..3) > 0 };
+        scenario.upheaval = match rng.u8(..10) {
+            0..3 => Some(Upheaval::Target(restore)),
+            3 if !scenario.consumes() => Some(Upheaval::Source(Standing::Standby)),
+            4 if !scenario.consumes() => Some(Upheaval::Source(Standing::Stranger)),
+            _ => None,
+        };
+        if scenario.consumes() {
+            // The rest is the producer's concern.
+            scenario = Self { deleting: Deleting::Swept, clock_steps_back: false, compares: false, ..scenario };
+        }
+        scenario
+    }
+
+    /// One table that is read from the source, with nothing going wrong. For tests that tell their own story.
+    pub fn plain() -> Self {
+        Self {
+            tables: 1,
+            deleting: Deleting::Swept,
+            unit: CursorUnit::Microseconds,
+            indexed: true,
+            names_writers: true,
+            values_repeat: false,
+            large_rows: false,
+            target_rejects: false,
+            paging: Paging::Keyset,
+            lag: Duration::ZERO,
+            poll: Duration::from_millis(100),
+            workers: 2,
+            batch_rows: 100,
+            purges_tombstones: false,
+            compares: false,
+            ..Self::of(0).undisturbed()
+        }
+    }
+
+    /// The same tables and settings, read from the source, with no faults of servers or processes.
+    pub fn undisturbed(self) -> Self {
+        Self {
+            losses: 0,
+            holdups: 0,
+            accidents: 0,
+            partitions: 0,
+            upheaval: None,
+            time_limit: None,
+            row_time: Duration::ZERO,
+            rate_limit: None,
+            strained: false,
+            ..self
+        }
+    }
+
+    pub fn consumes(&self) -> bool {
+        self.partitions > 0
     }
 
     pub fn settings(&self) -> Settings {
@@ -101,7 +185,8 @@ impl Scenario {
         let defaults = TableOptions {
             cursor_unit: Some(self.unit),
             paging: Some(self.paging),
-            lag: Some(Interval(self.lag)),
+            // A standby needs the default, which is then a minute.
+            lag: (self.upheaval != Some(Upheaval::Source(Standing::Standby))).then_some(Interval(self.lag)),
             soft_delete_when: (self.deleting == Deleting::Soft).then(|| "deleted".into()),
             tombstone_retention: self.purges_tombstones.then_some(Interval(half_a_second)),
             sweep_every: Some(Interval(half_a_second)),
@@ -120,6 +205,12 @@ impl Scenario {
             poll: self.poll,
             batch_rows: self.batch_rows,
             lease: self.lease,
+            load: Load {
+                max_rows_per_second: self.rate_limit.filter(|_| self.bug != Some(Bug::NoRateLimit)),
+                adaptive: self.bug != Some(Bug::NoBackingOff),
+                batch_pause: if self.bug == Some(Bug::CaptureRests) { half_a_second } else { Duration::ZERO },
+                ..Load::default()
+            },
             track_transactions: self.bug != Some(Bug::NoTransactionTracking),
             ..Settings::default()
         }

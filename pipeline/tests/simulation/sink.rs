@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
@@ -23,6 +24,11 @@ pub struct Target {
     pub is_narrow: bool,
     /// Batches that are yet to be applied, though nobody waits for them.
     pub stragglers: usize,
+    /// Rises when the tables may have been restored without the state.
+    pub generation: u32,
+    pub pressure: Pressure,
+    /// How long the answer to a write waits in its process.
+    pub reply_time: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -41,7 +47,14 @@ pub struct Held {
 impl Target {
     pub fn new(scenario: &Scenario) -> Self {
         let tables = vec![TargetTable::default(); scenario.tables];
-        Self { tables, is_narrow: scenario.target_rejects, stragglers: 0 }
+        Self {
+            tables,
+            is_narrow: scenario.target_rejects,
+            stragglers: 0,
+            generation: 0,
+            pressure: Pressure::default(),
+            reply_time: Duration::ZERO,
+        }
     }
 }
 
@@ -140,6 +153,7 @@ impl SinkTable for OpenTable {
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
         {
             let world = &mut *self.link.world.lock();
+            world.check_rate(&self.link, self.table, batch);
             let acknowledges_early = world.scenario.bug == Some(Bug::OffsetBeforeAcknowledgement);
             if acknowledges_early || world.mishap(3 * world.scenario.holdups) {
                 self.straggle(world, batch);
@@ -152,7 +166,12 @@ impl SinkTable for OpenTable {
             world.note(format_args!("process {} writes for {:?}", self.link.process, batch.purpose));
             world.apply(self.table, &batch.records, &batch.replaces)
         };
-        self.link.call(Server::Target, apply).await
+        let outcome = self.link.call(Server::Target, apply).await?;
+        let reply_time = self.link.world.lock().target.reply_time;
+        if !reply_time.is_zero() {
+            sleep(reply_time).await;
+        }
+        Ok(outcome)
     }
 
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {
@@ -178,6 +197,14 @@ impl SinkTable for OpenTable {
 
     async fn witnesses(&self) -> Result<Vec<Key>> {
         Ok(self.keys(&KeyRange::default(), 4).await?.into_iter().map(|(key, _)| key).collect())
+    }
+
+    async fn incarnation(&self) -> Result<String> {
+        self.link.call(Server::Target, |world| world.target_incarnation()).await
+    }
+
+    async fn count(&self) -> Result<Option<u64>> {
+        self.look(|table| Some(table.live().count() as u64)).await
     }
 
     async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {
@@ -234,7 +261,7 @@ impl Sink for Link {
     }
 
     async fn pressure(&self) -> Result<Pressure> {
-        Ok(Pressure::default())
+        self.call(Server::Target, |world| world.target.pressure).await
     }
 
     async fn describe(&self) -> Result<(String, Vec<Finding>)> {

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use rowtide_pipeline::{
-    Chunk, Content, Digest, DigestOf, Fetch, Finding, Found, Index, Log, Observation, Pressure, Read, Result, Scope,
-    Selection, Source, SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings,
+    Chunk, Class, Content, Digest, DigestOf, Error, Fetch, Finding, Found, Index, Lineage, Log, Observation, Pressure,
+    Read, Result, Scope, Selection, Source, SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings,
 };
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Row, SourceTime, TableName, Window};
+use tokio::time::{Instant, sleep};
 
+use crate::failover::Standing;
 use crate::link::{Link, Server, unmodelled};
 use crate::planted::Bug;
 use crate::scenario::{Deleting, Scenario};
@@ -31,6 +34,9 @@ pub struct Database {
     /// By session.
     pub open: BTreeMap<usize, Transaction>,
     pub commits: i64,
+    pub standing: Standing,
+    pub strangers_table: SourceTable,
+    pub pressure: Pressure,
     clock_error: i64,
     last_reading: i64,
 }
@@ -69,7 +75,7 @@ impl Database {
     }
 
     fn transactions(&self, prepared: bool) -> Vec<String> {
-        let listed = self.open.values().filter(|open| open.prepared == prepared);
+        let listed = self.open.values().filter(|open| open.prepared == prepared && self.standing == Standing::Primary);
         listed.map(|open| format!("{}{}", if prepared { "prepared " } else { "" }, open.name)).collect()
     }
 }
@@ -89,7 +95,10 @@ impl World {
 
     /// The rows of a table or delete log that a statement starting now selects, in its order.
     fn select(&self, spec: &TableSpec, selection: &Selection) -> Vec<(u32, Committed)> {
-        let table = &self.source.tables[table_of(spec.name())];
+        let table = match self.source.standing {
+            Standing::Stranger => &self.source.strangers_table,
+            _ => &self.source.tables[table_of(spec.name())],
+        };
         let mut rows: Vec<_> = if spec.name().name.starts_with("deleted") {
             table.log.iter().map(|(id, entry)| (*id, Committed { deleted: false, ..*entry })).collect()
         } else {
@@ -181,8 +190,17 @@ fn in_ticks(window: &Window, tick: i64) -> Window {
     Window { from: edge(&window.from), to: edge(&window.to) }
 }
 
-/// Takes a snapshot, and a little later reads the clock.
-async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<Vec<Chunk>> {
+fn within_time_limit(link: &Link, opened: Instant) -> Result<()> {
+    let world = &mut *link.world.lock();
+    if world.scenario.time_limit.is_some_and(|limit| opened.elapsed() > limit) {
+        world.note(format_args!("a statement of process {} times out", link.process));
+        return Err(Error::new(Class::Transient, "the statement timed out"));
+    }
+    Ok(())
+}
+
+/// Takes a snapshot, and a little later reads the clock. Also gives the moment of the snapshot.
+async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<(Vec<Chunk>, Instant)> {
     let snapshot = |world: &mut World| {
         if let (Selection::Keyset(window) | Selection::Ticks(window), true) =
             (&mut read.selection, spec.name().name.starts_with("deleted"))
@@ -190,15 +208,24 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<Vec<
             *window = in_ticks(window, world.scenario.tick());
         }
         let mut rows = world.select(spec, &read.selection);
+        if world.scenario.bug == Some(Bug::WholeWindowInOneStatement) && read.stamp {
+            read.limit = None;
+            if let Selection::Keys(_) = read.selection {
+                rows = world.select(spec, &Selection::Range(KeyRange::default()));
+            }
+        }
         rows.truncate(read.limit.unwrap_or(usize::MAX));
         let (process, name, found) = (link.process, spec.name(), rows.len());
         world.note(format_args!("process {process} finds {found} in {name} by {:?}", read.selection));
-        let toil = world.mishap(3 * world.scenario.holdups).then(|| world.millis(20..400));
-        (rows, world.source_clock(), world.source.commits, toil)
+        let mut toil = if world.mishap(3 * world.scenario.holdups) { world.millis(20..400) } else { Duration::ZERO };
+        if read.fetch != Fetch::KeyOnly {
+            toil += world.scenario.row_time * rows.len() as u32;
+        }
+        (rows, world.source_clock(), world.source.commits, toil, Instant::now())
     };
-    let (rows, began, commits, toil) = link.call(Server::Source, snapshot).await?;
-    if let Some(toil) = toil {
-        tokio::time::sleep(toil).await;
+    let (rows, began, commits, toil, opened) = link.call(Server::Source, snapshot).await?;
+    if !toil.is_zero() {
+        sleep(toil).await;
     }
     let world = &mut *link.world.lock();
     let clock = world.source_clock();
@@ -227,24 +254,41 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<Vec<
     }
     let last = Chunk { last: true, ..chunks.pop().unwrap_or_default() };
     chunks.push(last);
-    Ok(chunks)
+    Ok((chunks, opened))
 }
 
 #[async_trait]
 impl Source for Link {
     async fn describe(&self) -> Result<SourceInfo> {
+        self.pin.forget();
+        let standing = self.call(Server::Source, |world| world.source.standing).await?;
+        self.pin.accept(standing);
         Ok(SourceInfo {
             product: "model".into(),
-            identity: "model".into(),
+            identity: if standing == Standing::Stranger { "stranger" } else { "model" }.into(),
             default_schema: "public".into(),
             zones: Vec::new(),
-            blind: None,
+            blind: (standing == Standing::Standby).then(|| Finding::warning("it is a standby", "Use the primary")),
             blind_to_prepared: None,
         })
     }
 
+    fn has_changed(&self) -> bool {
+        self.pin.has_changed()
+    }
+
+    async fn lineage(&self, _: &[TableInfo]) -> Result<Lineage> {
+        self.call(Server::Source, |world| Lineage { run: world.runs.source.to_string(), ..Lineage::default() }).await
+    }
+
+    async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
+        let rows =
+            self.call(Server::Source, |world| world.select(table, &Selection::Range(KeyRange::default()))).await?;
+        Ok(Some(rows.iter().filter(|(_, row)| !row.deleted).count() as u64))
+    }
+
     fn log(&self) -> Option<&dyn Log> {
-        None
+        self.world.lock().scenario.consumes().then_some(self)
     }
 
     async fn catalog(&self) -> Result<Vec<TableInfo>> {
@@ -301,10 +345,13 @@ impl Source for Link {
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
         let link = self.clone();
         let chunks = async move {
-            let chunks = statement(&link, &table, read).await?;
+            let (chunks, opened) = statement(&link, &table, read).await?;
             let arrive = move |chunk| {
                 let link = link.clone();
-                async move { link.step(Server::Source).await.map(|()| chunk) }
+                async move {
+                    link.step(Server::Source).await?;
+                    within_time_limit(&link, opened).map(|()| chunk)
+                }
             };
             Result::Ok(stream::iter(chunks).then(arrive))
         };
@@ -337,7 +384,7 @@ impl Source for Link {
     }
 
     async fn pressure(&self) -> Result<Pressure> {
-        Ok(Pressure::default())
+        self.call(Server::Source, |world| world.source.pressure).await
     }
 
     async fn hold_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<()> {

@@ -5,24 +5,28 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result, StateStore,
-    StoredTable, TableState, WorkerInfo,
+    Backfill, Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result,
+    StateStore, StoredTable, TableState, WorkerInfo,
 };
-use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
+use rowtide_schemas::{Key, KeyRange, Offset, Sample, SourceTime, TableName, Version};
 
 use crate::link::{Link, Server, unmodelled};
 use crate::planted::Bug;
+use crate::recall::{Leased, Recall};
 use crate::world::{World, id_of, table_of};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stored {
     pub tables: Vec<Entry>,
     pipeline: Option<PipelineState>,
     workers: BTreeMap<String, Registered>,
     /// The last lease that each worker got on each table.
     granted: BTreeMap<(String, usize), Lease>,
+    /// How often each leased row was saved.
+    saves: BTreeMap<Leased, u64>,
 }
 
+#[derive(Clone)]
 struct Registered {
     info: WorkerInfo,
     process: u32,
@@ -47,6 +51,28 @@ impl Stored {
         !self.workers.is_empty()
     }
 
+    /// Whether every table has been opened, which creates it in the target.
+    pub fn all_are_bound(&self) -> bool {
+        self.tables.iter().all(|entry| entry.stored.as_ref().is_some_and(|stored| stored.state.binding.is_some()))
+    }
+
+    pub fn is_backfilled(&self, table: usize) -> bool {
+        self.tables[table].stored.as_ref().is_some_and(|stored| stored.state.backfill == Backfill::Done)
+    }
+
+    /// Whether some table's indexes are being built, or may be at any moment.
+    pub fn may_build_indexes(&self) -> bool {
+        self.tables.iter().any(|entry| match entry.stored.as_ref().map(|stored| &stored.state) {
+            None => false,
+            Some(state) => match state.backfill {
+                Backfill::Due => matches!(state.offset, Some(Offset::Logged { .. })),
+                Backfill::Copying { .. } => entry.ranges.iter().all(|(range, _)| range.remaining.is_none()),
+                Backfill::Finishing => true,
+                Backfill::Done => false,
+            },
+        })
+    }
+
     /// What a successor does on seeing that `process` is dead, or has expired.
     pub fn dismiss_process(&mut self, process: u32) {
         self.workers.retain(|_, worker| worker.process != process);
@@ -59,6 +85,27 @@ impl World {
         stored.is_some_and(|stored| stored.lease == *lease) || self.scenario.bug == Some(Bug::NoFencing)
     }
 
+    fn saves(&self, leased: Leased) -> u64 {
+        self.store.saves.get(&leased).copied().unwrap_or_default()
+    }
+
+    fn store_run(&self) -> u32 {
+        if self.scenario.bug == Some(Bug::StoreHidesItsRestore) { 0 } else { self.runs.store }
+    }
+
+    /// False if the row has been restored since the process with this `recall` claimed it.
+    fn is_as_recalled(&self, recall: &Recall, leased: Leased) -> bool {
+        self.scenario.bug == Some(Bug::StoreHidesItsRestore)
+            || recall.still_holds(leased, self.store_run(), self.saves(leased))
+    }
+
+    /// Counts a save, and gives the new count.
+    fn count_save(&mut self, link: &Link, leased: Leased) -> u64 {
+        let count = link.recall.lock().next_count(leased);
+        self.store.saves.insert(leased, count);
+        count
+    }
+
     fn store_state(&mut self, process: u32, table: usize, state: &TableState) {
         let TableState { offset, backfill, others_until, .. } = state;
         self.note(format_args!("process {process} stores for {table}: {backfill:?} {offset:?} {others_until:?}"));
@@ -67,13 +114,21 @@ impl World {
         self.check_state(table, state);
     }
 
-    fn save(&mut self, process: u32, lease: &Lease, state: &TableState) -> bool {
-        let is_current = self.is_current(lease);
-        if is_current {
-            self.check_progress(table_of(&lease.table), state);
-            self.store_state(process, table_of(&lease.table), state);
-        }
-        is_current
+    fn may_save(&self, link: &Link, lease: &Lease) -> bool {
+        let table = table_of(&lease.table);
+        self.store.tables[table].stored.is_some()
+            && self.is_current(lease)
+            && self.is_as_recalled(&link.recall.lock(), (table, None))
+    }
+
+    /// The new count of saves, if the state is accepted.
+    fn save(&mut self, link: &Link, lease: &Lease, state: &TableState) -> Option<u64> {
+        let table = table_of(&lease.table);
+        self.may_save(link, lease).then(|| {
+            self.check_progress(table, state);
+            self.store_state(link.process, table, state);
+            self.count_save(link, (table, None))
+        })
     }
 
     fn renew(&mut self, worker: &str, lifetime: Duration) -> Option<PipelineState> {
@@ -86,8 +141,9 @@ impl World {
         self.store.pipeline.clone()
     }
 
-    fn held(&self, worker: &str) -> Vec<(Lease, Requests)> {
+    fn held(&self, worker: &str, recall: &Recall) -> Vec<(Lease, Requests)> {
         let granted = self.store.granted.iter().filter(|((to, _), lease)| to == worker && self.is_current(lease));
+        let granted = granted.filter(|((_, table), _)| self.is_as_recalled(recall, (*table, None)));
         granted.map(|((_, table), lease)| (lease.clone(), self.store.tables[*table].requests)).collect()
     }
 }
@@ -120,6 +176,10 @@ impl StateStore for Link {
         self.call(Server::Store, |world| SourceTime(world.micros())).await
     }
 
+    async fn incarnation(&self) -> Result<String> {
+        self.call(Server::Store, |world| world.store_run().to_string()).await
+    }
+
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
         self.call(Server::Store, |world| {
             // All simulated processes share one real one, whose name would mean nothing.
@@ -135,7 +195,8 @@ impl StateStore for Link {
     }
 
     async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>> {
-        self.call(Server::Store, |world| world.held(worker)).await
+        let recall = self.recall.lock().clone();
+        self.call(Server::Store, |world| world.held(worker, &recall)).await
     }
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
@@ -178,6 +239,8 @@ impl StateStore for Link {
             (stored.owner, stored.lease.fence) = (Some(worker.into()), stored.lease.fence + 1);
             granted.insert((worker.into(), table_of(table)), stored.lease.clone());
             let claimed = stored.clone();
+            let leased = (table_of(table), None);
+            self.recall.lock().claimed(leased, world.store_run(), world.saves(leased));
             world.note(format_args!("process {} claims {table}", self.process));
             Some(claimed)
         })
@@ -185,10 +248,12 @@ impl StateStore for Link {
     }
 
     async fn save(&self, states: &[(Lease, TableState)]) -> Result<Vec<bool>> {
-        self.call(Server::Store, |world| {
-            states.iter().map(|(lease, state)| world.save(self.process, lease, state)).collect()
-        })
-        .await
+        let save_all = |world: &mut World| states.iter().map(|(lease, state)| world.save(self, lease, state)).collect();
+        let counts: Vec<_> = self.call(Server::Store, save_all).await?;
+        for ((lease, _), count) in states.iter().zip(&counts) {
+            count.inspect(|count| self.recall.lock().confirm((table_of(&lease.table), None), *count));
+        }
+        Ok(counts.iter().map(Option::is_some).collect())
     }
 
     async fn edit(&self, table: &TableName, revision: u64, state: &TableState) -> Result<bool> {
@@ -196,6 +261,9 @@ impl StateStore for Link {
             let stored = world.store.tables[table_of(table)].stored.as_mut();
             let Some(stored) = stored.filter(|stored| stored.lease.revision == revision) else { return false };
             stored.lease.revision += 1;
+            if world.scenario.consumes() {
+                world.check_progress(table_of(table), state);
+            }
             world.store_state(self.process, table_of(table), state);
             true
         })
@@ -221,7 +289,12 @@ impl StateStore for Link {
                 (RangeLease { backfill, number, fence: 0, remaining: Some(range.clone()), copied: 0 }, None)
             };
             let ranges = ranges.iter().zip(0..).map(free).collect();
-            world.is_current(lease).then(|| world.store.tables[table_of(&lease.table)].ranges = ranges).is_some()
+            let (table, may_save) = (table_of(&lease.table), world.may_save(self, lease));
+            if may_save {
+                world.store.tables[table].ranges = ranges;
+                world.store.saves.retain(|(own, range), _| *own != table || range.is_none());
+            }
+            may_save
         })
         .await
     }
@@ -236,18 +309,26 @@ impl StateStore for Link {
                 range.backfill == backfill && range.remaining.is_some() && !is_taken
             })?;
             (range.fence, *owner) = (range.fence + 1, Some(worker.into()));
-            Some(range.clone())
+            let claimed = range.clone();
+            let leased = (table_of(table), Some(claimed.number));
+            self.recall.lock().claimed(leased, world.store_run(), world.saves(leased));
+            Some(claimed)
         })
         .await
     }
 
     async fn save_range(&self, table: &TableName, range: &RangeLease) -> Result<bool> {
         let lease = |range: &RangeLease| (range.backfill, range.number, range.fence);
-        self.entry(table, |entry| {
-            let stored = entry.ranges.iter_mut().find(|(stored, _)| lease(stored) == lease(range));
-            stored.map(|(stored, _)| *stored = range.clone()).is_some()
-        })
-        .await
+        let leased = (table_of(table), Some(range.number));
+        let save = |world: &mut World| {
+            let is_as_recalled = world.is_as_recalled(&self.recall.lock(), leased);
+            let ranges = &mut world.store.tables[leased.0].ranges;
+            let (stored, _) = ranges.iter_mut().find(|(stored, _)| is_as_recalled && lease(stored) == lease(range))?;
+            *stored = range.clone();
+            Some(world.count_save(self, leased))
+        };
+        let count = self.call(Server::Store, save).await?;
+        Ok(count.inspect(|count| self.recall.lock().confirm(leased, *count)).is_some())
     }
 
     async fn release_ranges(&self, table: &TableName, worker: &str) -> Result<()> {
@@ -283,6 +364,9 @@ impl StateStore for Link {
 
     async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
         self.call(Server::Store, |world| {
+            if !self.recall.lock().still_holds((table_of(table), None), world.store_run(), u64::MAX) {
+                return;
+            }
             for (key, version) in keys {
                 let parked = &mut world.store.tables[table_of(table)].parked;
                 if parked.get(&id_of(key)).is_some_and(|row| row.version <= *version) {

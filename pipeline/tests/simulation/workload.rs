@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rowtide_pipeline::Pressure;
 use tokio::time::sleep;
 
 use crate::scenario::{Deleting, pick};
@@ -92,12 +93,32 @@ pub fn commit(world: &mut World, changes: &[Change]) {
         let value = if world.scenario.values_repeat { world.rng.i64(1..=2) } else { commit };
         let row = Committed { values: Values { stamp, value }, deleted, commit };
         world.note(format_args!("  source {table}.{id} = {row:?}"));
+        if world.scenario.consumes() {
+            world.produce(table, id, row);
+        }
         let table = &mut world.source.tables[table];
         table.rows.insert(id, row);
         if deleted {
             table.last_deleted.insert(id, commit);
             table.log.extend((world.scenario.deleting == Deleting::Logged).then_some((id, row)));
         }
+    }
+}
+
+/// Changes what the servers show of their load. What they show last stays, so strain must not keep rows away.
+pub async fn strain_the_servers(world: Shared) {
+    while world.lock().stormy {
+        let wait = {
+            let world = &mut *world.lock();
+            let pressure = Pressure {
+                lock_waits: pick(&mut world.rng, [0, 1, 5]),
+                active_sessions: pick(&mut world.rng, [0, 0, 300]),
+                replica_lag: Duration::from_secs(pick(&mut world.rng, [0, 0, 600])),
+            };
+            *(if world.rng.bool() { &mut world.source.pressure } else { &mut world.target.pressure }) = pressure;
+            world.millis(100..1_000)
+        };
+        sleep(wait).await;
     }
 }
 

@@ -12,6 +12,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::checks::{Violation, Witness};
+use crate::group::Consumers;
+use crate::log::Topics;
 use crate::scenario::Scenario;
 use crate::sink::Target;
 use crate::source::Database;
@@ -28,12 +30,23 @@ pub struct World {
     pub source: Database,
     pub target: Target,
     pub store: Stored,
+    pub topics: Topics,
+    pub consumers: Consumers,
+    pub runs: Runs,
     pub witness: Witness,
     /// The first broken promise.
     pub violation: Option<(Violation, String)>,
     /// Cancelled with it, to end the run.
     pub broken: CancellationToken,
     pub trace: Option<Vec<String>>,
+}
+
+/// How often each server has restarted or been replaced.
+#[derive(Default)]
+pub struct Runs {
+    pub source: u32,
+    pub target: u32,
+    pub store: u32,
 }
 
 impl World {
@@ -45,6 +58,9 @@ impl World {
             source: Database::new(scenario.tables),
             target: Target::new(&scenario),
             store: Stored::new(scenario.tables),
+            topics: Topics::new(&scenario),
+            consumers: Consumers::default(),
+            runs: Runs::default(),
             witness: Witness::default(),
             violation: None,
             broken: CancellationToken::new(),
