@@ -93,6 +93,14 @@ mod tests {
     }
 
     #[test]
+    fn a_clock_that_stands_still_has_not_gone_back() {
+        let first = sample(None, 10, &[], &[]);
+        let second = sample(Some(&first), 10, &["new"], &[]);
+        assert_eq!((low(&first, &second), second.floor()), (SourceTime(10), SourceTime(10)));
+        assert!(second.tracked);
+    }
+
+    #[test]
     fn a_clock_that_goes_back_costs_a_full_read() {
         let before = sample(None, 50, &[], &[]);
         let after = sample(Some(&before), 40, &["new"], &[]);

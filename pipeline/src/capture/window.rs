@@ -77,19 +77,26 @@ mod tests {
     use super::*;
     use crate::Paging;
 
-    fn spans(zones: &[&str], low: &str, high: &str) -> Vec<(String, String)> {
-        let kind = Kind::Timestamp { precision: 0, zoned: false };
-        let cursor = Cursor {
+    const SECONDS: Kind = Kind::Timestamp { precision: 0, zoned: false };
+
+    fn cursor(kind: Kind, zones: &[&str]) -> Cursor {
+        Cursor {
             column: Column { name: "at".into(), kind, declared: String::new(), nullable: false, id: None },
             unit: None,
             zones: zones.iter().map(|zone| TimeZone::get(zone).unwrap()).collect(),
             stated_zone: None,
             paging: Paging::Keyset,
             indexed: true,
-        };
-        let time = |text: &str| text.parse::<Timestamp>().map_or(SourceTime::BEGINNING, SourceTime::from);
+        }
+    }
+
+    fn time(text: &str) -> SourceTime {
+        text.parse::<Timestamp>().map_or(SourceTime::BEGINNING, SourceTime::from)
+    }
+
+    fn spans(zones: &[&str], low: &str, high: &str) -> Vec<(String, String)> {
         let shown = |edge| if let Edge::Including(value) = edge { value[11..19].to_owned() } else { "open".to_owned() };
-        windows(&cursor, Duration::ZERO, time(low), time(high))
+        windows(&cursor(SECONDS, zones), Duration::ZERO, time(low), time(high))
             .into_iter()
             .map(|window| (shown(window.from), shown(window.to)))
             .collect()
@@ -113,6 +120,32 @@ mod tests {
             spans(&["Europe/Berlin"], "2025-03-30T00:59:58Z", "2025-03-30T01:00:02Z"),
             [span("01:59:57", "03:00:03")]
         );
+    }
+
+    /// There the clocks go back by two hours, from 03:00 to 01:00.
+    #[test]
+    fn a_change_of_the_clocks_counts_long_after_the_start() {
+        assert_eq!(
+            spans(&["Antarctica/Troll"], "2025-10-25T23:30:00Z", "2025-10-26T06:00:00Z"),
+            [span("00:59:59", "06:00:01")]
+        );
+    }
+
+    #[test]
+    fn the_future_starts_where_a_pass_in_the_easternmost_zone_ends() {
+        let (cursor, now) = (cursor(SECONDS, &["UTC", "Asia/Tokyo"]), time("2025-01-01T12:00:00Z"));
+        let at = |clock| format!("2025-01-01 {clock}.000000");
+        let recent = Window { from: Edge::Including(at("20:59:58")), to: Edge::Including(at("21:00:02")) };
+        assert_eq!(recent_window(&cursor, now), Some(recent));
+        let future = Window { from: Edge::Excluding(at("21:00:02")), to: Edge::Open };
+        assert_eq!(future_window(&cursor, Duration::from_secs(1), now), Some(future));
+    }
+
+    #[test]
+    fn a_time_is_spelt_as_the_cursor_holds_it() {
+        let value = |kind| cursor_value(&cursor(kind, &["UTC", "Asia/Tokyo"]), time("2025-01-01T20:00:00Z"));
+        assert_eq!(value(SECONDS).as_deref(), Some("2025-01-02 05:00:00.000000"));
+        assert_eq!(value(Kind::Date).as_deref(), Some("2025-01-02"));
     }
 
     #[test]
