@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rowtide_pipeline::{Backfill, Batch, Error, Purpose, TableState};
 use rowtide_schemas::{Offset, Positions, Version};
+use tokio::time::Instant;
 
 use crate::failover::STRANGERS_VALUE;
 use crate::link::Link;
@@ -28,6 +29,10 @@ pub enum Violation {
     VersionWentBack,
     /// What capture wrote was replaced with an older state. Other readers' rows may step back for one poll.
     CapturedStateWentBack,
+    /// Capture sent a page that it had stamped while it did not hold the table.
+    StampedWithoutTheLease,
+    /// A worker lost its leases before it had expired.
+    DismissedInTime,
     /// A row came from another server at the source's address, or was deleted because that server lacks it.
     TookFromAStranger,
     RateLimitExceeded,
@@ -49,8 +54,14 @@ pub struct Witness {
     /// By table: the commits before its first offset, which are the backfill's to deliver.
     pub first_offsets: BTreeMap<usize, i64>,
     pub restores: u32,
-    /// A restore has taken back rows up to this commit and left the offsets. They must return, but not by capture.
-    pub taken_back_through: i64,
+    /// Capture does not answer for the commits up to this one, as when a restore took their rows and left the offsets.
+    pub excused_through: i64,
+    pub stamps_without_lease: BTreeSet<i64>,
+    /// When any worker renewed its registration.
+    pub renewals: Vec<Instant>,
+    pub looks_at_workers: u32,
+    /// The `n` of each request for a range's `n`th key.
+    pub steps_asked: Vec<u64>,
     /// By process: the rows that it has sent to the target, each by table, id and version.
     sent: BTreeMap<u32, BTreeSet<(usize, u32, Version)>>,
     processes: u32,
@@ -87,7 +98,8 @@ impl World {
         let is_delivered = |id: &u32, row: &Committed| {
             let parked = self.store.tables[table].parked.get(id);
             self.target.tables[table].rows.get(id).and_then(|held| held.values) == row.live()
-                || parked.is_some_and(|parked| self.witness.rejected[&(table, *id, parked.version)] == row.live())
+                || parked
+                    .is_some_and(|parked| self.witness.rejected.get(&(table, *id, parked.version)) == Some(&row.live()))
         };
         let (id, row) =
             self.source.tables[table].rows.iter().find(|(id, row)| commits(row) && !is_delivered(id, row))?;
@@ -110,7 +122,7 @@ impl World {
             held.max(parked) >= Some(sent.version)
         };
         let mut passed = self.topics.before(table, positions);
-        let sent = passed.find(|sent| sent.row.commit > self.witness.taken_back_through && !is_delivered(sent))?;
+        let sent = passed.find(|sent| sent.row.commit > self.witness.excused_through && !is_delivered(sent))?;
         Some(format!("{positions:?} is past {sent:?} of table {table}"))
     }
 
@@ -129,7 +141,7 @@ impl World {
         let first = *self.witness.first_offsets.entry(table).or_insert(at_its_end);
         let is_backfilled = matches!(stored.state.backfill, Backfill::Finishing | Backfill::Done);
         let after = if is_backfilled { 0 } else { first };
-        if let Some(detail) = self.uncaptured(table, after.max(self.witness.taken_back_through), passed) {
+        if let Some(detail) = self.uncaptured(table, after.max(self.witness.excused_through), passed) {
             self.fail(Violation::OffsetPassedUndeliveredChange, detail);
         }
     }
@@ -196,6 +208,13 @@ impl World {
         };
         if is_strangers && self.runs.source > 0 {
             return self.fail(Violation::TookFromAStranger, format!("row {table}.{id} went from {old:?} to {new:?}"));
+        }
+        // A restore ends leases that their holders still trust.
+        if self.witness.stamps_without_lease.contains(&new.version.0)
+            && self.witness.restores == 0
+            && self.witness.clock_lost.is_zero()
+        {
+            return self.fail(Violation::StampedWithoutTheLease, format!("row {table}.{id} became {new:?}"));
         }
         let Some(old) = old else { return };
         let clock_is_steady = self.witness.clock_lost.is_zero();

@@ -8,9 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::link::Link;
 use crate::restore::{Method, Restore};
-use crate::run::{Command, beside, execute, play, until};
+use crate::run::{Command, PATIENCE, execute, play, until};
 use crate::scenario::{Deleting, Scenario};
-use crate::workload::{commit, populate};
+use crate::story::{arrival, beside, tell, until_equal};
+use crate::workload::{commit, populate, write_now};
 use crate::world::Shared;
 
 /// Ranges that are claimed under a lapsed registration count as free, and copiers would take them from each other.
@@ -19,7 +20,7 @@ fn a_process_that_freezes_as_it_registers_still_finishes_its_backfill() {
     for seed in 0..12 {
         let faultless = Scenario { target_rejects: false, ..Scenario::of(seed).undisturbed() };
         let scenario = Scenario { tables: 1, keys: 12, workers: 2, batch_rows: 1, ..faultless };
-        let ending = play(&scenario, false, async |world| {
+        let ending = play(&scenario, false, PATIENCE, async |world| {
             populate(&mut world.lock());
             let link = Link::new(world, CancellationToken::new());
             let freeze = async {
@@ -53,7 +54,7 @@ fn a_delete_arrives_when_its_log_entry_has_a_twin_at_the_end_of_a_page() {
         compares: false,
         ..Scenario::of(0).undisturbed()
     };
-    let ending = play(&scenario, false, async |world| {
+    let ending = play(&scenario, false, PATIENCE, async |world| {
         world.lock().stormy = false;
         let link = Link::new(world, CancellationToken::new());
         let stamp = world.lock().source_clock().0 / scenario.tick();
@@ -74,27 +75,14 @@ const MOMENT: Duration = Duration::from_millis(1);
 const FAILOVER: Restore = Restore { method: Method::Files, with_state: true };
 
 fn insert(world: &Shared, id: u32) {
-    let world = &mut *world.lock();
-    let stamp = world.source_clock().0;
-    commit(world, &[((0, id), stamp, false)]);
-}
-
-/// Returns within a `MOMENT` of the row's arrival in the target.
-async fn arrival(world: &Shared, id: u32) {
-    while !world.lock().target.tables[0].rows.contains_key(&id) {
-        sleep(MOMENT).await;
-    }
-}
-
-async fn until_equal(world: &Shared) {
-    until(world, |world| world.undelivered(0, |_| true).is_none()).await;
+    write_now(&mut world.lock(), id..id + 1, Duration::ZERO);
 }
 
 /// The end of a backfill accepts the target table's incarnation, and did so without a look at the one before.
 #[test]
 fn a_target_that_is_restored_alone_just_before_its_backfill_ends_is_filled_again() {
     let scenario = Scenario { deleting: Deleting::Logged, batch_rows: 1, row_time: 10 * MOMENT, ..Scenario::plain() };
-    let ending = play(&scenario, false, async |world| {
+    tell(scenario, async |world| {
         commit(&mut world.lock(), &(0..12).map(|id| ((0, id), 0, false)).collect::<Vec<_>>());
         let backup = world.lock().back_up();
         let story = async {
@@ -104,7 +92,6 @@ fn a_target_that_is_restored_alone_just_before_its_backfill_ends_is_filled_again
         };
         beside(world, Command::Sync(Role::Follow), story).await;
     });
-    assert_eq!(ending.violation, None);
 }
 
 /// The backup has the offsets that the consumer stored last, so they do not show the restore.
@@ -113,7 +100,7 @@ fn a_consumer_brings_back_a_row_that_a_restore_took_before_its_offset_was_stored
     let restores =
         [Method::Files, Method::Dump].map(|method| [true, false].map(|with_state| Restore { method, with_state }));
     for restore in restores.concat() {
-        let ending = play(&Scenario { partitions: 1, ..Scenario::plain() }, false, async |world| {
+        tell(Scenario { partitions: 1, ..Scenario::plain() }, async |world| {
             // Rows at both ends, which the restore leaves.
             (0..8).for_each(|id| insert(world, id));
             let story = async {
@@ -126,14 +113,13 @@ fn a_consumer_brings_back_a_row_that_a_restore_took_before_its_offset_was_stored
             };
             beside(world, Command::Sync(Role::Follow), story).await;
         });
-        assert_eq!(ending.violation, None, "{restore:?}");
     }
 }
 
 /// `errors retry` holds no lease, so nothing kept it from clearing a row whose write a failover had taken back.
 #[test]
 fn a_row_stays_parked_when_a_restore_takes_its_retry_back() {
-    let ending = play(&Scenario { target_rejects: true, ..Scenario::plain() }, false, async |world| {
+    tell(Scenario { target_rejects: true, ..Scenario::plain() }, async |world| {
         // The second commit's value does not fit.
         insert(world, 0);
         insert(world, 1);
@@ -151,5 +137,4 @@ fn a_row_stays_parked_when_a_restore_takes_its_retry_back() {
         let (reports, ()) = tokio::join!(biased; execute(&link, Command::Retry), restore);
         assert!(reports.is_ok_and(|reports| reports[0].error.is_some() && reports[0].parked == 1));
     });
-    assert_eq!(ending.violation, None);
 }

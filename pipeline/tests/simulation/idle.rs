@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::link::Link;
-use crate::run::{Command, execute, play};
+use crate::run::{Command, PATIENCE, execute, play};
 use crate::scenario::Scenario;
 use crate::workload::commit;
 
@@ -25,7 +25,7 @@ fn idle_tables_take_no_sample_until_a_commit_wakes_them() {
             compares: false,
             ..Scenario::of(seed).undisturbed()
         };
-        let ending = play(&scenario, false, async |world| {
+        let ending = play(&scenario, false, PATIENCE, async |world| {
             world.lock().stormy = false;
             let link = Link::new(world, CancellationToken::new());
             let write = async {

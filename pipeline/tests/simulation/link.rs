@@ -60,8 +60,10 @@ impl Link {
     pub async fn send<T>(&self, server: Server, act: impl FnOnce(&mut World) -> T) -> Result<T> {
         self.step(server).await?;
         let world = &mut *self.world.lock();
-        if let Server::Source = server {
-            self.pin.check(world)?;
+        match server {
+            Server::Source => self.pin.check(world)?,
+            Server::Store if world.store.is_being_loaded => return Err(Error::new(Class::Changed, "no such table")),
+            _ => {}
         }
         Ok(act(world))
     }
@@ -102,6 +104,10 @@ impl Link {
         *self.silent_until.lock() = [Instant::now() + time; 3];
     }
 
+    pub fn cut_off(&self, server: Server, time: Duration) {
+        self.silent_until.lock()[server as usize] = Instant::now() + time;
+    }
+
     fn draw(&self) -> (Duration, bool) {
         let world = &mut *self.world.lock();
         world.count_step();
@@ -136,7 +142,7 @@ impl Link {
             }
             _ => {
                 world.note(format_args!("process {process} cannot reach the store for {silence:?}"));
-                self.silent_until.lock()[Server::Store as usize] = Instant::now() + silence;
+                self.cut_off(Server::Store, silence);
             }
         }
     }

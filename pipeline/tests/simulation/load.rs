@@ -7,10 +7,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::checks::Violation;
 use crate::planted::Bug;
-use crate::run::{Command, beside, play, until};
+use crate::run::Command;
 use crate::scenario::{Deleting, Scenario};
-use crate::workload::commit;
-use crate::world::{Shared, World};
+use crate::story::{beside, outcome_of, tell, until_equal};
+use crate::workload::write_now;
+use crate::world::Shared;
 
 const SECOND: Duration = Duration::from_secs(1);
 const LAGGING_REPLICA: Pressure = Pressure { lock_waits: 0, active_sessions: 0, replica_lag: Duration::from_secs(600) };
@@ -27,27 +28,18 @@ fn scenario(bug: Option<Bug>) -> Scenario {
     }
 }
 
-/// One UPDATE or INSERT of the rows `ids`, stamped `ago`.
-fn write(world: &mut World, ids: impl Iterator<Item = u32>, ago: Duration) {
-    let stamp = world.source_clock().minus(ago).0;
-    commit(world, &ids.map(|id| ((0, id), stamp, false)).collect::<Vec<_>>());
-}
-
-async fn until_equal(world: &Shared) {
-    until(world, |world| world.undelivered(0, |_| true).is_none()).await;
-}
-
 /// 200 rows with one stamp, of which a statement may read 25, under a rate limit that makes them take seconds.
 fn large_update(paging: Paging, bug: Option<Bug>) -> Option<Violation> {
     let scenario = Scenario { paging, rate_limit: Some(100), ..scenario(bug) };
     let story = async |world: &Shared| {
         sleep(SECOND).await;
-        write(&mut world.lock(), 0..200, Duration::ZERO);
+        write_now(&mut world.lock(), 0..200, Duration::ZERO);
         until_equal(world).await;
         sleep(5 * SECOND).await;
         assert_eq!(world.lock().witness.rows_sent(), 200, "each row is written once");
     };
-    play(&scenario, false, async |world| beside(world, Command::Sync(Role::Follow), story(world)).await).broken()
+    let outcome = outcome_of(scenario, async |world| beside(world, Command::Sync(Role::Follow), story(world)).await);
+    outcome.map(|(violation, _)| violation)
 }
 
 #[test]
@@ -65,14 +57,14 @@ fn a_statement_that_cannot_be_resumed_is_caught() {
 /// The longest delay of 200 inserts a second, beside a backfill that has backed off as far as it can.
 fn delay_under_strain(bug: Option<Bug>) -> Duration {
     let mut longest = Duration::ZERO;
-    let ending = play(&scenario(bug), false, async |world| {
-        write(&mut world.lock(), 0..1_000, 3_600 * SECOND);
+    tell(scenario(bug), async |world| {
+        write_now(&mut world.lock(), 0..1_000, 3_600 * SECOND);
         world.lock().source.pressure = LAGGING_REPLICA;
         let story = async {
             let (mut waiting, mut next) = (Vec::new(), 1_000);
             for _ in 0..40 {
                 sleep(SECOND / 4).await;
-                write(&mut world.lock(), next..next + 50, Duration::ZERO);
+                write_now(&mut world.lock(), next..next + 50, Duration::ZERO);
                 next += 50;
                 waiting.push((next - 1, Instant::now()));
                 waiting.retain(|(id, _)| !world.lock().target.tables[0].rows.contains_key(id));
@@ -81,7 +73,6 @@ fn delay_under_strain(bug: Option<Bug>) -> Duration {
         };
         beside(world, Command::Sync(Role::Follow), story).await;
     });
-    assert_eq!(ending.violation, None);
     longest
 }
 
@@ -95,28 +86,23 @@ fn capture_keeps_up_while_bulk_work_backs_off() {
 /// for a second, at `later` until the sixth, and then gone.
 fn backfill_pace(at_first: Pressure, later: Pressure, bug: Option<Bug>) -> [usize; 2] {
     let mut copied = [0; 2];
-    let ending = play(
-        &Scenario { workers: 1, row_time: SECOND / 100, time_limit: None, ..scenario(bug) },
-        false,
-        async |world| {
-            write(&mut world.lock(), 0..2_400, 3_600 * SECOND);
-            let copied_in = async |seconds: u32, pressure| {
-                world.lock().source.pressure = pressure;
-                let before = world.lock().witness.rows_sent();
-                sleep(seconds * SECOND).await;
-                world.lock().witness.rows_sent() - before
-            };
-            let story = async {
-                copied_in(1, at_first).await;
-                copied_in(3, later).await;
-                copied[0] = copied_in(2, later).await;
-                copied_in(14, Pressure::default()).await;
-                copied[1] = copied_in(2, Pressure::default()).await;
-            };
-            beside(world, Command::Sync(Role::Follow), story).await;
-        },
-    );
-    assert_eq!(ending.violation, None);
+    tell(Scenario { workers: 1, row_time: SECOND / 100, time_limit: None, ..scenario(bug) }, async |world| {
+        write_now(&mut world.lock(), 0..2_400, 3_600 * SECOND);
+        let copied_in = async |seconds: u32, pressure| {
+            world.lock().source.pressure = pressure;
+            let before = world.lock().witness.rows_sent();
+            sleep(seconds * SECOND).await;
+            world.lock().witness.rows_sent() - before
+        };
+        let story = async {
+            copied_in(1, at_first).await;
+            copied_in(3, later).await;
+            copied[0] = copied_in(2, later).await;
+            copied_in(14, Pressure::default()).await;
+            copied[1] = copied_in(2, Pressure::default()).await;
+        };
+        beside(world, Command::Sync(Role::Follow), story).await;
+    });
     copied
 }
 

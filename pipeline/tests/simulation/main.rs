@@ -1,10 +1,12 @@
 //! The real engine against models of its three servers, in simulated time. See `docs/testing.md`.
 
 mod checks;
+mod comparing;
 mod failover;
 mod faults;
 mod group;
 mod idle;
+mod leases;
 mod link;
 mod load;
 mod log;
@@ -13,9 +15,11 @@ mod recall;
 mod restore;
 mod run;
 mod scenario;
+mod sending;
 mod sink;
 mod source;
 mod store;
+mod story;
 mod workload;
 mod world;
 

@@ -71,7 +71,7 @@ impl World {
         }
         if !restore.takes_offsets_back() {
             self.target.generation += 1;
-            self.witness.taken_back_through = self.source.commits;
+            self.witness.excused_through = self.source.commits;
         }
         self.witness.restores += 1;
     }

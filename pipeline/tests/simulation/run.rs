@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use rowtide_pipeline::{
-    Class, Connectors, Engine, Repair, ReplayFrom, Result, Role, Stopwatch, TableReport, replay, retry_parked_rows,
-    sync, verify,
+    Connectors, Engine, Repair, ReplayFrom, Result, Role, Stopwatch, TableReport, replay, retry_parked_rows, sync,
+    verify,
 };
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -22,7 +22,7 @@ use crate::workload::{populate, session, step_the_clock, strain_the_servers};
 use crate::world::{Shared, World, table_of};
 
 /// Simulated time for catching up after the storm.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Ending {
     pub violation: Option<(Violation, String)>,
@@ -44,18 +44,18 @@ pub enum Command {
 }
 
 pub fn simulate(scenario: &Scenario, traced: bool) -> Ending {
-    play(scenario, traced, async |world| storm_and_calm(world, scenario).await)
+    play(scenario, traced, PATIENCE, async |world| storm_and_calm(world, scenario).await)
 }
 
-/// Runs `story` in a new world, until it ends or a promise is broken.
-pub fn play(scenario: &Scenario, traced: bool, story: impl AsyncFnOnce(&Shared)) -> Ending {
+/// Runs `story` in a new world, until it ends, a promise is broken, or the `patience` after the storm is up.
+pub fn play(scenario: &Scenario, traced: bool, patience: Duration, story: impl AsyncFnOnce(&Shared)) -> Ending {
     fastrand::seed(scenario.seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     LocalSet::new().block_on(&runtime.expect("a runtime"), async {
         let world = Shared::new(World::new(scenario.clone(), traced).into());
         let broken = world.lock().broken.clone();
         let run = broken.run_until_cancelled(story(&world));
-        if timeout(scenario.storm + PATIENCE, run).await.is_err() {
+        if timeout(scenario.storm + patience, run).await.is_err() {
             let world = &mut *world.lock();
             let detail = difference(world).or_else(|| parked(world));
             world.fail(Violation::NeverEqual, detail.unwrap_or("a process never ended".into()));
@@ -63,18 +63,6 @@ pub fn play(scenario: &Scenario, traced: bool, story: impl AsyncFnOnce(&Shared))
         let world = &mut *world.lock();
         Ending { violation: world.violation.take(), trace: world.trace.take().unwrap_or_default() }
     })
-}
-
-/// Tells `story`, without faults, while one process runs `command`. The process must then stop without an error.
-pub async fn beside(world: &Shared, command: Command, story: impl Future<Output = ()>) {
-    world.lock().stormy = false;
-    let link = Link::new(world, CancellationToken::new());
-    let tell = async {
-        story.await;
-        link.signal.cancel();
-    };
-    let (stopped, ()) = tokio::join!(biased; execute(&link, command), tell);
-    assert_eq!(stopped.err().filter(|error| error.class != Class::Interrupted), None);
 }
 
 async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
@@ -200,7 +188,7 @@ pub fn execute(link: &Link, command: Command) -> LocalBoxFuture<'_, Result<Vec<T
     Box::pin(start_and_run(link, command))
 }
 
-async fn start_and_run(link: &Link, command: Command) -> Result<Vec<TableReport>> {
+pub async fn start(link: &Link) -> Result<Arc<Engine>> {
     let (settings, servers) = (link.world.lock().scenario.settings(), Arc::new(link.clone()));
     let connectors = Connectors {
         source: servers.clone(),
@@ -209,7 +197,11 @@ async fn start_and_run(link: &Link, command: Command) -> Result<Vec<TableReport>
         replicas: Vec::new(),
         stopwatch: Stopwatch::default(),
     };
-    let engine = &Engine::start(connectors, settings, &link.signal).await?;
+    Engine::start(connectors, settings, &link.signal).await
+}
+
+async fn start_and_run(link: &Link, command: Command) -> Result<Vec<TableReport>> {
+    let engine = &start(link).await?;
     match command {
         Command::Sync(role) => sync(engine, role).await,
         Command::Replay => {

@@ -34,6 +34,10 @@ pub struct Scenario {
     pub deleting: Deleting,
     pub unit: CursorUnit,
     pub indexed: bool,
+    /// Whether the key has a unique index.
+    pub key_is_enforced: bool,
+    /// The rows that one stands for when keys are counted, so that a table of a dozen is cut into several ranges.
+    pub key_weight: u64,
     /// Whether a row names the transaction that wrote it, as in PostgreSQL.
     pub names_writers: bool,
     /// Values alternate, so that a row can change and change back. Otherwise each is its commit's number.
@@ -92,6 +96,8 @@ impl Scenario {
             deleting: pick(rng, [Deleting::Swept, Deleting::Swept, Deleting::Soft, Deleting::Logged]),
             unit: pick(rng, [CursorUnit::Seconds, CursorUnit::Milliseconds, CursorUnit::Microseconds]),
             indexed: rng.u8(..8) > 0,
+            key_is_enforced: true,
+            key_weight: 3_000,
             names_writers,
             values_repeat: !names_writers && rng.bool(),
             large_rows: rng.u8(..5) == 0,
@@ -195,7 +201,14 @@ impl Scenario {
         };
         let own = |table| {
             let delete_log = (self.deleting == Deleting::Logged).then(|| format!("deleted_{table}"));
-            (format!("table_{table}"), TableOptions { delete_log, ..TableOptions::default() })
+            (
+                format!("table_{table}"),
+                TableOptions {
+                    delete_log,
+                    key: (!self.key_is_enforced).then(|| vec!["id".into()]),
+                    ..TableOptions::default()
+                },
+            )
         };
         Settings {
             include: (0..self.tables).map(|table| own(table).0).collect(),

@@ -24,9 +24,6 @@ use crate::world::{Values, World, id_of, ids_in, key, number, table_name, table_
 const EPOCH: i64 = 1_000_000_000_000;
 /// Time stands still between timers, yet no two readings of a real clock are the same.
 const MICROS_BETWEEN_READINGS: i64 = 20;
-/// So that a table of a dozen rows is cut into several ranges.
-const ROWS_THAT_ONE_STANDS_FOR: u64 = 3_000;
-const LARGE_ROW_BYTES: u64 = 2 << 20;
 
 #[derive(Default)]
 pub struct Database {
@@ -37,6 +34,10 @@ pub struct Database {
     pub standing: Standing,
     pub strangers_table: SourceTable,
     pub pressure: Pressure,
+    pub large_row_bytes: u64,
+    pub digest_time: Duration,
+    /// A key that two rows have.
+    pub twin: Option<u32>,
     clock_error: i64,
     last_reading: i64,
 }
@@ -71,7 +72,7 @@ pub struct Transaction {
 
 impl Database {
     pub fn new(tables: usize) -> Self {
-        Self { tables: vec![SourceTable::default(); tables], ..Self::default() }
+        Self { tables: vec![SourceTable::default(); tables], large_row_bytes: 2 << 20, ..Self::default() }
     }
 
     fn transactions(&self, prepared: bool) -> Vec<String> {
@@ -89,6 +90,7 @@ impl World {
 
     pub fn step_source_clock(&mut self, micros: i64) {
         self.note(format_args!("the source's clock steps by {micros} µs"));
+        self.witness.clock_lost += Duration::from_micros(micros.min(0).unsigned_abs());
         self.source.clock_error += micros;
         self.source.last_reading += micros;
     }
@@ -105,6 +107,8 @@ impl World {
             let keeps_deleted = self.scenario.deleting == Deleting::Soft;
             table.rows.iter().filter(|(_, row)| keeps_deleted || !row.deleted).map(|(id, row)| (*id, *row)).collect()
         };
+        let twin = rows.iter().find(|(id, _)| Some(*id) == self.source.twin);
+        rows.extend(twin.map(|(id, row)| (*id, Committed { commit: 0, ..*row })));
         match selection {
             Selection::Range(range) => {
                 let ids = ids_in(range);
@@ -169,7 +173,9 @@ fn table_info(scenario: &Scenario, name: TableName, cursor: &str) -> TableInfo {
         is_view: false,
         is_partitioned: false,
         columns,
-        indexes: [index(&["id"], true)]
+        indexes: scenario
+            .key_is_enforced
+            .then(|| index(&["id"], true))
             .into_iter()
             .chain(scenario.indexed.then(|| index(&[cursor, "id"], false)))
             .collect(),
@@ -231,8 +237,12 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<(Vec
     let clock = world.source_clock();
     let stamps_too = !read.stamp && world.scenario.bug == Some(Bug::TwoReadersStampAfterTheirSnapshots);
     world.witness.readings.extend([(began.0, None), (clock.0, read.stamp.then_some(commits))]);
+    if read.stamp && !world.store.is_held_by(table_of(spec.name()), link.process) {
+        world.witness.stamps_without_lease.insert(clock.0);
+    }
     let stamp = read.stamp.then_some(clock).or(read.stamp_start.then_some(began));
 
+    let large = world.source.large_row_bytes;
     let mut chunks = vec![];
     for rows in rows.chunks(read.chunk_rows) {
         let mut chunk = Chunk { clock: stamp, ..Chunk::default() };
@@ -243,7 +253,7 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<(Vec
             let content = match read.fetch {
                 _ if row.deleted => Content::Excluded,
                 Fetch::KeyOnly => Content::Row(Row::from_cells([])),
-                Fetch::UpTo(limit) if is_large && limit < LARGE_ROW_BYTES => Content::Large(LARGE_ROW_BYTES),
+                Fetch::UpTo(limit) if is_large && limit < large => Content::Large(large),
                 Fetch::UpTo(_) => Content::Row(Row::from_cells(cells.iter().map(|cell| Some(cell.as_bytes())))),
             };
             let writer = world.scenario.names_writers.then_some(row.commit as u64);
@@ -360,7 +370,9 @@ impl Source for Link {
 
     async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
         let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
-        Ok(rows.get(n.div_ceil(ROWS_THAT_ONE_STANDS_FOR) as usize - 1).map(|(id, _)| key(*id)))
+        let world = &mut *self.world.lock();
+        world.witness.steps_asked.push(n);
+        Ok(rows.get(n.div_ceil(world.scenario.key_weight) as usize - 1).map(|(id, _)| key(*id)))
     }
 
     async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
@@ -376,6 +388,10 @@ impl Source for Link {
 
     async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
         let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
+        let time = self.world.lock().source.digest_time;
+        if !time.is_zero() {
+            sleep(time).await;
+        }
         Ok(Some(digest(rows.iter().filter_map(|(id, row)| Some((*id, row.live()?))), of)))
     }
 
@@ -387,12 +403,13 @@ impl Source for Link {
         self.call(Server::Source, |world| world.source.pressure).await
     }
 
+    /// Only for a source that nobody writes to meanwhile.
     async fn hold_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<()> {
-        unmodelled()
+        if self.world.lock().stormy { unmodelled() } else { Ok(()) }
     }
 
     async fn faulty_key(&self, _: &TableSpec) -> Result<Option<String>> {
-        unmodelled()
+        self.call(Server::Source, |world| world.source.twin.map(|id| id.to_string())).await
     }
 
     async fn review(&self, _: &TableSpec) -> Result<Vec<Finding>> {

@@ -9,7 +9,9 @@ use rowtide_pipeline::{
     StateStore, StoredTable, TableState, WorkerInfo,
 };
 use rowtide_schemas::{Key, KeyRange, Offset, Sample, SourceTime, TableName, Version};
+use tokio::time::Instant;
 
+use crate::checks::Violation;
 use crate::link::{Link, Server, unmodelled};
 use crate::planted::Bug;
 use crate::recall::{Leased, Recall};
@@ -18,6 +20,9 @@ use crate::world::{World, id_of, table_of};
 #[derive(Clone, Default)]
 pub struct Stored {
     pub tables: Vec<Entry>,
+    pub checkpoints: u32,
+    /// While a dump is loaded, the store's tables are gone.
+    pub is_being_loaded: bool,
     pipeline: Option<PipelineState>,
     workers: BTreeMap<String, Registered>,
     /// The last lease that each worker got on each table.
@@ -54,6 +59,15 @@ impl Stored {
     /// Whether every table has been opened, which creates it in the target.
     pub fn all_are_bound(&self) -> bool {
         self.tables.iter().all(|entry| entry.stored.as_ref().is_some_and(|stored| stored.state.binding.is_some()))
+    }
+
+    pub fn state(&mut self, table: usize) -> &mut TableState {
+        &mut self.tables[table].stored.as_mut().expect("it was claimed").state
+    }
+
+    pub fn is_held_by(&self, table: usize, process: u32) -> bool {
+        let owner = self.tables[table].stored.as_ref().and_then(|stored| self.workers.get(stored.owner.as_ref()?));
+        owner.is_some_and(|owner| owner.process == process)
     }
 
     pub fn is_backfilled(&self, table: usize) -> bool {
@@ -109,8 +123,7 @@ impl World {
     fn store_state(&mut self, process: u32, table: usize, state: &TableState) {
         let TableState { offset, backfill, others_until, .. } = state;
         self.note(format_args!("process {process} stores for {table}: {backfill:?} {offset:?} {others_until:?}"));
-        let stored = self.store.tables[table].stored.as_mut().expect("it was claimed");
-        stored.state = state.clone();
+        *self.store.state(table) = state.clone();
         self.check_state(table, state);
     }
 
@@ -133,6 +146,7 @@ impl World {
 
     fn renew(&mut self, worker: &str, lifetime: Duration) -> Option<PipelineState> {
         let expires = self.micros() + lifetime.as_micros() as i64;
+        self.witness.renewals.push(Instant::now());
         match self.store.workers.get_mut(worker) {
             Some(known) => (known.expires, known.info.renewals) = (expires, known.info.renewals + 1),
             None if self.scenario.bug == Some(Bug::NoFencing) => {}
@@ -201,6 +215,7 @@ impl StateStore for Link {
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
         self.call(Server::Store, |world| {
+            world.witness.looks_at_workers += 1;
             let listed = |worker: &Registered| WorkerInfo {
                 micros_left: worker.expires - world.micros(),
                 ..worker.info.clone()
@@ -213,6 +228,10 @@ impl StateStore for Link {
     async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()> {
         self.call(Server::Store, |world| {
             let now = world.micros();
+            let is_alive = |known: &Registered| known.process != self.process && known.expires >= now;
+            if !only_expired && world.store.workers.get(worker).is_some_and(is_alive) {
+                world.fail(Violation::DismissedInTime, format!("by process {}", self.process));
+            }
             world.store.workers.retain(|id, known| id != worker || only_expired && known.expires >= now);
         })
         .await
@@ -280,7 +299,7 @@ impl StateStore for Link {
     }
 
     async fn add_checkpoint(&self, _: &[(TableName, Sample)]) -> Result<()> {
-        self.call(Server::Store, |_| ()).await
+        self.call(Server::Store, |world| world.store.checkpoints += 1).await
     }
 
     async fn set_ranges(&self, lease: &Lease, backfill: i64, ranges: &[KeyRange]) -> Result<bool> {

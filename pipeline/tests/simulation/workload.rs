@@ -1,5 +1,6 @@
 //! The source's users, and its unsteady clock.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use rowtide_pipeline::Pressure;
@@ -86,6 +87,12 @@ fn write(world: &mut World, session: usize, began: i64) -> Option<Change> {
     Some((row, stamp, exists && world.rng.u8(..4) == 0))
 }
 
+/// One INSERT or UPDATE of the first table's rows `ids`, with a stamp that is `age` old.
+pub fn write_now(world: &mut World, ids: Range<u32>, age: Duration) {
+    let stamp = world.source_clock().minus(age).0 / world.scenario.tick();
+    commit(world, &ids.map(|id| ((0, id), stamp, false)).collect::<Vec<_>>());
+}
+
 pub fn commit(world: &mut World, changes: &[Change]) {
     world.source.commits += 1;
     let commit = world.source.commits;
@@ -133,7 +140,6 @@ pub async fn step_the_clock(world: Shared) {
             return;
         } else if world.scenario.clock_steps_back && world.rng.u8(..4) > 0 {
             world.step_source_clock(-step);
-            world.witness.clock_lost += Duration::from_micros(step.unsigned_abs());
         } else if world.scenario.clock_steps_forward {
             world.step_source_clock(step);
         }

@@ -137,5 +137,5 @@ pub fn table_name(prefix: &str, table: usize) -> TableName {
 
 /// The number of a table, or of the table whose delete log this is.
 pub fn table_of(name: &TableName) -> usize {
-    usize::from(name.name.as_bytes()[name.name.len() - 1] - b'0')
+    name.name.rsplit_once('_').and_then(|(_, number)| number.parse().ok()).expect("a name that ends in a number")
 }
