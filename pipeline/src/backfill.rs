@@ -53,7 +53,6 @@ pub(crate) async fn complete(table: &Arc<Table>, worker: &Worker, ledger: &Arc<L
                     table.target.finish_backfill().await
                 };
                 retry.run(finish).await?;
-                // Building indexes can make the table anew, which must not pass for a restore.
                 let incarnation = retry.run(|| table.target.incarnation()).await?;
                 ledger.update(Urgency::Soon, |state| state.accept_target(&incarnation));
                 tracing::info!(table = %table.name(), "backfill finished");

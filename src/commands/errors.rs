@@ -1,7 +1,7 @@
 //! `rowtide errors`: the parked rows.
 
 use clap::{Args, Subcommand};
-use rowtide_pipeline::{Error, ParkedRow, Result, retry_parked_rows};
+use rowtide_pipeline::{Error, ParkedRow, Result, drop_parked_rows, retry_parked_rows};
 use rowtide_schemas::{Key, TableName};
 use serde::Serialize;
 
@@ -144,7 +144,7 @@ async fn forget(app: &App, key: &[String]) -> Result<Dropped> {
         while let Some(last) = page.last() {
             let chosen = page.iter().map(|row| &row.rejection).filter(|row| key.is_empty() || row.key.texts() == key);
             let chosen: Vec<_> = chosen.map(|row| (row.key.clone(), row.version)).collect();
-            stored.store.unpark(name, &chosen).await?;
+            drop_parked_rows(&*stored.store, name, &chosen).await?;
             dropped += chosen.len();
             page = stored.store.parked(name, false, Some(&last.rejection.key), PAGE_ROWS).await?;
         }

@@ -1,7 +1,8 @@
 //! Statements that change a source table's rows and leave their stamps alone.
 
 use crate::items::{CAPTURE_ONLY, capture_once};
-use crate::operations::{create_items, metrics::get};
+use crate::operations::create_items;
+use crate::operations::metrics::{get, metrics_address};
 use crate::support::{Flavor, World, eventually, from_both_mysql_sources, on_every_server};
 
 from_both_mysql_sources!(
@@ -130,8 +131,7 @@ async fn a_vanished_temporary_table_holds_nothing_up(world: World) {
     world.source.execute("CREATE TABLE _items_gho (id int PRIMARY KEY); CREATE TABLE tags (id int PRIMARY KEY)").await;
     let mut sync = world.spawn("sync --metrics 0");
     sync.wait_for_log("syncing").await;
-    let log = sync.log();
-    let address = log.split_once("http://").and_then(|(_, rest)| rest.split_once('/')).unwrap().0;
+    let address = &metrics_address(&sync);
     world.wait_equal("items").await;
     world.wait_equal("_items_gho").await;
     world.wait_equal("tags").await;

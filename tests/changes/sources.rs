@@ -4,6 +4,7 @@ use url::Url;
 
 use super::{add_items, while_stopped};
 use crate::items::outlast_the_lag;
+use crate::operations::metrics::{get, metrics_address};
 use crate::operations::{change, change_and_await, create_items};
 use crate::support::{OwnServers, Session, World, eventually, from_both_mysql_sources};
 
@@ -125,9 +126,7 @@ async fn a_server_that_is_made_read_only_is_noticed_on_a_live_connection() {
 
     sync.wait_for_log("the guarantee is weaker").await;
     change_and_await(&world, 1, "second").await;
-    let log = sync.log();
-    let address = log.split_once("http://").and_then(|(_, rest)| rest.split_once('/')).unwrap().0;
-    let get = crate::operations::metrics::get;
+    let address = &metrics_address(&sync);
     let is_counted = |line: &str| line.starts_with("rowtide_rows_written_total") && !line.ends_with(" 3");
     eventually("the metrics go on", async || get(address, "/metrics").await.1.lines().any(is_counted)).await;
     sync.stop().await.succeeds();

@@ -32,7 +32,9 @@ async fn a_single_run_compares_only_when_that_is_due() {
     drift(&world).await;
 
     world.run("sync --once").await.succeeds();
-    assert_eq!(world.differences("items").await.len(), 3);
+    // The sweep has brought the missing key, and knows nothing of values.
+    assert_eq!(world.target.count("items WHERE id = 4500").await, 1);
+    assert_eq!(world.differences("items").await.len(), 2);
 
     world.run("sync --once --compare-every 1ms").await.succeeds();
     world.assert_equal("items").await;

@@ -1,5 +1,7 @@
 //! Odd targets behind a consumer, which cannot read a row afresh.
 
+use serde_json::Value;
+
 use super::Route;
 use crate::changes::while_stopped;
 use crate::items::create_items;
@@ -69,5 +71,10 @@ async fn what_the_target_refuses_or_skips_is_parked() {
     route.send().await;
 
     route.consume("sync --once").await.exits_with(3);
-    world.assert_parked("t", &["5:", "70:v", "Ł:k"]).await;
+    let parked = route.consume("errors list --json").await.succeeds().json();
+    let label = |row: &Value| format!("{}:{}", row["key"][0], row["column"]).replace('"', "");
+    let mut labels: Vec<_> = parked["rows"].as_array().expect("rows").iter().map(label).collect();
+    labels.sort();
+    assert_eq!(labels, ["5:null", "70:v", "Ł:k"]);
+    assert_eq!(world.differences("t").await.len(), 3);
 }

@@ -8,9 +8,14 @@ use tokio::{
 };
 
 use super::create_items;
-use crate::support::{Proxy, World, eventually};
+use crate::support::{Process, Proxy, World, eventually};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub fn metrics_address(sync: &Process) -> String {
+    let log = sync.log();
+    log.split_once("http://").and_then(|(_, rest)| rest.split_once('/')).expect("the address is logged").0.to_owned()
+}
 
 /// The status and the body.
 pub async fn get(address: &str, path: &str) -> (u16, String) {
@@ -40,8 +45,7 @@ async fn metrics_count_rows_follow_outages_and_suit_prometheus_and_the_alert_rul
     source.go_down();
     let mut sync = world.rowtide("sync").source(&source.url).spawn();
     sync.wait_for_log("retrying").await;
-    let log = sync.log();
-    let address = log.split_once("http://").and_then(|(_, rest)| rest.split_once('/')).unwrap().0;
+    let address = &metrics_address(&sync);
     assert!(address.starts_with("127.0.0.1:"), "{address}");
     assert_eq!((get(address, "/healthz").await.0, get(address, "/readyz").await.0), (200, 503));
 

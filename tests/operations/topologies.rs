@@ -117,7 +117,7 @@ async fn a_watched_replica_that_falls_behind_slows_a_backfill_down() {
 async fn replicate(world: &World, replica: &Url, follow: &str) -> Session {
     world.source.execute("CREATE TABLE ready (id int PRIMARY KEY)").await;
     let primary = world.source_admin_url();
-    let (port, password) = (primary.port().unwrap(), primary.password().unwrap());
+    let (port, password) = (primary.port().expect("a port"), primary.password().expect("a password"));
     let login = format!(
         "MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'admin', MASTER_PASSWORD = '{password}'"
     );
@@ -161,6 +161,15 @@ async fn a_slow_transaction_arrives_from(replica: &Url, world: &World, primary: 
     sync.stop().await.succeeds();
 }
 
+/// `delay` makes `replica` stay an hour behind.
+async fn an_intended_delay_is_no_strain(world: &World, replica: &Session, source: &Url, delay: &str) {
+    replica.execute(delay).await;
+    world.source.execute("INSERT INTO ready VALUES (1)").await;
+    world.config("max_replica_lag = '1s'");
+    let copy = "backfill --restart --table items --max-rows-per-second 1 --batch-pause 1s";
+    world.rowtide(copy).source(source).run().await.succeeds().never_mentions("replica lag");
+}
+
 #[tokio::test]
 async fn a_writable_mariadb_replica_with_a_named_connection_is_known_and_waited_for() {
     let servers = OwnServers::new();
@@ -178,6 +187,8 @@ async fn a_writable_mariadb_replica_with_a_named_connection_is_known_and_waited_
     fall_behind(&world, &replica, ["STOP REPLICA 'shop'", "START REPLICA 'shop'"]).await;
     sync.wait_for_log("has stopped replicating").await;
     sync.stop().await.succeeds();
+    let delay = "STOP REPLICA 'shop'; CHANGE MASTER 'shop' TO MASTER_DELAY = 3600; START REPLICA 'shop'";
+    an_intended_delay_is_no_strain(&world, &replica, &source, delay).await;
 
     servers.stop("mariadb-replica").await;
     servers.stop("mariadb").await;
@@ -203,6 +214,9 @@ async fn a_writable_mysql_replica_is_known_whatever_the_grants() {
     // Only the replica's status shows one that is stopped.
     replica.execute(&format!("STOP REPLICA; GRANT REPLICATION CLIENT ON *.* TO {}", world.name)).await;
     world.rowtide("check").source(&source).run().await.prints("the source is a replica");
+
+    let delay = "CHANGE REPLICATION SOURCE TO SOURCE_DELAY = 3600; START REPLICA";
+    an_intended_delay_is_no_strain(&world, &replica, &source, delay).await;
 }
 
 #[tokio::test]

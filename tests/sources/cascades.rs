@@ -52,7 +52,8 @@ async fn a_cascade_reaches_a_table_with_a_delete_log(world: World) {
 async fn the_delete_log_brings_a_changed_key_whose_stamp_stood_still(world: World) {
     family(&world, "").await;
     world.config("tables.children.delete_log = \"children_gone\"");
-    world.source.execute(&world.run("schema --for source").await.succeeds().stdout).await;
+    // As one message, the statements are one transaction.
+    world.source.execute(&world.run("schema --for source").await.succeeds().stdout.replace(" CONCURRENTLY", "")).await;
     world.run("sync --once").await.succeeds();
 
     world.source.execute("UPDATE children SET id = 9, updated_at = updated_at WHERE id = 2").await;

@@ -28,7 +28,9 @@ async fn only_their_rows_are_parked(world: World, [good, letter]: [&str; 2], bad
     let rows = async || world.target.lines("SELECT k, v FROM t ORDER BY k").await;
 
     world.run("sync --once --batch-rows 1").await.exits_with(3).prints("4 rows parked");
-    assert_eq!(rows().await, [format!("a{letter}|x{letter} "), "f|NULL".into()]);
+    // SQL_ASCII pads to a number of bytes.
+    let padding = if world.source.value("SHOW server_encoding").await == "SQL_ASCII" { "" } else { " " };
+    assert_eq!(rows().await, [format!("a{letter}|x{letter}{padding}"), "f|NULL".into()]);
 
     world.source.execute("UPDATE t SET updated_at = now(); UPDATE t SET v = 'new' WHERE k IN ('b', 'f')").await;
     world.run("sync --once --batch-rows 1").await.exits_with(3).prints("3 rows parked");

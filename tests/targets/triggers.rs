@@ -3,7 +3,10 @@
 use super::{STAMP, TARGET_STAMP, parked_keys, prepare};
 use crate::support::{Flavor, World, on_both_targets};
 
-on_both_targets!(a_rewritten_row_is_parked_whether_or_not_the_trigger_can_be_seen);
+on_both_targets!(
+    an_unseen_trigger_on_a_table_that_rowtide_made_is_seen_through,
+    a_rewritten_row_is_parked_whether_or_not_the_trigger_can_be_seen
+);
 
 const COLUMNS: &str = "id int PRIMARY KEY, v text, updated_at timestamptz";
 
@@ -136,6 +139,22 @@ async fn row_security_stops_the_table() {
 
     world.run("sync --once").await.exits_with(3).prints("BYPASSRLS");
     assert_ne!(world.run("check").await.prints("BYPASSRLS").code, Some(0));
+}
+
+async fn an_unseen_trigger_on_a_table_that_rowtide_made_is_seen_through(world: World) {
+    forty_rows(&world).await;
+    world.target.execute(&format!("REVOKE TRIGGER ON {0}.* FROM {0}", world.target_name)).await;
+    world.run("sync --once").await.succeeds();
+    world
+        .target
+        .execute("CREATE TRIGGER keep BEFORE UPDATE ON t FOR EACH ROW SET NEW.v = IF(NEW.id = 2, OLD.v, NEW.v)")
+        .await;
+    world.run("check").await.prints("GRANT TRIGGER");
+
+    world.source.execute("UPDATE t SET v = 'second', updated_at = now()").await;
+
+    world.run("sync --once").await.exits_with(3);
+    assert_eq!(parked_keys(&world, "t").await, ["2"]);
 }
 
 async fn a_rewritten_row_is_parked_whether_or_not_the_trigger_can_be_seen(world: World) {

@@ -103,7 +103,11 @@ impl Flavor for MySql {
 
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
         let (dialect, only) = (session.dialect(), catalog::only(session, table.name()));
-        let definition = catalog::definition(session, table.name()).await?.unwrap_or_default();
+        let (definition, hidden) = match catalog::definition(session, table.name()).await {
+            // It takes a grant on the whole table.
+            Err(error) if error.is_about_one_table() => (String::new(), true),
+            definition => (definition?.unwrap_or_default(), false),
+        };
         let foreign_key = |link: catalog::Link| {
             let line = definition
                 .split_once(&format!("CONSTRAINT {} FOREIGN KEY", dialect.name(&link.name)))
@@ -138,6 +142,9 @@ impl Flavor for MySql {
             others: special
                 .map(str::to_owned)
                 .chain(triggers.iter().map(|trigger| format!("TRIGGER {}", trigger.join(" "))))
+                .chain(hidden.then(|| {
+                    "any checks, generated columns and foreign-key actions, which the source's user may not see".into()
+                }))
                 .collect(),
         })
     }

@@ -129,7 +129,10 @@ impl Flavor for Postgres {
                  SELECT DISTINCT 'trigger', tgname FROM {};
                  SELECT 'rule', rulename FROM pg_rewrite WHERE ev_class = {oid} AND ev_type <> '1';
                  SELECT 'table', relkind, {HAS_CHILDREN}, to_regclass('_rowtide_targets') IS NOT NULL,
-                        current_setting('server_encoding') <> 'UTF8'
+                        current_setting('server_encoding') <> 'UTF8', (
+                            WITH RECURSIVE above(member) AS (
+                                SELECT c.oid UNION SELECT inhparent FROM pg_inherits, above WHERE inhrelid = member)
+                            SELECT count(*) - 1 FROM above)
                  FROM pg_class c WHERE c.oid = {oid}",
                 names_of("indrelid", "(indkey::int2[])[:indnkeyatts - 1]"),
                 names_of("conrelid", "conkey"),
@@ -164,6 +167,7 @@ impl Flavor for Postgres {
             rules: each("rule").map(|row| row.text(1)).collect(),
             family: about.flag(2).then(|| family(&oid, &session.facts.schema, about.flag(3))),
             deferrable_keys: each("index").filter(is_deferrable_key).map(|row| names(row, 2)).collect(),
+            ancestors: about.number(5)?,
             keeps_history: false,
             is_transcoded: about.flag(4),
             foreign_keys: each("foreign").map(foreign_key).collect(),

@@ -16,6 +16,8 @@ pub(crate) struct Existing {
     pub rules: Vec<String>,
     /// If other tables inherit from it, SQL for the array of the tables whose rows are its own.
     pub family: Option<String>,
+    /// How many tables it inherits from, directly or not.
+    pub ancestors: usize,
     /// The column lists of its deferrable unique keys.
     pub deferrable_keys: Vec<Vec<String>>,
     /// It is system-versioned.

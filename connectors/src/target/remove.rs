@@ -28,13 +28,19 @@ pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> 
             "SELECT table_name FROM _rowtide_targets GROUP BY table_name HAVING MIN(pipeline) = {pipeline} \
              AND MAX(pipeline) = {pipeline} ORDER BY 1"
         );
+        let mut drops = Vec::new();
         for name in session.run(alone).await?.rows.iter().map(|row| row.text(0)) {
             let found = sink.flavor.inspect(session, &name).await?;
             if let Some(found) = found.filter(|table| table.column(facts.dialect, VERSION_COLUMN).is_some()) {
                 let table = facts.dialect.name(&facts.schema).dot(&facts.dialect.name(&name));
-                statements.push(found.altering(format!("ALTER TABLE {table} DROP COLUMN {VERSION_COLUMN};")));
+                // A child can drop the column only after its parents, and may have lost it with theirs.
+                let if_left = if found.ancestors > 0 { "IF EXISTS " } else { "" };
+                let drop = format!("ALTER TABLE {table} DROP COLUMN {if_left}{VERSION_COLUMN};");
+                drops.push((found.ancestors, found.altering(drop)));
             }
         }
+        drops.sort_by_key(|(ancestors, _)| *ancestors);
+        statements.extend(drops.into_iter().map(|(_, drop)| drop));
     }
     let tombstones =
         ("_rowtide_tombstones", format!("target_id IN (SELECT id FROM _rowtide_targets WHERE pipeline = {pipeline})"));

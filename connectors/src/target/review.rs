@@ -3,7 +3,6 @@
 use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
 use rowtide_schemas::Kind;
 
-use super::gate::Origin;
 use super::mapping::{Names, room};
 use super::survey::survey;
 use super::{Existing, SqlSink};
@@ -33,10 +32,8 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
     if let Some(existing) = &survey.existing {
         findings.extend(side_effects(dialect, &names, existing));
         findings.extend(privileges(session, &names).await?);
-        let is_created_here = survey.claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
-        if !is_created_here && !sink.flavor.sees_triggers(session, &names.table).await? {
-            let note =
-                Finding::note("the target's user cannot see triggers, so every row is read back, which is slower");
+        if !sink.flavor.sees_triggers(session, &names.table).await? {
+            let note = Finding::note("the target's user cannot see triggers, so rows are read back, which is slower");
             let grant = format!("GRANT TRIGGER ON {} TO {};", names.quoted, session.facts.grantee);
             findings.push(Finding { fix: Some(grant), ..note });
         }

@@ -4,7 +4,7 @@
 //! up until after the target was read again, and it still differs. A row that never stands still is
 //! counted as changing, and is no alarm.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use rowtide_schemas::{Key, TableName, Version};
@@ -108,7 +108,7 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, has_state: bool) 
         table.relies_on_comparison()
             || suspect.mismatch == Mismatch::Extra && suspect.seen != Version::FOREIGN && table.spec.rules.sweep
     };
-    let mut real = Vec::new();
+    let (mut real, mut outlasted) = (Vec::new(), HashSet::new());
     for _ in 0..MOST_LOOKS {
         if suspects.is_empty() {
             break;
@@ -130,7 +130,14 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, has_state: bool) 
                 // A row that came and went between the looks leaves no trace but its version.
                 let rewritten = live && difference.seen >= began && difference.seen <= table.clock().await?.into();
                 let awaited = !live || thorough || !needs_thorough(&difference);
-                if still && !rewritten && awaited { real.push(difference) } else { unsettled.push(difference) }
+                // A row that is back just while the sweep looks for it leaves no trace at all, so that gets a second try.
+                let may_have_dodged =
+                    live && difference.mismatch == Mismatch::Extra && difference.seen != Version::FOREIGN;
+                if still && !rewritten && awaited && (!may_have_dodged || !outlasted.insert(difference.key.clone())) {
+                    real.push(difference)
+                } else {
+                    unsettled.push(difference)
+                }
             }
         }
         suspects = unsettled;

@@ -43,8 +43,8 @@ pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, 
     let provenance = Provenance { target: incarnation.clone(), ..Provenance::default() };
     let binding = Binding { provenance: Some(provenance), ..Binding::new(fingerprint, &spec, target) };
     let bind = |state: &mut TableState| {
-        // A changed definition is DDL, which can make the table anew with all its rows.
-        let was_altered = state.binding.as_ref().is_some_and(|old| old.target_definition != target.definition);
+        // rowtide's own DDL for changed columns can make the table anew, with all its rows.
+        let was_altered = state.columns != spec.columns;
         if state.target_was_replaced(&incarnation) && !was_altered {
             tracing::warn!(table = %name, "the target table may have been restored; reading its topic again");
             rewind(state, &extents);

@@ -44,10 +44,9 @@ pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'sta
         (state.comparison, state.comparison_due) = (None, !target_is_empty);
         return reason;
     }
-    if let Some(Binding { provenance: Some(then), target_definition, .. }) = &old {
-        // A changed definition is the holder's own doing, or is met with a comparison by the holder.
-        let is_own_ddl = *target_definition != target.definition || state.backfill == Backfill::Finishing;
-        state.comparison_due |= then.target != provenance.target && !is_own_ddl;
+    if let Some(Binding { provenance: Some(then), .. }) = &old {
+        // Building indexes can make the table anew.
+        state.comparison_due |= then.target != provenance.target && state.backfill != Backfill::Finishing;
         follow_source(state, spec, then, &provenance);
     }
     if state.offset.is_none() && spec.delete_log.is_some() {

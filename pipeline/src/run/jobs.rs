@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use rowtide_schemas::TableName;
+use rowtide_schemas::{Key, Offset, TableName, Version};
 
 use super::TableReport;
 use crate::engine::never_run;
 use crate::flow::retry_parked;
 use crate::retry::Retry;
+use crate::state::edit;
 use crate::table::Table;
-use crate::{Engine, Error, Planned, Result, edit_pipeline};
+use crate::{Engine, Error, Planned, Result, StateStore, TableState, edit_pipeline};
 
 pub(super) type Errors = BTreeMap<TableName, Option<Error>>;
 
@@ -28,6 +29,23 @@ pub async fn retry_parked_rows(engine: &Arc<Engine>) -> Result<Vec<TableReport>>
     let errors =
         visit_each(engine, &with_parked, |table| async move { retry_parked(&table, false).await.map(drop) }).await?;
     reports(&engine.retry, engine, errors).await
+}
+
+/// Takes rows out of the error table, until the next comparison finds them.
+pub async fn drop_parked_rows(store: &dyn StateStore, table: &TableName, rows: &[(Key, Version)]) -> Result<()> {
+    /// The state is stored often, so it must stay small. A sweep parks any others again.
+    const MOST_REMEMBERED: usize = 1_000;
+    let remember = |state: &mut TableState| {
+        // A consumer has no sweep.
+        if !matches!(state.offset, Some(Offset::Logged { .. })) {
+            state.dropped.extend(rows.iter().map(|(key, _)| key.id()));
+            state.dropped.truncate(MOST_REMEMBERED);
+        }
+    };
+    if !rows.is_empty() {
+        edit(store, table, remember).await?;
+    }
+    store.unpark(table, rows).await
 }
 
 /// Seals the pipeline, in the state and in the target, or opens it again.

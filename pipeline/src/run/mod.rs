@@ -15,8 +15,8 @@ mod verify;
 use rowtide_schemas::TableName;
 
 pub use cut::{Cut, backfill};
+pub use jobs::{drop_parked_rows, retry_parked_rows, seal};
 pub(crate) use jobs::{reports, retry_waiting_rows};
-pub use jobs::{retry_parked_rows, seal};
 pub use offsets::{checkpoint_sample, rebind, require_past, set_offset};
 pub use replay::{ReplayFrom, replay};
 pub use swap::refuse_swap;
