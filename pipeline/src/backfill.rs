@@ -112,7 +112,11 @@ pub(crate) async fn copy_free_ranges(table: &Arc<Table>, worker: &Worker, id: i6
     engine.board.update(name, |shown| shown.backfill = Some((progress.copied, rows)));
     let copier = || async {
         while let Some(range) = retry.run(claim).await? {
-            copy_range(table, range).await.inspect_err(|_| retry.stop.cancel())?;
+            if !copy_range(table, range).await.inspect_err(|_| retry.stop.cancel())? {
+                // A restore may have taken this worker's registration. Until its next renewal finds that out, its
+                // ranges count as free, and its copiers would take them from each other as fast as they can.
+                retry.sleep(Duration::from_millis(200)).await?;
+            }
         }
         Ok(())
     };
@@ -126,13 +130,14 @@ pub(crate) async fn copy_free_ranges(table: &Arc<Table>, worker: &Worker, id: i6
     Ok(retry.run(|| engine.store.range_progress(name, id)).await?.unfinished == 0)
 }
 
-async fn copy_range(table: &Arc<Table>, lease: RangeLease) -> Result<()> {
-    let Some(range) = lease.remaining.clone() else { return Ok(()) };
+/// False if the range has passed to another worker.
+async fn copy_range(table: &Arc<Table>, lease: RangeLease) -> Result<bool> {
+    let Some(range) = lease.remaining.clone() else { return Ok(true) };
     let mut flow = Flow::new(table, Lane::Bulk, Purpose::Backfill, None);
     let until = table.spec.cursor.as_ref().zip(table.engine.cut().until);
     let mut pager = flow.pager(Route::Range(range)).until(until.and_then(|(cursor, time)| cursor_value(cursor, time)));
     let mut copied = lease.copied;
-    let read: Result<()> = async {
+    let read: Result<bool> = async {
         while let Some(page) = pager.next().await? {
             let rows = page.rows.len() as u64;
             copied += rows;
@@ -146,16 +151,16 @@ async fn copy_range(table: &Arc<Table>, lease: RangeLease) -> Result<()> {
                 .board
                 .update(table.name(), |shown| shown.backfill.iter_mut().for_each(|(done, _)| *done += rows));
             if !checkpoint(table, flow.take_released()).await? {
-                break;
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
     .await;
     // Also after a failure or a signal, what was sent is seen through and kept.
     let settled = flow.settle().await;
     let stored = checkpoint(table, flow.take_released()).await;
-    settled.and(read).and(stored.map(drop))
+    Ok(settled.and(read)? & stored?)
 }
 
 /// False if the range has passed to another worker.

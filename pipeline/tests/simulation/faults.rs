@@ -138,3 +138,20 @@ fn a_row_stays_parked_when_a_restore_takes_its_retry_back() {
         assert!(reports.is_ok_and(|reports| reports[0].error.is_some() && reports[0].parked == 1));
     });
 }
+
+/// Until its next renewal the process trusts a registration that the backup lacks, so its ranges count as free.
+#[test]
+fn copiers_do_not_spin_when_a_restore_has_taken_their_registration() {
+    tell(Scenario { batch_rows: 1, lease: Duration::from_secs(10), ..Scenario::plain() }, async |world| {
+        commit(&mut world.lock(), &(0..12).map(|id| ((0, id), 0, false)).collect::<Vec<_>>());
+        world.lock().target.reply_time = 10 * MOMENT;
+        let story = async {
+            arrival(world, 0).await;
+            // What a restore leaves of the workers, if the backup is older than this process.
+            world.lock().store.dismiss_process(1);
+            world.lock().target.reply_time = Duration::ZERO;
+            until(world, |world| world.store.is_backfilled(0)).await;
+        };
+        beside(world, Command::Sync(Role::Follow), story).await;
+    });
+}

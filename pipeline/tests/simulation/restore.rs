@@ -37,12 +37,16 @@ pub struct Backup {
 }
 
 pub async fn back_up_and_restore(world: Shared, restore: Restore) {
-    if !during_the_storm(&world, |world| world.store.all_are_bound()).await {
+    // A known limit: while a table's state says that its indexes are being built, the engine takes a new incarnation
+    // for its own doing.
+    let can_be_noticed = |world: &World| restore.takes_offsets_back() || !world.store.may_build_indexes();
+    let can_be_backed_up = |world: &World| {
+        world.store.all_are_bound() && (!restore.with_state || !world.scenario.consumes() || can_be_noticed(world))
+    };
+    if !during_the_storm(&world, can_be_backed_up).await {
         return;
     }
     let backup = world.lock().back_up();
-    // A known limit: while the engine builds a table's indexes, it takes a new incarnation for its own doing.
-    let can_be_noticed = |world: &World| restore.takes_offsets_back() || !world.store.may_build_indexes();
     if during_the_storm(&world, can_be_noticed).await {
         world.lock().restore(backup, restore);
     }
