@@ -23,9 +23,9 @@ mod story;
 mod workload;
 mod world;
 
+use std::io::Write;
 use std::ops::Range;
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use run::simulate;
@@ -45,6 +45,19 @@ fn chosen_seeds() -> Range<u64> {
     seeds
 }
 
+/// With `ROWTIDE_FAIL_FAST`, the first failure ends all tests. `scripts/mutants` needs to know no more.
+fn fails_fast() -> bool {
+    std::env::var_os("ROWTIDE_FAIL_FAST").is_some()
+}
+
+fn exit_at_the_first_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        // Not `eprintln!`, whose text the test harness would hold back.
+        writeln!(std::io::stderr(), "{}: {panic}", thread::current().name().unwrap_or_default()).ok();
+        std::process::exit(1);
+    }));
+}
+
 /// With `traced`, also prints every event.
 fn passes(seed: u64, traced: bool) -> bool {
     let scenario = Scenario::of(seed);
@@ -57,19 +70,18 @@ fn passes(seed: u64, traced: bool) -> bool {
         }
         Err(_) => Some("a panic".into()),
     };
-    failure.inspect(|failure| println!("seed {seed} fails with {failure}")).is_none()
+    let Some(failure) = failure else { return true };
+    println!("seed {seed} fails with {failure}");
+    assert!(!fails_fast(), "seed {seed} fails with {failure}");
+    false
 }
 
 #[test]
 fn every_seed_keeps_the_promise() {
     let (seeds, threads) = (chosen_seeds(), thread::available_parallelism().map_or(1, usize::from));
     let count = seeds.end - seeds.start;
-    let (fails_fast, has_failed) = (std::env::var_os("ROWTIDE_FAIL_FAST").is_some(), AtomicBool::new(false));
-    let failing = |first| {
-        let share = seeds.clone().skip(first).step_by(threads);
-        let share = share.take_while(|_| !(fails_fast && has_failed.load(Ordering::Relaxed)));
-        share.filter(|seed| !passes(*seed, count == 1)).inspect(|_| has_failed.store(true, Ordering::Relaxed)).collect()
-    };
+    let failing =
+        |first| seeds.clone().skip(first).step_by(threads).filter(|seed| !passes(*seed, count == 1)).collect();
     let failed: Vec<u64> = thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || -> Vec<u64> { failing(first) })).collect();
         shares.into_iter().flat_map(|share| share.join().expect("panics are caught")).collect()

@@ -49,6 +49,9 @@ pub fn simulate(scenario: &Scenario, traced: bool) -> Ending {
 
 /// Runs `story` in a new world, until it ends, a promise is broken, or the `patience` after the storm is up.
 pub fn play(scenario: &Scenario, traced: bool, patience: Duration, story: impl AsyncFnOnce(&Shared)) -> Ending {
+    if crate::fails_fast() {
+        crate::exit_at_the_first_panic();
+    }
     fastrand::seed(scenario.seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     LocalSet::new().block_on(&runtime.expect("a runtime"), async {
