@@ -80,9 +80,10 @@ async fn a_default_zone_that_cannot_be_read_is_a_finding() {
     world.source.execute(&format!("ALTER ROLE {0} IN DATABASE {0} SET timezone = 'UTC'", world.name)).await;
 
     world.run("check").await.succeeds().prints(UNREAD);
-    world.run("sync --once").await.succeeds().logs(UNREAD);
     world.config("[defaults]\ncursor_zone = 'UTC'");
     world.run("check").await.succeeds().never_mentions(UNREAD);
+    world.config("");
+    world.run("sync --once").await.succeeds().logs(UNREAD);
 }
 
 #[tokio::test]

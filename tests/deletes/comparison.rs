@@ -16,10 +16,9 @@ async fn a_running_sync_heals_unstamped_updates_and_edits_in_the_target() {
     drift(&world).await;
 
     let sync = world.spawn("sync --compare-every 200ms");
-    world.target.wait_count("items WHERE id = 4500", 1).await;
+    world.wait_equal("items").await;
     sync.stop().await.succeeds();
 
-    world.assert_equal("items").await;
     let mut written = versions(&world, "items").await;
     written.retain(|id, version| before[id] != *version);
     assert_eq!(written.into_keys().collect::<Vec<_>>(), [100, 2000, 4500]);
