@@ -192,6 +192,7 @@ pub struct Observation {
     pub open: Vec<String>,
     pub prepared: Vec<String>,
     /// Open transactions that may have been listed under another id before, each with how that id began.
+    /// One that is not in `open` counts only if it inherits a bound in this way.
     pub grown_from: Vec<(String, String)>,
 }
 

@@ -19,13 +19,17 @@ const PREPARED: &str = "
     SELECT 'prepared', concat_ws(' ', 'prepared', transaction, extract(epoch FROM prepared))
     FROM pg_prepared_xacts WHERE database = current_database()";
 
-/// A subscription that is stopped or catching up is like an open transaction: rows with old stamps are still to
-/// come. A publisher sends a keepalive once it has sent everything, so it has caught up if that was the last message.
+/// A subscription that is stopped or behind is like an open transaction: rows with old stamps are still to come.
+/// A publisher sends a keepalive once it has sent everything, so it is quiet if that was the last message.
 const SUBSCRIPTIONS: &str = "
-    SELECT 'open', 'subscription ' || s.oid FROM pg_subscription s
-    WHERE s.subdbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND NOT EXISTS (
-        SELECT FROM pg_stat_get_subscription(s.oid) w
-        WHERE w.relid IS NULL AND isfinite(w.latest_end_time) AND w.latest_end_time >= w.last_msg_send_time)";
+    SELECT 'subscription', s.oid || ' ' || CASE
+        WHEN NOT coalesce(isfinite(w.keepalive), false) THEN 'stopped'
+        WHEN w.keepalive < w.message THEN 'behind'
+        ELSE 'quiet ' || extract(epoch FROM w.keepalive) END
+    FROM pg_subscription s, LATERAL (
+        SELECT max(latest_end_time) AS keepalive, max(last_msg_send_time) AS message
+        FROM pg_stat_get_subscription(s.oid) WHERE relid IS NULL) w
+    WHERE s.subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 /// A standby has everything that the primary committed before the last commit that it replayed.
 const REPLAYED: &str = "
@@ -46,10 +50,23 @@ pub(super) async fn observe(session: &mut Session, is_replica: bool) -> Result<O
     let clock = Dialect::Postgres.now();
     let reply = session.run(format!("SELECT 'clock', {clock}; {SUBSCRIPTIONS}; {OPEN}; {PREPARED}")).await?;
     let ids = |kind: &str| reply.rows.iter().filter(|row| row.text(0) == kind).map(|row| row.text(1)).collect();
-    Ok(Observation {
-        time: SourceTime(reply.only_row()?.number(1)?),
-        open: ids("open"),
-        prepared: ids("prepared"),
-        grown_from: Vec::new(),
-    })
+    let time = SourceTime(reply.only_row()?.number(1)?);
+    let mut observed = Observation { time, open: ids("open"), prepared: ids("prepared"), grown_from: Vec::new() };
+    for state in ids("subscription") {
+        note_subscription(&mut observed, &state);
+    }
+    Ok(observed)
+}
+
+/// A publisher also sends a keepalive as it starts, before what it has held back. So a subscription that was stopped
+/// keeps its bound through its first quiet spell.
+fn note_subscription(observed: &mut Observation, oid_and_state: &str) {
+    let (oid, state) = oid_and_state.split_once(' ').unwrap_or_default();
+    let id = format!("subscription {oid_and_state}");
+    if state.starts_with("quiet") {
+        observed.grown_from.push((id, format!("subscription {oid} stopped")));
+    } else {
+        observed.grown_from.push((id.clone(), format!("subscription {oid} ")));
+        observed.open.push(id);
+    }
 }

@@ -24,14 +24,17 @@ pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> S
         let (_, former) = observed.grown_from.iter().find(|(grown, _)| grown == id)?;
         known.iter().filter(|(id, _)| id.starts_with(former)).map(|(_, bound)| *bound).min()
     };
-    let bounded = |ids: Vec<String>, if_new: SourceTime| {
-        let known = &known;
-        ids.into_iter().map(move |id| OpenTransaction {
-            bound: known.get(&id).copied().or_else(|| inherited(&id)).unwrap_or(if_new),
-            id,
+    let only_heirs = observed.grown_from.iter().map(|(id, _)| id).filter(|id| !observed.open.contains(id));
+    let open = (observed.open.iter().map(|id| (id, Some(began_after))))
+        .chain(observed.prepared.iter().map(|id| (id, Some(prepared_after))))
+        .chain(only_heirs.map(|id| (id, None)))
+        .filter_map(|(id, if_new)| {
+            Some(OpenTransaction {
+                id: id.clone(),
+                bound: known.get(id).copied().or_else(|| inherited(id)).or(if_new)?,
+            })
         })
-    };
-    let open = bounded(observed.open, began_after).chain(bounded(observed.prepared, prepared_after)).collect();
+        .collect();
     Sample { open, tracked: true, ..Sample::at(observed.time) }
 }
 
@@ -84,6 +87,19 @@ mod tests {
             Observation { time: SourceTime(30), open: vec!["a".into(), "b".into()], prepared: Vec::new(), grown_from };
         let bounds: Vec<_> = next_sample(Some(&waiting), observed).open.iter().map(|open| open.bound.0).collect();
         assert_eq!(bounds, [10, 20]);
+    }
+
+    #[test]
+    fn an_heir_that_is_not_listed_as_open_counts_only_with_an_inherited_bound() {
+        let heir = |previous: &Sample, time, id: &str| {
+            let grown_from = vec![(id.into(), "stopped".into())];
+            let observed = Observation { time: SourceTime(time), open: Vec::new(), prepared: Vec::new(), grown_from };
+            next_sample(Some(previous), observed)
+        };
+        let stopped = sample(Some(&sample(None, 10, &[], &[])), 20, &["stopped"], &[]);
+        let still_quiet = heir(&heir(&stopped, 30, "quiet"), 40, "quiet");
+        assert_eq!(still_quiet.floor(), SourceTime(10));
+        assert_eq!(heir(&still_quiet, 50, "quiet again").floor(), SourceTime(50));
     }
 
     #[test]
