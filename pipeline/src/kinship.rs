@@ -8,8 +8,6 @@ use crate::state::{Binding, Kinship};
 use crate::table::Table;
 use crate::{Engine, Error, Lineage, Result};
 
-/// A table counts as emptied if less than one row in this many is left.
-pub(crate) const REMNANT: u64 = 10;
 /// Larger tables have the limit on mass deletes.
 const MOST_COUNTED: usize = 1_000;
 
@@ -43,7 +41,7 @@ impl Engine {
 }
 
 impl Table {
-    /// Refuses to go on from a source that is not known to be the same, if it has next to none of the rows.
+    /// Refuses to go on from a source that is not known to be the same, if it lacks most of the rows.
     pub async fn require_rows_if(&self, kinship: Kinship) -> Result<()> {
         if kinship == Kinship::Same || self.spec.rules.allow_mass_delete || !self.spec.removes_extra_rows() {
             return Ok(());
@@ -52,15 +50,15 @@ impl Table {
         let keys = self.retry.run(|| self.target.keys(&all, MOST_COUNTED)).await?;
         let rows = keys.len() as u64;
         let keeps_enough = if keys.len() < MOST_COUNTED {
-            (rows - extras_among(self, keys).await?.0.len() as u64) * REMNANT >= rows
+            extras_among(self, keys).await?.0.len() as u64 * 2 <= rows
         } else {
             // These are only the lowest keys, which an application may well have purged.
-            self.retry.run(|| self.engine.source.nth_key(&self.spec, &all, rows / REMNANT)).await?.is_some()
+            self.retry.run(|| self.engine.source.nth_key(&self.spec, &all, rows / 2)).await?.is_some()
         };
-        if keeps_enough { Ok(()) } else { Err(would_be_emptied()) }
+        if keeps_enough { Ok(()) } else { Err(lacks_most_rows()) }
     }
 
-    /// Before the target table is emptied, a fresh look must show that the source is still the same.
+    /// Before most of the target's rows are removed, a fresh look must show that the source is still the same.
     pub async fn require_same_source(&self) -> Result<()> {
         let (engine, asked) = (&self.engine, Instant::now());
         let binding = match &self.held {
@@ -70,14 +68,14 @@ impl Table {
         let lineage = self.retry.run(|| engine.lineage_since(asked)).await?;
         match binding.map(|binding| binding.admit_lineage(self.name(), &lineage.value)).transpose()? {
             None | Some(Kinship::Same) => Ok(()),
-            Some(_) => Err(would_be_emptied()),
+            Some(_) => Err(lacks_most_rows()),
         }
     }
 }
 
-fn would_be_emptied() -> Error {
+fn lacks_most_rows() -> Error {
     Error::needs_person(
-        "the source's table was made anew and has next to none of the target's rows, so this may be another source \
+        "the source's table was made anew and lacks most of the target's rows, so this may be another source \
          database. No row was removed",
         "Check the source URL. If the rows should go, run `rowtide offsets rebind`, or run again with \
          --allow-mass-delete",

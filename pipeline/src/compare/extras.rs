@@ -10,7 +10,6 @@ use rowtide_schemas::Version;
 use super::reconcile::mend;
 use super::{Comparison, Position};
 use crate::flow::Pace;
-use crate::kinship::REMNANT;
 use crate::state::Urgency;
 use crate::table::Table;
 use crate::{Difference, Error, Mismatch, Result, Scope};
@@ -57,8 +56,7 @@ impl<'a> Extras<'a> {
     /// Removes the rows that a finished walk has counted.
     pub async fn remove(mut self, counts: &Position, pace: &mut Pace<'_>) -> Result<()> {
         self.approved = self.slack(counts)?;
-        let empties = counts.target_rows.saturating_sub(counts.extra_rows) * REMNANT < counts.target_rows;
-        if empties && !self.table.spec.rules.allow_mass_delete {
+        if counts.extra_rows * 2 > counts.target_rows && !self.table.spec.rules.allow_mass_delete {
             self.table.require_same_source().await?;
         }
         let held = std::mem::take(&mut self.held);
