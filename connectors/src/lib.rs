@@ -63,12 +63,9 @@ pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
     };
     let pin = source::Pin::new(flavor);
     let driver = pin.guard(driver(address, Usage::Source)?);
-    Ok(Arc::new(source::SqlSource::new(
-        flavor,
-        pin,
-        options.rows_pool(driver.clone(), CONTROL_CONNECTIONS),
-        Pool::new(driver, CONTROL_CONNECTIONS, options),
-    )))
+    let rows = options.rows_pool(driver, CONTROL_CONNECTIONS);
+    let control = rows.sibling(CONTROL_CONNECTIONS, options);
+    Ok(Arc::new(source::SqlSource::new(flavor, pin, rows, control)))
 }
 
 /// A Kafka target keeps what it has sent in `state`.
@@ -92,12 +89,9 @@ pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc
 }
 
 pub fn state_store(address: &Address, options: &Options) -> Result<Arc<dyn StateStore>> {
-    let driver = driver(address, Usage::State)?;
-    Ok(Arc::new(state::SqlStore::new(
-        Pool::new(driver.clone(), STATE_CONNECTIONS, options),
-        Pool::new(driver, 1, options),
-        options,
-    )))
+    let pool = Pool::new(driver(address, Usage::State)?, STATE_CONNECTIONS, options);
+    let heartbeat = pool.sibling(1, options);
+    Ok(Arc::new(state::SqlStore::new(pool, heartbeat, options)))
 }
 
 /// Whatever state a source's database holds. It can only be read.

@@ -88,19 +88,28 @@ struct Shared {
     /// Each with the time of its return.
     idle: Mutex<Vec<(Box<dyn Connection>, Instant)>>,
     facts: OnceCell<Arc<Facts>>,
-    history: Mutex<History>,
+    history: Arc<Mutex<History>>,
     patience: Patience,
     stopwatch: Stopwatch,
 }
 
 impl Pool {
     pub fn new(driver: Arc<dyn Driver>, size: usize, options: &Options) -> Self {
+        Self::with_history(driver, Arc::new(Mutex::new(History::Untried)), size, options)
+    }
+
+    /// Further connections to the same server, which this pool's use of its address vouches for.
+    pub fn sibling(&self, size: usize, options: &Options) -> Self {
+        Self::with_history(self.0.driver.clone(), self.0.history.clone(), size, options)
+    }
+
+    fn with_history(driver: Arc<dyn Driver>, history: Arc<Mutex<History>>, size: usize, options: &Options) -> Self {
         Self(Arc::new(Shared {
             driver,
             turns: Arc::new(Semaphore::new(size)),
             idle: Mutex::default(),
             facts: OnceCell::new(),
-            history: Mutex::new(History::Untried),
+            history,
             patience: Patience::new(options.statement_timeout),
             stopwatch: options.stopwatch.clone(),
         }))

@@ -42,6 +42,11 @@ impl Recall {
         self.0.lock().insert(leased, Seen { run, confirmed: saves, sent: saves });
     }
 
+    /// For a lease that another process holds now.
+    pub fn forget(&self, leased: &Leased) {
+        self.0.lock().remove(leased);
+    }
+
     /// False if a lease was taken in another run of the server.
     pub fn is_of_run(&self, leased: &Leased, run: &str) -> bool {
         self.0.lock().get(leased).is_none_or(|seen| seen.run == run)

@@ -222,6 +222,8 @@ impl StateStore for SqlStore {
                 self.recall.claimed((table.clone(), None), run, locked.only_row()?.number(5)?);
                 claimed =
                     Some(StoredTable { lease: Lease { fence: stored.lease.fence + 1, ..stored.lease }, ..stored });
+            } else {
+                self.recall.forget(&(table.clone(), None));
             }
         }
         session.commit().await?;
