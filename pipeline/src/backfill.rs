@@ -43,7 +43,7 @@ pub(crate) async fn complete(table: &Arc<Table>, worker: &Worker, ledger: &Arc<L
                 }
                 // With none under this id, they were replaced by a backfill whose start was not stored.
                 let ranges = retry.run(|| engine.store.range_progress(table.name(), id)).await?.ranges;
-                // The last chance to notice a restore, as the next phase accepts the table as it finds it.
+                // The last chance to notice that a dump was loaded, as the next phase accepts the table as it finds it.
                 table.require_same_target(|now| ledger.read(|state| state.target_was_replaced(now))).await?;
                 if ranges == 0 && rows > 0 { Backfill::Due } else { Backfill::Finishing }
             }
@@ -145,7 +145,7 @@ async fn copy_range(table: &Arc<Table>, lease: RangeLease) -> Result<bool> {
                 let remaining = if let Route::Range(range) = route { Some(range.clone()) } else { None };
                 RangeLease { remaining, copied, ..lease.clone() }
             };
-            flow.forward(page, pager.resting_at(), progress).await?;
+            flow.forward(page, pager.rest(), progress).await?;
             table
                 .engine
                 .board

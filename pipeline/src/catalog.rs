@@ -1,5 +1,6 @@
 //! The source's catalog, as this pipeline reads it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use rowtide_schemas::TableName;
@@ -30,12 +31,12 @@ pub(crate) async fn read(engine: &Engine, previous: Option<Catalog>) -> Result<V
     let selected = selector.select(&tables).unwrap_or_default();
     let mut apart: Vec<_> = selected.iter().map(|table| table.id.clone()).collect();
     // A command that names only the parent, such as `verify --table`, must still leave a synced child's rows alone.
-    let unselected = |table: &&TableInfo| {
-        inheritance.iter().any(|(_, child)| *child == table.id)
-            && !apart.contains(&table.id)
-            && !selector.excludes(&table.name)
-    };
-    let unselected: Vec<_> = tables.iter().filter(unselected).collect();
+    let mut children: HashSet<_> = inheritance.iter().map(|(_, child)| child).collect();
+    for id in &apart {
+        children.remove(id);
+    }
+    let unselected: Vec<_> =
+        tables.iter().filter(|table| children.contains(&table.id) && !selector.excludes(&table.name)).collect();
     if !unselected.is_empty() {
         let synced = engine.synced_tables.recent(SYNCED_TABLES_AGE, |_| synced_tables(engine)).await?;
         apart

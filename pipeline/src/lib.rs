@@ -35,7 +35,7 @@ pub use engine::{Connectors, Engine, Planned, never_run};
 pub use error::{Class, Error, Result};
 pub use finding::{Finding, Severity};
 pub use introspection::{Introspection, Listing, UntrackedChange};
-pub use lineage::{Identifies, Lineage, Revision};
+pub use lineage::{Identifies, Incarnation, Lineage, Revision};
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
 pub use pressure::Pressure;
 pub use run::*;

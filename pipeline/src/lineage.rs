@@ -1,4 +1,4 @@
-//! What a source can tell of its past, beyond its identity. Restores and DDL change rows without stamping them.
+//! What a server can tell of its past, beyond its identity. Restores and DDL change rows without stamping them.
 
 use std::collections::BTreeMap;
 
@@ -31,4 +31,13 @@ pub struct Revision {
     pub created: String,
     /// Changes with the DDL that leaves `created` as it is.
     pub changed: String,
+}
+
+/// Changes when a target table may have been restored while its state was not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incarnation {
+    /// Changes when the table is made anew, as by loading a dump. rowtide's own DDL can do that too.
+    pub table: String,
+    /// Changes when the server restarts, or another takes its place. Empty if the state is in that server.
+    pub run: String,
 }

@@ -94,9 +94,8 @@ pub trait SinkTable: Send + Sync {
     /// A few keys from each end of the table. Fails as `Changed` if the table was dropped or altered.
     async fn witnesses(&self) -> Result<Vec<Key>>;
 
-    /// Changes when the table may have been restored while its state was not.
-    async fn incarnation(&self) -> Result<String> {
-        Ok(String::new())
+    async fn incarnation(&self) -> Result<crate::Incarnation> {
+        Ok(crate::Incarnation::default())
     }
 
     /// The live rows, by one plain statement that uses no key. `None` if it cannot count.

@@ -201,7 +201,7 @@ impl Table {
     }
 
     /// Fails as `Changed` if `was_replaced` says so of the target table's incarnation.
-    pub async fn require_same_target(&self, was_replaced: impl FnOnce(&str) -> bool) -> Result<()> {
+    pub async fn require_same_target(&self, was_replaced: impl FnOnce(&crate::Incarnation) -> bool) -> Result<()> {
         if was_replaced(&self.retry.run(|| self.target.incarnation()).await?) {
             return Err(Error::new(Class::Changed, "the target table was made anew, or its server has restarted"));
         }

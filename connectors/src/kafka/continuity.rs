@@ -66,6 +66,7 @@ impl Topic {
         if starts.iter().all(|(partition, start)| known.get(partition) <= Some(start)) {
             return Ok(());
         }
+        // An end that no topic can reach, so that every later opening finds the loss too.
         self.sent.raise_ends(&self.identity.id, &Positions::from([(0, i64::MAX)])).await?;
         Err(messages_lost())
     }

@@ -10,7 +10,7 @@ use rowtide_pipeline::{Pressure, Result};
 use super::{Dialect, Session, TextRow};
 
 /// Counts the sessions that wait for one of rowtide's, directly or behind another. One of rowtide's that is itself
-/// waiting holds up nobody by choice. Without `pg_read_all_stats`, another role's session counts as active
+/// waiting is not the cause, and is left out. Without `pg_read_all_stats`, another role's session counts as active
 /// while it is in a transaction.
 const POSTGRES: &str = "
     WITH RECURSIVE sessions AS MATERIALIZED (

@@ -1,4 +1,4 @@
-//! New rows whose parents have not arrived, found by a look at the parents and not by a failed statement for each.
+//! Finds the new rows whose parents have not arrived. One query for the parents saves a failed insert for each row.
 
 use std::collections::{BTreeMap, HashSet};
 

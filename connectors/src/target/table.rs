@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Batch, Class, Difference, Digest, DigestOf, Error, Outcome, Result, Scope, SinkTable, TableSpec, TargetIdentity,
+    Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Outcome, Result, Scope, SinkTable, TableSpec,
+    TargetIdentity,
 };
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 use tokio::sync::RwLock;
@@ -140,12 +141,12 @@ impl SinkTable for SqlTable {
         Ok(keys)
     }
 
-    async fn incarnation(&self) -> Result<String> {
+    async fn incarnation(&self) -> Result<Incarnation> {
         let mut session = self.session().await?;
         let table = self.sink.flavor.incarnation(&session.facts, &self.name);
         let run = if self.sink.state == StatePlace::Elsewhere { &session.facts.run } else { "''" };
-        let query = format!("SELECT CONCAT_WS('/', {table}, {run})");
-        Ok(session.run(query).await?.only_row()?.text(0))
+        let reply = session.run(format!("SELECT {table}, {run}")).await?;
+        Ok(Incarnation { table: reply.only_row()?.text(0), run: reply.only_row()?.text(1) })
     }
 
     async fn count(&self) -> Result<Option<u64>> {

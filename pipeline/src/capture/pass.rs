@@ -118,7 +118,7 @@ impl<'a> Capture<'a> {
                 let remaining = |route: &Route| {
                     if let Route::Windows(windows, _) = route { Some(windows.clone().into()) } else { None }
                 };
-                flow.forward(page, pager.resting_at(), remaining).await?;
+                flow.forward(page, pager.rest(), remaining).await?;
                 checkpoint(flow.take_released());
                 if let Some(ahead) = ahead.as_mut().filter(|_| !pager.is_done()) {
                     ahead.read(&mut flow, &mut sift).await?;
@@ -165,7 +165,7 @@ async fn follow_delete_log(
         recent.retain_unsent(&mut entries, high, None);
         let mut keys: Vec<_> = entries.into_iter().map(|entry| entry.key).collect();
         // Entries can share stamp and key, and the next page starts past all such twins of this one's last.
-        if let Some(Route::Windows(windows, _)) = pager.resting_at()
+        if let Route::Windows(windows, _) = pager.rest()
             && let Some(Window { from: Edge::AfterRow(_, key), .. }) = windows.front()
             && keys.last() != Some(key)
         {
@@ -192,7 +192,7 @@ pub(crate) async fn resend(
     let mut flow = Flow::new(table, Lane::Bulk, Purpose::Change, None);
     let mut pager = flow.pager(Route::Windows(stretch.into(), paging));
     while let Some(page) = pager.next().await? {
-        flow.forward(page, pager.resting_at(), |_| ()).await?;
+        flow.forward(page, pager.rest(), |_| ()).await?;
     }
     flow.settle().await?;
     follow_delete_log(table, low, high, &mut Recent::default()).await.map(drop)

@@ -147,7 +147,7 @@ impl<'a> Comparison<'a> {
         let Some(page) = pager.next().await? else { return Ok(Default::default()) };
         self.source_rows += page.rows.iter().filter(|found| !matches!(found.content, Content::Excluded)).count() as u64;
         let differences = differences_in(self.table, page).await?;
-        if let Some(Route::Range(rest)) = pager.resting_at() {
+        if let Route::Range(rest) = pager.rest() {
             self.position.todo.push(Step::SourceRows(rest.clone()));
         }
         Ok((differences, pager.take_busy()))
@@ -157,7 +157,7 @@ impl<'a> Comparison<'a> {
         let mut pager = Pager::new(self.table, Lane::Bulk, Route::Range(range)).keys_only();
         let Some(page) = pager.next().await? else { return Ok(Default::default()) };
         let missing = missing_in(self.table, page).await?;
-        if let Some(Route::Range(rest)) = pager.resting_at() {
+        if let Route::Range(rest) = pager.rest() {
             self.position.todo.push(Step::SourceKeys(rest.clone()));
         }
         Ok((missing, pager.take_busy()))

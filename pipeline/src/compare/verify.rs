@@ -130,7 +130,8 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, has_state: bool) 
                 // A row that came and went between the looks leaves no trace but its version.
                 let rewritten = live && difference.seen >= began && difference.seen <= table.clock().await?.into();
                 let awaited = !live || thorough || !needs_thorough(&difference);
-                // A row that is back just while the sweep looks for it leaves no trace at all, so that gets a second try.
+                // A row that was inserted again and then deleted again may have been there when the sweep looked.
+                // Nothing would show that, so it gets a second try.
                 let may_have_dodged =
                     live && difference.mismatch == Mismatch::Extra && difference.seen != Version::FOREIGN;
                 if still && !rewritten && awaited && (!may_have_dodged || !outlasted.insert(difference.key.clone())) {

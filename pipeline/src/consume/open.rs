@@ -44,8 +44,10 @@ pub(super) async fn open(engine: &Arc<Engine>, log: &dyn Log, name: &TableName, 
     let binding = Binding { provenance: Some(provenance), ..Binding::new(fingerprint, &spec, target) };
     let bind = |state: &mut TableState| {
         // rowtide's own DDL for changed columns can make the table anew, with all its rows.
-        let was_altered = state.columns != spec.columns;
-        if state.target_was_replaced(&incarnation) && !was_altered {
+        if state.columns != spec.columns {
+            state.accept_target(&incarnation);
+        }
+        if state.target_was_replaced(&incarnation) {
             tracing::warn!(table = %name, "the target table may have been restored; reading its topic again");
             rewind(state, &extents);
         }

@@ -50,7 +50,7 @@ impl Open {
 
     pub async fn build_indexes(self: Arc<Self>) -> Result<()> {
         let (table, no_progress) = (&self.table, Progress::default());
-        // The last chance to notice a restore, as the table is accepted afterwards as it is found.
+        // The last chance to notice that a dump was loaded, as the table is accepted afterwards as it is found.
         self.watch().await?;
         self.store(&no_progress, |state| state.backfill = Backfill::Finishing).await?;
         table.retry.run(|| table.target.finish_backfill()).await?;
@@ -59,7 +59,8 @@ impl Open {
             state.accept_target(&incarnation);
             state.backfill = Backfill::Done;
         };
-        self.store(&no_progress, finish).await
+        self.store(&no_progress, finish).await?;
+        self.watch().await
     }
 
     /// A target inserts no row that is older than a delete which it has forgotten, and a consumer cannot read that

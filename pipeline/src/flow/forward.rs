@@ -43,18 +43,11 @@ impl<'a, P> Flow<'a, P> {
         Pager::new(self.table, lane, route).stamping(stamping)
     }
 
-    /// Sends a page of `pager`. Where that ends a statement, `position` names the place to resume from.
-    pub async fn forward(
-        &mut self,
-        page: Page,
-        resting_at: Option<&Route>,
-        position: impl FnOnce(&Route) -> P,
-    ) -> Result<()> {
+    /// Sends a page. `position` names the place from which its `rest` is resumed.
+    pub async fn forward(&mut self, page: Page, rest: &Route, position: impl FnOnce(&Route) -> P) -> Result<()> {
         self.send_page(page).await?;
-        if let Some(route) = resting_at {
-            self.send_large_rows().await?;
-            self.in_flight.reached(position(route));
-        }
+        self.send_large_rows().await?;
+        self.in_flight.reached(position(rest));
         Ok(())
     }
 
@@ -182,7 +175,7 @@ pub(crate) async fn refresh(
         page.rows.iter().for_each(|found| {
             absent.remove(&found.key);
         });
-        flow.forward(page, pager.resting_at(), |_| ()).await?;
+        flow.forward(page, pager.rest(), |_| ()).await?;
     }
     if let Some(clock) = earliest {
         let deletes = asked.into_iter().filter(|key| absent.contains(key));

@@ -104,9 +104,9 @@ impl<'a> Pager<'a> {
         Self { stamping, ..self }
     }
 
-    /// What is left. There is such a place after every page.
-    pub fn resting_at(&self) -> Option<&Route> {
-        Some(&self.route)
+    /// What is left to read.
+    pub fn rest(&self) -> &Route {
+        &self.route
     }
 
     /// Time spent waiting for the source since the last call.

@@ -7,7 +7,8 @@ use rowtide_schemas::{Kind, Offset, Sample};
 use crate::state::{Binding, Fingerprint, Provenance};
 use crate::{Backfill, SpecColumn, TableSpec, TableState, TargetIdentity};
 
-/// Read again after a change of the source's role or zones, as the offset of a replica relies on so long a lag.
+/// How far an offset goes back when the source's role or zones change. It is a replica's default lag, on which an
+/// offset that was stored for a replica relies.
 const REREAD: Duration = Duration::from_secs(60);
 
 /// What opening the table found.
@@ -24,6 +25,7 @@ pub(super) struct Opened<'a> {
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
     let Opened { spec, fingerprint, provenance, target, target_is_empty, sample } = opened;
+    let target_was_replaced = state.target_was_replaced(&provenance.target);
     let binding = Binding { provenance: Some(provenance.clone()), ..Binding::new(fingerprint, spec, target) };
     let before = std::mem::replace(&mut state.columns, spec.columns.clone());
     let old = state.binding.replace(binding);
@@ -45,8 +47,7 @@ pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'sta
         return reason;
     }
     if let Some(Binding { provenance: Some(then), .. }) = &old {
-        // Building indexes can make the table anew.
-        state.comparison_due |= then.target != provenance.target && state.backfill != Backfill::Finishing;
+        state.comparison_due |= target_was_replaced;
         follow_source(state, spec, then, &provenance);
     }
     if state.offset.is_none() && spec.delete_log.is_some() {
@@ -66,7 +67,7 @@ pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'sta
 
 /// Makes up for what has happened to the source, which no stamp shows.
 fn follow_source(state: &mut TableState, spec: &TableSpec, then: &Provenance, now: &Provenance) {
-    let was_altered = then.revision.as_ref().zip(now.revision.as_ref()).is_some_and(|(then, now)| then != now);
+    let was_altered = then.revision != now.revision;
     // A crash, a restore or a failover can take back commits that were already copied.
     let may_have_lost_commits = then.source_run != now.source_run && spec.rules.compare_every.is_some();
     state.comparison_due |= was_altered || may_have_lost_commits;

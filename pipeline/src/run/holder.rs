@@ -78,7 +78,9 @@ impl Holder {
         let table = Table::open(engine, spec, Access::Own { before: &before }, Some(held)).await?;
         table.require_rows_if(kinship.unwrap_or(Kinship::Same)).await?;
         let incarnation = retry.run(|| table.target.incarnation()).await?;
-        let provenance = Provenance::of(&table.spec, &engine.info, zones, &lineage.value, incarnation);
+        let mut provenance = Provenance::of(&table.spec, &engine.info, zones, &lineage.value, incarnation);
+        // A locked table tells nothing. What was stored stays, so that the DDL which holds the lock is still noticed.
+        provenance.revision = provenance.revision.or_else(|| binding.as_ref()?.provenance.as_ref()?.revision.clone());
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
         let opened_at = Instant::now();
         let sample = retry.run(|| engine.sampler.since(opened_at)).await?;

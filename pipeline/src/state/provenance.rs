@@ -6,7 +6,7 @@ use rowtide_schemas::TableName;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Identifies, Lineage, Revision, SourceInfo, TableInfo, TableSpec};
+use crate::{Identifies, Incarnation, Lineage, Revision, SourceInfo, TableInfo, TableSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,8 +19,7 @@ pub struct Provenance {
     pub blind: bool,
     /// The default zones that the server has had in this run, if the cursor may be written in them.
     pub zones: Vec<String>,
-    /// See [`SinkTable::incarnation`](crate::SinkTable::incarnation).
-    pub target: String,
+    pub target: Incarnation,
 }
 
 /// How a source with the stored identity relates to the one that the table came from.
@@ -38,7 +37,7 @@ impl Provenance {
         source: &SourceInfo,
         zones: Vec<String>,
         lineage: &Lineage,
-        target: String,
+        target: Incarnation,
     ) -> Self {
         let name = spec.name();
         let others = lineage.tables.iter().filter(|(other, _)| other.schema == name.schema && *other != name);

@@ -6,8 +6,8 @@ use rowtide_schemas::{Key, Offset, SourceTime, Version};
 use serde::{Deserialize, Serialize};
 
 use super::Binding;
-use crate::SpecColumn;
 use crate::compare::Position;
+use crate::{Incarnation, SpecColumn};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,17 +50,17 @@ pub struct TableState {
 }
 
 impl TableState {
-    /// Whether the target table may have been restored while this state was not, going by its `incarnation` now.
-    /// Building indexes can make the table anew, so nothing is concluded meanwhile.
-    pub(crate) fn target_was_replaced(&self, incarnation: &str) -> bool {
-        let provenance = self.binding.as_ref().and_then(|binding| binding.provenance.as_ref());
-        self.backfill != Backfill::Finishing && provenance.is_some_and(|stored| stored.target != incarnation)
+    /// Whether the target table may have been restored while this state was not.
+    /// Building indexes can make the table anew, so meanwhile only the server's run tells.
+    pub(crate) fn target_was_replaced(&self, now: &Incarnation) -> bool {
+        let Some(stored) = self.binding.as_ref().and_then(|binding| binding.provenance.as_ref()) else { return false };
+        stored.target.run != now.run || stored.target.table != now.table && self.backfill != Backfill::Finishing
     }
 
-    /// Accepts the target table as building its indexes has left it.
-    pub(crate) fn accept_target(&mut self, incarnation: &str) {
+    /// Accepts the target table as rowtide's own DDL has left it. That excuses no restart of its server.
+    pub(crate) fn accept_target(&mut self, now: &Incarnation) {
         if let Some(provenance) = self.binding.as_mut().and_then(|binding| binding.provenance.as_mut()) {
-            incarnation.clone_into(&mut provenance.target);
+            now.table.clone_into(&mut provenance.target.table);
         }
     }
 }

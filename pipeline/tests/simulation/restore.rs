@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rowtide_pipeline::Incarnation;
+
 use crate::planted::Bug;
 use crate::run::during_the_storm;
 use crate::sink::TargetTable;
@@ -37,9 +39,9 @@ pub struct Backup {
 }
 
 pub async fn back_up_and_restore(world: Shared, restore: Restore) {
-    // A known limit: while a table's state says that its indexes are being built, the engine takes a new incarnation
-    // for its own doing.
-    let can_be_noticed = |world: &World| restore.takes_offsets_back() || !world.store.may_build_indexes();
+    // A known limit: while a table's indexes are being built, the engine takes a table that is made anew for its
+    // own doing.
+    let can_be_noticed = |world: &World| restore.method == Method::Files || !world.store.may_build_indexes();
     let can_be_backed_up = |world: &World| {
         world.store.all_are_bound() && (!restore.with_state || !world.scenario.consumes() || can_be_noticed(world))
     };
@@ -73,15 +75,19 @@ impl World {
             self.runs.target += 1;
             self.runs.store += u32::from(restore.with_state);
         }
+        self.target.generation += u32::from(restore.method == Method::Dump);
         if !restore.takes_offsets_back() {
-            self.target.generation += 1;
             self.witness.excused_through = self.source.commits;
         }
         self.witness.restores += 1;
     }
 
-    pub fn target_incarnation(&self) -> String {
-        let is_hidden = self.scenario.bug == Some(Bug::TargetHidesItsRestore);
-        if is_hidden { String::new() } else { self.target.generation.to_string() }
+    pub fn target_incarnation(&self) -> Incarnation {
+        if self.scenario.bug == Some(Bug::TargetHidesItsRestore) {
+            return Incarnation::default();
+        }
+        // A restart that the state shares is the store's to show.
+        let run = self.runs.target - self.runs.store;
+        Incarnation { table: self.target.generation.to_string(), run: run.to_string() }
     }
 }

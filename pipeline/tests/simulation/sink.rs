@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Access, Batch, Difference, Digest, DigestOf, Finding, Mismatch, Outcome, Pressure, Rejection, Result, Scope, Sink,
-    SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan, Trimmings,
+    Access, Batch, Difference, Digest, DigestOf, Finding, Incarnation, Mismatch, Outcome, Pressure, Rejection, Result,
+    Scope, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan, Trimmings,
 };
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 use tokio::time::sleep;
@@ -199,7 +199,7 @@ impl SinkTable for OpenTable {
         Ok(self.keys(&KeyRange::default(), 4).await?.into_iter().map(|(key, _)| key).collect())
     }
 
-    async fn incarnation(&self) -> Result<String> {
+    async fn incarnation(&self) -> Result<Incarnation> {
         self.link.call(Server::Target, |world| world.target_incarnation()).await
     }
 
