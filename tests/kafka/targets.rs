@@ -56,6 +56,14 @@ async fn a_target_that_is_restored_without_its_state_gets_the_topic_again() {
     route.consume("sync --once --state sqlite:consumer.sqlite").await.succeeds().logs("may have been restored");
     route.world.reconnect().await;
     route.world.assert_equal("items").await;
+
+    // A changed column excuses a table that is made anew, but not a restarted server.
+    while_stopped(&servers, "postgres", "restore").await;
+    route.world.source.execute("ALTER TABLE items ALTER note SET NOT NULL").await;
+    route.send().await;
+    route.consume("sync --once --state sqlite:consumer.sqlite").await.succeeds().logs("may have been restored");
+    route.world.reconnect().await;
+    route.world.assert_equal("items").await;
 }
 
 #[tokio::test]
