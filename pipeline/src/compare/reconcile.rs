@@ -107,7 +107,7 @@ pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, res
         }
         (state.compared_at, state.swept_at, state.foreign_rows) = (Some(began), Some(began), counts.foreign_rows);
         state.comparison.take_if(|_| resumable);
-        state.dropped.clear();
+        state.binding.iter_mut().for_each(|binding| binding.dropped.clear());
     });
     Ok(())
 }

@@ -65,7 +65,9 @@ pub(super) async fn missing_in(table: &Table, page: Page) -> Result<Vec<Differen
     }
     let parked = table.retry.run(|| table.engine.store.parked_among(table.name(), &keys)).await?;
     let parked: HashSet<_> = parked.into_iter().map(|parked| parked.rejection.key).collect();
-    let dropped = table.held.as_ref().map(|held| held.ledger.read(|state| state.dropped.clone())).unwrap_or_default();
+    let dropped =
+        table.held.as_ref().and_then(|held| held.ledger.read(|state| Some(state.binding.as_ref()?.dropped.clone())));
+    let dropped = dropped.unwrap_or_default();
     keys.retain(|key| !parked.contains(key) && !dropped.contains(&key.id()));
     let buried = table.retry.run(|| table.target.versions(&keys)).await?;
     let missing = |key: &Key| Difference {

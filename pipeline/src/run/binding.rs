@@ -26,7 +26,8 @@ pub(super) struct Opened<'a> {
 pub(super) fn rebind(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
     let Opened { spec, fingerprint, provenance, target, target_is_empty, sample } = opened;
     let target_was_replaced = state.target_was_replaced(&provenance.target);
-    let binding = Binding { provenance: Some(provenance.clone()), ..Binding::new(fingerprint, spec, target) };
+    let dropped = state.binding.as_ref().map(|old| old.dropped.clone()).unwrap_or_default();
+    let binding = Binding { provenance: Some(provenance.clone()), dropped, ..Binding::new(fingerprint, spec, target) };
     let before = std::mem::replace(&mut state.columns, spec.columns.clone());
     let old = state.binding.replace(binding);
     let start_over = match &old {

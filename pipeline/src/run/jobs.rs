@@ -37,9 +37,11 @@ pub async fn drop_parked_rows(store: &dyn StateStore, table: &TableName, rows: &
     const MOST_REMEMBERED: usize = 1_000;
     let remember = |state: &mut TableState| {
         // A consumer has no sweep.
-        if !matches!(state.offset, Some(Offset::Logged { .. })) {
-            state.dropped.extend(rows.iter().map(|(key, _)| key.id()));
-            state.dropped.truncate(MOST_REMEMBERED);
+        if let Some(binding) = &mut state.binding
+            && !matches!(state.offset, Some(Offset::Logged { .. }))
+        {
+            binding.dropped.extend(rows.iter().map(|(key, _)| key.id()));
+            binding.dropped.truncate(MOST_REMEMBERED);
         }
     };
     if !rows.is_empty() {

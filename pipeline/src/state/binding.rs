@@ -15,6 +15,9 @@ pub struct Binding {
     /// `None` accepts the servers as they are found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
+    /// The ids of keys that a person has dropped from the error table. Sweeps leave them out until the next comparison.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<String>,
 }
 
 impl Binding {
@@ -25,6 +28,7 @@ impl Binding {
             target_table: target.id.clone(),
             target_definition: target.definition.clone(),
             provenance: None,
+            dropped: Vec::new(),
         }
     }
 }

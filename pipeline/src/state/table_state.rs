@@ -37,9 +37,6 @@ pub struct TableState {
     pub comparison: Option<Position>,
     /// Rows that only the target has and rowtide did not write, by the last comparison.
     pub foreign_rows: u64,
-    /// The ids of keys that a person has dropped from the error table. Sweeps leave them out until the next comparison.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub dropped: Vec<String>,
     /// The number of the latest request to catch up that was met.
     pub served: u64,
 
