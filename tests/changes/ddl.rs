@@ -152,3 +152,21 @@ async fn a_vanished_temporary_table_holds_nothing_up(world: World) {
     world.run("finish").await.exits_with(2).logs("tags is part of this pipeline");
     world.run("finish --exclude tags").await.succeeds().logs("_items_gho");
 }
+
+#[tokio::test]
+async fn an_altered_composite_type_is_followed_by_a_comparison() {
+    let world = World::new().await;
+    let create = "CREATE TYPE pair AS (a int, b int);
+        CREATE TABLE one (id int PRIMARY KEY, v pair, updated_at timestamptz DEFAULT '2020-01-01');
+        CREATE TABLE many (id int PRIMARY KEY, v pair[], updated_at timestamptz DEFAULT '2020-01-01');
+        INSERT INTO one VALUES (1, '(1,2)'); INSERT INTO many VALUES (1, ARRAY['(1,2)'::pair])";
+    world.source.execute(create).await;
+    capture_once(&world).await;
+
+    world.source.execute("ALTER TYPE pair DROP ATTRIBUTE b, ADD ATTRIBUTE b int").await;
+    capture_once(&world).await;
+
+    for table in ["one", "many"] {
+        assert_eq!(world.target.count(&format!("{table} WHERE v LIKE '%(1,)%'")).await, 1, "{table}");
+    }
+}

@@ -17,19 +17,24 @@ pub(super) fn run() -> String {
     format!("concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), {DATABASE})")
 }
 
-/// Every rewrite gives a table a new file. A table's rows also change with its children, and a view's with its rule and
-/// with what that reads.
+/// Every rewrite gives a table a new file. A table's rows also change with its children and with the attributes of
+/// its composite types, and a view's with its rule and with what that reads.
 const REVISIONS: &str = "
     WITH RECURSIVE edges(whole, part) AS (
         SELECT inhparent, inhrelid FROM pg_inherits UNION ALL
         SELECT r.ev_class, d.refobjid FROM pg_rewrite r JOIN pg_class v ON v.oid = r.ev_class AND v.relkind = 'v'
         JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
-        WHERE r.ev_class >= 16384
+        WHERE r.ev_class >= 16384 UNION ALL
+        SELECT d.objid, c.oid FROM pg_class c JOIN pg_type t ON t.oid = c.reltype
+        JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)
+        WHERE c.relkind = 'c' AND d.classid = 'pg_class'::regclass AND d.objsubid > 0
     ), parts(whole, part) AS (
         SELECT oid, oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
         UNION SELECT parts.whole, edges.part FROM parts JOIN edges ON edges.whole = parts.part
     )
-    SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin), ' ' ORDER BY c.oid)
+    SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin, CASE WHEN c.relkind = 'c'
+        THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped ORDER BY 1) END),
+        ' ' ORDER BY c.oid)
     FROM parts JOIN pg_class t ON t.oid = whole JOIN pg_namespace n ON n.oid = t.relnamespace
     JOIN pg_class c ON c.oid = part LEFT JOIN pg_rewrite r ON r.ev_class = c.oid AND r.rulename = '_RETURN'
     GROUP BY 1, 2, 3";
