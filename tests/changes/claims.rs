@@ -3,7 +3,7 @@
 use crate::operations::create_items;
 use crate::support::{World, on_every_server};
 
-on_every_server!(swapped_servers_are_refused_before_any_write);
+on_every_server!(swapped_servers_are_refused_before_any_write, no_table_is_copied_onto_itself);
 
 #[tokio::test]
 async fn two_sources_with_a_state_each_do_not_share_a_target_by_their_name() {
@@ -66,4 +66,17 @@ async fn a_pause_and_a_seal_that_meet_are_both_kept() {
 
     pause.wait().await.succeeds();
     world.run("check").await.prints("was sealed").prints("is paused");
+}
+
+async fn no_table_is_copied_onto_itself(world: World) {
+    create_items(&world, 3).await;
+    let onto_the_source =
+        async || world.rowtide("sync --once --adopt --table items").target(world.source_admin_url()).run().await;
+
+    onto_the_source().await.exits_with(2).logs("onto itself");
+    assert!(world.source.try_execute("SELECT 1 FROM _rowtide_pipelines").await.is_err());
+
+    world.config("[tables.items]\ntarget = 'items_copy'");
+    onto_the_source().await.succeeds();
+    assert_eq!(world.source.count("items_copy").await, 3);
 }

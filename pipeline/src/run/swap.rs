@@ -1,7 +1,7 @@
-//! Refusing a pipeline whose source and target have changed places, before anything is written to its real source.
+//! Refusing a pipeline whose target is its real source, before anything is written there.
 
 use crate::state::Kinship;
-use crate::{Engine, Error, Identifies, Result, Source, StateStore, StoredTable};
+use crate::{Engine, Error, Identifies, Planned, Result, Source, StateStore, StoredTable};
 
 /// `within_source` is whatever state the source's database holds, and `target` is the target, opened as a source.
 pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target: &dyn Source) -> Result<()> {
@@ -13,6 +13,7 @@ pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target
     if bound.iter().any(|table| is_from(table, &engine.info.identity)) {
         return Ok(());
     }
+    refuse_same_tables(engine, target).await?;
     // A source's user need not be allowed to read such tables, and they may be of a newer format.
     bound.extend(retry.run(|| bound_tables(within_source)).await.unwrap_or_default());
     if bound.is_empty() {
@@ -39,6 +40,29 @@ pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target
         "the source and the target are swapped: this pipeline reads from the database that is given as the target",
         "Swap them back. To copy the other way on purpose, use another --name",
     ))
+}
+
+/// One database may be both source and target, but no table may be copied onto itself.
+async fn refuse_same_tables(engine: &Engine, target: &dyn Source) -> Result<()> {
+    let retry = &engine.retry;
+    // A target that cannot be read as a source is not this source.
+    let Ok(info) = target.describe().await else { return Ok(()) };
+    // Copies of a server keep its identity, but not its run.
+    if info.identity != engine.info.identity
+        || retry.run(|| target.lineage(&[])).await?.run != retry.run(|| engine.source.lineage(&[])).await?.run
+    {
+        return Ok(());
+    }
+    let is_its_own_target = |table: &&Planned| {
+        table.name.schema == info.default_schema && table.spec.as_ref().is_ok_and(|spec| spec.target == table.name.name)
+    };
+    match engine.plan().await?.iter().find(is_its_own_target) {
+        None => Ok(()),
+        Some(table) => Err(Error::usage(
+            format!("the source and the target are one database, so {} would be copied onto itself", table.name),
+            "Check both URLs",
+        )),
+    }
 }
 
 /// None once the pipeline is sealed, as copying back may then be meant.
