@@ -1,9 +1,10 @@
 //! Triggers, rules and policies that skip or rewrite what rowtide writes.
 
 use super::{STAMP, TARGET_STAMP, parked_keys, prepare};
-use crate::support::{Flavor, World, on_both_targets};
+use crate::support::{Flavor, Session, World, on_both_targets};
 
 on_both_targets!(
+    a_trigger_that_writes_another_synced_table_is_refused,
     an_unseen_trigger_on_a_table_that_rowtide_made_is_seen_through,
     a_rewritten_row_is_parked_whether_or_not_the_trigger_can_be_seen
 );
@@ -173,4 +174,37 @@ async fn a_rewritten_row_is_parked_whether_or_not_the_trigger_can_be_seen(world:
     world.run("sync --once").await.exits_with(3);
     assert_eq!(parked_keys(&world, "t").await, ["1", "2", "41"]);
     assert_eq!(world.target.count("t WHERE v = 'second'").await, 38);
+}
+
+async fn a_trigger_that_writes_another_synced_table_is_refused(world: World) {
+    let tables =
+        "CREATE TABLE posts (id int PRIMARY KEY, replies int); CREATE TABLE replies (id int PRIMARY KEY, post int)";
+    world
+        .source
+        .execute(&format!("{tables}; INSERT INTO posts VALUES (1, 1); INSERT INTO replies VALUES (1, 1)"))
+        .await;
+    let count = "UPDATE posts SET replies = replies + 1 WHERE id = NEW.post";
+    let trigger = "CREATE TRIGGER counts AFTER INSERT ON replies FOR EACH ROW";
+    let trigger = world.flavor.either(
+        format!(
+            "CREATE FUNCTION counts() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {count}; RETURN NULL; END $$;
+             {trigger} EXECUTE FUNCTION counts()"
+        ),
+        format!("{trigger} {count}"),
+    );
+    Session::open(&world.target_url).await.execute(tables).await;
+    world.target.execute(&trigger).await;
+
+    world.run("check").await.exits_with(3).prints("changes twice");
+    world.run("sync --once").await.exits_with(3).logs("changes twice");
+
+    world.run("sync --once --table posts").await.succeeds();
+    world.config("[tables.posts]\nexclude_columns = ['replies']");
+    world.run("sync --once").await.succeeds();
+    world.assert_equal("replies").await;
+}
+
+#[tokio::test]
+async fn a_postgres_trigger_that_writes_another_synced_table_is_refused() {
+    a_trigger_that_writes_another_synced_table_is_refused(World::on(Flavor::Postgres).await).await;
 }

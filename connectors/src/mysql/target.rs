@@ -7,8 +7,8 @@ use rowtide_schemas::TableName;
 use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MySql, defaults, names};
-use crate::sql::{Dialect, Facts, Ident, Reply, Session};
-use crate::target::{Existing, Flavor, Reference, TargetColumn, TargetForeignKey};
+use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow};
+use crate::target::{Existing, Flavor, Reference, TargetColumn, TargetForeignKey, Trigger};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
 const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
@@ -117,6 +117,17 @@ impl Flavor for MySql {
         let name = own(session, table);
         let Some(definition) = catalog::definition(session, &name).await? else { return Ok(None) };
         Ok(Some(signature(&definition, &trigger_names(session, &name).await?)))
+    }
+
+    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
+        let (schema, table) = (session.dialect().text(&session.facts.schema), session.dialect().text(table));
+        let query = format!(
+            "SELECT trigger_name, event_object_table, action_statement FROM information_schema.triggers
+             WHERE event_object_schema = {schema}
+               AND (event_object_table = {table} OR LOCATE(LOWER({table}), LOWER(action_statement)) > 0)"
+        );
+        let trigger = |row: &TextRow| Trigger { name: row.text(0), table: row.text(1), code: row.text(2) };
+        Ok(session.run(query).await?.rows.iter().map(trigger).collect())
     }
 
     /// A privilege that comes from a role is not listed, which errs on the safe side.

@@ -9,7 +9,7 @@ use super::types::Types;
 use super::{Postgres, defaults};
 use crate::names::shortened;
 use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
-use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
+use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex, Trigger};
 use crate::values::Holds;
 
 const PG: Dialect = Dialect::Postgres;
@@ -199,6 +199,19 @@ impl Flavor for Postgres {
 
     async fn sees_triggers(&self, _: &mut Session, _: &str) -> Result<bool> {
         Ok(true)
+    }
+
+    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
+        let (schema, table) = (Dialect::Postgres.text(&session.facts.schema), Dialect::Postgres.text(table));
+        let query = format!(
+            "SELECT DISTINCT tgname, c.relname, p.prosrc FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+             JOIN pg_class c ON c.oid = coalesce(pg_partition_root(tgrelid), tgrelid)
+             JOIN pg_namespace n ON n.oid = c.relnamespace
+             WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND n.nspname = {schema}
+               AND (c.relname = {table} OR strpos(lower(p.prosrc), lower({table})) > 0)"
+        );
+        let trigger = |row: &TextRow| Trigger { name: row.text(0), table: row.text(1), code: row.text(2) };
+        Ok(session.run(query).await?.rows.iter().map(trigger).collect())
     }
 
     /// The server names the key of a table `a` as `a_pkey`, and that is then no name for a table.

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod confirm;
+mod cross_writes;
 mod cutover;
 mod delete;
 mod dependencies;
@@ -34,6 +35,7 @@ use rowtide_pipeline::{
 };
 use tokio::sync::OnceCell;
 
+pub(crate) use cross_writes::Trigger;
 pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 
 use crate::Options;
@@ -58,6 +60,8 @@ pub(crate) trait Flavor: Send + Sync {
     async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>>;
     /// Whether [`inspect`](Self::inspect) would list the table's triggers to this user.
     async fn sees_triggers(&self, session: &mut Session, table: &str) -> Result<bool>;
+    /// The triggers that are on `table`, or whose code holds its name, as far as this user sees them.
+    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>>;
     /// What must run just before `table` is created, if something else may have taken its name.
     async fn free_name(&self, session: &mut Session, table: &str) -> Result<String>;
     /// An expression that changes when the table is made anew.
@@ -97,6 +101,7 @@ pub(crate) struct SqlSink {
     state: StatePlace,
     /// The id of the pipeline's state, once that has been looked up.
     state_id: Arc<Mutex<Option<String>>>,
+    synced: Arc<cross_writes::SyncedTables>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,6 +121,7 @@ impl SqlSink {
             own_tables: Arc::default(),
             state,
             state_id: Arc::default(),
+            synced: Arc::default(),
         }
     }
 

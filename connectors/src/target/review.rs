@@ -119,7 +119,8 @@ fn side_effects(dialect: Dialect, names: &Names, existing: &Existing) -> Vec<Fin
                 "the target's triggers ({}) fire on every write, also when a replay or a repair sends a row again",
                 list(&existing.triggers)
             ),
-            "Drop them until the cut-over, or make them safe to repeat. A row that one skips or rewrites is parked",
+            "Drop them until the cut-over, or make them safe to repeat. A row that one skips or rewrites is parked; \
+             what it does to other rows is found only by comparison",
         ));
     }
     if !existing.rules.is_empty() {

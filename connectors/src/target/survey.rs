@@ -6,7 +6,7 @@ use rowtide_schemas::Kind;
 use super::evolve::{Design, Past};
 use super::gate::{Claim, Gate, Origin};
 use super::mapping::{Names, has_same_type, slot};
-use super::{Existing, SqlSink};
+use super::{Existing, SqlSink, cross_writes};
 use crate::sql::{Dialect, Session, all_of};
 use crate::values::Holds;
 
@@ -46,6 +46,7 @@ pub(super) async fn survey(
     };
     design.require_key(&existing)?;
     require_safe(dialect, spec, names, &existing)?;
+    cross_writes::refuse(sink, session, names).await?;
 
     let stored = Gate::new(&names.table, spec).claim(session).await?;
     // A table without the version column is not the one that was claimed, whatever its name.
