@@ -5,12 +5,17 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Class, Error, Result};
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
+/// An attempt that fails after this long has probably waited for a lock, and kept a connection meanwhile.
+const SLOW_FAILURE: Duration = Duration::from_millis(900);
+/// A longer attempt gives its turn up, as it may be at work, or be waiting for one that needs the turn.
+const LONGEST_TURN: Duration = Duration::from_secs(6);
 
 #[derive(Clone)]
 pub(crate) struct Retry {
@@ -20,6 +25,8 @@ pub(crate) struct Retry {
     warnings: Arc<Sparingly>,
     /// When an operation last failed that had been failing for a while.
     struggled: Arc<Mutex<Option<Instant>>>,
+    /// Taken by each attempt that follows a slow failure, so that locked tables leave connections for the others.
+    slow_turns: Option<Arc<Semaphore>>,
 }
 
 /// Keeps a recurring warning from flooding the log.
@@ -41,6 +48,7 @@ impl Sparingly {
 pub(crate) struct Attempts {
     since: Option<Instant>,
     delays: ExponentialBackoff,
+    last_was_slow: bool,
 }
 
 impl Default for Attempts {
@@ -51,18 +59,23 @@ impl Default for Attempts {
             .without_max_times()
             .with_jitter()
             .with_jitter_seed(fastrand::u64(..));
-        Self { since: None, delays: delays.build() }
+        Self { since: None, delays: delays.build(), last_was_slow: false }
     }
 }
 
 impl Retry {
     pub fn new(stop: CancellationToken, patience: Option<Duration>) -> Self {
-        Self { stop, patience, warnings: Arc::default(), struggled: Arc::default() }
+        Self { stop, patience, warnings: Arc::default(), struggled: Arc::default(), slow_turns: None }
     }
 
     /// The same policy under another reason to stop.
     pub fn under(&self, stop: CancellationToken) -> Self {
         Self { stop, ..self.clone() }
+    }
+
+    /// For one table's work, which can be stopped by itself.
+    pub fn for_table(&self, slow_turns: Arc<Semaphore>) -> Self {
+        Self { slow_turns: Some(slow_turns), ..self.under(self.stop.child_token()) }
     }
 
     /// Runs `operation` until it succeeds. A request to stop abandons it.
@@ -74,11 +87,29 @@ impl Retry {
     pub async fn drain<T, F: Future<Output = Result<T>>>(&self, mut operation: impl FnMut() -> F) -> Result<T> {
         let mut attempts = Attempts::default();
         loop {
-            match operation().await {
+            match self.attempt(&mut attempts, operation()).await {
                 Ok(value) => return Ok(value),
                 Err(error) => self.back_off(&mut attempts, error).await?,
             }
         }
+    }
+
+    /// Runs `operation` once, after waiting for a turn if the attempt before it failed slowly.
+    pub async fn attempt<T>(&self, attempts: &mut Attempts, operation: impl Future<Output = Result<T>>) -> Result<T> {
+        let turn = match self.slow_turns.as_ref().filter(|_| attempts.last_was_slow) {
+            Some(turns) => self.unless_stopped(turns.acquire()).await?.ok(),
+            None => None,
+        };
+        let give_up_turn = async move {
+            if let Some(_turn) = turn {
+                sleep(LONGEST_TURN).await;
+            }
+            std::future::pending().await
+        };
+        let began = Instant::now();
+        let outcome = tokio::select! { biased; outcome = operation => outcome, never = give_up_turn => never };
+        attempts.last_was_slow = began.elapsed() >= SLOW_FAILURE;
+        outcome
     }
 
     /// Waits before the next attempt, or returns the error if there should be none.

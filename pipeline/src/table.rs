@@ -42,7 +42,7 @@ impl Table {
         access: Access<'_>,
         held: Option<Stamper>,
     ) -> Result<Arc<Self>> {
-        let retry = engine.retry.under(engine.retry.stop.child_token());
+        let retry = engine.retry.for_table(engine.lanes.slow_turns.clone());
         let untracked = retry.run(|| engine.untracked_changes(&spec)).await?;
         let spec = if untracked.is_empty() { spec } else { Arc::new(spec.following(&untracked)) };
         let store_incarnation = match (&held, access) {

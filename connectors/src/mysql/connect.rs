@@ -30,7 +30,6 @@ const SETTINGS: &str = "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00',
     sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', \
     sql_notes = 1, sql_safe_updates = 0, sql_auto_is_null = 0, sql_quote_show_create = 1, sql_big_selects = 1, \
     sql_select_limit = 18446744073709551615, completion_type = 0, foreign_key_checks = 1, unique_checks = 1, \
-    lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, \
     max_sort_length = 32768, sort_buffer_size = 4194304";
 
 pub(crate) struct MyDriver {
@@ -117,7 +116,9 @@ impl Driver for MyDriver {
         .map_err(failed)?;
         let about = "SELECT VERSION(), DATABASE(), CURRENT_USER(), @@max_allowed_packet, @@local_infile, \
             @@lower_case_table_names > 0, @@log_bin AND @@binlog_format = 'STATEMENT'";
-        let about = query(&mut inner, format!("{SETTINGS}; {about}").as_bytes()).await.map_err(failed)?;
+        let lock_wait = self.usage.lock_wait_seconds();
+        let settings = format!("{SETTINGS}, lock_wait_timeout = {lock_wait}, innodb_lock_wait_timeout = {lock_wait}");
+        let about = query(&mut inner, format!("{settings}; {about}").as_bytes()).await.map_err(failed)?;
         let (about, version) = (about.only_row()?, inner.server_version());
         let (dialect, name, oldest) = if about.text(0).contains("MariaDB") {
             (Dialect::MariaDb, "MariaDB", (10, 6, 0))

@@ -35,7 +35,7 @@ const PARAMETERS: &[&str] = &[
 const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; \
     SET LOCAL IntervalStyle = postgres; \
     SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3; SET LOCAL row_security = off; SET LOCAL jit = off; \
-    SET LOCAL array_nulls = on; SET LOCAL xmloption = content; SET LOCAL lock_timeout = '5s'; ";
+    SET LOCAL array_nulls = on; SET LOCAL xmloption = content; ";
 
 pub(crate) struct PgDriver {
     address: Address,
@@ -48,10 +48,12 @@ impl PgDriver {
         let access = if usage == Usage::Source { "READ ONLY" } else { "READ WRITE" };
         // A source's one long transaction, for a consistent backfill, is meant to wait.
         let idle = if usage == Usage::Source { 0 } else { IDLE_SECONDS };
+        let lock_wait = usage.lock_wait_seconds();
         let driver = Self {
             address: address.clone(),
             settings: format!(
                 "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, {access}; {SETTINGS}\
+                 SET LOCAL lock_timeout = '{lock_wait}s'; \
                  SET LOCAL idle_in_transaction_session_timeout = '{idle}s'; "
             )
             .into(),

@@ -26,6 +26,13 @@ pub(crate) enum Usage {
     State,
 }
 
+impl Usage {
+    /// A wait keeps a connection from the other tables. Writers wait longer, as they also wait for each other.
+    pub fn lock_wait_seconds(self) -> u8 {
+        if self == Self::Source { 1 } else { 5 }
+    }
+}
+
 /// Whether a pool's address has worked before. If so, some refusals mean an outage and not a mistake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum History {

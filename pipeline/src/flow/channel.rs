@@ -43,6 +43,9 @@ async fn deliver(table: Arc<Table>, lane: Lane, parcel: Parcel) -> Result<()> {
     let mut attempts = 0;
     let write = || {
         attempts += 1;
+        if let Some(memory) = memory.as_mut().filter(|_| attempts > 1) {
+            table.engine.lanes.set_aside(memory);
+        }
         write(&table, lane, &batch, attempts > 1)
     };
     let mut outcome = table.retry.drain(write).await?;

@@ -27,6 +27,10 @@ pub(crate) struct Lanes {
     turns: parking_lot::Mutex<BTreeMap<TableName, Arc<Turns>>>,
     /// Held while rows are gathered into a batch that is larger than a page.
     pub gathering: Mutex<()>,
+    /// For attempts that follow a slow failure. They are fewer than a lane's readers and writers.
+    pub slow_turns: Arc<Semaphore>,
+    /// Bytes for batches whose write has failed.
+    failed_bytes: Arc<Semaphore>,
 }
 
 /// What one table does one at a time.
@@ -57,6 +61,18 @@ impl Lanes {
             limits: [limits(workers, 2 * workers), limits(workers, workers.max(2)), limits(1, 1)],
             turns: Default::default(),
             gathering: Mutex::default(),
+            slow_turns: Arc::new(Semaphore::new((workers / 2).max(1))),
+            failed_bytes: Arc::new(Semaphore::new(2 * workers * PAGE_BYTES)),
+        }
+    }
+
+    /// Moves a failed batch's `memory` out of its lane, if there is room, so that other tables can go on reading.
+    pub fn set_aside(&self, memory: &mut OwnedSemaphorePermit) {
+        if !Arc::ptr_eq(memory.semaphore(), &self.failed_bytes)
+            && !Arc::ptr_eq(memory.semaphore(), &self.get(Lane::Large).bytes)
+            && let Ok(aside) = self.failed_bytes.clone().try_acquire_many_owned(memory.num_permits() as u32)
+        {
+            *memory = aside;
         }
     }
 
