@@ -5,7 +5,10 @@ use crate::items::{CAPTURE_ONLY, more_items_than, outlast_the_lag};
 use crate::operations::{change, change_and_await, create_items};
 use crate::support::{OwnServers, Signal, World, eventually, on_every_server};
 
-on_every_server!(a_dump_that_is_loaded_under_a_running_sync_loses_nothing);
+on_every_server!(
+    a_dump_that_is_loaded_under_a_running_sync_loses_nothing,
+    state_tables_that_a_dump_has_yet_to_fill_are_waited_for
+);
 
 /// Waits until the stored offset is past all that was written, so that only a rewind can bring it again.
 async fn await_later_offset(world: &World) {
@@ -110,5 +113,21 @@ async fn a_dump_that_is_loaded_under_a_running_sync_loses_nothing(world: World) 
     world.target.execute("DROP TABLE items; ALTER TABLE dumped RENAME TO items").await;
     sync.signal(Signal::CONT);
     world.wait_equal("items").await;
+    sync.stop().await.succeeds();
+}
+
+async fn state_tables_that_a_dump_has_yet_to_fill_are_waited_for(world: World) {
+    create_items(&world, 3).await;
+    let mut sync = world.spawn(&format!("sync {CAPTURE_ONLY}"));
+    world.wait_equal("items").await;
+
+    for (table, warning) in [("pipelines", "pipeline's state is gone"), ("tables", "items is gone")] {
+        let emptied =
+            format!("CREATE TABLE dumped_{table} AS SELECT * FROM _rowtide_{table}; DELETE FROM _rowtide_{table}");
+        world.target.execute(&emptied).await;
+        sync.wait_for_log(warning).await;
+        world.target.execute(&format!("INSERT INTO _rowtide_{table} SELECT * FROM dumped_{table}")).await;
+        change_and_await(&world, 1, table).await;
+    }
     sync.stop().await.succeeds();
 }

@@ -5,6 +5,7 @@
 //! take back rows that were written since the last save, so a lease does not outlast the server's run either.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
@@ -22,6 +23,8 @@ pub(super) struct Seen {
     confirmed: u64,
     /// The highest that was sent. A save whose answer was lost may have stored it.
     sent: u64,
+    /// When its row was first found missing.
+    missed: Option<Instant>,
 }
 
 /// The parts of an UPDATE that stores a leased row.
@@ -39,7 +42,17 @@ impl Seen {
 
 impl Recall {
     pub fn claimed(&self, leased: Leased, run: String, saves: u64) {
-        self.0.lock().insert(leased, Seen { run, confirmed: saves, sent: saves });
+        self.0.lock().insert(leased, Seen { run, confirmed: saves, sent: saves, missed: None });
+    }
+
+    /// For a table whose row is missing. True for a while if it had one, as a dump that is being loaded is about to
+    /// bring it, and would fail on a new one.
+    pub fn may_come_back(&self, table: &TableName) -> bool {
+        const WAIT: Duration = Duration::from_secs(10);
+        let mut known = self.0.lock();
+        known
+            .get_mut(&(table.clone(), None))
+            .is_some_and(|seen| seen.missed.get_or_insert_with(Instant::now).elapsed() < WAIT)
     }
 
     /// For a lease that another process holds now.

@@ -129,7 +129,8 @@ impl StateStore for SqlStore {
             return Ok(None);
         }
         let state = session.run(pipeline_query(&scope)).await?.rows.first().map(pipeline_state);
-        state.ok_or_else(|| Error::new(Class::Refused, "this pipeline's state was removed"))?.map(Some)
+        // A dump makes a table before it fills it.
+        state.ok_or_else(|| Error::new(Class::Changed, "this pipeline's state is gone"))?.map(Some)
     }
 
     async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>> {
@@ -200,6 +201,9 @@ impl StateStore for SqlStore {
         let (this, worker) = (scope.table(table), scope.dialect.text(worker));
         let mut session = self.pool.session().await?;
         if session.run(format!("SELECT 1 FROM _rowtide_tables WHERE {this}")).await?.rows.is_empty() {
+            if self.recall.may_come_back(table) {
+                return Err(Error::new(Class::Changed, format!("the state of {table} is gone")));
+            }
             let keep = scope.dialect.on_conflict("pipeline, table_name");
             let values = format!("({}, {}, '{{}}')", scope.pipeline, scope.name(table));
             let insert = format!(
