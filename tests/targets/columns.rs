@@ -1,6 +1,6 @@
 //! Columns that are narrower than the source's, or that the target fills itself.
 
-use crate::support::{World, on_both_targets};
+use crate::support::{Flavor, World, on_both_targets};
 
 on_both_targets!(
     what_an_existing_column_would_alter_is_parked,
@@ -102,4 +102,30 @@ async fn a_warning_anywhere_in_a_long_batch_parks_its_row(world: World) {
     assert_eq!(synced["tables"][0]["written"], 899);
     assert_eq!(world.parked("t").await.iter().map(|row| &row.key).collect::<Vec<_>>(), ["5"]);
     assert_eq!(world.target.count("t").await, 899);
+}
+
+#[tokio::test]
+async fn a_composite_that_the_target_defines_otherwise_alters_no_value() {
+    let world = World::on(Flavor::Postgres).await;
+    let source = "CREATE TYPE span AS (low numeric, high numeric);
+        CREATE TABLE t (id int PRIMARY KEY, one span, many span[]);
+        INSERT INTO t VALUES (1, '(1.5,2.5)', NULL), (2, '(1.25,2.5)', NULL), (3, NULL, ARRAY['(1.25,2.5)'::span])";
+    world.source.execute(source).await;
+    world.target.execute("CREATE TYPE span AS (low numeric(5,1), high numeric)").await;
+
+    world.run("sync --once").await.exits_with(3);
+    world.assert_parked("t", &["2:one", "3:many"]).await;
+    assert_eq!(world.target.lines("SELECT id FROM t").await, ["1"]);
+
+    let swap = "ALTER TYPE span RENAME ATTRIBUTE low TO aside; ALTER TYPE span RENAME ATTRIBUTE high TO low;
+        ALTER TYPE span RENAME ATTRIBUTE aside TO high";
+    world.source.execute(&format!("DELETE FROM t WHERE id > 1; {swap}")).await;
+    for command in ["check", "verify"] {
+        world.run(command).await.exits_with(3).prints("in another order");
+    }
+    world.run("sync --once").await.exits_with(3).logs("in another order");
+
+    world.target.execute(swap).await;
+    world.run("sync --once").await.succeeds();
+    assert_eq!(world.target.value("SELECT (one).high FROM t").await, "1.5");
 }

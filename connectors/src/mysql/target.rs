@@ -179,6 +179,10 @@ impl Flavor for MySql {
         Ok(Vec::new())
     }
 
+    async fn defines_types_alike(&self, _: &mut Session, _: &TableSpec) -> Result<bool> {
+        Ok(true)
+    }
+
     fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
         let lower = new_type.to_lowercase();
         let (wanted, mut attributes) = (Type::parse(&lower), column.attributes.as_str());

@@ -7,6 +7,7 @@ mod defaults;
 mod encoding;
 mod errors;
 mod lineage;
+mod namesakes;
 mod sample;
 mod server;
 mod source;

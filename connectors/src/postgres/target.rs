@@ -1,7 +1,7 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Finding, Result, TableSpec, VERSION_COLUMN};
+use rowtide_pipeline::{Error, Finding, Result, TableSpec, UserType, VERSION_COLUMN};
 use rowtide_schemas::{Column, TableName};
 
 use super::catalog::names_of;
@@ -46,6 +46,19 @@ fn family(oid: &str, schema: &str, has_claims: bool) -> String {
 /// What follows `FROM` to list the triggers that a write to the table can fire.
 fn triggers(oid: &str) -> String {
     format!("pg_trigger WHERE tgrelid = ANY ({}) AND NOT tgisinternal AND tgenabled <> 'D'", descendants(oid, "true"))
+}
+
+/// The source's own types, less those whose columns are left out or have another `type`.
+fn needed_types(table: &TableSpec) -> Vec<&UserType> {
+    let overridden = |name: &str| {
+        let mut users =
+            table.source.columns.iter().filter(|column| column.declared.trim_end_matches("[]") == name).peekable();
+        let is_copied = |column: &Column| {
+            table.position_of(&column.name).is_some_and(|position| table.columns[position].target_type.is_none())
+        };
+        users.peek().is_some() && !users.any(is_copied)
+    };
+    table.source.types.iter().filter(|needed| !overridden(&needed.name)).collect()
 }
 
 fn name_is_taken(table: &str, by: &str, fix: &str) -> Error {
@@ -263,15 +276,7 @@ impl Flavor for Postgres {
 
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>> {
         let mut statements = Vec::new();
-        let overridden = |name: &str| {
-            let mut users =
-                table.source.columns.iter().filter(|column| column.declared.trim_end_matches("[]") == name).peekable();
-            let is_copied = |column: &Column| {
-                table.position_of(&column.name).is_some_and(|position| table.columns[position].target_type.is_none())
-            };
-            users.peek().is_some() && !users.any(is_copied)
-        };
-        for needed in table.source.types.iter().filter(|needed| !overridden(&needed.name)) {
+        for needed in needed_types(table) {
             let query = format!(
                 "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t \
                  WHERE oid = to_regtype({})",
@@ -302,6 +307,15 @@ impl Flavor for Postgres {
             }
         }
         Ok(statements)
+    }
+
+    async fn defines_types_alike(&self, session: &mut Session, table: &TableSpec) -> Result<bool> {
+        let types = needed_types(table);
+        // Any other column is judged by its own type in the target.
+        let has_parts = |needed: &&UserType| {
+            needed.labels.is_empty() && needed.create.iter().any(|statement| statement.starts_with("CREATE TYPE"))
+        };
+        if types.iter().any(has_parts) { super::namesakes::are_alike(session, &types).await } else { Ok(true) }
     }
 
     fn retype(&self, column: &TargetColumn, new_type: &str) -> String {

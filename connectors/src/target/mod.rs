@@ -78,6 +78,9 @@ pub(crate) trait Flavor: Send + Sync {
     }
     /// Statements that make the types which the table's columns need and the server lacks.
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>>;
+    /// False if a type that users defined has the name of one of the source's, and may alter its values.
+    /// Fails if reading them back would not show that.
+    async fn defines_types_alike(&self, session: &mut Session, table: &TableSpec) -> Result<bool>;
     /// What follows `ALTER TABLE name` to give `column` another type.
     fn retype(&self, column: &TargetColumn, new_type: &str) -> String;
     /// What follows `ALTER TABLE name` to let `column` be NULL.

@@ -17,6 +17,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     let session = &mut sink.pool.session().await?;
     let (dialect, names) = (session.dialect(), Names::of(sink, &session.facts, &spec)?);
     let gate = Gate::new(&names.table, &spec);
+    let has_like_types = sink.flavor.defines_types_alike(session, &spec).await?;
     let (mut claim, mut unchanged) = (None, None);
     if let Access::Own { before } = access {
         let survey = survey(sink, session, &spec, &names, before).await?;
@@ -53,7 +54,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     let indexes =
         if sink.ddl && origin == Some(Origin::Created) { design.indexes(Some(&existing)) } else { Vec::new() };
     let read_back = match origin {
-        _ if existing.is_intercepted() => ReadBack::Always,
+        _ if existing.is_intercepted() || !has_like_types => ReadBack::Always,
         _ if matches!(access, Access::Read) || sink.flavor.sees_triggers(session, &names.table).await? => {
             ReadBack::Never
         }

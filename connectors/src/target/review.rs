@@ -28,6 +28,12 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
             .into(),
         );
     }
+    if !sink.flavor.defines_types_alike(session, spec).await? {
+        findings.push(Finding::warning(
+            "the target defines one of its columns' types otherwise; a row whose value that would alter is parked",
+            "Define the composite or range type as the source does",
+        ));
+    }
     findings.extend(type_risks(dialect, spec, &names, survey.existing.as_ref()));
     if let Some(existing) = &survey.existing {
         findings.extend(side_effects(dialect, &names, existing));
