@@ -6,12 +6,12 @@ use percent_encoding::percent_decode_str;
 use rowtide_pipeline::{Error, Result};
 use url::Url;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use crate::servers::{Place, SERVERS, Server};
+
+#[derive(Clone, Copy)]
 pub(crate) enum Scheme {
-    Postgres,
-    MySql,
+    Sql(&'static Server),
     Kafka,
-    Sqlite,
 }
 
 #[derive(Clone)]
@@ -36,15 +36,13 @@ impl Address {
             )
         };
         let url = Url::parse(text.trim()).map_err(|why| malformed(&why))?;
-        if url.scheme() == "sqlite" {
-            return Ok(Self { scheme: Scheme::Sqlite, role, url });
-        }
-        let scheme = match url.scheme() {
-            "postgres" | "postgresql" => Scheme::Postgres,
-            "mysql" | "mariadb" => Scheme::MySql,
-            "kafka" => Scheme::Kafka,
-            _ => {
-                return Err(malformed(&"its scheme is none of postgres, postgresql, mysql, mariadb, kafka and sqlite"));
+        let scheme = match SERVERS.iter().find(|server| server.schemes.contains(&url.scheme())) {
+            Some(server) if server.place == Place::File => return Ok(Self { scheme: Scheme::Sql(server), role, url }),
+            Some(server) => Scheme::Sql(server),
+            None if url.scheme() == "kafka" => Scheme::Kafka,
+            None => {
+                let known: Vec<_> = SERVERS.iter().flat_map(|server| server.schemes).copied().collect();
+                return Err(malformed(&format!("its scheme is none of {} and kafka", known.join(", "))));
             }
         };
         // A password with a bare `/`, `?` or `#` spills into the parts that are printed.
@@ -56,7 +54,7 @@ impl Address {
     }
 
     pub fn is_kafka(&self) -> bool {
-        self.scheme == Scheme::Kafka
+        matches!(self.scheme, Scheme::Kafka)
     }
 
     /// The file of `sqlite:FILE` or `sqlite://FILE`.

@@ -1,19 +1,23 @@
 //! rowtide's sources, sinks and state stores.
 //!
 //! What all SQL servers share is written once: `source` reads, `target` writes, `state` remembers,
-//! and `values` decides what fits. `postgres` and `mysql` hold only what is their own.
+//! and `values` decides what fits. Each server's folder holds only what is its own, and `servers` lists them.
 
 mod address;
+#[cfg(feature = "kafka")]
 mod kafka;
 mod mysql;
 mod names;
 mod postgres;
+mod servers;
 mod source;
 mod sql;
 mod sqlite;
 mod state;
 mod target;
 mod values;
+#[cfg(any(test, not(feature = "kafka")))]
+mod without_kafka;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,8 +26,11 @@ use rowtide_pipeline::{Error, Result, Sink, Source, StateStore, Stopwatch};
 
 pub use address::Address;
 use address::Scheme;
+use servers::Server;
 use sql::{Driver, Pool, Usage};
 use target::StatePlace;
+#[cfg(not(feature = "kafka"))]
+use without_kafka as kafka;
 
 /// What connectors need to know besides an address.
 #[derive(Clone, Debug)]
@@ -55,12 +62,8 @@ impl Options {
 
 /// Nothing connects until it is first used.
 pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
-    let flavor: &dyn source::Flavor = match address.scheme {
-        Scheme::Postgres => &postgres::Postgres,
-        Scheme::MySql => &mysql::MySql,
-        Scheme::Kafka => return Ok(Arc::new(kafka::KafkaSource::new(address, options)?)),
-        Scheme::Sqlite => return Err(only_for_state(address)),
-    };
+    let Scheme::Sql(server) = address.scheme else { return kafka::source(address, options) };
+    let flavor = server.source.ok_or_else(|| unfit_for_role(server, address))?;
     let pin = source::Pin::new(flavor);
     let driver = pin.guard(driver(address, Usage::Source)?);
     let rows = options.rows_pool(driver, CONTROL_CONNECTIONS);
@@ -70,15 +73,10 @@ pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
 
 /// A Kafka target keeps what it has sent in `state`.
 pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc<dyn Sink>> {
-    let flavor: &dyn target::Flavor = match address.scheme {
-        Scheme::Postgres => &postgres::Postgres,
-        Scheme::MySql => &mysql::MySql,
-        Scheme::Kafka => {
-            let sent = options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1);
-            return Ok(Arc::new(kafka::KafkaSink::new(address, sent, options)?));
-        }
-        Scheme::Sqlite => return Err(only_for_state(address)),
+    let Scheme::Sql(server) = address.scheme else {
+        return kafka::sink(address, options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1), options);
     };
+    let flavor = server.target.ok_or_else(|| unfit_for_role(server, address))?;
     let place = if state.url == address.url { StatePlace::InTarget } else { StatePlace::Elsewhere };
     Ok(Arc::new(target::SqlSink::new(
         flavor,
@@ -101,22 +99,17 @@ pub fn state_within(source: &Address, options: &Options) -> Result<Arc<dyn State
 }
 
 fn driver(address: &Address, usage: Usage) -> Result<Arc<dyn Driver>> {
-    Ok(match address.scheme {
-        Scheme::Postgres => Arc::new(postgres::PgDriver::new(address, usage)?),
-        Scheme::MySql => Arc::new(mysql::MyDriver::new(address, usage)?),
-        Scheme::Sqlite => Arc::new(sqlite::SqliteDriver::new(address)?),
+    match address.scheme {
+        Scheme::Sql(server) => (server.driver)(address, usage),
         Scheme::Kafka => {
-            return Err(Error::usage(
-                "Kafka cannot hold the state",
-                "Give --state a postgres://, mysql:// or sqlite: URL",
-            ));
+            Err(Error::usage("Kafka cannot hold the state", "Give --state a postgres://, mysql:// or sqlite: URL"))
         }
-    })
+    }
 }
 
-fn only_for_state(address: &Address) -> Error {
+fn unfit_for_role(server: &Server, address: &Address) -> Error {
     Error::usage(
-        format!("SQLite can hold the state, but cannot be the {}", address.role),
+        format!("{} can hold the state, but cannot be the {}", server.name, address.role),
         "Give a postgres://, mysql:// or kafka:// URL",
     )
 }

@@ -36,6 +36,11 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
+    /// Whether to expect [`Found::writer`] on the table's rows. A wrong answer costs some writes, and loses none.
+    fn names_writers(&self, _table: &TableInfo) -> bool {
+        false
+    }
+
     /// Set if the source is a log. Its rows then come from there, and cannot be asked for.
     fn log(&self) -> Option<&dyn Log>;
 
@@ -130,13 +135,6 @@ pub struct TableInfo {
     pub indexes: Vec<Index>,
     /// Types that the source's users defined, each after those that it is built from.
     pub types: Vec<UserType>,
-}
-
-impl TableInfo {
-    /// Whether to expect [`Found::writer`]. A wrong answer costs some writes, and loses none.
-    pub(crate) fn names_writers(&self) -> bool {
-        self.engine == "postgres" && !self.is_view && !self.gathers_children()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

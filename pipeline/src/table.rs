@@ -152,7 +152,7 @@ impl Table {
     /// Tells capture that rows are about to be read, and written at version `clock`. Where rows name
     /// no writer, capture may not otherwise skip a row for being as it last sent it.
     pub async fn announce_read(&self, clock: SourceTime) -> Result<()> {
-        if self.spec.source.names_writers() || self.spec.cursor.is_none() {
+        if self.engine.source.names_writers(&self.spec.source) || self.spec.cursor.is_none() {
             return Ok(());
         }
         let raise = |until| move |state: &mut TableState| state.others_until = state.others_until.max(Some(until));

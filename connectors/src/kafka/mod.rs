@@ -11,7 +11,7 @@ mod history;
 mod producer;
 mod reader;
 mod review;
-pub(crate) mod sent;
+mod sent;
 mod settings;
 mod shapes;
 mod sink;
@@ -19,5 +19,21 @@ mod source;
 mod threads;
 mod topic;
 
-pub(crate) use sink::KafkaSink;
-pub(crate) use source::KafkaSource;
+use std::sync::Arc;
+
+use rowtide_pipeline::{Result, Sink, Source};
+
+pub(crate) use self::sent::definitions as state_tables;
+use self::sink::KafkaSink;
+use self::source::KafkaSource;
+use crate::sql::Pool;
+use crate::{Address, Options};
+
+pub(crate) fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
+    Ok(Arc::new(KafkaSource::new(address, options)?))
+}
+
+/// `state` is where it keeps what it has sent.
+pub(crate) fn sink(address: &Address, state: Pool, options: &Options) -> Result<Arc<dyn Sink>> {
+    Ok(Arc::new(KafkaSink::new(address, state, options)?))
+}

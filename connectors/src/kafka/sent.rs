@@ -208,8 +208,8 @@ impl Sent {
         let mut entries = HashMap::new();
         for ids in ids.chunks(KEYS_AT_ONCE) {
             // A backfill's keys lie where there are no entries yet, which one probe shows.
-            // Other servers sort by a collation.
-            if let (Dialect::Sqlite, [first, _, .., last]) = (session.dialect(), ids)
+            if let [first, _, .., last] = ids
+                && session.dialect().sorts_text_by_bytes()
                 && session
                     .run(self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1")))
                     .await?

@@ -6,7 +6,8 @@ use rowtide_pipeline::{Class, Result, locked_table};
 use rowtide_schemas::{Column, TableName};
 
 use super::types::Type;
-use crate::sql::{Dialect, Session, TextRow};
+use super::{MARIADB, MYSQL};
+use crate::sql::{Session, TextRow};
 use crate::target::TargetIndex;
 
 pub(super) const USER_TABLES: &str = "table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
@@ -51,8 +52,7 @@ pub(super) async fn tables(session: &mut Session, condition: &str) -> Result<BTr
 async fn describe(session: &mut Session, query: &str) -> Result<(Vec<TextRow>, bool)> {
     // A lock wait that timed out, a deadlock, an interruption, DDL under way, the statement's time limit.
     const INTERRUPTIONS: [u16; 5] = [1205, 1213, 1317, 1684, 1969];
-    let impatiently =
-        if session.dialect() == Dialect::MariaDb { "SET STATEMENT lock_wait_timeout = 1 FOR " } else { "" };
+    let impatiently = if session.dialect() == MARIADB { "SET STATEMENT lock_wait_timeout = 1 FOR " } else { "" };
     let reply = session.run(format!("{impatiently}{query}")).await?;
     if reply.warnings == 0 {
         return Ok((reply.rows, false));
@@ -102,12 +102,12 @@ pub(super) async fn unlocked_tables(
             nullable: row.text(6) == "YES",
             id: None,
         };
-        let default = row.optional(7).filter(|default| dialect == Dialect::MySql || default != "NULL");
+        let default = row.optional(7).filter(|default| dialect == MYSQL || default != "NULL");
         table.columns.push(Listed { column, column_type: row.text(3), default, extra: row.text(8).to_lowercase() });
     }
     locked.extend(tables.extract_if(.., |_, table| met_lock && table.columns.is_empty()).map(|(name, _)| name));
 
-    let usable = if dialect == Dialect::MySql { "is_visible = 'YES'" } else { "ignored = 'NO'" };
+    let usable = if dialect == MYSQL { "is_visible = 'YES'" } else { "ignored = 'NO'" };
     let query = format!(
         "SELECT table_schema, table_name, index_name, non_unique, column_name, sub_part, seq_in_index
          FROM information_schema.statistics
@@ -130,7 +130,7 @@ pub(super) async fn unlocked_tables(
     locked.extend(
         tables.extract_if(.., |_, table| met_lock && !table.is_view && table.indexes.is_empty()).map(|(name, _)| name),
     );
-    if dialect == Dialect::MariaDb {
+    if dialect == MARIADB {
         for (name, table) in &mut tables {
             find_json(session, name, table).await?;
         }
@@ -148,9 +148,9 @@ async fn find_json(session: &mut Session, name: &TableName, table: &mut Table) -
         .await
         .or_else(|error| if error.is_about_one_table() { Ok(None) } else { Err(error) })?;
     for Listed { column, .. } in table.columns.iter_mut().filter(|listed| might_be(listed)) {
-        let check = format!("CHECK (json_valid({}))", Dialect::MariaDb.name(&column.name));
+        let check = format!("CHECK (json_valid({}))", MARIADB.name(&column.name));
         if definition.as_ref().is_some_and(|definition| definition.contains(&check)) {
-            (column.kind, column.declared) = (Type::parse("json").kind(Dialect::MariaDb), "json".into());
+            (column.kind, column.declared) = (Type::parse("json").kind(MARIADB), "json".into());
         }
     }
     Ok(())
@@ -168,7 +168,7 @@ pub(super) async fn definition(session: &mut Session, table: &TableName) -> Resu
 /// The name, ON DELETE action and ON UPDATE action of each of the table's foreign keys. `None` if the user may not know.
 pub(super) async fn actions(session: &mut Session, table: &TableName) -> Result<Option<Vec<[String; 3]>>> {
     let dialect = session.dialect();
-    if dialect == Dialect::MySql {
+    if dialect == MYSQL {
         let query = format!(
             "SELECT constraint_name, delete_rule, update_rule FROM information_schema.referential_constraints
              WHERE constraint_schema = {} AND table_name = {} ORDER BY 1",

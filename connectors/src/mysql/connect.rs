@@ -16,9 +16,10 @@ use rowtide_schemas::{Cell, Row};
 
 use super::errors::classify;
 use super::login::log_in;
+use super::{MARIADB, MYSQL};
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{Connection, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
 const LARGEST_PACKET: usize = 1 << 30;
@@ -121,9 +122,9 @@ impl Driver for MyDriver {
         let about = query(&mut inner, format!("{settings}; {about}").as_bytes()).await.map_err(failed)?;
         let (about, version) = (about.only_row()?, inner.server_version());
         let (dialect, name, oldest) = if about.text(0).contains("MariaDB") {
-            (Dialect::MariaDb, "MariaDB", (10, 6, 0))
+            (MARIADB, "MariaDB", (10, 6, 0))
         } else {
-            (Dialect::MySql, "MySQL", (8, 0, 17))
+            (MYSQL, "MySQL", (8, 0, 17))
         };
         let product = format!("{name} {}.{}.{}", version.0, version.1, version.2);
         if version < oldest {
@@ -138,9 +139,10 @@ impl Driver for MyDriver {
         };
         // MariaDB turns a long list of keys into a join, and will not seek by a subquery that it thinks costly.
         // Either may scan the table.
-        let keep_lists = match dialect {
-            Dialect::MariaDb => "; SET in_predicate_conversion_threshold = 0, expensive_subquery_limit = ~0",
-            _ => "",
+        let keep_lists = if dialect == MARIADB {
+            "; SET in_predicate_conversion_threshold = 0, expensive_subquery_limit = ~0"
+        } else {
+            ""
         };
         query(&mut inner, format!("SET SESSION TRANSACTION ISOLATION LEVEL {mode}{keep_lists}").as_bytes())
             .await
@@ -189,9 +191,10 @@ impl Connection for My {
         if self.limit.replace(limit) == Some(limit) {
             return Ok(());
         }
-        let statement = match self.facts.dialect {
-            Dialect::MariaDb => format!("max_statement_time = {}", limit.as_secs_f64().min(31_536_000.0)),
-            _ => format!("max_execution_time = {}", limit.as_millis().min(u32::MAX.into())),
+        let statement = if self.facts.dialect == MARIADB {
+            format!("max_statement_time = {}", limit.as_secs_f64().min(31_536_000.0))
+        } else {
+            format!("max_execution_time = {}", limit.as_millis().min(u32::MAX.into()))
         };
         self.run(
             format!("SET {statement}, net_write_timeout = {}", limit.as_secs().clamp(IDLE_SECONDS, 31_536_000))

@@ -4,6 +4,8 @@ use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec};
 use rowtide_schemas::{Column, Kind};
 
 use super::types::Type;
+use super::{MARIADB, MYSQL};
+use crate::postgres::POSTGRES;
 use crate::sql::{Dialect, Facts, Ident, list};
 
 const MOST_COLUMNS: usize = 1_017;
@@ -70,11 +72,13 @@ pub(super) fn fit_row(free: &mut [&mut String], fixed: &[&str]) -> bool {
 
 /// What holds the values of a type that the target's `version` is too old to have.
 fn substitute(dialect: Dialect, version: (u16, u16, u16), column: &Column) -> Option<String> {
-    let (since, substitute) = match (Type::parse(&column.declared).name, &column.kind, dialect) {
-        ("vector", Kind::Bytes, Dialect::MySql) => ((9, 0, 0), "longblob"),
-        ("vector", Kind::Bytes, Dialect::MariaDb) => ((11, 7, 0), "longblob"),
-        ("uuid", Kind::Other, Dialect::MariaDb) => ((10, 7, 0), "char(36) CHARACTER SET ascii COLLATE ascii_nopad_bin"),
-        ("inet4", Kind::Other, Dialect::MariaDb) => ((10, 10, 0), "varchar(15)"),
+    let (since, substitute) = match (Type::parse(&column.declared).name, &column.kind) {
+        ("vector", Kind::Bytes) if dialect == MYSQL => ((9, 0, 0), "longblob"),
+        ("vector", Kind::Bytes) if dialect == MARIADB => ((11, 7, 0), "longblob"),
+        ("uuid", Kind::Other) if dialect == MARIADB => {
+            ((10, 7, 0), "char(36) CHARACTER SET ascii COLLATE ascii_nopad_bin")
+        }
+        ("inet4", Kind::Other) if dialect == MARIADB => ((10, 10, 0), "varchar(15)"),
         _ => return None,
     };
     (version < since).then(|| substitute.into())
@@ -89,7 +93,7 @@ fn default(dialect: Dialect, engine: &str, column: &Column) -> String {
         return column.declared.clone();
     }
     // MySQL and MariaDB share their types, but not their collations.
-    if engine != Dialect::Postgres.engine() && column.kind != Kind::Other {
+    if engine != POSTGRES.engine() && column.kind != Kind::Other {
         let bare = column.declared.rsplit_once(" CHARACTER SET ").map_or(&*column.declared, |(bare, _)| bare);
         return match bare {
             "geomcollection" => "geometrycollection".into(),
@@ -216,13 +220,13 @@ mod tests {
     #[test]
     fn a_type_that_the_target_lacks_is_replaced() {
         let column = |declared: &str| {
-            let kind = Type::parse(declared).kind(Dialect::MariaDb);
+            let kind = Type::parse(declared).kind(MARIADB);
             Column { name: "c".into(), kind, declared: declared.into(), nullable: true, id: None }
         };
-        assert_eq!(substitute(Dialect::MySql, (8, 4, 3), &column("vector(3)")).unwrap(), "longblob");
-        assert_eq!(substitute(Dialect::MySql, (9, 1, 0), &column("vector(3)")), None);
-        assert_eq!(substitute(Dialect::MariaDb, (10, 6, 20), &column("inet4")).unwrap(), "varchar(15)");
-        assert_eq!(substitute(Dialect::MariaDb, (10, 11, 2), &column("uuid")), None);
+        assert_eq!(substitute(MYSQL, (8, 4, 3), &column("vector(3)")).unwrap(), "longblob");
+        assert_eq!(substitute(MYSQL, (9, 1, 0), &column("vector(3)")), None);
+        assert_eq!(substitute(MARIADB, (10, 6, 20), &column("inet4")).unwrap(), "varchar(15)");
+        assert_eq!(substitute(MARIADB, (10, 11, 2), &column("uuid")), None);
     }
 
     proptest! {
@@ -233,7 +237,7 @@ mod tests {
             mut declared in prop::collection::vec(r"(varchar|varbinary|decimal|text|enum|é|)(\((0|700|4294967295|[,)' é]){0,2}\)?)?( unsigned| CHARACTER SET | COLLATE |latin1){0,3}", 1..6),
         ) {
             let types: Vec<_> = declared.iter().map(|declared| Type::parse(declared)).collect();
-            types.iter().for_each(|parsed| drop(parsed.holds(Dialect::MySql)));
+            types.iter().for_each(|parsed| drop(parsed.holds(MYSQL)));
             let bytes = |(parsed, cut): (&Type<'_>, Option<u32>)| cut.map(|cut| cut * character_bytes(parsed)).or_else(|| value_bytes(parsed));
             let total: Option<u32> = types.iter().zip(share_index(&types, INDEX_BYTES, u32::MAX)).map(bytes).sum();
             prop_assert!(total.is_some_and(|total| total <= INDEX_BYTES));

@@ -10,11 +10,12 @@ use rowtide_pipeline::{Identifies, Lineage, Result, Revision, TableInfo};
 use rowtide_schemas::TableName;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::MYSQL;
 use crate::sql::{Dialect, Facts, Session, TextRow, list};
 
 /// Both clocks are read as the statement begins, so the difference is exact.
 pub(super) fn run_query(dialect: Dialect) -> String {
-    let schema = if dialect == Dialect::MySql { "performance_schema" } else { "information_schema" };
+    let schema = if dialect == MYSQL { "performance_schema" } else { "information_schema" };
     format!(
         "SELECT CONCAT(UNIX_TIMESTAMP() - CAST(variable_value AS SIGNED), '/', CRC32(CONCAT(@@hostname, @@datadir))) \
          FROM {schema}.global_status WHERE variable_name = 'Uptime'"
@@ -23,20 +24,20 @@ pub(super) fn run_query(dialect: Dialect) -> String {
 
 /// Most MariaDB servers have the same `server_id`, so one that has restarted may be another.
 pub(super) fn standing(facts: &Facts) -> String {
-    let server = if facts.dialect == Dialect::MySql { "@@server_uuid" } else { &facts.run };
+    let server = if facts.dialect == MYSQL { "@@server_uuid" } else { &facts.run };
     format!("CONCAT_WS('/', {server}, @@global.read_only, @@global.time_zone)")
 }
 
 pub(super) async fn lineage(session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage> {
     let dialect = session.dialect();
-    let identifies = if dialect == Dialect::MySql { Identifies::Server } else { Identifies::Nothing };
+    let identifies = if dialect == MYSQL { Identifies::Server } else { Identifies::Nothing };
     let mut lineage = Lineage { run: session.facts.run.clone(), identifies, tables: Default::default() };
     let schemas: BTreeSet<_> = catalog.iter().map(|table| dialect.text(&table.name.schema)).collect();
     if schemas.is_empty() {
         return Ok(lineage);
     }
     // Two MariaDB servers that are set up together make their tables in the same second.
-    let place = if dialect == Dialect::MySql { "''" } else { "CRC32(@@datadir)" };
+    let place = if dialect == MYSQL { "''" } else { "CRC32(@@datadir)" };
     let query = format!(
         "SELECT table_schema, table_name, CONCAT(create_time, '/', {place}),
                 TIMESTAMPDIFF(MICROSECOND, create_time, NOW(6))
@@ -57,11 +58,8 @@ pub(super) async fn lineage(session: &mut Session, catalog: &[TableInfo]) -> Res
     };
     let mut alike = HashMap::<_, u32>::new();
     catalog.iter().filter_map(likeness).for_each(|likeness| *alike.entry(likeness).or_default() += 1);
-    let renames = if dialect == Dialect::MySql && alike.values().any(|tables| *tables > 1) {
-        renames(session).await?
-    } else {
-        None
-    };
+    let renames =
+        if dialect == MYSQL && alike.values().any(|tables| *tables > 1) { renames(session).await? } else { None };
     let storage = storage_ids(session).await?;
     for table in catalog {
         let (Some(row), Some(likeness)) = (created.get(&table.name), likeness(table)) else { continue };
@@ -89,7 +87,7 @@ async fn renames(session: &mut Session) -> Result<Option<String>> {
 
 /// InnoDB's ids for each table and its partitions, which TRUNCATE and EXCHANGE PARTITION change. They need `PROCESS`.
 async fn storage_ids(session: &mut Session) -> Result<HashMap<String, String>> {
-    let view = if session.dialect() == Dialect::MySql { "innodb_tables" } else { "innodb_sys_tables" };
+    let view = if session.dialect() == MYSQL { "innodb_tables" } else { "innodb_sys_tables" };
     let query = format!("SELECT name, table_id FROM information_schema.{view} ORDER BY name");
     let mut ids = HashMap::<_, String>::new();
     for row in session.run_if_allowed(&query).await?.unwrap_or_default() {

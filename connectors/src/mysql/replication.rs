@@ -1,10 +1,12 @@
 //! Whether a server's rows come from transactions that ran elsewhere, by whatever the user may see.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use rowtide_pipeline::Result;
 
-use crate::sql::{Dialect, Session, mysql_replica_delay};
+use super::{MARIADB, MYSQL};
+use crate::sql::{Session, TextRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -53,8 +55,8 @@ impl Variables {
 pub(super) async fn role(session: &mut Session) -> Result<Role> {
     let rows = session.run(VARIABLES).await?.rows;
     let variables = Variables(rows.iter().map(|row| (row.text(0).to_lowercase(), row.text(1))).collect());
-    let is_replica = mysql_replica_delay(session).await?.is_some()
-        || session.dialect() == Dialect::MySql && is_applying(session, &variables).await?;
+    let is_replica = replica_delay(session).await?.is_some()
+        || session.dialect() == MYSQL && is_applying(session, &variables).await?;
     Ok(if is_replica { Role::Replica } else { variables.role() })
 }
 
@@ -72,12 +74,40 @@ async fn is_applying(session: &mut Session, variables: &Variables) -> Result<boo
     let wait = if session.facts.version < (8, 0, 26) { "MASTER_POS_WAIT" } else { "SOURCE_POS_WAIT" };
     let own_log = variables.get("log_bin_basename").rsplit(['/', '\\']).next().unwrap_or_default();
     let answers = [own_log, "binlog", "mysql-bin", "mysql-bin-changelog"]
-        .map(|log| format!("{wait}({}, 0, 0.001)", Dialect::MySql.text(&format!("{log}.000001"))));
+        .map(|log| format!("{wait}({}, 0, 0.001)", MYSQL.text(&format!("{log}.000001"))));
     match session.run(format!("SELECT COALESCE({})", answers.join(", "))).await {
         Ok(reply) => Ok(reply.only_row()?.cell(0).is_some()),
         Err(failure) if failure.error.is_about_one_table() => Ok(failure.has_number(&[SEVERAL_CHANNELS])),
         Err(failure) => Err(failure.error),
     }
+}
+
+/// `None` if the server is no replica or the user may not ask; `Some(None)` if it has stopped replicating.
+pub(super) async fn replica_delay(session: &mut Session) -> Result<Option<Option<Duration>>> {
+    let channels = channels(session).await?;
+    let delays: Option<Vec<u64>> = channels.iter().map(|channel| channel.behind).collect();
+    Ok((!channels.is_empty()).then(|| delays?.into_iter().max().map(Duration::from_secs)))
+}
+
+/// A replica's connection to a primary. Times are in seconds.
+pub(super) struct Channel {
+    /// `None` while it is stopped.
+    pub behind: Option<u64>,
+    /// How far it is set to stay behind.
+    pub intended: u64,
+}
+
+pub(super) async fn channels(session: &mut Session) -> Result<Vec<Channel>> {
+    // Each statement, and the places of the two times in its rows.
+    let (status, behind, intended) = match session.facts.version {
+        // Without `ALL`, it leaves out named connections.
+        _ if session.dialect() == MARIADB => ("SHOW ALL SLAVES STATUS", 34, 49),
+        version if version < (8, 0, 22) => ("SHOW SLAVE STATUS", 32, 42),
+        _ => ("SHOW REPLICA STATUS", 32, 42),
+    };
+    let channel =
+        |row: &TextRow| Channel { behind: row.number(behind).ok(), intended: row.number(intended).unwrap_or_default() };
+    Ok(session.run_if_allowed(status).await?.unwrap_or_default().iter().map(channel).collect())
 }
 
 #[cfg(test)]

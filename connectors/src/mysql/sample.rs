@@ -6,8 +6,9 @@ use std::time::Duration;
 use rowtide_pipeline::{Class, Error, Observation, Result};
 use rowtide_schemas::SourceTime;
 
+use super::MARIADB;
 use crate::source::Sight;
-use crate::sql::{Dialect, Session, TextRow, mysql_replica_delay};
+use crate::sql::{Session, TextRow};
 
 /// Each lock's kind, thread and event:
 ///
@@ -62,7 +63,10 @@ pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Obser
                     .next("Start its replication. If it has been promoted, run RESET REPLICA ALL on it")
             };
             // Without the grant to ask, only the lag window covers the delay.
-            let delay = mysql_replica_delay(session).await?.unwrap_or(Some(Duration::ZERO)).ok_or_else(stopped)?;
+            let delay = super::replication::replica_delay(session)
+                .await?
+                .unwrap_or(Some(Duration::ZERO))
+                .ok_or_else(stopped)?;
             observed.time = time.minus(delay);
         }
         Sight::Blind => {}
@@ -113,10 +117,8 @@ async fn lock_holders(session: &mut Session, observed: &mut Observation) -> Resu
 /// Any statement counts, as the list shows the innermost: a trigger's SELECT, and not the INSERT that fired it.
 /// The time shown is the outermost's, so a statement that is not young takes over from its connection's last.
 async fn engine_transactions(session: &mut Session, observed: &mut Observation) -> Result<()> {
-    let (statement, is_old) = match session.dialect() {
-        Dialect::MariaDb => ("query_id", "time_ms >= 100"),
-        _ => ("CRC32(info)", "time >= 1"),
-    };
+    let (statement, is_old) =
+        if session.dialect() == MARIADB { ("query_id", "time_ms >= 100") } else { ("CRC32(info)", "time >= 1") };
     let running = format!(
         "SELECT id, {statement}, {is_old} FROM information_schema.processlist
          WHERE id <> CONNECTION_ID() AND (info IS NOT NULL OR command IN ('Query', 'Execute'))"

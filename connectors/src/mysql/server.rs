@@ -3,13 +3,13 @@
 use rowtide_pipeline::{Finding, Result, SourceInfo};
 
 use super::replication::{self, Role};
-use super::sample;
+use super::{MYSQL, sample};
 use crate::source::{Described, Sight};
-use crate::sql::{Dialect, Session, list};
+use crate::sql::{Session, list};
 
 pub(super) async fn describe(session: &mut Session) -> Result<Described> {
     let facts = session.facts.clone();
-    let server = if facts.dialect == Dialect::MySql { "@@server_uuid" } else { "@@server_id" };
+    let server = if facts.dialect == MYSQL { "@@server_uuid" } else { "@@server_id" };
     let server = session.run(format!("SELECT {server}")).await?.only_row()?.text(0);
     let zones = zones(session).await?;
     let role = replication::role(session).await?;
@@ -18,11 +18,10 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
         Role::Primary | Role::Member => sample::sight(session).await?,
     };
     let xa_grant = format!("GRANT XA_RECOVER_ADMIN ON *.* TO {};", facts.grantee);
-    let grant = match facts.dialect {
-        Dialect::MySql => {
-            format!("GRANT SELECT ON performance_schema.metadata_locks TO {}; {xa_grant}", facts.grantee)
-        }
-        _ => format!("GRANT PROCESS ON *.* TO {};", facts.grantee),
+    let grant = if facts.dialect == MYSQL {
+        format!("GRANT SELECT ON performance_schema.metadata_locks TO {}; {xa_grant}", facts.grantee)
+    } else {
+        format!("GRANT PROCESS ON *.* TO {};", facts.grantee)
     };
     let on_replica = |what: &str| {
         Finding::warning(

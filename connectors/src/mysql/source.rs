@@ -2,15 +2,15 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Lineage, Observation, Result, TableInfo, TableSpec,
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Lineage, Observation, Pressure, Result, TableInfo, TableSpec,
     Trimmings, UntrackedChange,
 };
 use rowtide_schemas::{Column, Kind, Number, TableName};
 
 use super::catalog::{self, Listed};
 use super::types::Type;
-use super::{MySql, lineage, sample, server};
-use crate::source::{Catalog, CatalogDetails, Described, Flavor, enclosed, foreign_key_change};
+use super::{MYSQL, MySql, lineage, sample, server};
+use crate::source::{Catalog, CatalogDetails, Described, Flavor, TableDetails, enclosed, foreign_key_change};
 use crate::sql::{Dialect, Facts, Session, list};
 
 #[async_trait]
@@ -71,7 +71,11 @@ impl Flavor for MySql {
         })
     }
 
-    async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>> {
+    async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
+        super::pressure::pressure(session).await
+    }
+
+    async fn omissions(&self, session: &mut Session, table: &TableSpec, _: &TableDetails) -> Result<Vec<Finding>> {
         if !catalog::hides_columns(session, table.name()).await? {
             return Ok(Vec::new());
         }
@@ -151,7 +155,7 @@ impl Flavor for MySql {
 
     async fn explain(&self, session: &mut Session, query: &str) -> Result<(String, bool)> {
         // MySQL has a column for partitions before the others, and a setting for the format.
-        let (format, at) = if session.dialect() == Dialect::MySql { ("FORMAT=TRADITIONAL ", 4) } else { ("", 3) };
+        let (format, at) = if session.dialect() == MYSQL { ("FORMAT=TRADITIONAL ", 4) } else { ("", 3) };
         let reply = session.run(format!("EXPLAIN {format}{query}")).await?;
         let row = reply.only_row()?;
         let plan = row
@@ -214,9 +218,7 @@ fn column_default(dialect: Dialect, listed: &Listed) -> Option<ColumnDefault> {
         default.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).filter(|text| !text.contains('\\'));
     Some(match quoted {
         _ if default.to_lowercase().starts_with("current_timestamp") => ColumnDefault::Now,
-        _ if Number::parse(&default).is_some()
-            || dialect == Dialect::MySql && !listed.extra.contains("default_generated") =>
-        {
+        _ if Number::parse(&default).is_some() || dialect == MYSQL && !listed.extra.contains("default_generated") => {
             ColumnDefault::Constant(default)
         }
         Some(text) => ColumnDefault::Constant(text.replace("''", "'")),

@@ -1,17 +1,23 @@
 //! What is MySQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Class, Error, Finding, Result, TableSpec};
+use rowtide_pipeline::{Class, Error, Finding, Pressure, Result, TableSpec};
 use rowtide_schemas::TableName;
 
 use super::catalog::{self, Listed};
 use super::types::Type;
-use super::{MySql, defaults, names};
-use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow};
-use crate::target::{Existing, Flavor, Reference, TargetColumn, TargetForeignKey, Trigger};
+use super::{MARIADB, MYSQL, MySql, defaults, names};
+use crate::sql::{Facts, Ident, Reply, Session, TextRow};
+use crate::target::{Existing, Flavor, Reference, TargetColumn, TargetForeignKey, Trigger, WideRows};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
 const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
+const WIDE_ROWS: WideRows = WideRows {
+    setting: ALLOW_WIDE_TABLES,
+    warning: "its longest possible row may not fit an InnoDB page; a row that does not is parked",
+    fix: "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with \
+          `exclude_columns`",
+};
 const ROW_TOO_LARGE: u16 = 1118;
 /// Warnings about the statement and not its values: deprecated syntax, and unsafety for a binary log of statements.
 const HARMLESS_WARNINGS: [&str; 3] = ["1287", "1592", "1681"];
@@ -28,6 +34,10 @@ async fn trigger_names(session: &mut Session, table: &TableName) -> Result<Vec<S
 
 #[async_trait]
 impl Flavor for MySql {
+    async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
+        super::pressure::pressure(session).await
+    }
+
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         if !session.facts.can_load {
@@ -106,6 +116,7 @@ impl Flavor for MySql {
             indexes,
             unsafe_kind,
             keeps_history,
+            alter_prefix: if keeps_history { "SET STATEMENT system_versioning_alter_history = KEEP FOR " } else { "" },
             foreign_keys: catalog::links(session, &only).await?.into_iter().map(foreign_key).collect(),
             signature: signature(&definition, &triggers),
             triggers,
@@ -154,7 +165,7 @@ impl Flavor for MySql {
         let (dialect, name) = (session.dialect(), own(session, table));
         let schema = dialect.text(&name.schema);
         // MariaDB would open every table of the server to look further.
-        let nearby = if dialect == Dialect::MariaDb { format!(" AND table_schema = {schema}") } else { String::new() };
+        let nearby = if dialect == MARIADB { format!(" AND table_schema = {schema}") } else { String::new() };
         let links = catalog::links(
             session,
             &format!("referenced_table_schema = {schema} AND referenced_table_name = {}{nearby}", dialect.text(table)),
@@ -171,8 +182,8 @@ impl Flavor for MySql {
         defaults::types(facts, table)
     }
 
-    fn fit_row(&self, free: &mut [&mut String], fixed: &[&str]) -> Option<&'static str> {
-        (!defaults::fit_row(free, fixed)).then_some(ALLOW_WIDE_TABLES)
+    fn fit_row(&self, free: &mut [&mut String], fixed: &[&str]) -> Option<&'static WideRows> {
+        (!defaults::fit_row(free, fixed)).then_some(&WIDE_ROWS)
     }
 
     async fn missing_types(&self, _: &mut Session, _: &TableSpec) -> Result<Vec<String>> {
@@ -196,7 +207,7 @@ impl Flavor for MySql {
         }
         let is_long = wanted.long_bytes().is_some();
         let attributes = if is_long { with_default_as_expression(attributes) } else { attributes.to_owned() };
-        format!("MODIFY {} {new_type}{attributes}", Dialect::MySql.name(&column.column.name))
+        format!("MODIFY {} {new_type}{attributes}", MYSQL.name(&column.column.name))
     }
 
     fn make_nullable(&self, column: &TargetColumn) -> String {
@@ -207,7 +218,7 @@ impl Flavor for MySql {
     }
 
     fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
-        Some(format!("CREATE INDEX {} ON {table} ({});", Dialect::MySql.name(name), defaults::index_parts(columns)?))
+        Some(format!("CREATE INDEX {} ON {table} ({});", MYSQL.name(name), defaults::index_parts(columns)?))
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 use mysql_async::consts::{ColumnFlags, ColumnType};
 use rowtide_schemas::{Digits, Kind};
 
+use super::MARIADB;
 use crate::sql::Dialect;
 use crate::values::{Holds, TextLimits};
 
@@ -76,7 +77,7 @@ impl<'a> Type<'a> {
             "date" => Kind::Date,
             "time" => Kind::Duration { precision },
             "datetime" | "timestamp" => Kind::Timestamp { precision, zoned: self.name == "timestamp" },
-            "json" => Kind::Json { verbatim: dialect == Dialect::MariaDb },
+            "json" => Kind::Json { verbatim: dialect == MARIADB },
             "binary" | "varbinary" | "vector" => Kind::Bytes,
             _ if self.long_bytes().is_some() || self.is_spatial() => Kind::Bytes,
             _ => Kind::Other,

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use rowtide_pipeline::{Index, Result, TableInfo};
 use rowtide_schemas::{Column, TableName};
 
-use super::encoding;
 use super::types::Types;
+use super::{POSTGRES, encoding};
 use crate::source::{Catalog, CatalogDetails, TableDetails};
-use crate::sql::{Dialect, Session};
+use crate::sql::Session;
 
 /// Tables that users made, and that are not partitions or an extension's own.
 const USER_TABLES: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition \
@@ -50,7 +50,7 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
         let table = by_oid.entry(row.text(0)).or_insert_with(|| TableInfo {
             name: TableName { schema: row.text(1), name: row.text(2) },
             id: row.text(0),
-            engine: Dialect::Postgres.engine().into(),
+            engine: POSTGRES.engine().into(),
             is_view,
             is_partitioned: row.cell(3) == Some(b"p"),
             columns: Vec::new(),
@@ -137,7 +137,7 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
 
 /// SQL for the oids of the tables whose rows are read as `table`'s.
 pub(super) fn family(table: &TableInfo) -> String {
-    let oid = format!("{}::oid", Dialect::Postgres.text(table.own_id()));
+    let oid = format!("{}::oid", POSTGRES.text(table.own_id()));
     if !table.is_partitioned {
         return oid;
     }
@@ -145,7 +145,7 @@ pub(super) fn family(table: &TableInfo) -> String {
     format!(
         "WITH RECURSIVE family(member) AS (SELECT {oid} UNION SELECT inhrelid FROM pg_inherits, family \
          WHERE inhparent = member AND inhrelid <> ALL ({}::oid[])) SELECT member FROM family",
-        Dialect::Postgres.text(&format!("{{{}}}", apart.join(",")))
+        POSTGRES.text(&format!("{{{}}}", apart.join(",")))
     )
 }
 

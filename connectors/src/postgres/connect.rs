@@ -12,10 +12,11 @@ use rowtide_schemas::{Cell, Row};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row as _};
 
+use super::POSTGRES;
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{Connection, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &[
     "sslmode",
@@ -107,7 +108,7 @@ impl Driver for PgDriver {
             return Err(Error::usage(format!("{} is {product}", self.address), "rowtide needs version 14 or later"));
         }
         let facts = Facts {
-            dialect: Dialect::Postgres,
+            dialect: POSTGRES,
             product,
             version,
             schema: about.optional(1).unwrap_or_else(|| "public".into()),

@@ -3,7 +3,7 @@
 use rowtide_pipeline::{Error, Result, TableSpec};
 use rowtide_schemas::{Column, Kind};
 
-use crate::sql::Dialect;
+use super::POSTGRES;
 
 const MOST_COLUMNS: usize = 1_600;
 
@@ -15,7 +15,7 @@ pub(super) fn types(table: &TableSpec) -> Result<Vec<String>> {
             "Leave some out with `exclude_columns`",
         ));
     }
-    let keeps_types = table.source.engine == Dialect::Postgres.engine();
+    let keeps_types = table.source.engine == POSTGRES.engine();
     let declared = table
         .columns
         .iter()

@@ -2,7 +2,8 @@
 
 use rowtide_pipeline::Result;
 
-use crate::source::Encoding;
+use super::POSTGRES;
+use crate::source::{Encoding, Part};
 use crate::sql::Session;
 
 /// In SQL_ASCII each byte is a character, and the server requires what it sends to be well-formed UTF-8.
@@ -55,4 +56,20 @@ fn without(mut codes: Vec<u32>) -> String {
     let runs = codes.chunk_by(|left, right| left + 1 == *right);
     let ranges: String = runs.map(|run| format!(r"\x{:x}-\x{:x}", run[0], run[run.len() - 1])).collect();
     format!("^[^{ranges}]*$")
+}
+
+/// What to select for `value`, in the form that [`Encoding`] describes.
+pub(super) fn printed(encoding: &Encoding, value: &str, part: Part) -> String {
+    // Unlike a cast, `concat` prints a value as the server would send it.
+    let text = format!("concat({value})");
+    let (pattern, bytes) = if part == Part::Key {
+        (&encoding.round_trips, format!(" || encode(convert_to({text}, getdatabaseencoding()), 'hex')"))
+    } else {
+        (&encoding.converts, String::new())
+    };
+    format!(
+        "CASE WHEN num_nulls({value}) = 1 THEN NULL WHEN {text} COLLATE \"C\" ~ {} THEN 't' || {text} \
+             ELSE 'x'{bytes} END",
+        POSTGRES.text(pattern)
+    )
 }

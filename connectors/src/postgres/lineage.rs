@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use rowtide_pipeline::{Identifies, Lineage, Result, Revision, TableInfo};
 
-use crate::sql::{Dialect, Session};
+use super::POSTGRES;
+use crate::sql::Session;
 
 const DATABASE: &str = "(SELECT oid FROM pg_database WHERE datname = current_database())";
 
@@ -58,6 +59,6 @@ pub(super) async fn lineage(session: &mut Session, catalog: &[TableInfo]) -> Res
 pub(super) fn incarnation(table: &str) -> String {
     format!(
         "(SELECT concat(oid, ':', relfilenode) FROM pg_class WHERE oid = to_regclass({}))",
-        Dialect::Postgres.text(&Dialect::Postgres.name(table).to_string())
+        POSTGRES.text(&POSTGRES.name(table).to_string())
     )
 }

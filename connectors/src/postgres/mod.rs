@@ -1,20 +1,41 @@
 //! PostgreSQL, through sqlx.
 
 mod catalog;
+mod cells;
 mod connect;
 mod default_zone;
 mod defaults;
 mod encoding;
 mod errors;
+mod grammar;
 mod lineage;
 mod namesakes;
+mod pressure;
+mod reading;
 mod sample;
 mod server;
 mod source;
+mod syntax;
 mod target;
 mod types;
+mod writing;
 mod zones;
 
-pub(crate) use connect::PgDriver;
+use std::sync::Arc;
+
+use self::connect::PgDriver;
+use crate::servers::{Place, Server};
+use crate::sql::Dialect;
 
 pub(crate) struct Postgres;
+
+pub(crate) const POSTGRES: Dialect = Dialect(&Postgres);
+
+pub(crate) const SERVER: Server = Server {
+    name: "PostgreSQL",
+    schemes: &["postgres", "postgresql"],
+    place: Place::Host,
+    driver: |address, usage| Ok(Arc::new(PgDriver::new(address, usage)?)),
+    source: Some(&Postgres),
+    target: Some(&Postgres),
+};

@@ -4,8 +4,9 @@
 
 use rowtide_pipeline::{Error, Result, UserType};
 
+use super::POSTGRES;
 use super::types::Types;
-use crate::sql::{Dialect, Session};
+use crate::sql::Session;
 
 /// Whether the target defines each of the source's `types` as the source does, or not at all.
 /// Fails for a composite whose values would land in other fields.
@@ -13,7 +14,7 @@ pub(super) async fn are_alike(session: &mut Session, types: &[&UserType]) -> Res
     let mut are_alike = true;
     // An enum takes a label whole or refuses it.
     for theirs in types.iter().filter(|theirs| theirs.labels.is_empty()) {
-        let found = session.run(format!("SELECT to_regtype({})::oid", Dialect::Postgres.text(&theirs.name))).await?;
+        let found = session.run(format!("SELECT to_regtype({})::oid", POSTGRES.text(&theirs.name))).await?;
         let Ok(oid) = found.only_row()?.number(0) else { continue };
         let mut own = Vec::new();
         Types::load(session, [oid]).await?.collect_user_types(oid, &mut own);

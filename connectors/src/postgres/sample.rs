@@ -3,7 +3,8 @@
 use rowtide_pipeline::{Observation, Result};
 use rowtide_schemas::SourceTime;
 
-use crate::sql::{Dialect, Session};
+use super::POSTGRES;
+use crate::sql::Session;
 
 /// Every transaction holds a lock on its virtual id from its start, also before it has written.
 /// Backends that are missing from `pg_stat_activity` count. Virtual ids repeat after a restart or
@@ -47,7 +48,7 @@ pub(super) async fn observe(session: &mut Session, is_replica: bool) -> Result<O
     if is_replica && let Some(time) = replayed(session).await? {
         return Ok(Observation { time, open: Vec::new(), prepared: Vec::new(), grown_from: Vec::new() });
     }
-    let clock = Dialect::Postgres.now();
+    let clock = POSTGRES.now();
     let reply = session.run(format!("SELECT 'clock', {clock}; {SUBSCRIPTIONS}; {OPEN}; {PREPARED}")).await?;
     let ids = |kind: &str| reply.rows.iter().filter(|row| row.text(0) == kind).map(|row| row.text(1)).collect();
     let time = SourceTime(reply.only_row()?.number(1)?);

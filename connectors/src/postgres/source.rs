@@ -2,17 +2,15 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, Finding, ForeignKey, Lineage, Observation, Result, TableInfo, TableSpec, Trimmings,
-    UntrackedChange,
+    ColumnDefault, DeleteLog, Finding, ForeignKey, Lineage, Observation, Pressure, Result, TableInfo, TableSpec,
+    Trimmings, UntrackedChange,
 };
 use rowtide_schemas::{Column, Number, TableName};
 
 use super::types::Types;
-use super::{Postgres, catalog, lineage, sample, server};
-use crate::source::{Catalog, CatalogDetails, Described, Flavor, Sight, enclosed, foreign_key_change};
-use crate::sql::{Dialect, Facts, Session, TextRow, list};
-
-const PG: Dialect = Dialect::Postgres;
+use super::{POSTGRES, Postgres, catalog, lineage, sample, server};
+use crate::source::{Catalog, CatalogDetails, Described, Flavor, Sight, TableDetails, enclosed, foreign_key_change};
+use crate::sql::{Facts, Session, TextRow, list};
 
 #[async_trait]
 impl Flavor for Postgres {
@@ -63,34 +61,31 @@ impl Flavor for Postgres {
         Ok(of_keys.chain(of_children).collect())
     }
 
-    async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>> {
-        if !table.source.gathers_children() {
-            return Ok(Vec::new());
-        }
-        let own_columns = session
-            .run(format!(
-                "SELECT attrelid::regclass, string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
-                 WHERE attrelid IN ({}) AND attnum > 0 AND NOT attisdropped
-                 AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = {}) GROUP BY 1 ORDER BY 1",
-                catalog::family(&table.source),
-                PG.text(table.source.own_id())
-            ))
-            .await?;
-        let finding = |row: &TextRow| {
+    async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
+        super::pressure::pressure(session).await
+    }
+
+    async fn omissions(
+        &self,
+        session: &mut Session,
+        table: &TableSpec,
+        details: &TableDetails,
+    ) -> Result<Vec<Finding>> {
+        let mut findings = columns_of_children(session, table).await?;
+        findings.extend(details.large_objects.iter().filter(|name| table.position_of(name).is_some()).map(|name| {
             Finding::warning(
+                format!("the column {name:?} is copied as a number; large objects that it refers to are not copied"),
                 format!(
-                    "the rows of its child {} come with it, but these columns are not copied: {}",
-                    row.text(0),
-                    row.text(1)
+                    "Copy them with `pg_dump --large-objects`, or into a computed column with `sql = {:?}`",
+                    format!("lo_get({})", POSTGRES.name(name))
                 ),
-                "Select the child too, and it is synced as a table of its own",
             )
-        };
-        Ok(own_columns.rows.iter().map(finding).collect())
+        }));
+        Ok(findings)
     }
 
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column> {
-        let value = format!("pg_typeof((SELECT {} FROM {} LIMIT 0))", enclosed(expression), PG.table(table));
+        let value = format!("pg_typeof((SELECT {} FROM {} LIMIT 0))", enclosed(expression), POSTGRES.table(table));
         let reply = session.run(format!("SELECT {value}::oid, {value}::text")).await?;
         let (oid, declared) = (reply.only_row()?.number(0)?, reply.only_row()?.text(1));
         let declared = if declared == "character" { "bpchar".into() } else { declared };
@@ -108,7 +103,7 @@ impl Flavor for Postgres {
     }
 
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
-        let oid = PG.text(table.source.own_id());
+        let oid = POSTGRES.text(table.source.own_id());
         let foreign_keys = session
             .run(format!(
                 "SELECT conname, {}, n.nspname, p.relname, {}, confdeltype, confupdtype
@@ -176,20 +171,20 @@ impl Flavor for Postgres {
                 "SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
                  WHERE t.tgrelid = {} AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D' \
                  AND strpos(lower(p.prosrc || encode(t.tgargs, 'escape')), lower({})) > 0",
-                PG.text(table.source.own_id()),
-                PG.text(cursor),
+                POSTGRES.text(table.source.own_id()),
+                POSTGRES.text(cursor),
             ))
             .await?;
         Ok(!reply.rows.is_empty())
     }
 
     fn delete_log(&self, _: &Facts, table: &TableSpec, log: &TableName) -> Vec<String> {
-        let key: Vec<_> = table.key_columns().map(|column| PG.name(&column.source.name)).collect();
+        let key: Vec<_> = table.key_columns().map(|column| POSTGRES.name(&column.source.name)).collect();
         let declared =
             table.key_columns().zip(&key).map(|(column, name)| format!("{name} {} NOT NULL", column.source.declared));
         let of = |row: &str| list(key.iter().map(|column| format!("{row}.{column}")));
         let (source, trigger, log, stamp) =
-            (PG.table(table.name()), PG.name(&log.name), PG.table(log), DeleteLog::CURSOR);
+            (POSTGRES.table(table.name()), POSTGRES.name(&log.name), POSTGRES.table(log), DeleteLog::CURSOR);
         // A changed key is logged in its old and its new form, as the change may leave the stamp alone.
         let body = format!(
             "BEGIN IF TG_OP = 'DELETE' THEN INSERT INTO {log} ({columns}) VALUES ({old}); \
@@ -205,7 +200,7 @@ impl Flavor for Postgres {
             format!(
                 "CREATE FUNCTION {log}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER \
                  SET search_path = pg_catalog AS {};",
-                PG.text(&body)
+                POSTGRES.text(&body)
             ),
             format!(
                 "CREATE TRIGGER {trigger} AFTER DELETE OR UPDATE OF {} ON {source} \
@@ -241,4 +236,31 @@ fn column_default(sql: String) -> ColumnDefault {
             None => ColumnDefault::Expression(sql),
         },
     }
+}
+
+/// A child's rows come with its parent, but the columns that only the child has do not.
+async fn columns_of_children(session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>> {
+    if !table.source.gathers_children() {
+        return Ok(Vec::new());
+    }
+    let own_columns = session
+        .run(format!(
+            "SELECT attrelid::regclass, string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
+                 WHERE attrelid IN ({}) AND attnum > 0 AND NOT attisdropped
+                 AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = {}) GROUP BY 1 ORDER BY 1",
+            catalog::family(&table.source),
+            POSTGRES.text(table.source.own_id())
+        ))
+        .await?;
+    let finding = |row: &TextRow| {
+        Finding::warning(
+            format!(
+                "the rows of its child {} come with it, but these columns are not copied: {}",
+                row.text(0),
+                row.text(1)
+            ),
+            "Select the child too, and it is synced as a table of its own",
+        )
+    };
+    Ok(own_columns.rows.iter().map(finding).collect())
 }

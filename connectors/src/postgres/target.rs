@@ -1,18 +1,19 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Finding, Result, TableSpec, UserType, VERSION_COLUMN};
+use rowtide_pipeline::{Error, Finding, Pressure, Result, TableSpec, UserType, VERSION_COLUMN};
 use rowtide_schemas::{Column, TableName};
 
 use super::catalog::names_of;
 use super::types::Types;
-use super::{Postgres, defaults};
+use super::{POSTGRES, Postgres, defaults};
 use crate::names::shortened;
-use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
-use crate::target::{Existing, Flavor, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex, Trigger};
+use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
+use crate::target::{
+    Existing, Flavor, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
+};
 use crate::values::Holds;
 
-const PG: Dialect = Dialect::Postgres;
 const NAME_BYTES: usize = 63;
 /// The codes for a table or an index, a column, and a type.
 const ALREADY_EXISTS: &[&str] = &["42P07", "42701", "42710"];
@@ -21,7 +22,10 @@ const HAS_CHILDREN: &str = "c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits 
 
 /// The table's oid, as SQL.
 fn oid(session: &Session, table: &str) -> String {
-    format!("to_regclass({})", PG.text(&PG.name(&session.facts.schema).dot(&PG.name(table)).to_string()))
+    format!(
+        "to_regclass({})",
+        POSTGRES.text(&POSTGRES.name(&session.facts.schema).dot(&POSTGRES.name(table)).to_string())
+    )
 }
 
 /// SQL for the array of a table and of its descendants, as far as `condition` holds of each `inhrelid` on the way.
@@ -38,9 +42,9 @@ fn family(oid: &str, schema: &str, has_claims: bool) -> String {
     let unclaimed = format!(
         "NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
          JOIN _rowtide_targets ON table_name = c.relname WHERE c.oid = inhrelid AND n.nspname = {})",
-        PG.text(schema)
+        POSTGRES.text(schema)
     );
-    descendants(oid, if has_claims { &unclaimed } else { "true" })
+    format!("tableoid = ANY ({})", descendants(oid, if has_claims { &unclaimed } else { "true" }))
 }
 
 /// What follows `FROM` to list the triggers that a write to the table can fire.
@@ -61,6 +65,14 @@ fn needed_types(table: &TableSpec) -> Vec<&UserType> {
     table.source.types.iter().filter(|needed| !overridden(&needed.name)).collect()
 }
 
+/// The lock keeps two writers from moving the sequence back.
+fn advance_sequence(id: u32, highest: i64) -> String {
+    format!(
+        "SELECT pg_advisory_xact_lock({id}); \
+         SELECT setval({id}, {highest}) WHERE {highest} > COALESCE(pg_sequence_last_value({id}), 0)"
+    )
+}
+
 fn name_is_taken(table: &str, by: &str, fix: &str) -> Error {
     Error::needs_person(
         format!("the name {table:?} belongs to {by} in the target"),
@@ -74,10 +86,15 @@ fn names(row: &TextRow, position: usize) -> Vec<String> {
 
 #[async_trait]
 impl Flavor for Postgres {
+    async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
+        super::pressure::pressure(session).await
+    }
+
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>> {
         let may_create =
             session.run("SELECT has_schema_privilege(current_schema(), 'CREATE')").await?.only_row()?.flag(0);
-        let grant = format!("GRANT CREATE ON SCHEMA {} TO {};", PG.name(&session.facts.schema), session.facts.grantee);
+        let grant =
+            format!("GRANT CREATE ON SCHEMA {} TO {};", POSTGRES.name(&session.facts.schema), session.facts.grantee);
         let finding = Finding::warning(
             "the target's user cannot create tables",
             format!("Have an administrator run what `rowtide schema` prints, or: {grant}"),
@@ -89,6 +106,10 @@ impl Flavor for Postgres {
         // The system columns, which only another kind of server lets a user name.
         let is_taken = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"].contains(&name);
         shortened(format!("{name}{}", if is_taken { "_" } else { "" }), |name| name.len() <= NAME_BYTES)
+    }
+
+    fn legal_table_name(&self, name: &str) -> String {
+        self.legal_name(name)
     }
 
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
@@ -116,7 +137,9 @@ impl Flavor for Postgres {
             Types::load(session, columns.iter().filter_map(|row| row.number(1).ok()).collect::<Vec<_>>()).await?;
         let column = |row: &TextRow| {
             let (kind, base) = (types.kind(row.number(1)?, row.number(2)?), types.base_name(row.number(1)?));
-            let sequence = |id| Some(Sequence { id, greatest: row.number(10).ok()?, may_set: row.flag(11) });
+            let sequence = |id| {
+                Some(Sequence { id, greatest: row.number(10).ok()?, may_set: row.flag(11), advance: advance_sequence })
+            };
             Ok(TargetColumn {
                 holds: Holds::of(&kind),
                 column: Column { name: row.text(0), kind, declared: row.text(3), nullable: !row.flag(4), id: None },
@@ -161,7 +184,7 @@ impl Flavor for Postgres {
         }
         let foreign_key = |row: &TextRow| TargetForeignKey {
             columns: names(row, 2),
-            parent: PG.table(&TableName { schema: row.text(1), name: row.text(3) }),
+            parent: POSTGRES.table(&TableName { schema: row.text(1), name: row.text(3) }),
             parent_columns: names(row, 4),
         };
         let is_deferrable_key = |row: &&TextRow| row.flag(3) && row.flag(4) && !row.flag(5);
@@ -182,6 +205,7 @@ impl Flavor for Postgres {
             deferrable_keys: each("index").filter(is_deferrable_key).map(|row| names(row, 2)).collect(),
             ancestors: about.number(5)?,
             keeps_history: false,
+            alter_prefix: "",
             is_transcoded: about.flag(4),
             foreign_keys: each("foreign").map(foreign_key).collect(),
             signature,
@@ -215,7 +239,7 @@ impl Flavor for Postgres {
     }
 
     async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
-        let (schema, table) = (Dialect::Postgres.text(&session.facts.schema), Dialect::Postgres.text(table));
+        let (schema, table) = (POSTGRES.text(&session.facts.schema), POSTGRES.text(table));
         let query = format!(
             "SELECT DISTINCT tgname, c.relname, p.prosrc FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
              JOIN pg_class c ON c.oid = coalesce(pg_partition_root(tgrelid), tgrelid)
@@ -234,10 +258,12 @@ impl Flavor for Postgres {
             "EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
              WHERE indexrelid = {oid} AND indisprimary AND attname = '{VERSION_COLUMN}')"
         );
-        let index = PG.name(&session.facts.schema).dot(&PG.name(table));
+        let index = POSTGRES.name(&session.facts.schema).dot(&POSTGRES.name(table));
         let mark = xxhash_rust::xxh3::xxh3_64(table.as_bytes()) >> 40;
-        let rename =
-            format!("ALTER INDEX {index} RENAME TO {};", PG.name(&self.legal_name(&format!("{table}_{mark:06x}"))));
+        let rename = format!(
+            "ALTER INDEX {index} RENAME TO {};",
+            POSTGRES.name(&self.legal_name(&format!("{table}_{mark:06x}")))
+        );
         let reply = session.run(format!("SELECT {oid} IS NOT NULL AND NOT {is_own_key}")).await?;
         // The table itself may have been made since it was looked for.
         if reply.only_row()?.flag(0) && self.signature(session, table).await?.is_none() {
@@ -247,7 +273,7 @@ impl Flavor for Postgres {
             return Ok(String::new());
         }
         // The other table may be created at any moment until this one is.
-        Ok(format!("DO {};\n", PG.text(&format!("BEGIN IF {is_own_key} THEN {rename} END IF; END"))))
+        Ok(format!("DO {};\n", POSTGRES.text(&format!("BEGIN IF {is_own_key} THEN {rename} END IF; END"))))
     }
 
     fn incarnation(&self, _: &Facts, table: &str) -> String {
@@ -264,7 +290,7 @@ impl Flavor for Postgres {
             oid(session, table),
         );
         let reference = |row: &TextRow| Reference {
-            child: PG.table(&TableName { schema: row.text(0), name: row.text(1) }),
+            child: POSTGRES.table(&TableName { schema: row.text(0), name: row.text(1) }),
             columns: names(row, 2).into_iter().zip(names(row, 3)).collect(),
         };
         Ok(session.run(query).await?.rows.iter().map(reference).collect())
@@ -274,13 +300,17 @@ impl Flavor for Postgres {
         defaults::types(table)
     }
 
+    fn fit_row(&self, _: &mut [&mut String], _: &[&str]) -> Option<&'static WideRows> {
+        None
+    }
+
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>> {
         let mut statements = Vec::new();
         for needed in needed_types(table) {
             let query = format!(
                 "SELECT oid, (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = t.oid) FROM pg_type t \
                  WHERE oid = to_regtype({})",
-                PG.text(&needed.name)
+                POSTGRES.text(&needed.name)
             );
             let Some(labels) = session.run(query).await?.rows.first().map(|row| names(row, 1)) else {
                 statements.extend(needed.create.iter().cloned());
@@ -297,12 +327,12 @@ impl Flavor for Postgres {
                 let before = needed
                     .labels
                     .get(position + 1)
-                    .map(|next| format!(" BEFORE {}", PG.text(next)))
+                    .map(|next| format!(" BEFORE {}", POSTGRES.text(next)))
                     .unwrap_or_default();
                 statements.push(format!(
                     "ALTER TYPE {} ADD VALUE IF NOT EXISTS {}{before};",
                     needed.name,
-                    PG.text(label)
+                    POSTGRES.text(label)
                 ));
             }
         }
@@ -319,11 +349,11 @@ impl Flavor for Postgres {
     }
 
     fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
-        format!("ALTER COLUMN {0} TYPE {new_type} USING {0}::{new_type}", PG.name(&column.column.name))
+        format!("ALTER COLUMN {0} TYPE {new_type} USING {0}::{new_type}", POSTGRES.name(&column.column.name))
     }
 
     fn make_nullable(&self, column: &TargetColumn) -> String {
-        format!("ALTER COLUMN {} DROP NOT NULL", PG.name(&column.column.name))
+        format!("ALTER COLUMN {} DROP NOT NULL", POSTGRES.name(&column.column.name))
     }
 
     /// Index names are shared by a whole schema, so each gets a mark of its table.
@@ -332,7 +362,7 @@ impl Flavor for Postgres {
             self.legal_name(&format!("{name}_{:06x}", xxhash_rust::xxh3::xxh3_64(table.to_string().as_bytes()) >> 40));
         Some(format!(
             "CREATE INDEX IF NOT EXISTS {} ON {table} ({});",
-            PG.name(&name),
+            POSTGRES.name(&name),
             list(columns.iter().map(|(name, _)| name))
         ))
     }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Result, UserType};
 use rowtide_schemas::{Digits, Kind};
 
-use crate::sql::{CustomOrder, Dialect, Session, list};
+use super::POSTGRES;
+use crate::sql::{CustomOrder, Session, list};
 
 const TYPES: &str = "
     SELECT t.oid, t.typname, t.typnamespace = 'pg_catalog'::regnamespace, t.typtype, t.typbasetype, t.typtypmod,
@@ -188,7 +189,7 @@ impl Types {
             }
             (_, "e") => Some(format!(
                 "CREATE TYPE {name} AS ENUM ({});",
-                list(found.labels.iter().map(|label| Dialect::Postgres.text(label)))
+                list(found.labels.iter().map(|label| POSTGRES.text(label)))
             )),
             // Like a table's, a domain's checks are the source's business.
             (_, "d") => Some(format!("CREATE DOMAIN {name} AS {};", found.base_spelt)),

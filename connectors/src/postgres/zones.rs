@@ -9,8 +9,8 @@ use rowtide_pipeline::{Result, SourceInfo};
 use tokio::time::timeout;
 
 use super::errors::classify;
-use super::{PgDriver, default_zone};
-use crate::sql::{Dialect, Session, Usage, unreachable_server};
+use super::{POSTGRES, PgDriver, default_zone};
+use crate::sql::{Session, Usage, unreachable_server};
 
 const LOG_IN_WITHIN: Duration = Duration::from_secs(10);
 
@@ -85,7 +85,7 @@ async fn standard_forms(session: &mut Session, name: String) -> Result<Vec<Strin
     let offsets = format!(
         "SET LOCAL TimeZone = {};
          SELECT DISTINCT to_char(now() + n * interval '1 week', 'TZH:TZM') FROM generate_series(-1, 52) n",
-        Dialect::Postgres.text(&name)
+        POSTGRES.text(&name)
     );
     let offsets = session.run_if_allowed(&offsets).await?;
     Ok(offsets.map_or_else(|| vec![name], |rows| rows.iter().map(|row| row.text(0)).collect()))

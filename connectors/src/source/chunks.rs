@@ -6,7 +6,7 @@ use rowtide_pipeline::{Chunk, Content, Error, Fetch, Found, Read, Result, TableS
 use rowtide_schemas::{Cell, Key, RowBuilder, SourceTime};
 
 use super::query::{Layout, decode_selected};
-use crate::sql::{Dialect, decode};
+use crate::sql::Dialect;
 
 pub(crate) struct ChunkBuilder {
     dialect: Dialect,
@@ -84,7 +84,7 @@ impl ChunkBuilder {
     fn take(&mut self) -> Chunk {
         let cursor = self.table.cursor.as_ref().filter(|_| !self.last_cursor.is_empty());
         let last_cursor = cursor.map(|cursor| {
-            String::from_utf8_lossy(&decode(self.dialect, &cursor.column.kind, &self.last_cursor)).into_owned()
+            String::from_utf8_lossy(&self.dialect.decode(&cursor.column.kind, &self.last_cursor)).into_owned()
         });
         Chunk { clock: self.clock, last_cursor, ..std::mem::take(&mut self.chunk) }
     }

@@ -1,4 +1,4 @@
-//! Reading a PostgreSQL database whose encoding is not UTF-8.
+//! Reading a database whose encoding is not UTF-8.
 //!
 //! The server fails a whole statement at the first byte that it cannot convert. So the statement finds such values
 //! itself, and sends each text behind a letter: `t` before the text, or `x` before what makes an inexact cell.
@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use rowtide_schemas::Kind;
 
-use crate::sql::{Dialect, INEXACT_MARK};
+use crate::sql::INEXACT_MARK;
 
 /// Regular expressions over the database's own characters.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,23 +20,8 @@ pub(crate) struct Encoding {
 
 impl Encoding {
     /// Whether values of `kind` can hold more than ASCII.
-    pub(super) fn applies_to(kind: &Kind) -> bool {
+    pub fn applies_to(kind: &Kind) -> bool {
         matches!(kind, Kind::Text { .. } | Kind::Json { .. } | Kind::Array { .. } | Kind::Other)
-    }
-
-    pub(super) fn printed(&self, value: &str, is_key: bool) -> String {
-        // Unlike a cast, `concat` prints a value as the server would send it.
-        let text = format!("concat({value})");
-        let (pattern, bytes) = if is_key {
-            (&self.round_trips, format!(" || encode(convert_to({text}, getdatabaseencoding()), 'hex')"))
-        } else {
-            (&self.converts, String::new())
-        };
-        format!(
-            "CASE WHEN num_nulls({value}) = 1 THEN NULL WHEN {text} COLLATE \"C\" ~ {} THEN 't' || {text} \
-             ELSE 'x'{bytes} END",
-            Dialect::Postgres.text(pattern)
-        )
     }
 
     pub(super) fn decode(printed: &[u8]) -> Cow<'_, [u8]> {

@@ -43,7 +43,7 @@ impl Introspection for SqlSource {
 
     async fn omissions(&self, table: &TableSpec) -> Result<Vec<Finding>> {
         let details = self.details_of(table.name());
-        let mut findings = self.flavor.omissions(&mut self.control.session().await?, table).await?;
+        let mut findings = self.flavor.omissions(&mut self.control.session().await?, table, &details).await?;
         let left_out: Vec<_> = details.unreadable.iter().filter(|name| table.position_of(name).is_none()).collect();
         if !left_out.is_empty() {
             let names = list(left_out.iter().map(|name| format!("{name:?}")));
@@ -52,15 +52,6 @@ impl Introspection for SqlSource {
                 format!("If they are needed: {}", self.grant(table.name()).await?),
             ));
         }
-        findings.extend(details.large_objects.iter().filter(|name| table.position_of(name).is_some()).map(|name| {
-            Finding::warning(
-                format!("the column {name:?} is copied as a number; large objects that it refers to are not copied"),
-                format!(
-                    "Copy them with `pg_dump --large-objects`, or into a computed column with `sql = {:?}`",
-                    format!("lo_get({})", crate::sql::Dialect::Postgres.name(name))
-                ),
-            )
-        }));
         Ok(findings)
     }
 

@@ -6,6 +6,7 @@ mod encoding;
 mod introspection;
 mod pin;
 mod query;
+mod reading;
 mod review;
 mod snapshot;
 
@@ -30,18 +31,21 @@ pub(crate) use encoding::Encoding;
 pub(crate) use introspection::foreign_key_change;
 pub(crate) use pin::Pin;
 pub(crate) use query::{Queries, enclosed};
+pub(crate) use reading::{Part, Reading};
 
 use self::snapshot::Snapshot;
-use crate::sql::{Facts, Pool, Reply, Session, TextRow, decode, pressure, read_digest};
+use crate::sql::{Condition, Facts, Pool, Reply, Session, TextRow, TypeGrammar, read_digest};
 
 /// What one kind of server does its own way as a source.
 #[async_trait]
-pub(crate) trait Flavor: Send + Sync {
+pub(crate) trait Flavor: Reading + TypeGrammar + Send + Sync {
+    async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
     async fn describe(&self, session: &mut Session) -> Result<Described>;
     async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog>;
     async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>>;
-    /// What is not copied, besides what the catalog's details show.
-    async fn omissions(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<Finding>>;
+    /// What is not copied, besides the columns that may not be read.
+    async fn omissions(&self, session: &mut Session, table: &TableSpec, details: &TableDetails)
+    -> Result<Vec<Finding>>;
     /// A cheap expression that changes with the server's identity and role.
     fn standing(&self, facts: &Facts) -> String;
     async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage>;
@@ -116,7 +120,7 @@ impl SqlSource {
     }
 
     async fn queries<'a>(&self, table: &'a TableSpec) -> Result<Queries<'a>> {
-        Ok(Queries::new(self.control.dialect().await?, table, self.details_of(table.name())))
+        Ok(Queries::new(self.flavor, self.control.dialect().await?, table, self.details_of(table.name())))
     }
 
     /// As of the last catalog that had the table.
@@ -156,7 +160,7 @@ impl Source for SqlSource {
         let mut session = self.rows.session().await?;
         match session.run(format!("SELECT 1 FROM {} LIMIT 0", session.dialect().table(table))).await {
             Err(failure) if failure.error.is_about_one_table() => {
-                Ok(failure.has_state(&["42P01"]) || failure.has_number(&[1146]))
+                Ok(failure.is(session.dialect(), Condition::NoSuchTable))
             }
             outcome => Ok(outcome.map(|_| false)?),
         }
@@ -165,6 +169,10 @@ impl Source for SqlSource {
     async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
         let rows = self.queries(table).await?.counted();
         self.rows.session().await?.plain_count(&rows).await.map(Some)
+    }
+
+    fn names_writers(&self, table: &TableInfo) -> bool {
+        query::writer_column(self.flavor, table).is_some()
     }
 
     fn log(&self) -> Option<&dyn Log> {
@@ -205,21 +213,23 @@ impl Source for SqlSource {
     }
 
     async fn commit_mark(&self) -> Result<Option<String>> {
+        let Some(query) = self.flavor.commit_mark() else { return Ok(None) };
         // A standby's snapshot moves ahead of the clock that is sampled there.
-        if self.control.dialect().await?.is_mysql() || self.described().await?.sight == Sight::Replica {
+        if self.described().await?.sight == Sight::Replica {
             return Ok(None);
         }
-        Ok(self.control.run("SELECT pg_current_snapshot()").await?.only_row()?.optional(0))
+        Ok(self.control.run(query).await?.only_row()?.optional(0))
     }
 
     async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
-        let reply =
-            self.ask(query::occupied(self.control.dialect().await?, windows, |table| self.details_of(table))).await?;
+        let reply = self
+            .ask(query::occupied(self.flavor, self.control.dialect().await?, windows, |table| self.details_of(table)))
+            .await?;
         reply.rows.iter().map(|row| row.number(0)).collect()
     }
 
     async fn pressure(&self) -> Result<Pressure> {
-        pressure(&mut self.control.session().await?).await
+        self.flavor.pressure(&mut self.control.session().await?).await
     }
 
     async fn clock(&self) -> Result<SourceTime> {
@@ -234,7 +244,7 @@ impl Source for SqlSource {
 
     async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {
         let time = self.clock().await?;
-        let begin = || async { Snapshot::begin(self.rows.session().await?, time, tables).await };
+        let begin = || async { Snapshot::begin(self.flavor, self.rows.session().await?, time, tables).await };
         self.snapshot.get_or_try_init(begin).await.map(drop)
     }
 
@@ -244,9 +254,10 @@ impl Source for SqlSource {
             return snapshot.read(table, details, read);
         }
         let pool = self.rows.clone();
+        let flavor = self.flavor;
         Box::pin(try_stream! {
             let mut session = pool.session().await?;
-            let (sql, layout) = Queries::new(session.dialect(), &table, details).read(&read);
+            let (sql, layout) = Queries::new(flavor, session.dialect(), &table, details).read(&read);
             let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
             let mut full_chunks = session.scan(sql, &mut builder);
             while let Some(chunk) = full_chunks.next().await {
@@ -274,9 +285,8 @@ impl Source for SqlSource {
         let Some(cursor) = &table.cursor else { return Ok(None) };
         let reply = self.ask(queries.nth_cursor(&cursor.column, window, n)).await?;
         let printed = reply.rows.first().and_then(|row| row.cell(0));
-        Ok(printed.map(|printed| {
-            String::from_utf8_lossy(&decode(queries.dialect, &cursor.column.kind, printed)).into_owned()
-        }))
+        Ok(printed
+            .map(|printed| String::from_utf8_lossy(&queries.dialect.decode(&cursor.column.kind, printed)).into_owned()))
     }
 
     async fn faulty_key(&self, table: &TableSpec) -> Result<Option<String>> {

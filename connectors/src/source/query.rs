@@ -3,17 +3,14 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableSpec, Value};
+use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableInfo, TableSpec, Value};
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, TableName, Window};
 
-use super::{Encoding, TableDetails};
+use super::{Encoding, Flavor, Part, TableDetails};
 use crate::sql::{
-    Dialect, Digested, Exactness, Ident, Inexact, KeyColumn, all_of, any_key, decode, digest_query, key_bound, list,
-    ordered, read_expression,
+    Dialect, Digested, Ident, Inexact, KeyColumn, WrittenBy, all_of, any_key, digest_query, key_bound, list,
 };
 use crate::values::is_value_of;
-
-const STATEMENT_START: &str = "(SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint)";
 
 /// Where each part of a row stands in a statement's result.
 #[derive(Debug, Default)]
@@ -32,34 +29,22 @@ pub(crate) struct Layout {
 pub(crate) struct Queries<'a> {
     pub dialect: Dialect,
     pub table: &'a TableSpec,
+    flavor: &'static dyn Flavor,
     details: Arc<TableDetails>,
 }
 
 impl<'a> Queries<'a> {
-    pub fn new(dialect: Dialect, table: &'a TableSpec, details: Arc<TableDetails>) -> Self {
-        Self { dialect, table, details }
+    pub fn new(
+        flavor: &'static dyn Flavor,
+        dialect: Dialect,
+        table: &'a TableSpec,
+        details: Arc<TableDetails>,
+    ) -> Self {
+        Self { dialect, table, flavor, details }
     }
 
-    /// The table, with the tables that inherit from it if it gathers them.
-    pub fn relation(&self) -> String {
-        let source = &self.table.source;
-        let only = self.dialect == Dialect::Postgres && !source.is_partitioned && !source.is_view;
-        format!("{}{}", if only { "ONLY " } else { "" }, self.dialect.table(&source.name))
-    }
-
-    /// The table's rows, without those of the children that are synced as tables of their own.
     pub fn from(&self) -> String {
-        let apart: Vec<_> = self.table.source.children_apart().collect();
-        if apart.is_empty() {
-            return self.relation();
-        }
-        format!(
-            "(SELECT * FROM {} WHERE tableoid <> ALL (ARRAY(WITH RECURSIVE apart(member) AS (SELECT unnest({}::oid[]) \
-             UNION SELECT inhrelid FROM pg_inherits, apart WHERE inhparent = member) SELECT member FROM apart))) {}",
-            self.relation(),
-            self.dialect.text(&format!("{{{}}}", apart.join(","))),
-            self.dialect.name(&self.table.name().name)
-        )
+        self.flavor.rows(self.dialect, &self.table.source)
     }
 
     /// Qualified, so that `ORDER BY` never means an item of the select list.
@@ -72,13 +57,8 @@ impl<'a> Queries<'a> {
     }
 
     /// What to select for a column. A value that has no exact text comes as an [`Inexact`] cell.
-    fn printed(&self, column: &SpecColumn, is_key: bool) -> String {
-        let (value, kind) = (self.value(column), &column.source.kind);
-        if let Some(encoding) = self.details.encoding.as_ref().filter(|_| Encoding::applies_to(kind)) {
-            return encoding.printed(&value, is_key);
-        }
-        Exactness::of(self.dialect, &column.source, &value)
-            .map_or_else(|| read_expression(self.dialect, kind, &value), |exactness| exactness.printed())
+    fn printed(&self, column: &SpecColumn, part: Part) -> String {
+        self.flavor.selected(self.dialect, &self.details, &column.source, &self.value(column), part)
     }
 
     /// The cell for what [`printed`](Self::printed) selected.
@@ -87,10 +67,10 @@ impl<'a> Queries<'a> {
     }
 
     fn ordered(&self, column: &Column) -> KeyColumn<'_> {
-        KeyColumn { sql: ordered(self.dialect, column, &self.column(&column.name)), ..self.matched(column) }
+        KeyColumn { sql: self.dialect.ordered(column, &self.column(&column.name)), ..self.matched(column) }
     }
 
-    fn matched(&self, column: &Column) -> KeyColumn<'_> {
+    pub fn matched(&self, column: &Column) -> KeyColumn<'_> {
         KeyColumn { sql: self.column(&column.name).to_string(), order: self.details.orders.get(&column.name) }
     }
 
@@ -145,13 +125,13 @@ impl<'a> Queries<'a> {
         all_of([edge(&window.from, ">"), edge(&window.to, "<")])
     }
 
-    /// Where the index orders by the cursor alone, MySQL would sort the rest of the window for each page. So the
+    /// Where the index orders by the cursor alone, a server may sort the rest of the window for each page. So the
     /// window ends with the page's last tick. That is found in the same statement, as a short page means the end.
     fn in_keyset_page(&self, cursor: &Column, window: &Window, limit: Option<usize>) -> String {
         let condition = self.in_window(cursor, window);
         let order = self.keyset(cursor, cursor.name.clone(), self.table.key_names());
         let indexes = || self.table.source.indexes.iter().map(|index| &index.columns);
-        let sorts = self.dialect.is_mysql()
+        let sorts = self.flavor.sorts_whole_window()
             && indexes().any(|columns| columns.starts_with(&order[..1]))
             && !indexes().any(|columns| columns.starts_with(&order));
         let Some(rows) = limit.filter(|_| sorts) else { return condition };
@@ -168,20 +148,16 @@ impl<'a> Queries<'a> {
             Value::Column(column) => match column.kind {
                 Kind::Bool => format!("{} IS NOT TRUE", self.column(&column.name)),
                 Kind::Int { .. } | Kind::Bits { length: 1 } => {
-                    format!("COALESCE(CAST({} AS {}), 0) = 0", self.column(&column.name), self.integer_for(column))
+                    format!(
+                        "COALESCE(CAST({} AS {}), 0) = 0",
+                        self.column(&column.name),
+                        self.flavor.integer_for(&column.kind)
+                    )
                 }
                 _ => format!("{} IS NULL", self.column(&column.name)),
             },
         });
         (passes.is_some() || alive.is_some()).then(|| all_of(passes.into_iter().chain(alive)))
-    }
-
-    fn integer_for(&self, column: &Column) -> &'static str {
-        match (self.dialect.is_mysql(), &column.kind) {
-            (true, _) => "UNSIGNED",
-            (false, Kind::Bits { .. }) => "INTEGER",
-            (false, _) => "BIGINT",
-        }
     }
 
     /// The bytes in a value that has no small bound, found without reading it where that can be done.
@@ -190,31 +166,19 @@ impl<'a> Queries<'a> {
         match column.source.kind {
             Kind::Text { length: Some(..=16_384), .. } => None,
             Kind::Text { .. } | Kind::Bytes => Some(format!("octet_length({value})")),
-            Kind::Json { .. } if self.dialect == Dialect::MariaDb => Some(format!("octet_length({value})")),
-            // Its text is at most a few times as long as what is stored.
-            Kind::Json { .. } if self.dialect == Dialect::MySql => Some(format!(
-                "IF(JSON_STORAGE_SIZE({value}) < 16384, JSON_STORAGE_SIZE({value}), octet_length({value}))"
-            )),
-            // What is stored may be compressed, so a large value has to be printed to be measured.
-            Kind::Json { .. } | Kind::Array { .. } | Kind::Other if !self.dialect.is_mysql() => Some(format!(
-                "CASE WHEN pg_column_size({value}) < 16384 THEN pg_column_size({value}) \
-                 ELSE octet_length({value}::text) END"
-            )),
+            Kind::Json { .. } | Kind::Array { .. } | Kind::Other => {
+                self.flavor.size_of_document(self.dialect, &column.source.kind, &value)
+            }
             _ => None,
         }
-    }
-
-    /// Keeps PostgreSQL on the index when its statistics are stale, as they are after a bulk load.
-    fn in_index_order(&self, query: String) -> String {
-        if self.dialect == Dialect::Postgres { format!("SET LOCAL enable_sort = off; {query}") } else { query }
     }
 
     pub fn read(&self, read: &Read) -> (String, Layout) {
         let (query, layout) = self.select(read);
         let indexed = self.table.cursor.as_ref().is_some_and(|cursor| cursor.indexed);
         match read.selection {
-            Selection::Range(_) => (self.in_index_order(query), layout),
-            Selection::Keyset(_) | Selection::Ticks(_) if indexed => (self.in_index_order(query), layout),
+            Selection::Range(_) => (self.flavor.in_index_order(query), layout),
+            Selection::Keyset(_) | Selection::Ticks(_) if indexed => (self.flavor.in_index_order(query), layout),
             _ => (query, layout),
         }
     }
@@ -229,10 +193,10 @@ impl<'a> Queries<'a> {
             match (read.fetch, self.size(column).filter(|_| !is_key)) {
                 (Fetch::KeyOnly, _) if !is_key => continue,
                 (Fetch::UpTo(bytes), Some(size)) => {
-                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed(column, false)));
+                    items.push(format!("CASE WHEN {size} <= {bytes} THEN {} END", self.printed(column, Part::Value)));
                     sizes.push(format!("COALESCE({size}, 0)"));
                 }
-                _ => items.push(self.printed(column, is_key)),
+                _ => items.push(self.printed(column, if is_key { Part::Key } else { Part::Value })),
             }
             layout.columns.push(position);
         }
@@ -242,22 +206,18 @@ impl<'a> Queries<'a> {
         };
         let cursor = table.cursor.as_ref().map(|cursor| &cursor.column);
         let by_window = matches!(read.selection, Selection::Keyset(_) | Selection::Ticks(_) | Selection::Unordered(_));
-        let names_writer = self.dialect == Dialect::Postgres
-            && !table.source.is_view
-            // A child can be a foreign table, or a compressed chunk, which has no `xmin`.
-            && !table.source.gathers_children()
-            && !self.details.hides_writers
-            && !matches!(read.selection, Selection::Range(_));
-        layout.size = add((!sizes.is_empty()).then(|| total(&sizes, self.dialect)));
+        let writer = writer_column(self.flavor, &table.source)
+            .filter(|_| !self.details.hides_writers && !matches!(read.selection, Selection::Range(_)));
+        layout.size = add((!sizes.is_empty()).then(|| total(&sizes, self.flavor)));
         let in_time = cursor.zip(read.until.as_ref()).map(|(cursor, until)| {
             format!("({} > {}) IS NOT TRUE", self.column(&cursor.name), self.cursor_literal(until))
         });
         let conditions: Vec<_> = self.belongs().into_iter().chain(in_time).collect();
         layout.belongs = add((!conditions.is_empty()).then(|| all_of(conditions)));
         layout.cursor = add(cursor.filter(|_| by_window).map(|cursor| self.column(&cursor.name).to_string()));
-        layout.writer = add(names_writer.then(|| self.column("xmin").to_string()));
-        let start = (read.stamp_start && self.dialect == Dialect::Postgres).then_some(STATEMENT_START);
-        layout.clock = add(read.stamp.then(|| self.clock_after_snapshot()).or(start.map(str::to_owned)));
+        layout.writer = add(writer.map(|name| self.column(name).to_string()));
+        let start = self.flavor.clock_before_snapshot().filter(|_| read.stamp_start);
+        layout.clock = add(read.stamp.then(|| self.flavor.clock_after_snapshot()).or(start.map(str::to_owned)));
 
         let (condition, order) = match (&read.selection, cursor) {
             (Selection::Range(range), _) => (self.in_range(range), self.key()),
@@ -276,18 +236,15 @@ impl<'a> Queries<'a> {
         let limit = read.limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
         let rows = match &order[..] {
             [] => format!("{} WHERE {condition}{limit}", self.from()),
-            _ if read.limit.is_some() && self.sorts_documents() => self.sorted_apart(&condition, &order, &limit),
-            _ => format!("{} WHERE {condition} ORDER BY {}{limit}", self.from(), list(&order)),
+            _ => (read.limit.and_then(|_| self.flavor.sorted_page(self, &condition, &order, &limit)))
+                .unwrap_or_else(|| format!("{} WHERE {condition} ORDER BY {}{limit}", self.from(), list(&order))),
         };
         (format!("SELECT {} FROM {rows}", list(items)), layout)
     }
 
     fn among(&self, keys: &[Key]) -> String {
-        let is_possible = |kind: &Kind, part: &[u8]| match kind {
-            // Its text need not be UTF-8 by the strict rules.
-            Kind::Text { .. } if self.dialect.is_mysql() => true,
-            _ => is_value_of(kind, self.dialect, part) || Inexact::parse(kind, part).is_some(),
-        };
+        let is_possible =
+            |kind: &Kind, part: &[u8]| is_value_of(kind, self.dialect, part) || Inexact::parse(kind, part).is_some();
         let key_columns = || self.table.key_columns().map(|column| &column.source);
         let keys = keys
             .iter()
@@ -296,47 +253,13 @@ impl<'a> Queries<'a> {
         any_key(&columns, &keys.map(|key| self.key_literals(key)).collect::<Vec<_>>())
     }
 
-    /// Whether MySQL would sort a page with its JSON and spatial values in the sort buffer, which one can outgrow.
-    /// No index gives the order of an ENUM as text, or of a TEXT or BLOB, which is indexed by a prefix.
-    fn sorts_documents(&self) -> bool {
-        let is_sorted = |column: &SpecColumn| {
-            matches!(column.source.kind, Kind::Text { length: None, .. }) || column.source.declared.ends_with("blob")
-        };
-        self.dialect == Dialect::MySql
-            && self.table.key_columns().any(is_sorted)
-            && self.table.source.columns.iter().any(|column| matches!(column.kind, Kind::Json { .. } | Kind::Bytes))
-            && self.table.key_is_enforced()
-    }
-
-    /// Sorts the keys alone, and then joins their rows to them.
-    fn sorted_apart(&self, condition: &str, order: &[KeyColumn<'_>], limit: &str) -> String {
-        let key: Vec<_> = self.table.key_columns().map(|column| self.matched(&column.source)).collect();
-        let items = key.iter().chain(order).enumerate().map(|(n, item)| format!("{item} AS rowtide_{n}"));
-        let joined = all_of(key.iter().enumerate().map(|(n, column)| format!("{column} = rowtide_{n}")));
-        let sorted = list((key.len()..key.len() + order.len()).map(|n| format!("rowtide_{n}")));
-        format!(
-            "(SELECT {} FROM {from} WHERE {condition} ORDER BY {sorted}{limit}) rowtide_page \
-             STRAIGHT_JOIN {from} ON {joined} ORDER BY {sorted}",
-            list(items),
-            from = self.from()
-        )
-    }
-
-    fn clock_after_snapshot(&self) -> String {
-        match self.dialect {
-            Dialect::Postgres => format!("(SELECT {})", self.dialect.now()),
-            // Unlike NOW(), it is read for each row.
-            _ => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', SYSDATE(6))".into(),
-        }
-    }
-
     fn printed_key(&self) -> String {
-        list(self.table.key_columns().map(|column| self.printed(column, true)))
+        list(self.table.key_columns().map(|column| self.printed(column, Part::Key)))
     }
 
     pub fn nth_key(&self, range: &KeyRange, n: u64) -> String {
         let (key, order) = (self.printed_key(), list(self.key()));
-        self.in_index_order(format!(
+        self.flavor.in_index_order(format!(
             "SELECT {key} FROM {} WHERE {} ORDER BY {order} LIMIT 1 OFFSET {}",
             self.from(),
             self.in_range(range),
@@ -347,7 +270,7 @@ impl<'a> Queries<'a> {
     pub fn last_key(&self, range: &KeyRange) -> String {
         let rows = format!("FROM {} WHERE {}", self.from(), self.in_range(range));
         let order = list(self.key().iter().map(|column| format!("{column} DESC")));
-        self.in_index_order(format!(
+        self.flavor.in_index_order(format!(
             "SELECT {}, (SELECT COUNT(*) {rows}) {rows} ORDER BY {order} LIMIT 1",
             self.printed_key()
         ))
@@ -355,7 +278,7 @@ impl<'a> Queries<'a> {
 
     pub fn nth_cursor(&self, cursor: &Column, window: &Window, n: u64) -> String {
         let (column, condition) = (self.column(&cursor.name), self.in_window(cursor, window));
-        self.in_index_order(format!(
+        self.flavor.in_index_order(format!(
             "SELECT {column} FROM {} WHERE {condition} ORDER BY {column} LIMIT 1 OFFSET {}",
             self.from(),
             n.saturating_sub(1)
@@ -372,7 +295,7 @@ impl<'a> Queries<'a> {
     pub fn faulty_key(&self, range: &KeyRange) -> String {
         let key: Vec<_> = self.table.key_columns().map(|column| self.column(&column.source.name)).collect();
         let null = key.iter().map(|column| format!("COUNT({column}) = 0")).collect::<Vec<_>>().join(" OR ");
-        // The key is only shown, so MySQL's may be inexact. PostgreSQL would fail to send such a one.
+        // The key is only shown, so it may be inexact, unless the server would fail to send it.
         let shown = if self.details.encoding.is_some() { self.printed_key() } else { list(&key) };
         format!(
             "SELECT {shown} FROM {} WHERE {} GROUP BY {} HAVING COUNT(*) > 1 OR {null} LIMIT 1",
@@ -384,9 +307,8 @@ impl<'a> Queries<'a> {
 
     pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
         let digested = |column: &'a SpecColumn| {
-            let value = self.value(column);
-            let exact = Exactness::of(self.dialect, &column.source, &value).map(|exactness| exactness.digested());
-            Digested { value: exact.unwrap_or(value), kind: &column.source.kind, spelt_as: &column.source.kind }
+            let value = self.dialect.digested(&column.source, &self.value(column), WrittenBy::Anyone);
+            Digested { value, kind: &column.source.kind, spelt_as: &column.source.kind }
         };
         let columns: Vec<_> = match of.scope {
             Scope::Keys => self.table.key_columns().map(digested).collect(),
@@ -404,39 +326,36 @@ impl<'a> Queries<'a> {
             name(&cursor.name),
             self.table.key_columns().map(|column| name(&column.source.name)).collect(),
         ));
-        let table = self.dialect.table(&source.name);
-        Some(match self.dialect {
-            Dialect::Postgres if source.is_partitioned => format!("CREATE INDEX ON {table} ({columns});"),
-            Dialect::Postgres => format!("CREATE INDEX CONCURRENTLY ON {table} ({columns});"),
-            _ => format!("CREATE INDEX rowtide_cursor ON {table} ({columns});"),
-        })
+        Some(self.flavor.cursor_index(self.dialect, source, &columns))
     }
 }
 
 /// Selects the position of each window that holds a row. Unlike `EXISTS`, the order keeps each part on its index.
 pub(super) fn occupied(
+    flavor: &'static dyn Flavor,
     dialect: Dialect,
     windows: &[(Arc<TableSpec>, Window)],
     details_of: impl Fn(&TableName) -> Arc<TableDetails>,
 ) -> String {
     let parts = windows.iter().enumerate().filter_map(|(position, (table, window))| {
         let (queries, cursor) =
-            (Queries::new(dialect, table, details_of(table.name())), &table.cursor.as_ref()?.column);
+            (Queries::new(flavor, dialect, table, details_of(table.name())), &table.cursor.as_ref()?.column);
         let (from, condition, order) =
             (queries.from(), queries.in_window(cursor, window), queries.column(&cursor.name));
         Some(format!("(SELECT {position} AS n FROM {from} WHERE {condition} ORDER BY {order} LIMIT 1)"))
     });
-    let impatiently = match dialect {
-        Dialect::Postgres => "SET LOCAL enable_sort = off; SET LOCAL lock_timeout = '50ms'; SELECT",
-        Dialect::MariaDb => "SET STATEMENT lock_wait_timeout = 0 FOR SELECT",
-        _ => "SELECT /*+ SET_VAR(lock_wait_timeout = 1) */",
-    };
+    let impatiently = flavor.impatient_select(dialect);
     format!("{impatiently} n FROM ({}) occupied", parts.collect::<Vec<_>>().join(" UNION ALL "))
+}
+
+/// A view has no such column, and a child can be a foreign table or a compressed chunk, which has none either.
+pub(super) fn writer_column(flavor: &dyn Flavor, table: &TableInfo) -> Option<&'static str> {
+    flavor.writer_column().filter(|_| !table.is_view && !table.gathers_children())
 }
 
 #[inline]
 pub(super) fn decode_selected<'c>(dialect: Dialect, is_tagged: bool, kind: &Kind, printed: &'c [u8]) -> Cow<'c, [u8]> {
-    if is_tagged && Encoding::applies_to(kind) { Encoding::decode(printed) } else { decode(dialect, kind, printed) }
+    if is_tagged && Encoding::applies_to(kind) { Encoding::decode(printed) } else { dialect.decode(kind, printed) }
 }
 
 /// A user's SQL as one operand. The line break ends any comment in it.
@@ -445,13 +364,12 @@ pub(crate) fn enclosed(sql: &str) -> String {
 }
 
 /// A balanced sum, as a server's stack is too small for a chain of a thousand terms.
-fn total(terms: &[String], dialect: Dialect) -> String {
+fn total(terms: &[String], flavor: &dyn Flavor) -> String {
     match terms {
-        [term] if dialect == Dialect::Postgres => format!("{term}::bigint"),
-        [term] => term.clone(),
+        [term] => flavor.widened(term),
         _ => {
             let (left, right) = terms.split_at(terms.len() / 2);
-            format!("({} + {})", total(left, dialect), total(right, dialect))
+            format!("({} + {})", total(left, flavor), total(right, flavor))
         }
     }
 }

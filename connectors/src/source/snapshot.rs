@@ -1,6 +1,6 @@
 //! One long transaction that serves every read, for `backfill --consistent`.
 //!
-//! MySQL cannot share a snapshot between connections, so statements take turns on one. Each runs in a
+//! Not every server can share a snapshot between connections, so statements take turns on one. Each runs in a
 //! task of its own and to its end, because abandoning one would close the connection.
 
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use rowtide_pipeline::{Chunk, Class, Error, Read, Result, TableSpec};
 use rowtide_schemas::SourceTime;
 use tokio::sync::{Mutex, mpsc};
 
-use super::{ChunkBuilder, Queries, TableDetails};
-use crate::sql::{Dialect, Reply, Session};
+use super::{ChunkBuilder, Flavor, Queries, TableDetails};
+use crate::sql::{Reply, Session};
 
 /// Undoes a failed statement and keeps the snapshot. It fails if the transaction is gone.
 const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
@@ -20,27 +20,27 @@ const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
 pub(super) struct Snapshot {
     /// The source's clock just before.
     pub time: SourceTime,
+    flavor: &'static dyn Flavor,
     /// `None` once it is lost.
     session: Arc<Mutex<Option<Session>>>,
 }
 
 impl Snapshot {
     /// Locks `tables` against DDL, after which a snapshot may find a table empty.
-    pub async fn begin(mut session: Session, time: SourceTime, tables: &[Arc<TableSpec>]) -> Result<Self> {
-        const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ";
-        let dialect = session.dialect();
-        let begin = match dialect {
-            Dialect::Postgres => ISOLATION.to_owned(),
-            _ => format!("COMMIT; {ISOLATION}; START TRANSACTION WITH CONSISTENT SNAPSHOT"),
-        };
-        session.begin(&format!("{begin}; SAVEPOINT rowtide")).await?;
+    pub async fn begin(
+        flavor: &'static dyn Flavor,
+        mut session: Session,
+        time: SourceTime,
+        tables: &[Arc<TableSpec>],
+    ) -> Result<Self> {
+        session.begin(&format!("{}; SAVEPOINT rowtide", flavor.begin_snapshot())).await?;
         let mut unlocked = Vec::new();
         for table in tables {
-            let relation = Queries::new(dialect, table, Arc::default()).relation();
-            // Unlike a query, LOCK does not yet take the snapshot. But grants on single columns do not allow it.
-            let lock = format!("LOCK TABLE {relation} IN ACCESS SHARE MODE");
-            if dialect != Dialect::Postgres || !try_locking(&mut session, &lock).await? {
-                unlocked.push(relation);
+            let relation = flavor.relation(session.dialect(), &table.source);
+            // Grants on single columns may not allow this lock. A query then takes it, and the snapshot too.
+            match flavor.lock_before_snapshot(&relation) {
+                Some(lock) if try_locking(&mut session, &lock).await? => {}
+                _ => unlocked.push(relation),
             }
         }
         for relation in unlocked {
@@ -48,7 +48,7 @@ impl Snapshot {
             try_locking(&mut session, &format!("SELECT 1 FROM {relation} LIMIT 0")).await?;
         }
         session.run("SELECT 1").await?;
-        Ok(Self { time, session: Arc::new(Mutex::new(Some(session))) })
+        Ok(Self { time, flavor, session: Arc::new(Mutex::new(Some(session))) })
     }
 
     pub async fn run(&self, sql: String) -> Result<Reply> {
@@ -71,11 +71,12 @@ impl Snapshot {
         // A reader waits for nothing else between chunks, so it cannot hold up the connection for long.
         let (sender, mut chunks) = mpsc::channel(1);
         let session = self.session.clone();
+        let flavor = self.flavor;
         tokio::spawn(async move {
             let mut held = session.lock().await;
             let last = async {
                 let session = held.as_mut().ok_or_else(lost)?;
-                let (sql, layout) = Queries::new(session.dialect(), &table, details).read(&read);
+                let (sql, layout) = Queries::new(flavor, session.dialect(), &table, details).read(&read);
                 let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
                 let mut full_chunks = session.scan(sql, &mut builder);
                 while let Some(chunk) = full_chunks.next().await {

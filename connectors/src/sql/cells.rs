@@ -1,49 +1,58 @@
-//! From what a server prints to the form that each `Kind` prescribes.
+//! A server's way with the values in users' tables: how they are written, read, compared and digested.
 
 use std::borrow::Cow;
 
-use rowtide_schemas::Kind;
+use rowtide_schemas::{Column, Kind};
 
-use super::Dialect;
+use super::{Dialect, Digested, Ident, Inexact, Syntax};
+use crate::values::Limits;
 
-/// What to select so that the server prints `value` without loss.
-pub(crate) fn read_expression(dialect: Dialect, kind: &Kind, value: &str) -> String {
-    match (kind, dialect.is_mysql()) {
-        // Money prints with a currency sign.
-        (Kind::Decimal(_), false) => format!("{value}::numeric"),
-        // FLOAT prints six digits, and FLOAT(M,D) and ZEROFILL print as declared.
-        (Kind::Float32 | Kind::Float64, true) => format!("CAST({value} AS DOUBLE)"),
-        (Kind::Bits { length }, true) => format!("LPAD(BIN({value} + 0), {length}, '0')"),
-        _ => value.to_owned(),
-    }
+pub(crate) trait Cells: Syntax {
+    fn limits(&self) -> &'static Limits;
+
+    /// A cell of `column` that is not [`Inexact`], to be compared with that column or stored in it.
+    fn exact_literal(&self, column: &Column, cell: &[u8]) -> String;
+    /// Bytes in the column's own encoding, which are given as hexadecimal digits, as a value of `column`.
+    fn encoded_literal(&self, column: &Column, hex: &str) -> String;
+    /// Whether `column` has a character set of its own, with codes that do not convert to UTF-8 and back.
+    fn has_legacy_characters(&self, column: &Column) -> bool;
+    /// Whether `column` stores labels by their position, so that two values can have the same text.
+    fn has_labels(&self, column: &Column) -> bool;
+
+    /// What to select so that the server prints `value` without loss.
+    fn read_expression(&self, kind: &Kind, value: &str) -> String;
+    /// The same, but a value without an exact text is printed as an [`Inexact`] cell.
+    fn printed(&self, column: &Column, value: &str, origin: WrittenBy) -> String;
+    /// From what the server printed to the form that `kind` prescribes.
+    fn decode<'a>(&self, kind: &Kind, printed: &'a [u8]) -> Cow<'a, [u8]>;
+
+    /// `name`, as an operand for which `ORDER BY` and `>` agree.
+    fn ordered(&self, column: &Column, name: &Ident) -> String;
+    /// Whether the server seeks an index by `(a, b) > (1, 2)`. Otherwise it does by `a > 1 OR a = 1 AND b > 2`.
+    fn seeks_by_row(&self) -> bool;
+
+    /// What to digest for `value`, so that an inexact value never passes for its text.
+    fn digested(&self, column: &Column, value: &str, origin: WrittenBy) -> String;
+    /// The type to cast to for a signed integer of 64 bits.
+    fn signed_integer(&self) -> &'static str;
+    /// Pieces that spell a column's value as every server does. NULL ones count as empty. `None` if there are none.
+    fn digest_pieces(&self, column: &Digested<'_>) -> Option<Vec<String>>;
+    /// The first 60 bits of the SHA-256 of the joined `pieces` in UTF-8, as a number. `None` if the server has none.
+    /// MD5 would be quicker, but is missing from any server in FIPS mode.
+    fn digest_hash(&self, pieces: &[String]) -> Option<String>;
 }
 
-pub(crate) fn decode<'a>(dialect: Dialect, kind: &Kind, printed: &'a [u8]) -> Cow<'a, [u8]> {
-    if dialect.is_mysql() {
-        return match kind {
-            Kind::Time { .. } | Kind::Duration { .. } | Kind::Timestamp { .. } => kind.key_form(printed),
-            Kind::Float32 => kind.key_form(printed),
-            Kind::Int { .. } | Kind::Decimal(_) => Cow::Borrowed(without_zero_fill(printed)),
-            _ => Cow::Borrowed(printed),
-        };
-    }
-    match kind {
-        Kind::Bool => Cow::Borrowed(if printed == b"t" { b"1" } else { b"0" }),
-        Kind::Bytes => printed
-            .strip_prefix(b"\\x")
-            .and_then(|digits| hex::decode(digits).ok())
-            .map_or(Cow::Borrowed(printed), Cow::Owned),
-        Kind::Timestamp { zoned: true, .. } => match printed.strip_suffix(b"+00 BC") {
-            Some(before) => Cow::Owned([before, b" BC"].concat()),
-            None => Cow::Borrowed(printed.strip_suffix(b"+00").unwrap_or(printed)),
-        },
-        _ => Cow::Borrowed(printed),
-    }
+/// Who wrote the values that are read. rowtide writes fewer kinds of inexact value, so fewer tests are needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WrittenBy {
+    Anyone,
+    Rowtide,
 }
 
-fn without_zero_fill(mut number: &[u8]) -> &[u8] {
-    while let [b'0', b'0'..=b'9', ..] = number {
-        number = &number[1..];
+impl Dialect {
+    /// A cell of `column`, to be compared with that column or stored in it.
+    pub fn literal(self, column: &Column, cell: &[u8]) -> String {
+        Inexact::parse(&column.kind, cell)
+            .map_or_else(|| self.exact_literal(column, cell), |inexact| inexact.literal(self, column))
     }
-    number
 }

@@ -2,9 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use rowtide_schemas::{Column, Key};
+use rowtide_schemas::Key;
 
-use super::inexact::has_labels;
 use super::{Dialect, Ident, list};
 
 /// How to compare a PostgreSQL type so that `>` and `=` agree with `ORDER BY`.
@@ -61,11 +60,6 @@ impl Operand for KeyColumn<'_> {
     }
 }
 
-/// `name`, to be sorted and bounded. MySQL sorts an ENUM by position but compares it as text, so that is paged as text.
-pub(crate) fn ordered(dialect: Dialect, column: &Column, name: &Ident) -> String {
-    if dialect.is_mysql() && has_labels(column) { format!("CONCAT({name})") } else { name.to_string() }
-}
-
 /// `items` in runs whose keys make a statement of modest size.
 pub(crate) fn in_statements<T>(items: &[T], key: impl Fn(&T) -> &Key) -> impl Iterator<Item = &[T]> {
     const MOST_KEYS: usize = 1_000;
@@ -79,10 +73,10 @@ pub(crate) fn key_bound(dialect: Dialect, columns: &[impl Operand], operator: &s
     let ordinary = columns.iter().take_while(|column| column.order().is_none()).count();
     let as_rows =
         |operator, parts: usize| format!("({}) {operator} ({})", list(&columns[..parts]), list(&values[..parts]));
-    if ordinary == columns.len() && (!dialect.is_mysql() || columns.len() == 1) {
+    if ordinary == columns.len() && (dialect.seeks_by_row() || columns.len() == 1) {
         return as_rows(operator, ordinary);
     }
-    // MySQL seeks only on the spelled-out form, and a row's columns cannot each have their own operator.
+    // A row's columns cannot each have their own operator.
     let strict = &operator[..1];
     let spelled_out = columns.iter().zip(values).rev().fold(String::new(), |rest, (column, value)| {
         if rest.is_empty() {
@@ -91,10 +85,10 @@ pub(crate) fn key_bound(dialect: Dialect, columns: &[impl Operand], operator: &s
             format!("({} OR {} AND {rest})", column.compared(strict, value), column.compared("=", value))
         }
     });
-    if dialect.is_mysql() || columns.len() == 1 {
+    if !dialect.seeks_by_row() || columns.len() == 1 {
         return spelled_out;
     }
-    // PostgreSQL does not seek on that form, so it also gets a bound on the leading columns.
+    // A server that seeks by rows does not seek by that form, so it also gets a bound on the leading columns.
     let loose = format!("{strict}=");
     let leading = if ordinary > 0 { as_rows(&loose, ordinary) } else { columns[0].compared(&loose, &values[0]) };
     format!("{leading} AND {spelled_out}")
@@ -121,12 +115,14 @@ pub(crate) fn all_of(conditions: impl IntoIterator<Item = String>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mysql::MYSQL;
+    use crate::postgres::POSTGRES;
 
     #[test]
     fn mysql_gets_the_spelled_out_comparison() {
         let values = ["1".to_owned(), "2".to_owned(), "3".to_owned()];
         let bound = |dialect| key_bound(dialect, &["a", "b", "c"], "<=", &values);
-        assert_eq!(bound(Dialect::Postgres), "(a, b, c) <= (1, 2, 3)");
-        assert_eq!(bound(Dialect::MySql), "(a < 1 OR a = 1 AND (b < 2 OR b = 2 AND c <= 3))");
+        assert_eq!(bound(POSTGRES), "(a, b, c) <= (1, 2, 3)");
+        assert_eq!(bound(MYSQL), "(a < 1 OR a = 1 AND (b < 2 OR b = 2 AND c <= 3))");
     }
 }

@@ -3,27 +3,31 @@
 mod cells;
 mod dialect;
 mod digest;
+mod grammar;
 mod inexact;
 mod keys;
 mod own_tables;
 mod patience;
 mod pool;
-mod pressure;
 mod removal;
 mod reply;
+mod scanner;
 mod session;
 
-pub(crate) use cells::{decode, read_expression};
-pub(crate) use dialect::{Dialect, Ident};
+pub(crate) use cells::{Cells, WrittenBy};
+pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_quoted};
 pub(crate) use digest::{Digested, digest_query, read_digest};
-pub(crate) use inexact::{Exactness, INEXACT_MARK, Inexact};
-pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound, ordered};
+pub(crate) use grammar::TypeGrammar;
+pub(crate) use inexact::{INEXACT_MARK, Inexact};
+pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};
 pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
 pub(crate) use patience::IDLE_SECONDS;
 pub(crate) use pool::{Connection, Driver, Facts, History, Pool, Usage};
-pub(crate) use pressure::{mysql_replica_delay, pressure};
 pub(crate) use removal::{carry_out, removal};
-pub(crate) use reply::{Code, Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server};
+pub(crate) use reply::{
+    Code, Condition, Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server,
+};
+pub(crate) use scanner::Scanner;
 pub(crate) use session::Session;
 
 /// Items separated by commas.

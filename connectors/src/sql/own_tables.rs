@@ -19,15 +19,7 @@ pub(crate) fn own_tables<const N: usize>(
 pub(crate) async fn existing(session: &mut Session, names: &[&str]) -> Result<Vec<String>> {
     let dialect = session.dialect();
     let (schema, names) = (dialect.text(&session.facts.schema), list(names.iter().map(|name| dialect.text(name))));
-    let query = match dialect {
-        Dialect::Postgres => {
-            format!("SELECT tablename FROM pg_tables WHERE schemaname = {schema} AND tablename IN ({names})")
-        }
-        Dialect::Sqlite => format!("SELECT name FROM sqlite_schema WHERE name IN ({names})"),
-        _ => format!(
-            "SELECT table_name FROM information_schema.tables WHERE table_schema = {schema} AND table_name IN ({names})"
-        ),
-    };
+    let query = dialect.existing_tables(&schema, &names);
     Ok(session.run(query).await?.rows.iter().map(|row| row.text(0)).collect())
 }
 

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::{Cell, Row};
 
+use super::Dialect;
 use crate::Address;
 
 #[derive(Debug, Default)]
@@ -80,6 +81,17 @@ pub(crate) enum Code {
     Number(u16),
 }
 
+/// The failures that shared code tells apart, whatever their code in each server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    /// The server ended the statement at its time limit.
+    TimeLimit,
+    NoSuchTable,
+    AccessDenied,
+    /// Two rows of one upsert matched the same row, as the key's collation takes them for one.
+    RowMatchedTwice,
+}
+
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -123,9 +135,8 @@ impl Failure {
         matches!(&self.code, Some(Code::Number(number)) if numbers.contains(number))
     }
 
-    /// Whether the server ended the statement at its time limit.
-    pub(super) fn met_time_limit(&self) -> bool {
-        self.has_state(&["57014"]) || self.has_number(&[1969, 3024])
+    pub fn is(&self, dialect: Dialect, condition: Condition) -> bool {
+        self.code.as_ref().and_then(|code| dialect.condition(code)) == Some(condition)
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
 use super::patience::GRACE;
-use super::{Connection, Dialect, Facts, Failure, Pool, Reply};
+use super::{Condition, Connection, Dialect, Facts, Failure, Pool, Reply, TextRow};
 use crate::source::ChunkBuilder;
 
 pub(crate) struct Session {
@@ -80,7 +80,9 @@ impl Session {
     /// Keeps the connection unless `failure` may have broken it.
     fn ended(&mut self, connection: Box<dyn Connection>, began: Instant, failure: Option<&Failure>) {
         let is_transient = failure.is_some_and(|failure| failure.error.class == Class::Transient);
-        if began.elapsed() >= self.limit && failure.is_some_and(Failure::met_time_limit) {
+        if began.elapsed() >= self.limit
+            && failure.is_some_and(|failure| failure.is(self.dialect(), Condition::TimeLimit))
+        {
             self.pool.patience().was_too_short(self.limit);
         }
         self.connection = (!is_transient).then_some(connection);
@@ -95,6 +97,21 @@ impl Session {
 
     pub async fn run(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Reply, Failure> {
         self.execute(sql.as_ref(), self.in_transaction).await
+    }
+
+    /// `None` if the server refuses the statement.
+    pub async fn run_if_allowed(&mut self, sql: &str) -> Result<Option<Vec<TextRow>>> {
+        match self.run(sql).await {
+            Ok(reply) => Ok(Some(reply.rows)),
+            Err(failure) if failure.error.is_about_one_table() => Ok(None),
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    /// Zero if the server refuses the statement or gives no number.
+    pub async fn number_if_allowed(&mut self, sql: &str) -> Result<u64> {
+        let rows = self.run_if_allowed(sql).await?.unwrap_or_default();
+        Ok(rows.first().and_then(|row| row.number(0).ok()).unwrap_or_default())
     }
 
     pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
@@ -122,7 +139,7 @@ impl Session {
 
     /// Begins a transaction and runs `first` in it, in one round trip.
     pub async fn begin(&mut self, first: &str) -> Result<Reply> {
-        let begin = if self.dialect() == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        let begin = self.dialect().begin();
         self.in_transaction = true;
         Ok(self.execute(format!("{begin}; {first}").as_bytes(), false).await?)
     }

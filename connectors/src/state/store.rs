@@ -73,7 +73,7 @@ impl StateStore for SqlStore {
 
     async fn setup(&self) -> Result<Vec<String>> {
         let dialect = self.pool.dialect().await?;
-        let for_kafka = if self.for_kafka { kafka::sent::definitions(dialect) } else { Vec::new() };
+        let for_kafka = if self.for_kafka { kafka::state_tables(dialect) } else { Vec::new() };
         Ok(tables::definitions(dialect).into_iter().chain(for_kafka).map(|(_, statement)| statement).collect())
     }
 

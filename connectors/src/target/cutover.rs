@@ -6,13 +6,14 @@ use rowtide_pipeline::{ColumnDefault, ForeignKey, Result, TableSpec, Trimmings};
 use rowtide_schemas::Kind;
 
 use super::mapping::{Names, slot};
-use super::{Existing, SqlSink, TargetColumn};
+use super::{Existing, Flavor, SqlSink};
 use crate::sql::{Dialect, list};
 
 struct Copied<'a> {
     spec: &'a TableSpec,
     names: Names,
     existing: Existing,
+    flavor: &'static dyn Flavor,
     dialect: Dialect,
 }
 
@@ -22,7 +23,7 @@ pub(super) async fn statements(sink: &SqlSink, tables: &[(Arc<TableSpec>, Trimmi
     for (spec, _) in tables {
         let names = Names::of(sink, &session.facts, spec)?;
         let existing = sink.flavor.inspect(session, &names.table).await?.unwrap_or_default();
-        copies.push(Copied { spec, names, existing, dialect: session.dialect() });
+        copies.push(Copied { spec, names, existing, flavor: sink.flavor, dialect: session.dialect() });
     }
     let (mut statements, mut foreign_keys) = (Vec::new(), Vec::new());
     for (copy, (_, trimmings)) in copies.iter().zip(tables) {
@@ -61,12 +62,11 @@ impl Copied<'_> {
             let columns =
                 self.columns(&index.columns).filter(|columns| !self.existing.has_key(self.dialect, columns))?;
             let is_long = |name: &String| {
-                let kind = self.existing.column(self.dialect, name).map(|found| &found.column);
-                kind.is_some_and(|column| {
-                    ["longtext", "longblob", "json"].iter().any(|long| column.declared.starts_with(long))
-                })
+                self.existing
+                    .column(self.dialect, name)
+                    .is_some_and(|found| !self.flavor.can_be_unique(self.dialect, &found.column))
             };
-            Some(if self.dialect == Dialect::MySql && columns.iter().any(is_long) {
+            Some(if columns.iter().any(is_long) {
                 self.by_hand(&format!("UNIQUE ({}), which needs a VARCHAR here", self.quoted(&columns)))
             } else {
                 self.alter(&format!("ADD UNIQUE ({})", self.quoted(&columns)))
@@ -87,11 +87,11 @@ impl Copied<'_> {
                 })
                 .collect()
         };
-        // MySQL links only columns of one type.
         let link = parent.and_then(|parent| Some((parent, parent.columns(&key.parent_columns)?)));
         let link = link.filter(|(parent, theirs)| {
             theirs.len() == columns.len()
-                && (!self.dialect.is_mysql() || declared(self, &columns) == declared(parent, theirs))
+                && (!self.flavor.behaviour().foreign_keys_need_equal_types
+                    || declared(self, &columns) == declared(parent, theirs))
         });
         Some(match link {
             Some((parent, theirs)) => self.alter(&format!(
@@ -114,37 +114,11 @@ impl Copied<'_> {
         let position = self.spec.position_of(source)?;
         let target = self.existing.column(self.dialect, &self.names.columns[position]);
         let target = target.filter(|target| !target.has_default && !target.generated)?;
-        let (name, is_mysql) = (self.dialect.name(&target.column.name), self.dialect.is_mysql());
-        // MySQL gives such a column a default only as part of its whole definition.
-        let declared = target.column.declared.split(' ').next().unwrap_or_default();
-        let redefines = self.dialect == Dialect::MySql && (declared.ends_with("text") || declared == "json");
-        let set = |value: String| {
-            let attributes = target.attributes.replacen(" DEFAULT NULL", "", 1);
-            self.alter(&match redefines {
-                true => format!("MODIFY {name} {declared}{attributes} DEFAULT {value}"),
-                false => format!("ALTER COLUMN {name} SET DEFAULT {value}"),
-            })
-        };
+        let set = |value: String| self.alter(&self.flavor.set_default(self.dialect, target, &value));
         let by_hand = |sql: &str| self.by_hand(&format!("{source} DEFAULT {sql}"));
         Some(match (default, &target.column.kind) {
-            (ColumnDefault::Serial, Kind::Int { .. })
-                if !is_mysql || self.names.key.first() == Some(&target.column.name) =>
-            {
-                self.serial(target)
-            }
-            // MySQL's BIGINT UNSIGNED has become a NUMERIC, which cannot be an identity column.
-            (ColumnDefault::Serial, Kind::Decimal(_)) if !is_mysql => {
-                let (table, sequence) =
-                    (&self.names.quoted, format!("{}_{}_seq", self.names.table, target.column.name));
-                let sequence = self.dialect.name(&sequence);
-                let quoted = self.dialect.text(&sequence.to_string());
-                format!(
-                    "CREATE SEQUENCE IF NOT EXISTS {sequence}; \
-                     SELECT setval({quoted}, GREATEST(MAX({name}), 1)::bigint) FROM {table}; {}",
-                    set(format!("nextval({quoted})"))
-                )
-            }
-            (ColumnDefault::Serial, _) => by_hand("the next number of a sequence"),
+            (ColumnDefault::Serial, _) => (self.flavor.make_serial(self.dialect, &self.names, &self.existing, target))
+                .unwrap_or_else(|| by_hand("the next number of a sequence")),
             (ColumnDefault::Now, Kind::Timestamp { precision, .. }) => set(format!("(CURRENT_TIMESTAMP({precision}))")),
             (ColumnDefault::Now, Kind::Date) => set("(CURRENT_DATE)".into()),
             (ColumnDefault::Now, _) => by_hand("the current time"),
@@ -158,21 +132,5 @@ impl Copied<'_> {
             }
             (ColumnDefault::Expression(sql), _) => by_hand(sql),
         })
-    }
-
-    fn serial(&self, target: &TargetColumn) -> String {
-        let (name, table) = (self.dialect.name(&target.column.name), &self.names.quoted);
-        if self.dialect.is_mysql() {
-            // Without that mode, a row numbered zero would get a new number.
-            let modify = self.alter(&format!("MODIFY {name} {} NOT NULL AUTO_INCREMENT", target.column.declared));
-            return format!("SET SESSION sql_mode = CONCAT(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO'); {modify}");
-        }
-        let sequence = format!(
-            "pg_get_serial_sequence({}, {})",
-            self.dialect.text(&table.to_string()),
-            self.dialect.text(&target.column.name)
-        );
-        let add = self.alter(&format!("ALTER COLUMN {name} ADD GENERATED BY DEFAULT AS IDENTITY"));
-        format!("{add} SELECT setval({sequence}, GREATEST(MAX({name}), 1)) FROM {table};")
     }
 }

@@ -13,7 +13,7 @@ use super::mapping::Mapping;
 use super::read::{Held, Look};
 use super::statements::Refused;
 use super::write::Transaction;
-use crate::sql::{Fault, decode};
+use crate::sql::Fault;
 
 /// The values of some columns, each in its one spelling.
 type Values = Vec<Option<Vec<u8>>>;
@@ -71,7 +71,7 @@ fn old_values(mapping: &Mapping, held: &Held, columns: &[usize]) -> Values {
     let value = |position: &usize| {
         let ((_, column), printed) = mapping.written().zip(held.values()).find(|((own, _), _)| own == position)?;
         let kind = &column.slot.target.kind;
-        Some(kind.key_form(&decode(mapping.dialect, kind, printed?)).into_owned())
+        Some(kind.key_form(&mapping.dialect.decode(kind, printed?)).into_owned())
     };
     columns.iter().map(value).collect()
 }

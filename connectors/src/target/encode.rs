@@ -7,9 +7,10 @@ use std::ops::Range;
 use rowtide_pipeline::Rejection;
 use rowtide_schemas::{Key, Kind, Record};
 
+use super::Behaviour;
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::{Dialect, Inexact, list};
+use crate::sql::Inexact;
 use crate::values::Holds;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +74,7 @@ impl SqlTable {
         text: &mut Vec<u8>,
     ) -> Result<Vec<usize>, (usize, String)> {
         let (mapping, dialect) = (&self.mapping, self.mapping.dialect);
+        let behaviour = mapping.flavor.behaviour();
         let separator = if form == Form::Lines { b'\t' } else { b',' };
         let mut doubtful = Vec::new();
         let cells = record.row.iter().flat_map(|row| row.cells()).zip(&mapping.columns).enumerate();
@@ -82,7 +84,7 @@ impl SqlTable {
             {
                 match form {
                     Form::Lines => text.extend_from_slice(cell),
-                    Form::Tuples => push_literal(text, column, cell),
+                    Form::Tuples => push_literal(text, behaviour, column, cell),
                 }
                 text.push(separator);
                 continue;
@@ -96,8 +98,8 @@ impl SqlTable {
             match (&fitted, form) {
                 (None, Form::Lines) => text.extend_from_slice(b"\\N"),
                 (None, Form::Tuples) => text.extend_from_slice(b"NULL"),
-                (Some(fitted), Form::Lines) => push_field(text, dialect, &column.slot.target.kind, &fitted.value),
-                (Some(fitted), Form::Tuples) => push_literal(text, column, &fitted.value),
+                (Some(fitted), Form::Lines) => push_field(text, behaviour, &column.slot.target.kind, &fitted.value),
+                (Some(fitted), Form::Tuples) => push_literal(text, behaviour, column, &fitted.value),
             }
             if fitted.is_some_and(|fitted| fitted.doubtful) || column.insert_only && !column.slot.is_key {
                 doubtful.push(position);
@@ -106,7 +108,7 @@ impl SqlTable {
         }
         for (_, value) in &mapping.constants {
             match form {
-                Form::Lines => push_field(text, dialect, &Kind::Other, value.as_bytes()),
+                Form::Lines => push_field(text, behaviour, &Kind::Other, value.as_bytes()),
                 Form::Tuples => dialect.push_text(text, value.as_bytes()),
             }
             text.push(separator);
@@ -119,40 +121,14 @@ impl SqlTable {
         text.extend((form == Form::Lines).then_some(b'\n'));
         Ok(doubtful)
     }
-
-    /// The statement that reads [`Form::Lines`]. `None` if a column cannot be loaded so.
-    pub fn bulk_statement(&self) -> Option<String> {
-        let (mapping, mut names) = (&self.mapping, self.mapping.column_names());
-        if !mapping.dialect.is_mysql() {
-            let needs_cast = mapping.written().any(|(_, column)| column.cast.is_some());
-            return (!needs_cast).then(|| format!("COPY {} ({}) FROM STDIN", mapping.table, list(names)));
-        }
-        let mut conversions = Vec::new();
-        for (number, ((_, column), name)) in mapping.written().zip(&mut names).enumerate() {
-            let converted = match column.slot.target.kind {
-                Kind::Bytes => format!("UNHEX(@v{number})"),
-                Kind::Bits { .. } => format!("CAST(CONV(@v{number}, 2, 10) AS UNSIGNED)"),
-                _ => continue,
-            };
-            conversions.push(format!("{name} = {converted}"));
-            *name = format!("@v{number}");
-        }
-        let conversions = if conversions.is_empty() { String::new() } else { format!(" SET {}", list(conversions)) };
-        Some(format!(
-            "LOAD DATA LOCAL INFILE 'rows' INTO TABLE {} CHARACTER SET utf8mb4 ({}){conversions}",
-            mapping.table,
-            list(names)
-        ))
-    }
 }
 
-fn push_literal(text: &mut Vec<u8>, column: &Mapped, value: &[u8]) {
+fn push_literal(text: &mut Vec<u8>, behaviour: &Behaviour, column: &Mapped, value: &[u8]) {
     let (dialect, kind) = (column.slot.dialect, &column.slot.target.kind);
     match kind {
         Kind::Bytes => dialect.push_bytes(text, value),
-        // MySQL parses a bare number faster than a quoted one.
         Kind::Int { .. }
-            if dialect.is_mysql()
+            if behaviour.prefers_bare_integers
                 && column.slot.holds != Holds::Parsed
                 && !value.is_empty()
                 && value.iter().all(u8::is_ascii_digit) =>
@@ -171,9 +147,9 @@ fn push_literal(text: &mut Vec<u8>, column: &Mapped, value: &[u8]) {
 }
 
 /// COPY and LOAD DATA share these escapes.
-fn push_field(text: &mut Vec<u8>, dialect: Dialect, kind: &Kind, value: &[u8]) {
+fn push_field(text: &mut Vec<u8>, behaviour: &Behaviour, kind: &Kind, value: &[u8]) {
     if *kind == Kind::Bytes {
-        text.extend_from_slice(if dialect.is_mysql() { b"" } else { b"\\\\x" });
+        text.extend_from_slice(behaviour.bulk_bytes_prefix);
         return text.extend_from_slice(hex::encode(value).as_bytes());
     }
     // Without an early exit, this compiles to a few vector instructions.
@@ -198,6 +174,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::postgres::Postgres;
+    use crate::target::Writing;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -205,7 +183,7 @@ mod tests {
         #[test]
         fn a_value_cannot_end_its_field_or_pass_for_null(value in r"[\\\t\n\rNtn.é]{0,12}") {
             let mut field = Vec::new();
-            push_field(&mut field, Dialect::Postgres, &Kind::Other, value.as_bytes());
+            push_field(&mut field, Postgres.behaviour(), &Kind::Other, value.as_bytes());
             let field = String::from_utf8(field).unwrap();
             prop_assert!(!field.contains(['\t', '\n', '\r']) && field != r"\N");
             let unescaped: Vec<_> = field.split(r"\\").map(|part| part.replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r")).collect();

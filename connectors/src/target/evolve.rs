@@ -4,7 +4,7 @@
 use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 
 use super::mapping::{Names, room};
-use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn, TargetIndex};
+use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn, TargetIndex, WideRows};
 use crate::sql::{Dialect, Facts, list};
 use crate::values::Room;
 
@@ -15,8 +15,8 @@ pub(super) struct Design<'a> {
     pub names: &'a Names,
     /// By position in the table's spec.
     pub types: Vec<String>,
-    /// What the session must run before this table's DDL, because its rows may be too wide.
-    pub wide_setting: Option<&'static str>,
+    /// Set if its rows may be too wide for the server.
+    pub wide_rows: Option<&'static WideRows>,
 }
 
 /// What is known of an existing table's past.
@@ -60,8 +60,8 @@ impl<'a> Design<'a> {
         }
         fixed.extend(staying.iter().map(|found| found.column.declared.as_str()));
         fixed.extend(constants.iter().filter(|_| existing.is_none()).map(String::as_str));
-        let wide_setting = flavor.fit_row(&mut free, &fixed);
-        Ok(Self { flavor, dialect, spec, names, types, wide_setting })
+        let wide_rows = flavor.fit_row(&mut free, &fixed);
+        Ok(Self { flavor, dialect, spec, names, types, wide_rows })
     }
 
     fn may_be_null(&self, position: usize) -> bool {
@@ -71,11 +71,8 @@ impl<'a> Design<'a> {
 
     /// rowtide's own columns, with their definitions.
     fn own_columns(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let (hidden, moment) = match self.dialect {
-            Dialect::Postgres | Dialect::Sqlite => ("", "timestamptz"),
-            Dialect::MySql => (" /*!80023 INVISIBLE */", "datetime(6)"),
-            Dialect::MariaDb => (" INVISIBLE", "datetime(6)"),
-        };
+        let hidden = self.flavor.invisible(self.dialect);
+        let moment = self.flavor.behaviour().instant;
         let version =
             self.spec.version_column.is_none().then(|| (VERSION_COLUMN, format!("bigint NOT NULL DEFAULT 0{hidden}")));
         self.spec.rules.mark_deleted.then(|| (DELETED_COLUMN, format!("{moment} NULL"))).into_iter().chain(version)
@@ -208,14 +205,15 @@ impl<'a> Design<'a> {
         if let Some(old) = old.filter(|old| is_retyped(old, column) && !is_spelt(wanted, &target.column.declared))
             && self.follows(old, column, wanted, &target, past)?
         {
-            // An index over a long type needs another definition.
             let is_stale = |index: &&Index| {
                 let is_carried = |found: &TargetIndex| found.name == self.index_name(index) && !found.unique;
                 index.columns.contains(&column.source.name) && existing.indexes.iter().any(is_carried)
             };
             let indexes = self.carried(Some(existing)).map(|(index, _)| index);
-            let stale: Vec<_> =
-                indexes.filter(|_| past.created_here && self.dialect.is_mysql()).filter(is_stale).collect();
+            let stale: Vec<_> = indexes
+                .filter(|_| past.created_here && self.flavor.behaviour().indexes_depend_on_types)
+                .filter(is_stale)
+                .collect();
             let drop = |index: &&Index| {
                 self.names.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))))
             };

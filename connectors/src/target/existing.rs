@@ -14,7 +14,8 @@ pub(crate) struct Existing {
     /// Also those of its partitions and children.
     pub triggers: Vec<String>,
     pub rules: Vec<String>,
-    /// If other tables inherit from it, SQL for the array of the tables whose rows are its own.
+    /// If other tables inherit from it, a condition that is true of its own rows. It begins with a column, so
+    /// that a table's name can be put before it.
     pub family: Option<String>,
     /// How many tables it inherits from, directly or not.
     pub ancestors: usize,
@@ -22,6 +23,8 @@ pub(crate) struct Existing {
     pub deferrable_keys: Vec<Vec<String>>,
     /// It is system-versioned.
     pub keeps_history: bool,
+    /// What must stand before a statement that alters it.
+    pub alter_prefix: &'static str,
     /// Its database stores text in another encoding than UTF-8.
     pub is_transcoded: bool,
     pub foreign_keys: Vec<TargetForeignKey>,
@@ -55,6 +58,8 @@ pub(crate) struct Sequence {
     pub id: u32,
     pub greatest: i64,
     pub may_set: bool,
+    /// Gives the statement that moves the sequence with this id up to a value, and never back.
+    pub advance: fn(u32, i64) -> String,
 }
 
 #[derive(Debug)]
@@ -91,7 +96,7 @@ impl Existing {
         self.indexes.iter().any(|index| index.unique && index.plain && index.is_over(dialect, key))
     }
 
-    /// Whether PostgreSQL's `ON CONFLICT` over `key` would fail, or miss rows.
+    /// Whether `ON CONFLICT` over `key` would fail, or miss rows.
     pub fn refuses_on_conflict(&self, dialect: Dialect, key: &[String]) -> bool {
         !self.rules.is_empty()
             || self.family.is_some()
@@ -105,11 +110,7 @@ impl Existing {
 
     /// `statement`, which alters the table, in a form that the server accepts for it.
     pub fn altering(&self, statement: String) -> String {
-        if self.keeps_history {
-            format!("SET STATEMENT system_versioning_alter_history = KEEP FOR {statement}")
-        } else {
-            statement
-        }
+        [self.alter_prefix, &statement].concat()
     }
 }
 

@@ -106,12 +106,8 @@ impl Gate {
     }
 
     /// The statement that takes the lock. Give its reply to [`pass`](Self::pass).
-    pub fn lock(&self, dialect: Dialect, exclusive: bool) -> String {
-        let mode = match (exclusive, dialect.is_mysql()) {
-            (true, _) => "FOR UPDATE",
-            (false, true) => "LOCK IN SHARE MODE",
-            (false, false) => "FOR SHARE",
-        };
+    pub fn lock(&self, behaviour: &super::Behaviour, exclusive: bool) -> String {
+        let mode = if exclusive { "FOR UPDATE" } else { behaviour.for_share };
         format!(
             "SELECT instance, sealed, newest_tombstone, purged_below FROM _rowtide_targets WHERE id = {} {mode}",
             self.id

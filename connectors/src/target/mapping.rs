@@ -3,15 +3,12 @@
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::{Key, KeyRange, Kind, Record};
 
-use super::{DELETED_COLUMN, Existing, Sequence, SqlSink, TargetColumn, TargetForeignKey};
-use crate::sql::{
-    CustomOrder, Dialect, Exactness, Facts, Ident, KeyColumn, TextRow, all_of, any_key, decode, key_bound, list,
-    ordered, read_expression,
-};
+use super::{DELETED_COLUMN, Existing, Flavor, Sequence, SqlSink, TargetColumn, TargetForeignKey};
+use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, any_key, key_bound, list};
 use crate::values::{Holds, Room, Slot};
 
 /// The names that a table and its columns have in the target.
-pub(super) struct Names {
+pub(crate) struct Names {
     pub table: String,
     pub quoted: Ident,
     /// By position in the table's spec.
@@ -62,7 +59,7 @@ impl Names {
     }
 }
 
-pub(super) struct Mapped {
+pub(crate) struct Mapped {
     pub name: Ident,
     pub slot: Slot,
     pub generated: bool,
@@ -75,7 +72,8 @@ pub(super) struct Mapped {
     pub sequence: Option<Sequence>,
 }
 
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
+    pub flavor: &'static dyn Flavor,
     pub dialect: Dialect,
     pub table: Ident,
     /// By position in the table's spec.
@@ -97,7 +95,7 @@ pub(super) struct Mapping {
 }
 
 /// A foreign key. Copied columns are given by position.
-pub(super) struct Parent {
+pub(crate) struct Parent {
     pub columns: Vec<usize>,
     pub table: Ident,
     /// The columns that it points at.
@@ -118,8 +116,8 @@ pub(super) fn room(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, targ
 
 pub(super) fn slot(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> Slot {
     let source = &spec.columns[position];
-    // MySQL does not read these back as it prints them.
-    let reparsed = dialect.is_mysql() && matches!(target.holds, Holds::Json { .. } | Holds::Float { .. } | Holds::Year);
+    let reparsed = dialect.limits().reparses_own_values
+        && matches!(target.holds, Holds::Json { .. } | Holds::Float { .. } | Holds::Year);
     let holds = if has_same_type(dialect, spec, source, target) && !reparsed {
         Holds::Everything
     } else {
@@ -136,7 +134,13 @@ pub(super) fn slot(dialect: Dialect, spec: &TableSpec, position: usize, target: 
 }
 
 impl Mapping {
-    pub fn new(dialect: Dialect, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<Self> {
+    pub fn new(
+        flavor: &'static dyn Flavor,
+        dialect: Dialect,
+        spec: &TableSpec,
+        names: &Names,
+        existing: &Existing,
+    ) -> Result<Self> {
         let find = |name: &String| {
             existing.column(dialect, name).ok_or_else(|| {
                 Error::needs_person(
@@ -187,6 +191,7 @@ impl Mapping {
             })
         };
         Ok(Self {
+            flavor,
             dialect,
             unique: unique.map(|index| index.columns.iter().filter_map(position).collect()).collect(),
             parents: existing.foreign_keys.iter().filter_map(parent).collect(),
@@ -231,9 +236,7 @@ impl Mapping {
     }
 
     pub fn printed(&self, column: &Mapped) -> String {
-        let (target, value) = (&column.slot.target, self.table.dot(&column.name).to_string());
-        Exactness::of_characters(self.dialect, target, &value)
-            .map_or_else(|| read_expression(self.dialect, &target.kind, &value), |exactness| exactness.printed())
+        self.dialect.printed(&column.slot.target, &self.table.dot(&column.name).to_string(), WrittenBy::Rowtide)
     }
 
     pub fn key_order(&self, direction: &str) -> String {
@@ -243,7 +246,7 @@ impl Mapping {
     fn ordered_key(&self) -> Vec<KeyColumn<'_>> {
         self.key_columns()
             .map(|column| KeyColumn {
-                sql: ordered(self.dialect, &column.slot.target, &self.table.dot(&column.name)),
+                sql: self.dialect.ordered(&column.slot.target, &self.table.dot(&column.name)),
                 order: column.order.as_ref(),
             })
             .collect()
@@ -260,7 +263,7 @@ impl Mapping {
     /// The key in the first cells of `row`.
     pub fn key_in(&self, row: &TextRow) -> Key {
         let part = |(column, cell): (&Mapped, Option<&[u8]>)| {
-            column.slot.key_part(&decode(self.dialect, &column.slot.target.kind, cell.unwrap_or_default()))
+            column.slot.key_part(&self.dialect.decode(&column.slot.target.kind, cell.unwrap_or_default()))
         };
         Key::new(&self.key_columns().zip(row.0.cells()).map(part).collect::<Vec<_>>())
     }
@@ -269,7 +272,7 @@ impl Mapping {
     pub fn own_rows(&self, of: &Ident) -> String {
         let constants =
             self.constants.iter().map(|(name, value)| format!("{} = {}", of.dot(name), self.dialect.text(value)));
-        all_of(constants.chain(self.family.iter().map(|family| format!("{of}.tableoid = ANY ({family})"))))
+        all_of(constants.chain(self.family.iter().map(|family| format!("{of}.{family}"))))
     }
 
     /// True if `own`, a row of the table, has the key of `other`.

@@ -25,6 +25,7 @@ mod swap;
 mod table;
 mod upsert;
 mod write;
+mod writing;
 
 use std::sync::Arc;
 
@@ -37,23 +38,25 @@ use tokio::sync::OnceCell;
 
 pub(crate) use cross_writes::Trigger;
 pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
+pub(crate) use mapping::{Mapping, Names};
+pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
+pub(crate) use writing::{Behaviour, WideRows, Writing};
 
 use crate::Options;
-use crate::sql::{Facts, Ident, Pool, Reply, Session, pressure, seal};
+use crate::sql::{Facts, Ident, Pool, Reply, Session, seal};
 
 /// Holds the time at which a row was found deleted, in tables that keep such rows.
 const DELETED_COLUMN: &str = "_rowtide_deleted_at";
 
 /// What one kind of server does its own way as a target.
 #[async_trait]
-pub(crate) trait Flavor: Send + Sync {
+pub(crate) trait Flavor: Writing + Send + Sync {
+    async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
     /// Findings about the server as a whole.
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>>;
     /// A column's or an index's `name`, changed only if the server would refuse it.
     fn legal_name(&self, name: &str) -> String;
-    fn legal_table_name(&self, name: &str) -> String {
-        self.legal_name(name)
-    }
+    fn legal_table_name(&self, name: &str) -> String;
 
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>>;
     /// Changes with whatever decides how rows are written. `None` if there is no such table.
@@ -72,10 +75,8 @@ pub(crate) trait Flavor: Send + Sync {
     /// The type that each of the table's columns is created with, spelt as the catalog spells it.
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>>;
     /// Changes `free` types until a row of them and the `fixed` ones is within the server's limits. If that cannot be
-    /// done, returns the setting under which the server takes the table all the same.
-    fn fit_row(&self, _free: &mut [&mut String], _fixed: &[&str]) -> Option<&'static str> {
-        None
-    }
+    /// done, says how the server takes the table all the same.
+    fn fit_row(&self, free: &mut [&mut String], fixed: &[&str]) -> Option<&'static WideRows>;
     /// Statements that make the types which the table's columns need and the server lacks.
     async fn missing_types(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<String>>;
     /// False if a type that users defined has the name of one of the source's, and may alter its values.
@@ -142,7 +143,7 @@ impl Sink for SqlSink {
     }
 
     async fn pressure(&self) -> Result<Pressure> {
-        pressure(&mut self.pool.session().await?).await
+        self.flavor.pressure(&mut self.pool.session().await?).await
     }
 
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
@@ -170,17 +171,7 @@ impl Sink for SqlSink {
     }
 
     async fn grants(&self) -> Result<Vec<String>> {
-        let Facts { dialect, schema, grantee, .. } = &**self.pool.facts().await?;
-        let (schema, rights) = (dialect.name(schema), "GRANT SELECT, INSERT, UPDATE, DELETE ON");
-        Ok(if dialect.is_mysql() {
-            vec![format!("{rights} {schema}.* TO {grantee};")]
-        } else {
-            vec![
-                format!("GRANT USAGE ON SCHEMA {schema} TO {grantee};"),
-                format!("{rights} ALL TABLES IN SCHEMA {schema} TO {grantee};"),
-                format!("GRANT SELECT, UPDATE ON ALL SEQUENCES IN SCHEMA {schema} TO {grantee};"),
-            ]
-        })
+        Ok(self.flavor.grants(self.pool.facts().await?))
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {

@@ -40,9 +40,9 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         Some(claim) => Some(claim),
         None => gate.claim(session).await?.filter(|claim| claim.pipeline == sink.pipeline),
     };
-    let mapping = Mapping::new(dialect, &spec, &names, &existing)?;
+    let mapping = Mapping::new(sink.flavor, dialect, &spec, &names, &existing)?;
     if !matches!(access, Access::Read) {
-        require_safe(dialect, &spec, &names, &existing)?;
+        require_safe(sink.flavor, dialect, &spec, &names, &existing)?;
         if claim.is_none() || mapping.version.is_none() && mapping.own_version.is_none() {
             return Err(Error::needs_person(
                 "this pipeline has not set the target table up",
@@ -68,7 +68,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     };
     Ok(SqlTable {
         sink: sink.clone(),
-        upsert: Upsert::new(&mapping, &existing, &names.key, session.facts.version),
+        upsert: Upsert::new(&session.facts, &mapping, &existing, &names.key),
         spec,
         mapping,
         gate,

@@ -74,8 +74,8 @@ impl Transaction<'_> {
     fn condition(&self, parent: &Parent, row: &EncodedRow<'_>) -> Option<String> {
         let mapping = &self.table.mapping;
         let equal = |(position, name): (&usize, _)| {
-            let column =
-                Some(&mapping.columns[*position]).filter(|column| mapping.dialect.is_mysql() || !column.respells)?;
+            let column = Some(&mapping.columns[*position])
+                .filter(|column| mapping.flavor.behaviour().foreign_keys_need_equal_types || !column.respells)?;
             let fitted = column.slot.fit(row.record.row.as_ref()?.cells().nth(*position)?).ok()??;
             Some(format!("{name} = {}", mapping.dialect.literal(&column.slot.target, &fitted.value)))
         };

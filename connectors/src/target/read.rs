@@ -7,7 +7,7 @@ use rowtide_schemas::{Key, KeyRange, Kind, Row, Version};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::{Digested, Exactness, Session, TextRow, decode, digest_query, in_statements, list};
+use crate::sql::{Digested, Session, TextRow, WrittenBy, digest_query, in_statements, list};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Look {
@@ -51,11 +51,9 @@ impl SqlTable {
         match look {
             Look::Values => items.extend(mapping.written().map(|(_, column)| mapping.printed(column))),
             Look::Extras => items.extend(mapping.extras.iter().map(|extra| {
-                crate::sql::read_expression(
-                    mapping.dialect,
-                    &extra.column.kind,
-                    &mapping.dialect.name(&extra.column.name).to_string(),
-                )
+                mapping
+                    .dialect
+                    .read_expression(&extra.column.kind, &mapping.dialect.name(&extra.column.name).to_string())
             })),
             Look::Versions | Look::VersionsToChange => {}
         }
@@ -90,15 +88,14 @@ impl SqlTable {
         keys: &[&Key],
         look: Look,
     ) -> Result<HashMap<Key, Held>> {
-        if self.mapping.dialect.is_mysql() {
-            // Under REPEATABLE READ, only a locking read sees the rows as a write does.
+        let behaviour = self.mapping.flavor.behaviour();
+        if behaviour.reads_must_lock {
             return self.look_up(session, keys, look, if look.locks() { "" } else { " FOR UPDATE" }, None).await;
         }
-        // In PostgreSQL, a lookup that fails ends the transaction.
         let may_fail = |Mapped { slot, .. }: &Mapped| {
             slot.is_transcoded || matches!(slot.target.kind, Kind::Other | Kind::Array { .. })
         };
-        if keys.is_empty() || !self.mapping.key_columns().any(may_fail) {
+        if keys.is_empty() || !behaviour.failure_ends_transaction || !self.mapping.key_columns().any(may_fail) {
             return self.held(session, keys, look).await;
         }
         session.run("SAVEPOINT rowtide_read").await?;
@@ -147,7 +144,7 @@ impl SqlTable {
     pub fn unequal_columns(&self, row: &Row, held: &Held) -> Vec<usize> {
         let pairs = row.cells().zip(&self.mapping.columns).enumerate().filter(|(_, (_, column))| !column.generated);
         let unequal = pairs.zip(held.values()).filter(|((_, (cell, Mapped { slot, .. })), printed)| {
-            !slot.agrees(*cell, printed.map(|printed| decode(slot.dialect, &slot.target.kind, printed)).as_deref())
+            !slot.agrees(*cell, printed.map(|printed| slot.dialect.decode(&slot.target.kind, printed)).as_deref())
         });
         unequal.map(|((position, _), _)| position).collect()
     }
@@ -194,8 +191,7 @@ impl SqlTable {
             }
         };
         let digested = columns.into_iter().map(|Mapped { name, slot, .. }| Digested {
-            value: Exactness::of_characters(mapping.dialect, &slot.target, &name.to_string())
-                .map_or_else(|| name.to_string(), |exactness| exactness.digested()),
+            value: mapping.dialect.digested(&slot.target, &name.to_string(), WrittenBy::Rowtide),
             kind: &slot.target.kind,
             spelt_as: &slot.source,
         });

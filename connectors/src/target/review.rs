@@ -1,18 +1,12 @@
 //! What `check` and `schema` learn from the target about one table.
 
 use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
-use rowtide_schemas::Kind;
 
 use super::mapping::{Names, room};
 use super::survey::survey;
-use super::{Existing, SqlSink};
-use crate::sql::{Dialect, Failure, Session, list};
+use super::{Existing, Flavor, SqlSink};
+use crate::sql::{Condition, Dialect, Session, list};
 use crate::values::Room;
-
-/// PostgreSQL's code, which also covers row security, and MySQL's for a database, a table and a column.
-fn is_access_denied(failure: &Failure) -> bool {
-    failure.has_state(&["42501"]) || failure.has_number(&[1044, 1142, 1143])
-}
 
 pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {
     let session = &mut sink.pool.session().await?;
@@ -34,10 +28,10 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
             "Define the composite or range type as the source does",
         ));
     }
-    findings.extend(type_risks(dialect, spec, &names, survey.existing.as_ref()));
+    findings.extend(type_risks(sink.flavor, dialect, spec, &names, survey.existing.as_ref()));
     if let Some(existing) = &survey.existing {
         findings.extend(side_effects(dialect, &names, existing));
-        findings.extend(privileges(session, &names).await?);
+        findings.extend(privileges(sink.flavor, session, &names).await?);
         if !sink.flavor.sees_triggers(session, &names.table).await? {
             let note = Finding::note("the target's user cannot see triggers, so rows are read back, which is slower");
             let grant = format!("GRANT TRIGGER ON {} TO {};", names.quoted, session.facts.grantee);
@@ -45,22 +39,25 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
         }
     }
     let mut statements = survey.statements;
-    if let Some(setting) = survey.wide_setting.filter(|_| !statements.is_empty()) {
-        findings.push(Finding::warning(
-            "its longest possible row may not fit an InnoDB page; a row that does not is parked",
-            "To let rowtide create it on MySQL, grant SESSION_VARIABLES_ADMIN; or leave columns out with \
-             `exclude_columns`",
-        ));
-        statements.insert(0, setting.into());
+    if let Some(wide_rows) = survey.wide_rows.filter(|_| !statements.is_empty()) {
+        findings.push(Finding::warning(wide_rows.warning, wide_rows.fix));
+        statements.insert(0, wide_rows.setting.into());
     }
     Ok(TargetPlan { statements, indexes: survey.indexes, findings })
 }
 
-fn type_risks(dialect: Dialect, spec: &TableSpec, names: &Names, existing: Option<&Existing>) -> Vec<Finding> {
+fn type_risks(
+    flavor: &dyn Flavor,
+    dialect: Dialect,
+    spec: &TableSpec,
+    names: &Names,
+    existing: Option<&Existing>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut by_risk = std::collections::BTreeMap::<_, Vec<_>>::new();
     for (position, (column, name)) in spec.columns.iter().zip(&names.columns).enumerate() {
-        let risk = odd_values(dialect, spec, position).filter(|_| column.misfit == Misfit::Park);
+        let risk = flavor.odd_values(&spec.source.engine, &column.source.kind, spec.key.contains(&position));
+        let risk = risk.filter(|_| column.misfit == Misfit::Park);
         let target = existing.and_then(|existing| existing.column(dialect, name)).filter(|target| !target.generated);
         let room = target.map(|target| room(dialect, spec, column, target));
         match (target, room) {
@@ -92,29 +89,6 @@ fn type_risks(dialect: Dialect, spec: &TableSpec, names: &Names, existing: Optio
         ..Finding::note(format!("a row is parked if it holds {risk} in {}", list(columns)))
     }));
     findings
-}
-
-/// The source's values that the default type has no room for.
-fn odd_values(dialect: Dialect, spec: &TableSpec, position: usize) -> Option<&'static str> {
-    let from_postgres = spec.source.engine == Dialect::Postgres.engine();
-    Some(match (&spec.columns[position].source.kind, from_postgres, dialect.is_mysql()) {
-        (Kind::Text { length: None, .. } | Kind::Bytes | Kind::Other, true, true) if spec.key.contains(&position) => {
-            "a key that is too long for an index"
-        }
-        (Kind::Decimal(digits), true, true)
-            if digits.is_none_or(|digits| digits.fraction > 30 || digits.whole + digits.fraction > 65) =>
-        {
-            "NaN, infinity, or more than 35 digits before the point or 30 after it"
-        }
-        (Kind::Decimal(_) | Kind::Float32 | Kind::Float64, true, true) => "NaN or infinity",
-        (Kind::Date | Kind::Timestamp { .. }, true, true) => "infinity, a year BC or a year past 9999",
-        (Kind::Json { .. } | Kind::Array { .. }, true, true) => {
-            "a number that a double would round, or very deep nesting"
-        }
-        (Kind::Date | Kind::Timestamp { .. }, false, false) => "a zero or invalid date",
-        (Kind::Text { .. } | Kind::Json { .. }, false, false) => "a NUL character",
-        _ => return None,
-    })
 }
 
 fn side_effects(dialect: Dialect, names: &Names, existing: &Existing) -> Vec<Finding> {
@@ -184,14 +158,16 @@ fn side_effects(dialect: Dialect, names: &Names, existing: &Existing) -> Vec<Fin
 }
 
 /// Explaining a statement checks its privileges and changes nothing.
-async fn privileges(session: &mut Session, names: &Names) -> Result<Option<Finding>> {
+async fn privileges(flavor: &dyn Flavor, session: &mut Session, names: &Names) -> Result<Option<Finding>> {
     let (table, key) = (&names.quoted, session.dialect().name(&names.key[0]));
-    let overriding = if session.dialect().is_mysql() { "" } else { " OVERRIDING SYSTEM VALUE" };
+    let overriding = flavor.behaviour().overriding;
     let insert = format!("INSERT INTO {table} ({key}){overriding} SELECT {key} FROM {table}");
     for statement in [insert, format!("UPDATE {table} SET {key} = DEFAULT"), format!("DELETE FROM {table}")] {
         match session.run(format!("EXPLAIN {statement} WHERE 1 = 0")).await {
             Err(failure) if !failure.error.is_about_one_table() => return Err(failure.error),
-            Err(failure) if is_access_denied(&failure) => return Ok(Some(failure.error.into())),
+            Err(failure) if failure.is(session.dialect(), Condition::AccessDenied) => {
+                return Ok(Some(failure.error.into()));
+            }
             _ => {}
         }
     }

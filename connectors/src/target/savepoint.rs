@@ -7,10 +7,7 @@
 use rowtide_pipeline::Result;
 
 use super::write::Transaction;
-use crate::sql::{Fault, Reply};
-
-/// PostgreSQL's code for two rows of one upsert that the key's collation takes for one.
-const CARDINALITY_VIOLATION: &str = "21000";
+use crate::sql::{Condition, Fault, Reply};
 
 impl Transaction<'_> {
     /// Runs `sql`. If the server refuses it or alters a value, nothing of it stays.
@@ -23,7 +20,9 @@ impl Transaction<'_> {
                 None => return Ok(Ok(reply)),
                 Some(words) => (Fault::Value, words),
             },
-            Err(failure) if failure.has_state(&[CARDINALITY_VIOLATION]) => (Fault::Duplicate, failure.error.cause),
+            Err(failure) if failure.is(self.session.dialect(), Condition::RowMatchedTwice) => {
+                (Fault::Duplicate, failure.error.cause)
+            }
             Err(failure) => failure.fault.ok_or(failure.error)?,
         };
         self.undo().await?;

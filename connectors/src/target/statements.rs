@@ -75,7 +75,9 @@ impl Transaction<'_> {
         let mut todo: Vec<_> = runs(rows, room.min(TRIP_BYTES)).into_iter().rev().map(<[_]>::to_vec).collect();
         let mut statement_bytes = usize::MAX;
         // The packet must have room for the repeated heads and tails.
-        if self.session.dialect().is_mysql() && room >= 2 * TRIP_BYTES && !self.table.has_warned.load(Ordering::Relaxed)
+        if self.table.mapping.flavor.behaviour().prefers_short_statements
+            && room >= 2 * TRIP_BYTES
+            && !self.table.has_warned.load(Ordering::Relaxed)
         {
             statement_bytes = quick_statement_bytes(frame.bytes());
         }

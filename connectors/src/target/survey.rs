@@ -6,7 +6,7 @@ use rowtide_schemas::Kind;
 use super::evolve::{Design, Past};
 use super::gate::{Claim, Gate, Origin};
 use super::mapping::{Names, has_same_type, slot};
-use super::{Existing, SqlSink, cross_writes};
+use super::{Existing, Flavor, SqlSink, WideRows, cross_writes};
 use crate::sql::{Dialect, Session, all_of};
 use crate::values::Holds;
 
@@ -19,7 +19,7 @@ pub(super) struct Survey {
     pub refusal: Option<Error>,
     pub statements: Vec<String>,
     pub indexes: Vec<String>,
-    pub wide_setting: Option<&'static str>,
+    pub wide_rows: Option<&'static WideRows>,
 }
 
 pub(super) async fn survey(
@@ -32,7 +32,7 @@ pub(super) async fn survey(
     let dialect = session.dialect();
     let existing = sink.flavor.inspect(session, &names.table).await?;
     let design = Design::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
-    let (mut statements, wide_setting) = (sink.flavor.missing_types(session, spec).await?, design.wide_setting);
+    let (mut statements, wide_rows) = (sink.flavor.missing_types(session, spec).await?, design.wide_rows);
     let Some(existing) = existing else {
         statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create());
         return Ok(Survey {
@@ -41,11 +41,11 @@ pub(super) async fn survey(
             refusal: None,
             statements,
             indexes: design.indexes(None),
-            wide_setting,
+            wide_rows,
         });
     };
     design.require_key(&existing)?;
-    require_safe(dialect, spec, names, &existing)?;
+    require_safe(sink.flavor, dialect, spec, names, &existing)?;
     cross_writes::refuse(sink, session, names).await?;
 
     let stored = Gate::new(&names.table, spec).claim(session).await?;
@@ -76,14 +76,14 @@ pub(super) async fn survey(
         Err(error) => return Err(refusal.unwrap_or(error)),
     }
     let indexes = if created_here { design.indexes(Some(&existing)) } else { Vec::new() };
-    Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes, wide_setting })
+    Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes, wide_rows })
 }
 
 async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<bool> {
     let dialect = session.dialect();
     let constants = names.constants.iter().zip(&spec.constants);
     let constants = constants.map(|(name, (_, value))| format!("{} = {}", dialect.name(name), dialect.text(value)));
-    let own = all_of(constants.chain(existing.family.iter().map(|family| format!("tableoid = ANY ({family})"))));
+    let own = all_of(constants.chain(existing.family.clone()));
     Ok(!session.run(format!("SELECT 1 FROM {} WHERE {own} LIMIT 1", names.quoted)).await?.rows.is_empty())
 }
 
@@ -105,13 +105,15 @@ fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
 }
 
 /// Refuses a table in which a write could merge two rows, or survive its own failure.
-pub(super) fn require_safe(dialect: Dialect, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<()> {
+pub(super) fn require_safe(
+    flavor: &dyn Flavor,
+    dialect: Dialect,
+    spec: &TableSpec,
+    names: &Names,
+    existing: &Existing,
+) -> Result<()> {
     if let Some(kind) = &existing.unsafe_kind {
-        let fix = if dialect.is_mysql() {
-            format!(", as with: ALTER TABLE {} ENGINE=InnoDB;", names.quoted)
-        } else {
-            String::new()
-        };
+        let fix = flavor.make_transactional(&names.quoted).map(|sql| format!(", as with: {sql}")).unwrap_or_default();
         return Err(Error::needs_person(
             format!("the target {:?} is {kind}, which is not transactional", names.table),
             format!("Make it an ordinary table{fix}"),
@@ -133,11 +135,7 @@ pub(super) fn require_safe(dialect: Dialect, spec: &TableSpec, names: &Names, ex
         let merging = target.merging_collation.as_ref();
         let merging = merging.filter(|collation| is_text && !spaces_only(collation) && !is_source_s(collation));
         if let Some(collation) = merging.filter(|_| slot.is_key && !has_same_type(dialect, spec, source, target)) {
-            let exact = match dialect {
-                Dialect::Postgres | Dialect::Sqlite => "text",
-                Dialect::MySql => "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin",
-                Dialect::MariaDb => "CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin",
-            };
+            let exact = flavor.exact_text(dialect);
             return Err(Error::needs_person(
                 format!(
                     "the collation {collation} of the target's key column {name:?} would merge keys that differ in \

@@ -12,7 +12,7 @@ use super::read::{Held, Look};
 use super::statements::{Refused, keys_of};
 use super::upsert::Frame;
 use super::write::Transaction;
-use crate::sql::{Fault, decode, in_statements};
+use crate::sql::{Fault, in_statements};
 
 impl Transaction<'_> {
     /// Whether [`swap`](Self::swap) may land some of `refused`.
@@ -106,8 +106,8 @@ impl Transaction<'_> {
             whole.text.extend_from_slice(&encoded.text[row.span.clone()]);
             let values = held.get(&row.record.key).into_iter().flat_map(Held::values);
             for (extra, printed) in mapping.extras.iter().zip(values) {
-                let literal = printed
-                    .map(|printed| dialect.literal(&extra.column, &decode(dialect, &extra.column.kind, printed)));
+                let literal =
+                    printed.map(|printed| dialect.literal(&extra.column, &dialect.decode(&extra.column.kind, printed)));
                 whole.text.push(b',');
                 whole.text.extend_from_slice(literal.as_deref().unwrap_or("NULL").as_bytes());
             }

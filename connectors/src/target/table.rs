@@ -53,7 +53,7 @@ pub(super) struct SqlTable {
     pub signature: String,
     /// Statements that are due once the rows are in.
     pub indexes: Vec<String>,
-    /// Held alone while PostgreSQL builds an index, so that writers wait here and not for a lock that times out.
+    /// Held alone while an index is built that blocks writes, so that writers wait here and not for a lock that times out.
     pub writing: RwLock<()>,
 }
 
@@ -176,7 +176,11 @@ impl SinkTable for SqlTable {
 
     async fn finish_backfill(&self) -> Result<()> {
         for statement in &self.indexes {
-            let _alone = if self.mapping.dialect.is_mysql() { None } else { Some(self.writing.write().await) };
+            let _alone = if self.sink.flavor.behaviour().index_build_blocks_writes {
+                Some(self.writing.write().await)
+            } else {
+                None
+            };
             match self.sink.flavor.define(&mut self.session().await?, statement).await {
                 // An earlier attempt made it.
                 Err(error) if error.class == Class::Changed => {}

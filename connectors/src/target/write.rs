@@ -47,7 +47,11 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         transaction.delete(&deletes).await?;
         let admitted = transaction.admitted(&upserts).await?;
         bulk = bulk && table.bulk_luck.is_worth_trying();
-        let loader = if bulk && transaction.can_load(&admitted) { table.bulk_statement() } else { None };
+        let loader = if bulk && transaction.can_load(&admitted) {
+            table.mapping.flavor.bulk_statement(&table.mapping)
+        } else {
+            None
+        };
         let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
         let mut encoded = table.encode(&admitted, form, &known.misfits, &mut transaction.outcome.rejected);
         let mut found = Findings::default();
@@ -104,9 +108,12 @@ impl<'a> Transaction<'a> {
             if exclusive { (None, Some(table.turns.write().await)) } else { (Some(table.turns.read().await), None) };
         let mut session = table.session().await?;
         // A deferred constraint would fail the commit, where no row can be blamed.
-        let at_once = if session.dialect().is_mysql() { "" } else { "SET CONSTRAINTS ALL IMMEDIATE; " };
+        let at_once = table.mapping.flavor.behaviour().immediate_constraints;
         let locked = session
-            .begin(&format!("{at_once}{}; SAVEPOINT rowtide", table.gate.lock(session.dialect(), exclusive)))
+            .begin(&format!(
+                "{at_once}{}; SAVEPOINT rowtide",
+                table.gate.lock(table.mapping.flavor.behaviour(), exclusive)
+            ))
             .await?;
         Ok(Self {
             table,
@@ -179,11 +186,7 @@ impl<'a> Transaction<'a> {
             else {
                 continue;
             };
-            // The lock keeps two writers from moving it back.
-            let id = sequence.id;
-            let forward =
-                format!("SELECT setval({id}, {highest}) WHERE {highest} > COALESCE(pg_sequence_last_value({id}), 0)");
-            self.session.run(format!("SELECT pg_advisory_xact_lock({id}); {forward}")).await?;
+            self.session.run((sequence.advance)(sequence.id, highest)).await?;
         }
         self.session.commit().await?;
         Ok(self.outcome)

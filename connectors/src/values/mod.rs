@@ -6,7 +6,8 @@
 mod array;
 mod holds;
 mod json;
-mod mysql_json;
+mod json_numbers;
+mod limits;
 mod numbers;
 mod plain;
 mod slot;
@@ -18,6 +19,7 @@ use std::borrow::Cow;
 use rowtide_schemas::{Kind, Number};
 
 pub(crate) use holds::{Holds, Room, TextLimits};
+pub(crate) use limits::{Calendar, Limits};
 pub(crate) use slot::Slot;
 
 use crate::sql::Dialect;
@@ -72,8 +74,11 @@ fn shown(text: &str) -> String {
 
 /// Whether a column of `kind` can have `cell`, so that looking for it cannot fail the statement.
 pub(crate) fn is_value_of(kind: &Kind, dialect: Dialect, cell: &[u8]) -> bool {
-    let Ok(text) = std::str::from_utf8(cell) else { return *kind == Kind::Bytes };
-    let special = !dialect.is_mysql() && numbers::is_special(text);
+    let limits = dialect.limits();
+    let Ok(text) = std::str::from_utf8(cell) else {
+        return *kind == Kind::Bytes || limits.surrogates_in_text && matches!(kind, Kind::Text { .. });
+    };
+    let special = limits.special_numbers && numbers::is_special(text);
     match kind {
         Kind::Bytes => true,
         Kind::Bool => matches!(text, "0" | "1"),
@@ -83,6 +88,6 @@ pub(crate) fn is_value_of(kind: &Kind, dialect: Dialect, cell: &[u8]) -> bool {
         Kind::Decimal(_) | Kind::Float32 | Kind::Float64 => special || Number::parse(text).is_some(),
         Kind::Uuid => text::uuid_bytes(text).is_some(),
         Kind::Date | Kind::Timestamp { .. } => times::is_date(dialect, text),
-        _ => dialect.is_mysql() || !text.contains('\0'),
+        _ => limits.nul_in_text || !text.contains('\0'),
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
         return exact(text);
     }
     match Number::parse(text).filter(|number| number.whole_digits() <= whole.into()) {
-        None if text == "NaN" && !dialect.is_mysql() => exact(text),
+        None if text == "NaN" && dialect.limits().special_numbers => exact(text),
         None => {
             let greatest = format!("0{}.{}0", "9".repeat(whole as usize), "9".repeat(fraction as usize));
             let greatest = Number::parse(&greatest).map(|number| number.plain(fraction.into())).unwrap_or_default();
@@ -66,7 +66,8 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
 
 /// Always spelt as a double, because MySQL reads a FLOAT through one, and must not round twice.
 pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Dialect) -> Fit<'a> {
-    if is_special(text) && !dialect.is_mysql() {
+    let limits = dialect.limits();
+    if is_special(text) && limits.special_numbers {
         return exact(text);
     }
     let double = if *kind == Kind::Float32 { text.parse::<f32>().map(f64::from) } else { text.parse::<f64>() };
@@ -85,16 +86,16 @@ pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Diale
     if !unchanged {
         return Err(Unfit::because(format!("{} would be rounded", shown(text))).near(spelt));
     }
-    if dialect == Dialect::MariaDb && stored == 0.0 && stored.is_sign_negative() {
+    if !limits.negative_zero && stored == 0.0 && stored.is_sign_negative() {
         return Err(Unfit::because("-0 would lose its sign").near("0"));
     }
-    // Some servers drop the sign of zero, or flush the smallest numbers to it.
-    Ok(respelt(spelt)?.doubted(dialect.is_mysql() && !stored.is_normal() && stored.to_bits() != 0))
+    Ok(respelt(spelt)?.doubted(limits.may_alter_tiny_floats && !stored.is_normal() && stored.to_bits() != 0))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mysql::MYSQL;
 
     fn outcome(fit: Fit<'_>) -> String {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -103,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_decimal_fits_only_with_all_its_digits() {
-        let fit = |text| outcome(decimal(text, Some(Digits { whole: 2, fraction: 1 }), Dialect::MySql));
+        let fit = |text| outcome(decimal(text, Some(Digits { whole: 2, fraction: 1 }), MYSQL));
         assert_eq!([fit("-99.9"), fit("1.5000"), fit("1e1"), fit("-12")], ["-99.9", "1.5", "10", "-12"]);
         assert_eq!(fit("1.25"), r#"near Some("1.2")"#);
         assert_eq!(fit("-100"), r#"near Some("-99.9")"#);
@@ -119,8 +120,8 @@ mod tests {
 
     #[test]
     fn a_float_column_refuses_what_it_would_round() {
-        assert!(float("0.1", &Kind::Float64, true, Dialect::MySql).is_err());
-        assert!(float("9007199254740993", &Kind::Decimal(None), false, Dialect::MySql).is_err());
-        assert_eq!(outcome(float("0.1", &Kind::Float32, true, Dialect::MySql)), "1.0000000149011612e-1");
+        assert!(float("0.1", &Kind::Float64, true, MYSQL).is_err());
+        assert!(float("9007199254740993", &Kind::Decimal(None), false, MYSQL).is_err());
+        assert_eq!(outcome(float("0.1", &Kind::Float32, true, MYSQL)), "1.0000000149011612e-1");
     }
 }

@@ -2,7 +2,7 @@
 
 use rowtide_schemas::{Digits, Kind};
 
-use super::{Holds, Slot};
+use super::{Calendar, Holds, Slot};
 
 /// Each `0` stands for any digit.
 const TIMESTAMP: &[u8] = b"0000-00-00 00:00:00.000000";
@@ -31,7 +31,9 @@ impl Slot {
                     && !(limits.pads && cell.ends_with(b" "))
                     && all(cell.iter().map(|byte| (b' '..=b'~').contains(byte) & (*byte != b'\\')))
             }
-            Holds::Timestamp { precision, narrow: false } if self.dialect.is_mysql() => {
+            Holds::Timestamp { precision, narrow: false }
+                if self.dialect.limits().calendar == Calendar::FourDigitYears =>
+            {
                 let longest = TIMESTAMP.len().min(WHOLE_SECONDS + 1 + usize::from(*precision));
                 let has_fraction = (WHOLE_SECONDS + 2..=longest).contains(&cell.len()) && !cell.ends_with(b"0");
                 let is_like = |(byte, model): (&u8, &u8)| (byte == model) | (byte.is_ascii_digit() & (*model == b'0'));

@@ -6,7 +6,7 @@ use rowtide_pipeline::Misfit;
 use rowtide_schemas::{Cell, Column, Kind, Number};
 
 use super::json::{self, Json};
-use super::{Fit, Fitted, Holds, Unfit, array, exact, mysql_json, numbers, respelt, text, times};
+use super::{Fit, Fitted, Holds, Unfit, array, exact, json_numbers, numbers, respelt, text, times};
 use crate::sql::{Dialect, Inexact};
 
 #[derive(Debug)]
@@ -44,10 +44,10 @@ impl Slot {
 
     /// `fitted`, in the spelling that the server is likeliest to keep.
     pub fn for_sending<'a>(&self, fitted: Fitted<'a>) -> Fitted<'a> {
-        if !fitted.doubtful || self.dialect != Dialect::MySql || !matches!(self.holds, Holds::Json { .. }) {
+        if !fitted.doubtful || !self.dialect.limits().parses_json_scalars || !matches!(self.holds, Holds::Json { .. }) {
             return fitted;
         }
-        Fitted { value: mysql_json::respelt(&String::from_utf8_lossy(&fitted.value)).into_bytes().into(), ..fitted }
+        Fitted { value: json_numbers::respelt(&String::from_utf8_lossy(&fitted.value)).into_bytes().into(), ..fitted }
     }
 
     pub fn nulls_misfits(&self) -> bool {
@@ -117,7 +117,7 @@ impl Slot {
         } else if is_plain_text {
             json::read::<serde::de::IgnoredAny>(&text)?;
         }
-        let doubtful = self.dialect.is_mysql() && mysql_json::admit(&text, self.dialect)?;
+        let doubtful = json_numbers::admit(&text, self.dialect)?;
         let value = match text {
             Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
             Cow::Owned(text) => Cow::Owned(text.into_bytes()),
@@ -165,11 +165,13 @@ impl Slot {
             (Holds::Float { .. }, kind) => matches!(kind, Kind::Float32 | Kind::Float64),
             (Holds::Date, kind) => *kind == Kind::Date,
             (Holds::Timestamp { .. }, kind) => *kind != Kind::Date,
-            (Holds::Text(limits), Kind::Text { padded, .. }) => *padded || !limits.pads || self.dialect.is_mysql(),
+            (Holds::Text(limits), Kind::Text { padded, .. }) => {
+                *padded || !limits.pads || !self.dialect.limits().prints_padding
+            }
             (Holds::Json { .. } | Holds::Array { .. }, _) => false,
-            // PostgreSQL fails a whole lookup on one value that it cannot parse.
             (Holds::Parsed, kind) => {
-                self.dialect.is_mysql() || matches!(kind, Kind::Bits { .. } | Kind::Duration { .. })
+                !self.dialect.limits().lookups_parse_strictly
+                    || matches!(kind, Kind::Bits { .. } | Kind::Duration { .. })
             }
             _ => true,
         }
@@ -206,6 +208,8 @@ mod tests {
     use rowtide_schemas::Digits;
 
     use super::*;
+    use crate::mysql::{MARIADB, MYSQL};
+    use crate::postgres::POSTGRES;
     use crate::values::{TextLimits, is_value_of};
 
     const LIMITS: TextLimits = TextLimits { chars: 3, bytes: 5, pads: true, unicode: false };
@@ -242,8 +246,7 @@ mod tests {
         let mut slots = Vec::new();
         for holds in kinds.iter().map(Holds::of).chain(special) {
             for kind in kinds.iter().filter(|kind| holds.understands(kind)) {
-                for (dialect, is_key) in [(Dialect::Postgres, true), (Dialect::MySql, false), (Dialect::MariaDb, true)]
-                {
+                for (dialect, is_key) in [(POSTGRES, true), (MYSQL, false), (MARIADB, true)] {
                     let target = Column {
                         name: "c".into(),
                         kind: kind.clone(),

@@ -6,11 +6,11 @@ use super::{Fit, TextLimits, Unfit, exact, respelt, shown};
 use crate::sql::Dialect;
 
 pub(super) fn text<'a>(mut text: &'a str, kind: &Kind, limits: TextLimits, dialect: Dialect) -> Fit<'a> {
-    if !dialect.is_mysql() && text.contains('\0') {
+    if !dialect.limits().nul_in_text && text.contains('\0') {
         return Err(Unfit::because("the text holds a NUL character"));
     }
     if limits.pads && text.ends_with(' ') {
-        let fills_it = !dialect.is_mysql() && text.chars().count() as u64 == limits.chars;
+        let fills_it = dialect.limits().prints_padding && text.chars().count() as u64 == limits.chars;
         text = text.trim_end_matches(' ');
         if !fills_it && !matches!(kind, Kind::Text { padded: true, .. }) {
             return Err(Unfit::because("its trailing spaces would be lost").near(cut(text, limits)));

@@ -2,7 +2,7 @@
 
 use jiff::civil::Date;
 
-use super::{Fit, Unfit, exact, respelt, shown};
+use super::{Calendar, Fit, Unfit, exact, respelt, shown};
 use crate::sql::Dialect;
 
 const FIRST: &str = "0001-01-01 00:00:00";
@@ -15,12 +15,11 @@ fn has_four_digit_year(text: &str) -> bool {
     text.as_bytes().get(4) == Some(&b'-') && text.len() >= DATE_LENGTH && text.is_ascii() && !text.ends_with("BC")
 }
 
-/// MySQL has zero months and days; PostgreSQL has infinity, long years and years BC.
 pub(super) fn is_date(dialect: Dialect, text: &str) -> bool {
-    match (has_four_digit_year(text), dialect.is_mysql()) {
-        (ordinary, true) => ordinary,
-        (true, false) => text[..DATE_LENGTH].parse::<Date>().is_ok_and(|date| date.year() > 0),
-        (false, false) => text.ends_with("infinity") || text.starts_with(|c: char| c.is_ascii_digit()),
+    match (has_four_digit_year(text), dialect.limits().calendar) {
+        (ordinary, Calendar::FourDigitYears) => ordinary,
+        (true, Calendar::Proleptic) => text[..DATE_LENGTH].parse::<Date>().is_ok_and(|date| date.year() > 0),
+        (false, Calendar::Proleptic) => text.ends_with("infinity") || text.starts_with(|c: char| c.is_ascii_digit()),
     }
 }
 
@@ -94,22 +93,24 @@ fn cut(time: &str, precision: u8) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mysql::MYSQL;
+    use crate::postgres::POSTGRES;
 
     #[test]
     fn each_server_refuses_the_other_s_odd_dates() {
         for text in ["0044-03-15 12:00:00 BC", "12000-01-01 00:00:00", "infinity", "-infinity"] {
-            assert!(timestamp(text, 6, false, Dialect::MySql).is_err(), "{text}");
-            assert_eq!(timestamp(text, 6, false, Dialect::Postgres), exact(text));
+            assert!(timestamp(text, 6, false, MYSQL).is_err(), "{text}");
+            assert_eq!(timestamp(text, 6, false, POSTGRES), exact(text));
         }
         for text in ["0000-00-00", "2021-06-00", "2021-02-31", "0000-01-01"] {
-            assert!(date(text, Dialect::Postgres).is_err(), "{text}");
-            assert_eq!(date(text, Dialect::MySql), exact(text));
+            assert!(date(text, POSTGRES).is_err(), "{text}");
+            assert_eq!(date(text, MYSQL), exact(text));
         }
     }
 
     #[test]
     fn the_nearest_time_is_cut_and_never_rounded() {
-        let nearest = |text, precision| timestamp(text, precision, true, Dialect::MySql).unwrap_err().nearest.unwrap();
+        let nearest = |text, precision| timestamp(text, precision, true, MYSQL).unwrap_err().nearest.unwrap();
         assert_eq!(nearest("2020-01-01 10:00:00.909", 2), b"2020-01-01 10:00:00.9");
         assert_eq!(nearest("2020-01-01 10:00:00.9", 0), b"2020-01-01 10:00:00");
         assert_eq!(nearest("2040-01-01 00:00:00", 0), b"2038-01-19 03:14:07");

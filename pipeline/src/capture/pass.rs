@@ -108,7 +108,7 @@ impl<'a> Capture<'a> {
         let mut sift = |page: &mut Page, time| {
             self.is_idle &= page.rows.is_empty();
             let others_until = ledger.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
-            let announced = !table.spec.source.names_writers();
+            let announced = !table.engine.source.names_writers(&table.spec.source);
             self.recent.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
             sent |= !page.rows.is_empty();
         };

@@ -214,7 +214,7 @@ impl<'a> Pager<'a> {
         Read {
             // Only where no version has been announced, and not for a backfill, which would pay for it in every row.
             stamp_start: self.stamping == Stamping::BeforeSnapshot
-                && self.spec.source.names_writers()
+                && self.table.engine.source.names_writers(&self.spec.source)
                 && !matches!(selection, Selection::Range(_)),
             stamp: self.stamping == Stamping::AfterSnapshot,
             selection,

@@ -169,7 +169,7 @@ fn table_info(scenario: &Scenario, name: TableName, cursor: &str) -> TableInfo {
     TableInfo {
         id: name.name.clone(),
         name,
-        engine: if scenario.names_writers { "postgres" } else { "mysql" }.into(),
+        engine: "simulated".into(),
         is_view: false,
         is_partitioned: false,
         columns,
@@ -295,6 +295,10 @@ impl Source for Link {
         let rows =
             self.call(Server::Source, |world| world.select(table, &Selection::Range(KeyRange::default()))).await?;
         Ok(Some(rows.iter().filter(|(_, row)| !row.deleted).count() as u64))
+    }
+
+    fn names_writers(&self, _: &TableInfo) -> bool {
+        self.world.lock().scenario.names_writers
     }
 
     fn log(&self) -> Option<&dyn Log> {

@@ -1,51 +1,45 @@
 //! The SQL that a shape may hold. Whoever can write to the topic of shapes must not be able to run
 //! statements in a target, so a consumer parses each type and definition, and uses only what it prints itself.
 //!
-//! The grammars are those of the servers' own catalogs, and what a catalog wrote is printed unchanged.
-
-mod mysql;
-mod postgres;
-mod scanner;
-
-use std::fmt::Display;
+//! Each server's folder has the grammar of its catalog. What a catalog wrote is printed unchanged.
 
 use rowtide_pipeline::UserType;
 use rowtide_schemas::{Column, Kind};
 
-use self::scanner::Scanner;
-use crate::sql::Dialect;
+use crate::servers::SERVERS;
+use crate::source::Flavor;
+
+fn sources() -> impl Iterator<Item = &'static dyn Flavor> {
+    SERVERS.iter().filter_map(|server| server.source)
+}
 
 /// The column with its type printed anew, or why it is not one that a server can have.
 pub(super) fn column(engine: &str, column: &Column) -> Result<Column, String> {
-    let declared = if engine == Dialect::Postgres.engine() {
-        reprint(&column.declared, postgres::Type::parse)
-    } else {
-        reprint(&column.declared, mysql::Type::parse)
+    let Some(source) = sources().find(|source| source.engines().contains(&engine)) else {
+        return Err(format!("it comes from {engine:?}, which is no source that this rowtide knows"));
     };
-    match declared {
+    match source.column_type(&column.declared) {
         Some(declared) if is_possible(&column.kind) => Ok(Column { declared, ..column.clone() }),
         Some(_) => Err(format!("the column {:?} has the impossible kind {:?}", column.name, column.kind)),
         None => Err(format!("the column {:?} has {:?} for its type", column.name, column.declared)),
     }
 }
 
-/// The same for a type that the source's users defined. Only PostgreSQL has those.
+/// The same for a type that the source's users defined.
 pub(super) fn user_type(user_type: &UserType) -> Result<UserType, String> {
     let UserType { name, create, labels } = user_type;
     let statement = |text: &String| {
-        reprint(text, postgres::Definition::parse).ok_or_else(|| format!("the type {name:?} is defined by {text:?}"))
+        sources()
+            .find_map(|source| source.user_type_definition(text))
+            .ok_or_else(|| format!("the type {name:?} is defined by {text:?}"))
     };
     Ok(UserType {
-        name: reprint(name, postgres::Name::parse).ok_or_else(|| format!("a type is called {name:?}"))?,
+        name: sources()
+            .find_map(|source| source.user_type_name(name))
+            .ok_or_else(|| format!("a type is called {name:?}"))?,
         create: create.iter().map(statement).collect::<Result<_, _>>()?,
         labels: labels.clone(),
     })
-}
-
-/// `None` unless `parse` takes all of `text`.
-fn reprint<T: Display>(text: &str, parse: fn(&mut Scanner<'_>) -> Option<T>) -> Option<String> {
-    let mut scanner = Scanner::new(text);
-    parse(&mut scanner).filter(|_| scanner.is_done()).map(|parsed| parsed.to_string())
 }
 
 /// A kind's numbers go into the types that a target of another engine chooses, and into sums.

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::postgres::POSTGRES;
 
 fn declared(engine: &str, text: &str) -> Option<String> {
     let given = Column { name: "c".into(), kind: Kind::Other, declared: text.into(), nullable: true, id: None };
@@ -89,7 +90,7 @@ proptest! {
 
     #[test]
     fn any_label_and_name_come_back(text in r#"['"\\;, ()Eé\n-]{0,8}"#) {
-        let (name, label) = (Dialect::Postgres.name(&text), Dialect::Postgres.text(&text));
+        let (name, label) = (POSTGRES.name(&text), POSTGRES.text(&text));
         let statement = format!("CREATE TYPE {name} AS ENUM ({label}, {label});");
         prop_assert_eq!(defined(&statement), Some(statement));
     }

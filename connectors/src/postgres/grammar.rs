@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::scanner::Scanner;
-use crate::sql::{Dialect, list};
+use super::{POSTGRES, Postgres};
+use crate::sql::{Scanner, TypeGrammar, list};
 
 /// Of two that begin alike, the longer comes first.
 const NAMES_OF_SEVERAL_WORDS: [&str; 16] = [
@@ -26,7 +26,25 @@ const NAMES_OF_SEVERAL_WORDS: [&str; 16] = [
 ];
 const ZONES: [&str; 2] = [" with time zone", " without time zone"];
 
-pub(super) enum Identifier {
+impl TypeGrammar for Postgres {
+    fn engines(&self) -> Vec<&'static str> {
+        vec![POSTGRES.engine()]
+    }
+
+    fn column_type(&self, declared: &str) -> Option<String> {
+        Scanner::reprint(declared, Type::parse)
+    }
+
+    fn user_type_name(&self, name: &str) -> Option<String> {
+        Scanner::reprint(name, Name::parse)
+    }
+
+    fn user_type_definition(&self, statement: &str) -> Option<String> {
+        Scanner::reprint(statement, Definition::parse)
+    }
+}
+
+enum Identifier {
     Bare(String),
     Quoted(String),
 }
@@ -41,12 +59,12 @@ impl Display for Identifier {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bare(word) => f.write_str(word),
-            Self::Quoted(name) => Dialect::Postgres.name(name).fmt(f),
+            Self::Quoted(name) => POSTGRES.name(name).fmt(f),
         }
     }
 }
 
-pub(super) enum Name {
+enum Name {
     Words(&'static str),
     Plain(Identifier),
     InSchema(Identifier, Identifier),
@@ -96,7 +114,7 @@ impl Display for Modifier {
     }
 }
 
-pub(super) struct Type {
+struct Type {
     name: Name,
     modifiers: Vec<Modifier>,
     zone: &'static str,
@@ -125,7 +143,7 @@ impl Display for Type {
 }
 
 /// None of these holds an expression or names a function, so none runs code that the message chose.
-pub(super) enum Definition {
+enum Definition {
     Schema(Identifier),
     Extension { name: Identifier, schema: Option<Identifier> },
     Domain { name: Name, base: Type },
@@ -181,7 +199,7 @@ impl Display for Definition {
             }
             Self::Domain { name, base } => write!(f, "CREATE DOMAIN {name} AS {base};"),
             Self::Enum { name, labels } => {
-                let labels = list(labels.iter().map(|label| Dialect::Postgres.text(label)));
+                let labels = list(labels.iter().map(|label| POSTGRES.text(label)));
                 write!(f, "CREATE TYPE {name} AS ENUM ({labels});")
             }
             Self::Composite { name, fields } => {

@@ -1,4 +1,4 @@
-//! What MySQL and MariaDB do to a JSON document as they parse it.
+//! JSON for a server that limits its depth, or keeps its numbers as doubles.
 //!
 //! MySQL keeps a number as a 64-bit integer or a double, and its way from digits to a double rounds more than once:
 //! about one in ten doubles of 16 or 17 digits comes out as a neighbour. So each is sent in a spelling that leads
@@ -13,12 +13,15 @@ use crate::sql::Dialect;
 
 /// Refuses a document that the server cannot keep. True if it has numbers that must be read back.
 pub(super) fn admit(json: &str, dialect: Dialect) -> Result<bool, String> {
+    let limits = dialect.limits();
+    if limits.json_levels.is_none() && !limits.parses_json_scalars {
+        return Ok(false);
+    }
     let (levels, doubles) = scan(json);
-    let most_levels = if dialect == Dialect::MariaDb { 31 } else { 100 };
-    if levels > most_levels {
+    if let Some(most_levels) = limits.json_levels.filter(|most| levels > *most) {
         return Err(format!("the JSON is more than {most_levels} levels deep"));
     }
-    if dialect == Dialect::MariaDb {
+    if !limits.parses_json_scalars {
         return Ok(false);
     }
     // Reading back decides the rest, as there can be two shortest spellings of one double.
@@ -113,10 +116,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::mysql::MYSQL;
 
     #[test]
     fn only_numbers_outside_strings_count() {
-        let admit = |json| admit(json, Dialect::MySql);
+        let admit = |json| admit(json, MYSQL);
         assert_eq!(admit(r#"{"1e999 \" 0.12345678901234567890": [true, 12.5, 9007199254740993]}"#), Ok(false));
         assert_eq!(admit("[0.30000000000000004]"), Ok(true));
         assert!(admit(r#"["\\", 0.12345678901234567890123]"#).is_err());
@@ -136,7 +140,7 @@ mod tests {
 
         #[test]
         fn broken_json_neither_panics_nor_swells(text in r#"(1e308|5e-324|[-+\[\]{}",\\.09eEé]){0,16}"#) {
-            admit(&text, Dialect::MySql).ok();
+            admit(&text, MYSQL).ok();
             prop_assert!(respelt(&text).len() <= 20 * text.len());
         }
 

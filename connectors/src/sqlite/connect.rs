@@ -14,8 +14,9 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
 use rusqlite::{Batch, ErrorCode};
 
+use super::SQLITE;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Dialect, Driver, Facts, Failure, History, Reply, TextRow};
+use crate::sql::{Connection, Driver, Facts, Failure, History, Reply, TextRow};
 use crate::{Address, blocking};
 
 pub(crate) struct SqliteDriver(Address);
@@ -38,7 +39,7 @@ impl Driver for SqliteDriver {
 
     async fn connect(&self, _: History) -> Result<Box<dyn Connection>> {
         let facts = Facts {
-            dialect: Dialect::Sqlite,
+            dialect: SQLITE,
             product: format!("SQLite {}", rusqlite::version()),
             version: (3, 0, 0),
             schema: "main".into(),
@@ -48,18 +49,18 @@ impl Driver for SqliteDriver {
             folds_table_names: true,
             run: "''".into(),
         };
-        Ok(Box::new(Sqlite { file: self.0.file(), inner: Arc::default(), facts: Arc::new(facts) }))
+        Ok(Box::new(FileConnection { file: self.0.file(), inner: Arc::default(), facts: Arc::new(facts) }))
     }
 }
 
-struct Sqlite {
+struct FileConnection {
     file: String,
     inner: Arc<Mutex<Option<rusqlite::Connection>>>,
     facts: Arc<Facts>,
 }
 
 #[async_trait]
-impl Connection for Sqlite {
+impl Connection for FileConnection {
     fn facts(&self) -> &Arc<Facts> {
         &self.facts
     }

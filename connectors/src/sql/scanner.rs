@@ -1,15 +1,15 @@
 //! Reading a text from the left. A method that finds no match takes nothing.
 
+use std::fmt::Display;
+
 #[derive(Clone, Copy)]
-pub(super) struct Scanner<'a>(&'a str);
+pub(crate) struct Scanner<'a>(&'a str);
 
 impl<'a> Scanner<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self(text)
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.0.is_empty()
+    /// `text`, parsed and printed anew. `None` unless `parse` takes all of it.
+    pub fn reprint<T: Display>(text: &'a str, parse: fn(&mut Self) -> Option<T>) -> Option<String> {
+        let mut scanner = Self(text);
+        parse(&mut scanner).filter(|_| scanner.0.is_empty()).map(|parsed| parsed.to_string())
     }
 
     /// Runs `parse`, and goes back if it fails.

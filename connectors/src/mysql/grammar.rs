@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::scanner::Scanner;
+use super::{MARIADB, MYSQL, MySql};
+use crate::sql::{Scanner, TypeGrammar};
 
 /// In the order in which they are printed. The comments are how a catalog marks a way of storing values.
 const ATTRIBUTES: [&str; 6] = [
@@ -16,6 +17,25 @@ const ATTRIBUTES: [&str; 6] = [
 /// The letter after a backslash, and the character that the two stand for.
 const ESCAPES: [(char, char); 4] = [('\\', '\\'), ('0', '\0'), ('n', '\n'), ('r', '\r')];
 const CHARACTER_SET: &str = " CHARACTER SET ";
+
+impl TypeGrammar for MySql {
+    fn engines(&self) -> Vec<&'static str> {
+        vec![MYSQL.engine(), MARIADB.engine()]
+    }
+
+    fn column_type(&self, declared: &str) -> Option<String> {
+        Scanner::reprint(declared, Type::parse)
+    }
+
+    /// Users cannot define types.
+    fn user_type_name(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn user_type_definition(&self, _: &str) -> Option<String> {
+        None
+    }
+}
 
 enum Argument {
     Number(i64),
@@ -50,7 +70,7 @@ impl Display for Argument {
     }
 }
 
-pub(super) struct Type {
+struct Type {
     name: String,
     arguments: Vec<Argument>,
     attributes: Vec<&'static str>,

@@ -1,0 +1,120 @@
+//! MySQL's and MariaDB's parts of the statements that read a table.
+
+use rowtide_pipeline::{SpecColumn, TableInfo, TableSpec};
+use rowtide_schemas::{Column, Kind};
+
+use super::{MARIADB, MYSQL, MySql};
+use crate::source::{Part, Queries, Reading, TableDetails};
+use crate::sql::{Dialect, KeyColumn, WrittenBy, all_of, list};
+
+impl Reading for MySql {
+    fn relation(&self, dialect: Dialect, table: &TableInfo) -> String {
+        dialect.table(&table.name).to_string()
+    }
+
+    fn rows(&self, dialect: Dialect, table: &TableInfo) -> String {
+        self.relation(dialect, table)
+    }
+
+    fn selected(&self, dialect: Dialect, _: &TableDetails, column: &Column, value: &str, _: Part) -> String {
+        dialect.printed(column, value, WrittenBy::Anyone)
+    }
+
+    fn size_of_document(&self, dialect: Dialect, kind: &Kind, value: &str) -> Option<String> {
+        match kind {
+            Kind::Json { .. } if dialect == MARIADB => Some(format!("octet_length({value})")),
+            // Its text is at most a few times as long as what is stored.
+            Kind::Json { .. } => Some(format!(
+                "IF(JSON_STORAGE_SIZE({value}) < 16384, JSON_STORAGE_SIZE({value}), octet_length({value}))"
+            )),
+            _ => None,
+        }
+    }
+
+    fn widened(&self, size: &str) -> String {
+        size.to_owned()
+    }
+
+    fn integer_for(&self, _: &Kind) -> &'static str {
+        "UNSIGNED"
+    }
+
+    fn in_index_order(&self, query: String) -> String {
+        query
+    }
+
+    fn sorts_whole_window(&self) -> bool {
+        true
+    }
+
+    /// Sorts the keys alone, and then joins their rows to them.
+    fn sorted_page(
+        &self,
+        queries: &Queries<'_>,
+        condition: &str,
+        order: &[KeyColumn<'_>],
+        limit: &str,
+    ) -> Option<String> {
+        if queries.dialect != MYSQL || !sorts_documents(queries.table) {
+            return None;
+        }
+        let key: Vec<_> = queries.table.key_columns().map(|column| queries.matched(&column.source)).collect();
+        let items = key.iter().chain(order).enumerate().map(|(n, item)| format!("{item} AS rowtide_{n}"));
+        let joined = all_of(key.iter().enumerate().map(|(n, column)| format!("{column} = rowtide_{n}")));
+        let sorted = list((key.len()..key.len() + order.len()).map(|n| format!("rowtide_{n}")));
+        Some(format!(
+            "(SELECT {} FROM {from} WHERE {condition} ORDER BY {sorted}{limit}) rowtide_page \
+             STRAIGHT_JOIN {from} ON {joined} ORDER BY {sorted}",
+            list(items),
+            from = queries.from()
+        ))
+    }
+
+    fn impatient_select(&self, dialect: Dialect) -> &'static str {
+        if dialect == MARIADB {
+            "SET STATEMENT lock_wait_timeout = 0 FOR SELECT"
+        } else {
+            "SELECT /*+ SET_VAR(lock_wait_timeout = 1) */"
+        }
+    }
+
+    fn cursor_index(&self, dialect: Dialect, table: &TableInfo, columns: &str) -> String {
+        format!("CREATE INDEX rowtide_cursor ON {} ({columns});", dialect.table(&table.name))
+    }
+
+    fn writer_column(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn clock_before_snapshot(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Unlike NOW(), it is read for each row.
+    fn clock_after_snapshot(&self) -> String {
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', SYSDATE(6))".into()
+    }
+
+    fn commit_mark(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        "COMMIT; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT"
+    }
+
+    fn lock_before_snapshot(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+/// Whether MySQL would sort a page with its JSON and spatial values in the sort buffer, which one can outgrow.
+/// No index gives the order of an ENUM as text, or of a TEXT or BLOB, which is indexed by a prefix.
+fn sorts_documents(table: &TableSpec) -> bool {
+    let is_sorted = |column: &SpecColumn| {
+        matches!(column.source.kind, Kind::Text { length: None, .. }) || column.source.declared.ends_with("blob")
+    };
+    table.key_columns().any(is_sorted)
+        && table.source.columns.iter().any(|column| matches!(column.kind, Kind::Json { .. } | Kind::Bytes))
+        && table.key_is_enforced()
+}

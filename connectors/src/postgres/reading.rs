@@ -1,0 +1,99 @@
+//! PostgreSQL's parts of the statements that read a table.
+
+use rowtide_pipeline::TableInfo;
+use rowtide_schemas::{Column, Kind};
+
+use super::{Postgres, encoding};
+use crate::source::{Encoding, Part, Queries, Reading, TableDetails};
+use crate::sql::{Dialect, KeyColumn, Syntax};
+
+impl Reading for Postgres {
+    fn relation(&self, dialect: Dialect, table: &TableInfo) -> String {
+        let only = if table.is_partitioned || table.is_view { "" } else { "ONLY " };
+        format!("{only}{}", dialect.table(&table.name))
+    }
+
+    /// Without the rows of the children that are synced as tables of their own.
+    fn rows(&self, dialect: Dialect, table: &TableInfo) -> String {
+        let apart: Vec<_> = table.children_apart().collect();
+        if apart.is_empty() {
+            return self.relation(dialect, table);
+        }
+        format!(
+            "(SELECT * FROM {} WHERE tableoid <> ALL (ARRAY(WITH RECURSIVE apart(member) AS (SELECT unnest({}::oid[]) \
+             UNION SELECT inhrelid FROM pg_inherits, apart WHERE inhparent = member) SELECT member FROM apart))) {}",
+            self.relation(dialect, table),
+            dialect.text(&format!("{{{}}}", apart.join(","))),
+            dialect.name(&table.name.name)
+        )
+    }
+
+    fn selected(&self, dialect: Dialect, details: &TableDetails, column: &Column, value: &str, part: Part) -> String {
+        match details.encoding.as_ref().filter(|_| Encoding::applies_to(&column.kind)) {
+            Some(own) => encoding::printed(own, value, part),
+            None => dialect.read_expression(&column.kind, value),
+        }
+    }
+
+    /// What is stored may be compressed, so a large value has to be printed to be measured.
+    fn size_of_document(&self, _: Dialect, _: &Kind, value: &str) -> Option<String> {
+        Some(format!(
+            "CASE WHEN pg_column_size({value}) < 16384 THEN pg_column_size({value}) \
+             ELSE octet_length({value}::text) END"
+        ))
+    }
+
+    fn widened(&self, size: &str) -> String {
+        format!("{size}::bigint")
+    }
+
+    fn integer_for(&self, kind: &Kind) -> &'static str {
+        if matches!(kind, Kind::Bits { .. }) { "INTEGER" } else { "BIGINT" }
+    }
+
+    /// The planner would sort when its statistics are stale, as they are after a bulk load.
+    fn in_index_order(&self, query: String) -> String {
+        format!("SET LOCAL enable_sort = off; {query}")
+    }
+
+    fn sorts_whole_window(&self) -> bool {
+        false
+    }
+
+    fn sorted_page(&self, _: &Queries<'_>, _: &str, _: &[KeyColumn<'_>], _: &str) -> Option<String> {
+        None
+    }
+
+    fn impatient_select(&self, _: Dialect) -> &'static str {
+        "SET LOCAL enable_sort = off; SET LOCAL lock_timeout = '50ms'; SELECT"
+    }
+
+    fn cursor_index(&self, dialect: Dialect, table: &TableInfo, columns: &str) -> String {
+        let concurrently = if table.is_partitioned { "" } else { " CONCURRENTLY" };
+        format!("CREATE INDEX{concurrently} ON {} ({columns});", dialect.table(&table.name))
+    }
+
+    fn writer_column(&self) -> Option<&'static str> {
+        Some("xmin")
+    }
+
+    fn clock_before_snapshot(&self) -> Option<&'static str> {
+        Some("(SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint)")
+    }
+
+    fn clock_after_snapshot(&self) -> String {
+        format!("(SELECT {})", self.now())
+    }
+
+    fn commit_mark(&self) -> Option<&'static str> {
+        Some("SELECT pg_current_snapshot()")
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+    }
+
+    fn lock_before_snapshot(&self, relation: &str) -> Option<String> {
+        Some(format!("LOCK TABLE {relation} IN ACCESS SHARE MODE"))
+    }
+}

@@ -1,0 +1,27 @@
+//! The SQL servers that rowtide knows. This is the only place outside their own folders that names them.
+
+use std::sync::Arc;
+
+use rowtide_pipeline::Result;
+
+use crate::sql::{Driver, Usage};
+use crate::{Address, mysql, postgres, source, sqlite, target};
+
+pub(crate) const SERVERS: &[Server] = &[postgres::SERVER, mysql::SERVER, sqlite::SERVER];
+
+/// Any server can hold the state.
+pub(crate) struct Server {
+    pub name: &'static str,
+    pub schemes: &'static [&'static str],
+    pub place: Place,
+    pub driver: fn(&Address, Usage) -> Result<Arc<dyn Driver>>,
+    pub source: Option<&'static dyn source::Flavor>,
+    pub target: Option<&'static dyn target::Flavor>,
+}
+
+/// What a URL names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Host,
+    File,
+}

@@ -1,0 +1,78 @@
+//! The statements that write a table, and how a server behaves under them, where servers differ.
+
+use rowtide_schemas::{Column, Kind};
+
+use super::mapping::{Mapping, Names};
+use super::upsert::{Guard, Upsert};
+use super::{Existing, TargetColumn};
+use crate::sql::{Dialect, Facts, Ident};
+
+pub(crate) trait Writing {
+    fn behaviour(&self) -> &'static Behaviour;
+
+    /// What stands before the rows of an `INSERT` into the list `columns`.
+    fn insert_head(&self, table: &Ident, columns: &str) -> String;
+    /// Statements that write a row unless the target holds a higher version of it.
+    fn upsert(&self, facts: &Facts, mapping: &Mapping, existing: &Existing, guard: &Guard<'_>) -> Upsert;
+    /// The statement that loads lines of fields, with tabs between them. `None` if a column cannot be loaded so.
+    fn bulk_statement(&self, mapping: &Mapping) -> Option<String>;
+
+    /// What follows a column's type to hide it from `SELECT *`.
+    fn invisible(&self, dialect: Dialect) -> &'static str;
+    /// A type or collation under which different texts are different keys.
+    fn exact_text(&self, dialect: Dialect) -> &'static str;
+    /// The statement that makes a table of another engine transactional.
+    fn make_transactional(&self, table: &Ident) -> Option<String>;
+    /// The values of a column of a `source_engine` table that its default type here has no room for.
+    fn odd_values(&self, source_engine: &str, kind: &Kind, is_key: bool) -> Option<&'static str>;
+    /// Statements that grant what rowtide needs once all tables exist.
+    fn grants(&self, facts: &Facts) -> Vec<String>;
+
+    /// Whether a unique key can cover all of `column`.
+    fn can_be_unique(&self, dialect: Dialect, column: &Column) -> bool;
+    /// What follows `ALTER TABLE name` to give `column` the default `value`.
+    fn set_default(&self, dialect: Dialect, column: &TargetColumn, value: &str) -> String;
+    /// Statements after which `column` numbers new rows, from past those that it has. `None` if it cannot.
+    fn make_serial(
+        &self,
+        dialect: Dialect,
+        names: &Names,
+        existing: &Existing,
+        column: &TargetColumn,
+    ) -> Option<String>;
+}
+
+pub(crate) struct Behaviour {
+    /// The type for an instant, to the microsecond.
+    pub instant: &'static str,
+    /// What begins a transaction so that constraints are checked at once, and not at the commit.
+    pub immediate_constraints: &'static str,
+    /// Ends a query that locks its rows against writers only.
+    pub for_share: &'static str,
+    /// What stands between an insert's columns and its rows, so that it may fill a column that numbers itself.
+    pub overriding: &'static str,
+    /// What stands before the hexadecimal digits of a binary field in a bulk load.
+    pub bulk_bytes_prefix: &'static [u8],
+    /// It parses a bare number faster than a quoted one.
+    pub prefers_bare_integers: bool,
+    /// It is quicker with many short statements in a round trip than with one long one.
+    pub prefers_short_statements: bool,
+    /// A plain read within a transaction may see an older row than a write would.
+    pub reads_must_lock: bool,
+    /// A statement that fails ends the transaction, back to its last savepoint.
+    pub failure_ends_transaction: bool,
+    pub index_build_blocks_writes: bool,
+    /// An index over a long type needs another definition, so it is made again when a column's type changes.
+    pub indexes_depend_on_types: bool,
+    /// A foreign key links only columns of one type, so `=` compares as the key does.
+    pub foreign_keys_need_equal_types: bool,
+}
+
+/// How a server takes a table whose longest possible row is past its limits.
+pub(crate) struct WideRows {
+    /// What the session must run before the table's DDL.
+    pub setting: &'static str,
+    /// What `check` says of it.
+    pub warning: &'static str,
+    pub fix: &'static str,
+}

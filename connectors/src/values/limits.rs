@@ -1,0 +1,32 @@
+//! What a server's types can hold, whatever the column.
+
+#[derive(Debug)]
+pub(crate) struct Limits {
+    /// NaN and the infinities, in floats and decimals.
+    pub special_numbers: bool,
+    pub negative_zero: bool,
+    /// It may drop the sign of zero, or flush the smallest floats to zero, so those are read back.
+    pub may_alter_tiny_floats: bool,
+    pub nul_in_text: bool,
+    /// Text may hold lone surrogates, which strict UTF-8 does not allow.
+    pub surrogates_in_text: bool,
+    /// A `char(n)` is read back with its padding, and not stripped of it.
+    pub prints_padding: bool,
+    pub calendar: Calendar,
+    /// How deep JSON may be, if that is known beforehand.
+    pub json_levels: Option<usize>,
+    /// JSON is stored with a type for each scalar, and its long numbers as doubles.
+    pub parses_json_scalars: bool,
+    /// JSON, floats and years may not be stored as they were printed, even by a column of the same type.
+    pub reparses_own_values: bool,
+    /// One value that the column's type cannot parse fails a whole lookup.
+    pub lookups_parse_strictly: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Calendar {
+    /// Only real dates, with years BC, years past 9999, and infinity.
+    Proleptic,
+    /// Anything of the form `YYYY-MM-DD`, also with a zero month or day.
+    FourDigitYears,
+}
