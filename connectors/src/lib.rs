@@ -1,6 +1,6 @@
 //! rowtide's sources, sinks and state stores.
 //!
-//! What all SQL servers share is written once: `source` reads, `target` writes, `state` remembers,
+//! What all SQL servers share is written once: `source` reads, `sink` writes, `state` remembers,
 //! and `values` decides what fits. Each server's folder holds only what is its own, and `servers` lists them.
 
 mod address;
@@ -10,11 +10,11 @@ mod mysql;
 mod names;
 mod postgres;
 mod servers;
+mod sink;
 mod source;
 mod sql;
 mod sqlite;
 mod state;
-mod target;
 mod values;
 #[cfg(any(test, not(feature = "kafka")))]
 mod without_kafka;
@@ -27,8 +27,8 @@ use rowtide_pipeline::{Error, Result, Sink, Source, StateStore, Stopwatch};
 pub use address::Address;
 use address::Scheme;
 use servers::Server;
+use sink::StatePlace;
 use sql::{Driver, Pool, Usage};
-use target::StatePlace;
 #[cfg(not(feature = "kafka"))]
 use without_kafka as kafka;
 
@@ -76,9 +76,9 @@ pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc
     let Scheme::Sql(server) = address.scheme else {
         return kafka::sink(address, options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1), options);
     };
-    let flavor = server.target.ok_or_else(|| unfit_for_role(server, address))?;
+    let flavor = server.sink.ok_or_else(|| unfit_for_role(server, address))?;
     let place = if state.url == address.url { StatePlace::InTarget } else { StatePlace::Elsewhere };
-    Ok(Arc::new(target::SqlSink::new(
+    Ok(Arc::new(sink::SqlSink::new(
         flavor,
         options.rows_pool(driver(address, Usage::Target)?, STATE_CONNECTIONS + 1),
         place,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rowtide_pipeline::Result;
 
 use crate::sql::{Driver, Usage};
-use crate::{Address, mysql, postgres, source, sqlite, target};
+use crate::{Address, mysql, postgres, sink, source, sqlite};
 
 pub(crate) const SERVERS: &[Server] = &[postgres::SERVER, mysql::SERVER, sqlite::SERVER];
 
@@ -15,8 +15,8 @@ pub(crate) struct Server {
     pub schemes: &'static [&'static str],
     pub place: Place,
     pub driver: fn(&Address, Usage) -> Result<Arc<dyn Driver>>,
-    pub source: Option<&'static dyn source::Flavor>,
-    pub target: Option<&'static dyn target::Flavor>,
+    pub source: Option<&'static dyn source::SourceFlavor>,
+    pub sink: Option<&'static dyn sink::SinkFlavor>,
 }
 
 /// What a URL names.

@@ -18,11 +18,11 @@ use super::threads;
 use crate::Address;
 
 /// How long one request may take.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to poll after a failure. The context hears the reason only then, and after all queued log lines.
 pub(super) const HEARING: Duration = Duration::from_millis(200);
 
-/// A call that cannot connect only times out. Why is told to the client's context.
+/// A call that cannot connect only times out. The driver reports the reason to this context instead.
 #[derive(Clone)]
 pub(super) struct Context {
     address: Address,
@@ -104,7 +104,7 @@ impl ProducerContext for Context {
     }
 }
 
-/// A client whose end, which blocks, is kept off the runtime's threads.
+/// A client that is dropped on a thread of its own, because closing it blocks.
 pub(super) struct Detached<Client: Send + Sync + 'static>(Option<Arc<Client>>);
 
 impl<Client: Send + Sync> Detached<Client> {

@@ -15,7 +15,7 @@ use rowtide_pipeline::Result;
 use rowtide_schemas::Positions;
 use tokio::sync::OnceCell;
 
-use super::client::{Context, Detached, HEARING, PATIENCE};
+use super::client::{Context, Detached, HEARING, REQUEST_TIMEOUT};
 use super::settings::Settings;
 use crate::Address;
 
@@ -67,7 +67,7 @@ impl Cluster {
             .set("group.id", format!("{}.rowtide-reader", self.settings.prefix))
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
-            // Off by default, when a bit that flipped on the broker's disk would reach the target.
+            // Checksums are off by default, so a bit that flipped on the broker's disk would reach the target.
             .set("check.crcs", "true")
             .set(
                 "isolation.level",
@@ -102,14 +102,14 @@ impl Cluster {
     /// The id that came with the last list of partitions.
     pub async fn last_id(&self) -> Result<String> {
         let unanswered = KafkaError::MetadataFetch(Code::OperationTimedOut);
-        self.ask(Isolation::Committed, |asker| asker.client().fetch_cluster_id(PATIENCE).ok_or(unanswered)).await
+        self.ask(Isolation::Committed, |asker| asker.client().fetch_cluster_id(REQUEST_TIMEOUT).ok_or(unanswered)).await
     }
 
     /// Empty if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> Result<Vec<i32>> {
         let topic = topic.to_owned();
         self.ask(Isolation::Committed, move |asker| {
-            let metadata = asker.fetch_metadata(Some(&topic), PATIENCE)?;
+            let metadata = asker.fetch_metadata(Some(&topic), REQUEST_TIMEOUT)?;
             match metadata.topics().first().map(|found| (found.error().map(Code::from), found.partitions())) {
                 None | Some((Some(Code::UnknownTopicOrPartition), _)) => Ok(Vec::new()),
                 Some((Some(code), _)) => Err(KafkaError::MetadataFetch(code)),
@@ -122,7 +122,7 @@ impl Cluster {
     pub async fn layout(&self, topic: &str) -> Result<Layout> {
         let topic = topic.to_owned();
         self.ask(Isolation::Committed, move |asker| {
-            let metadata = asker.fetch_metadata(Some(&topic), PATIENCE)?;
+            let metadata = asker.fetch_metadata(Some(&topic), REQUEST_TIMEOUT)?;
             let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
             Ok(Layout {
                 brokers: metadata.brokers().iter().map(|broker| broker.id()).collect(),
@@ -143,8 +143,10 @@ impl Cluster {
     ) -> Result<BTreeMap<i32, Option<i64>>> {
         let asked: Vec<_> = partitions.iter().map(|partition| ((topic.to_owned(), *partition), place)).collect();
         self.ask(isolation, move |asker| {
-            let found =
-                asker.offsets_for_times(TopicPartitionList::from_topic_map(&asked.into_iter().collect())?, PATIENCE)?;
+            let found = asker.offsets_for_times(
+                TopicPartitionList::from_topic_map(&asked.into_iter().collect())?,
+                REQUEST_TIMEOUT,
+            )?;
             let offset = |found: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
                 found.error().map(|()| (found.partition(), found.offset().to_raw().filter(|offset| *offset >= 0)))
             };
@@ -194,7 +196,7 @@ impl Cluster {
         loop {
             let ends = self.offsets(topic, &partitions, Offset::End, Isolation::Committed).await?;
             if written.values().zip(ends.values()).any(|(written, end)| written > end) {
-                if began.elapsed() < PATIENCE {
+                if began.elapsed() < REQUEST_TIMEOUT {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                     continue;
                 }
@@ -205,7 +207,7 @@ impl Cluster {
     }
 
     pub async fn positions_at(&self, topic: &str, millis: i64) -> Result<Positions> {
-        // The ends first, so that nothing sent meanwhile is skipped.
+        // Read the end offsets first, so that no message that is sent meanwhile is skipped.
         let extents = self.extents(topic).await?;
         let found = self
             .offsets(
@@ -226,7 +228,7 @@ impl Cluster {
             || async { Context::new(&self.settings.address).create(&self.settings.client(&[])?).map(Detached::new) };
         Ok((
             self.admin.get_or_try_init(create).await?.get(),
-            AdminOptions::new().request_timeout(Some(PATIENCE * 2)).operation_timeout(Some(PATIENCE)),
+            AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT * 2)).operation_timeout(Some(REQUEST_TIMEOUT)),
         ))
     }
 

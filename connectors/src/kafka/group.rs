@@ -14,14 +14,14 @@ use rowtide_schemas::{Positions, TableName};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::client::{Context, PATIENCE};
+use super::client::{Context, REQUEST_TIMEOUT};
 use super::cluster::Cluster;
 use super::threads;
 use crate::blocking;
 
 pub(super) struct KafkaGroup {
     cluster: Arc<Cluster>,
-    /// Its own thread keeps it, because closing it blocks.
+    /// The consumer lives on a thread of its own, because closing it blocks.
     member: Weak<BaseConsumer<Context>>,
     /// The tables that it has subscribed to, by topic.
     tables: Arc<Mutex<BTreeMap<String, TableName>>>,
@@ -52,7 +52,7 @@ impl KafkaGroup {
             while !leaving.is_cancelled() {
                 listen(&member, &tables, &sender);
             }
-            // In this order, as the end of `sender` says that the member has left.
+            // Drop the consumer first: dropping `sender` signals that the member has left the group.
             drop((member, sender));
         });
         Ok(group)
@@ -68,7 +68,7 @@ impl KafkaGroup {
     ) -> Result<T> {
         let member = self.member()?;
         let answer = blocking(move || call(&member).map_err(|error| member.context().failure(&error)));
-        tokio::time::timeout(PATIENCE * 2, answer)
+        tokio::time::timeout(REQUEST_TIMEOUT * 2, answer)
             .await
             .map_err(|_| Error::new(Class::Transient, "the group's coordinator did not answer"))??
     }
@@ -114,7 +114,7 @@ impl Group for KafkaGroup {
             asked.add_partition(&topic, *partition);
         }
         self.call(move |member| {
-            let found = member.committed_offsets(asked, PATIENCE)?;
+            let found = member.committed_offsets(asked, REQUEST_TIMEOUT)?;
             let ours = found
                 .elements()
                 .into_iter()
@@ -130,7 +130,7 @@ impl Group for KafkaGroup {
 
     async fn commit(&self, table: &TableName, positions: &Positions, mark: &str) -> Result<()> {
         let (topic, positions, mark) = (self.cluster.settings.topic(&table.name), positions.clone(), mark.to_owned());
-        // A member goes on at once; a run that is about to end waits.
+        // A running member commits asynchronously. A run that is about to end waits for its commit.
         let mode = if self.tables.lock().is_empty() { CommitMode::Sync } else { CommitMode::Async };
         self.call(move |member| {
             let mut offsets = TopicPartitionList::new();
@@ -147,7 +147,7 @@ impl Group for KafkaGroup {
     async fn leave(&self) {
         self.leaving.token().cancel();
         if !self.tables.lock().is_empty() {
-            tokio::time::timeout(PATIENCE, self.share.clone().wait_for(|_| false)).await.ok();
+            tokio::time::timeout(REQUEST_TIMEOUT, self.share.clone().wait_for(|_| false)).await.ok();
         }
     }
 }

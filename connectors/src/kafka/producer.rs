@@ -14,12 +14,12 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use rowtide_pipeline::{Class, Error, Result};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
-use super::client::{Acknowledged, Context, Detached, HEARING, PATIENCE};
+use super::client::{Acknowledged, Context, Detached, HEARING, REQUEST_TIMEOUT};
 use super::cluster::{Cluster, is_other_cluster};
 use super::continuity::{Offsets, other_cluster};
 use super::errors::{code_of, is_fenced};
 
-/// Topics are spread over this many ids. Every process of a pipeline must count alike.
+/// Topics are spread over this many ids. Every process of a pipeline must use the same number.
 const IDS: usize = 4;
 
 const BATCH_BYTES: usize = 256 << 10;
@@ -40,7 +40,8 @@ pub(super) struct Producers {
 
 /// The right to send one batch. The next waits until this is dropped, and so sees what this one has stored.
 pub(super) struct Turn<'a> {
-    /// Out of its place until the batch is sent, so that after a failure or a drop, a new producer fences this one.
+    /// Taken out of its slot until the batch is sent. After a failure or a drop the slot is empty, so a new producer is
+    /// made, which fences this one.
     client: Option<Client>,
     place: MutexGuard<'a, Option<Client>>,
 }
@@ -82,7 +83,7 @@ impl Producers {
         };
         let publisher = self.publisher.get_or_try_init(create).await?.get();
         let record = FutureRecord::to(topic).key(&key).payload(&value);
-        publisher.send(record, PATIENCE).await.map(drop).map_err(|(error, _)| context.failure(&error))
+        publisher.send(record, REQUEST_TIMEOUT).await.map(drop).map_err(|(error, _)| context.failure(&error))
     }
 
     async fn start(&self, number: usize, batch_bytes: usize) -> Result<Client> {
@@ -101,7 +102,7 @@ impl Producers {
         config.set("delivery.report.only.error", "false");
         let producer = Detached::new(Context::new(&settings.address).create::<BaseProducer<_>>(&config)?);
         let init = |producer: &BaseProducer<Context>| {
-            producer.init_transactions(PATIENCE * 2).map_err(|error| {
+            producer.init_transactions(REQUEST_TIMEOUT * 2).map_err(|error| {
                 producer.poll(HEARING);
                 match producer.context().failure(&error) {
                     error if error.class == Class::Transient => error.next(
@@ -142,7 +143,7 @@ fn transact(producer: &BaseProducer<Context>, cluster_id: &str, topic: &str, mes
     require_same_cluster()?;
     let committed = sent.and_then(|()| producer.commit_transaction(WITHIN)).map_err(|error| {
         if is_fenced(code_of(&error)) || producer.client().fatal_error().is_some_and(|(code, _)| is_fenced(code)) {
-            // The other process's turn, or the two would fence each other for ever.
+            // Pause so that the other process can send. Otherwise the two would fence each other for ever.
             std::thread::sleep(Duration::from_millis(fastrand::u64(1_000..2_000)));
         }
         producer.context().failure(&error)

@@ -10,7 +10,7 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use rowtide_pipeline::{Class, Result};
 use rowtide_schemas::{MAX_MESSAGE_BYTES, Positions, SourceTime};
 
-use super::client::{Context, PATIENCE};
+use super::client::{Context, REQUEST_TIMEOUT};
 use super::continuity::Offsets;
 use super::errors::is_about_a_group;
 
@@ -124,7 +124,7 @@ impl Bounded {
         }
         let moved = *self.moved.get_or_insert_with(Instant::now);
         let Some((_, mut raws, reached)) = poll(reader, &mut self.assignment, 10_000, 4 << 20)?.pop() else {
-            let has_stalled = moved.elapsed() > PATIENCE * 2;
+            let has_stalled = moved.elapsed() > REQUEST_TIMEOUT * 2;
             return if has_stalled {
                 Err(reader.context().failure_of(Code::OperationTimedOut))
             } else {

@@ -8,7 +8,7 @@ use rowtide_schemas::Format;
 use crate::Address;
 use crate::names::shortened;
 
-/// The promise rests on these.
+/// Properties that a URL may not override, because the delivery guarantee depends on them.
 const FIXED: [&str; 9] = [
     "acks",
     "request.required.acks",

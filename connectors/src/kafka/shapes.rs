@@ -12,7 +12,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use rowtide_pipeline::Result;
 use tokio::sync::Mutex;
 
-use super::client::{Context, Detached, PATIENCE};
+use super::client::{Context, Detached, REQUEST_TIMEOUT};
 use super::cluster::Cluster;
 use super::errors::{code_of, is_about_a_group, is_forbidden};
 use super::history::{History, add};
@@ -108,7 +108,9 @@ fn read(
                     .push((message.timestamp().to_millis().unwrap_or_default(), message.payload().map(<[u8]>::to_vec)));
                 heard = Instant::now();
             }
-            None if heard.elapsed() > PATIENCE * 2 => return Err(reader.context().failure_of(Code::OperationTimedOut)),
+            None if heard.elapsed() > REQUEST_TIMEOUT * 2 => {
+                return Err(reader.context().failure_of(Code::OperationTimedOut));
+            }
             None => {}
         }
     }

@@ -20,7 +20,7 @@ use super::review;
 use super::sent::{self, Claim, Sent};
 use super::shapes::Shapes;
 use super::topic::Topic;
-use crate::sql::{Pool, carry_out, create_missing, removal, seal};
+use crate::sql::{Execution, Pool, create_missing, removal, run_removal, seal};
 use crate::{Address, Options};
 
 pub(crate) struct KafkaSink {
@@ -37,16 +37,16 @@ pub(crate) struct KafkaSink {
 }
 
 /// A topic, and whose it is.
-struct Survey {
+struct TopicStatus {
     name: String,
     cluster_id: String,
     sent: Sent,
     /// Empty if there is no such topic.
     ends: Positions,
-    standing: Standing,
+    ownership: Ownership,
 }
 
-enum Standing {
+enum Ownership {
     /// This pipeline's, and still the topic that was claimed.
     Own(Claim),
     /// Absent or empty, or this pipeline's but without some of its messages. It is filled anew.
@@ -77,7 +77,7 @@ impl KafkaSink {
         })
     }
 
-    async fn survey(&self, spec: &TableSpec) -> Result<Survey> {
+    async fn status(&self, spec: &TableSpec) -> Result<TopicStatus> {
         let is_for_targets = |column: &SpecColumn| column.target_type.is_some() || column.misfit != Misfit::Park;
         if !spec.constants.is_empty() || spec.rules.mark_deleted || spec.columns.iter().any(is_for_targets) {
             return Err(Error::needs_person(
@@ -95,11 +95,11 @@ impl KafkaSink {
         }
         let cluster_id = self.cluster.id().await?;
         let sent = Sent::new(self.state.clone(), &cluster_id, &name);
-        let (ends, standing) = self.standing(spec, &name, &sent).await?;
-        Ok(Survey { name, cluster_id, sent, ends, standing })
+        let (ends, ownership) = self.ownership(spec, &name, &sent).await?;
+        Ok(TopicStatus { name, cluster_id, sent, ends, ownership })
     }
 
-    async fn standing(&self, spec: &TableSpec, topic: &str, sent: &Sent) -> Result<(Positions, Standing)> {
+    async fn ownership(&self, spec: &TableSpec, topic: &str, sent: &Sent) -> Result<(Positions, Ownership)> {
         // The state before the topic, as another process of this pipeline may send a batch meanwhile.
         let claim = sent.claim().await?.filter(|claim| claim.pipeline == self.options.pipeline);
         let (known, has_sent) = match claim {
@@ -116,31 +116,31 @@ impl KafkaSink {
         let is_own = |announced: &String| {
             claim.as_ref().is_some_and(|claim| claim.instance == *announced || claim.shape.is_empty())
         };
-        let standing = match claim.as_ref().filter(|claim| claim.source_table == keyed_name(spec)) {
-            _ if ends.is_empty() => Standing::Free,
-            None if has_messages => Standing::Unknown,
-            claim if announced.is_some_and(|announced| !is_own(&announced)) => Standing::Taken {
+        let ownership = match claim.as_ref().filter(|claim| claim.source_table == keyed_name(spec)) {
+            _ if ends.is_empty() => Ownership::Free,
+            None if has_messages => Ownership::Unknown,
+            claim if announced.is_some_and(|announced| !is_own(&announced)) => Ownership::Taken {
                 under_this_process: claim.is_some_and(|claim| self.announced.lock().contains(&claim.instance)),
             },
-            None => Standing::Free,
-            Some(_) if has_lost_messages(&known, &ends) || has_sent && !has_messages => Standing::Free,
-            Some(claim) => Standing::Own(claim.clone()),
+            None => Ownership::Free,
+            Some(_) if has_lost_messages(&known, &ends) || has_sent && !has_messages => Ownership::Free,
+            Some(claim) => Ownership::Own(claim.clone()),
         };
-        Ok((ends, standing))
+        Ok((ends, ownership))
     }
 
-    fn refusal(&self, spec: &TableSpec, survey: &Survey) -> Option<Error> {
-        let name = &survey.name;
-        match survey.standing {
-            Standing::Free if survey.ends.is_empty() && !self.options.ddl => Some(Error::needs_person(
+    fn refusal(&self, spec: &TableSpec, status: &TopicStatus) -> Option<Error> {
+        let name = &status.name;
+        match status.ownership {
+            Ownership::Free if status.ends.is_empty() && !self.options.ddl => Some(Error::needs_person(
                 format!("the topic {name} does not exist, and DDL is switched off"),
                 "Create the topics that `rowtide schema` names",
             )),
-            Standing::Unknown if !spec.rules.adopt => Some(Error::needs_person(
+            Ownership::Unknown if !spec.rules.adopt => Some(Error::needs_person(
                 format!("the topic {name} has messages that this pipeline's state does not know of"),
                 "Check --state and --name. To write to it anyway, run again with --adopt",
             )),
-            Standing::Taken { under_this_process } if under_this_process || !spec.rules.adopt => {
+            Ownership::Taken { under_this_process } if under_this_process || !spec.rules.adopt => {
                 Some(Error::needs_person(
                     format!("the topic {name} belongs to another producer, which has a state of its own"),
                     "Give each source its own prefix. To take the topic over, stop the other, and run again with --adopt",
@@ -168,34 +168,34 @@ impl KafkaSink {
     }
 
     /// Makes the topic this pipeline's, and publishes the table's shape.
-    async fn own(&self, spec: &TableSpec, survey: &Survey) -> Result<Claim> {
-        self.refusal(spec, survey).map_or(Ok(()), Err)?;
+    async fn own(&self, spec: &TableSpec, status: &TopicStatus) -> Result<Claim> {
+        self.refusal(spec, status).map_or(Ok(()), Err)?;
         self.prepared.get_or_try_init(|| self.create_state()).await?;
         self.create_shapes_topic().await?;
         let settings = &self.cluster.settings;
-        let claim = match &survey.standing {
-            Standing::Own(claim) => claim.clone(),
-            standing => {
+        let claim = match &status.ownership {
+            Ownership::Own(claim) => claim.clone(),
+            ownership => {
                 let claim = Claim {
                     pipeline: self.options.pipeline.clone(),
                     source_table: keyed_name(spec),
                     instance: format!("{:032x}", fastrand::u128(..)),
-                    adopted: !matches!(standing, Standing::Free) && survey.ends.values().any(|end| *end > 0),
+                    adopted: !matches!(ownership, Ownership::Free) && status.ends.values().any(|end| *end > 0),
                     shape: String::new(),
                 };
                 // Partition 0 is always stored, so that no ends at all can only mean an older rowtide.
-                let ends = [(0, 0)].into_iter().chain(survey.ends.clone()).collect();
-                survey.sent.take(&survey.name, &claim, &ends).await?;
+                let ends = [(0, 0)].into_iter().chain(status.ends.clone()).collect();
+                status.sent.take(&status.name, &claim, &ends).await?;
                 claim
             }
         };
-        if survey.ends.is_empty() {
-            self.cluster.create(&survey.name, settings.partitions, &settings.topic_config).await?;
+        if status.ends.is_empty() {
+            self.cluster.create(&status.name, settings.partitions, &settings.topic_config).await?;
         }
-        let announcement = Announcement::new(spec, &survey.name, &claim.instance);
+        let announcement = Announcement::new(spec, &status.name, &claim.instance);
         self.producers.publish(&settings.shapes_topic(), announcement.message()).await?;
         self.announced.lock().insert(claim.instance.clone());
-        survey.sent.note_shape(announcement.shape.fingerprint).await.map(|()| claim)
+        status.sent.note_shape(announcement.shape.fingerprint).await.map(|()| claim)
     }
 }
 
@@ -211,28 +211,28 @@ impl Sink for KafkaSink {
     }
 
     async fn plan(&self, table: &TableSpec, _: &[SpecColumn]) -> Result<TargetPlan> {
-        let survey = self.survey(table).await?;
-        let topic = format!("-- The topic {}, compacted, with any number of partitions", survey.name);
-        let mut findings: Vec<_> = self.refusal(table, &survey).into_iter().map(Finding::from).collect();
-        findings.extend(review::table_topic(&self.cluster, &survey.name).await?);
-        if let Err(fault) = Announcement::new(table, &survey.name, "").reprinted() {
+        let status = self.status(table).await?;
+        let topic = format!("-- The topic {}, compacted, with any number of partitions", status.name);
+        let mut findings: Vec<_> = self.refusal(table, &status).into_iter().map(Finding::from).collect();
+        findings.extend(review::table_topic(&self.cluster, &status.name).await?);
+        if let Err(fault) = Announcement::new(table, &status.name, "").reprinted() {
             let cause = format!("rowtide's consumers will refuse its shape: {fault}");
             findings.push(Finding::warning(cause, "Cast the column with `sql`, or leave it out"));
         }
         Ok(TargetPlan {
-            statements: survey.ends.is_empty().then_some(topic).into_iter().collect(),
+            statements: status.ends.is_empty().then_some(topic).into_iter().collect(),
             indexes: Vec::new(),
             findings,
         })
     }
 
     async fn open(&self, table: Arc<TableSpec>, access: Access<'_>) -> Result<Arc<dyn SinkTable>> {
-        let (survey, shape) = (self.survey(&table).await?, shape_of(&table));
+        let (status, shape) = (self.status(&table).await?, shape_of(&table));
         let owns = matches!(access, Access::Own { .. });
-        let claim = match &survey.standing {
-            _ if owns => Some(self.own(&table, &survey).await?),
-            Standing::Own(claim) if claim.shape == format!("{:016x}", shape.fingerprint) => Some(claim.clone()),
-            Standing::Taken { .. } => self.refusal(&table, &survey).map_or(Ok(None), Err)?,
+        let claim = match &status.ownership {
+            _ if owns => Some(self.own(&table, &status).await?),
+            Ownership::Own(claim) if claim.shape == format!("{:016x}", shape.fingerprint) => Some(claim.clone()),
+            Ownership::Taken { .. } => self.refusal(&table, &status).map_or(Ok(None), Err)?,
             _ => None,
         };
         let claim = claim.ok_or_else(|| {
@@ -241,15 +241,15 @@ impl Sink for KafkaSink {
                 "Run `rowtide sync` first, and check --state",
             )
         })?;
-        let limit = self.cluster.message_limit(&survey.name).await?;
+        let limit = self.cluster.message_limit(&status.name).await?;
         let topic = Topic {
             identity: TargetIdentity { id: claim.instance, definition: limit.to_string(), adopted: claim.adopted },
             cluster: self.cluster.clone(),
-            cluster_id: survey.cluster_id,
+            cluster_id: status.cluster_id,
             shapes: self.shapes.clone(),
             producers: self.producers.clone(),
-            name: survey.name,
-            sent: survey.sent,
+            name: status.name,
+            sent: status.sent,
             shape,
             limit,
         };
@@ -271,7 +271,7 @@ impl Sink for KafkaSink {
         let entries = ["_rowtide_sent", "_rowtide_sending"].map(|table| (table, own.clone()));
         let statements =
             removal(session, &self.options.pipeline, "_rowtide_topics", &entries, self.options.ddl).await?;
-        carry_out(session, statements, really).await
+        run_removal(session, statements, Execution::run_if(really)).await
     }
 
     async fn setup(&self) -> Result<Vec<String>> {

@@ -17,7 +17,7 @@ use rowtide_pipeline::{
 };
 use rowtide_schemas::{Column, Key, KeyRange, Positions, SourceTime, TableName, Window};
 
-use super::client::{Detached, PATIENCE};
+use super::client::{Detached, REQUEST_TIMEOUT};
 use super::cluster::{Cluster, is_other_cluster};
 use super::decoder::Decoder;
 use super::group::KafkaGroup;
@@ -288,7 +288,7 @@ impl Log for KafkaSource {
         }
         let moved = Log::read(self, vec![(table.clone(), Positions::from([(*partition, *offset)]))], 1, 1);
         let mut moved = moved.filter(|read| std::future::ready(!read.as_ref().is_ok_and(Vec::is_empty)));
-        let stretches = tokio::time::timeout(PATIENCE * 6, moved.next())
+        let stretches = tokio::time::timeout(REQUEST_TIMEOUT * 6, moved.next())
             .await
             .map_err(|_| Error::new(Class::Transient, "Kafka did not answer"))?;
         let mut messages = stretches.transpose()?.into_iter().flatten().flat_map(|stretch| stretch.messages);

@@ -32,19 +32,20 @@ pub(super) struct Topic {
     pub limit: usize,
 }
 
-enum Verdict {
+enum Admission {
     Send,
     Stale,
-    /// It may not be sent, and yet what outranks it may never have been.
+    /// A higher version may exist, so the record must not be sent. That version may never have been sent either, so
+    /// the row must be read again.
     ReadAgain,
 }
 
-fn judge(record: &Record, entry: Option<&Entry>, purged_below: Version) -> Verdict {
+fn admission(record: &Record, entry: Option<&Entry>, purged_below: Version) -> Admission {
     match entry {
-        Some(entry) if entry.confirmed && entry.version >= record.version => Verdict::Stale,
-        Some(entry) if entry.version > record.version => Verdict::ReadAgain,
-        None if record.row.is_some() && record.version < purged_below => Verdict::ReadAgain,
-        _ => Verdict::Send,
+        Some(entry) if entry.confirmed && entry.version >= record.version => Admission::Stale,
+        Some(entry) if entry.version > record.version => Admission::ReadAgain,
+        None if record.row.is_some() && record.version < purged_below => Admission::ReadAgain,
+        _ => Admission::Send,
     }
 }
 
@@ -104,17 +105,17 @@ impl SinkTable for Topic {
                 span = self.encode(record, backfilled, now, &mut messages);
             }
             let may_be_there = entry.map_or(self.identity.adopted, Entry::is_live);
-            let refusal = match judge(record, entry, purged_below) {
-                Verdict::Stale => {
+            let refusal = match admission(record, entry, purged_below) {
+                Admission::Stale => {
                     outcome.stale += 1;
                     continue;
                 }
-                Verdict::ReadAgain => Some((
+                Admission::ReadAgain => Some((
                     "it was read before a later message that may not have been sent, and must be read again".into(),
                     true,
                 )),
-                Verdict::Send if record.row.is_none() && !may_be_there => None,
-                Verdict::Send => span.map(|span| messages.spans.push(span)).err().map(|why| (why, false)),
+                Admission::Send if record.row.is_none() && !may_be_there => None,
+                Admission::Send => span.map(|span| messages.spans.push(span)).err().map(|why| (why, false)),
             };
             if let Some((reason, waits)) = refusal {
                 outcome.rejected.push(Rejection {

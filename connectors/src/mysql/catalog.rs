@@ -7,8 +7,8 @@ use rowtide_schemas::{Column, TableName};
 
 use super::types::Type;
 use super::{MARIADB, MYSQL};
+use crate::sink::TargetIndex;
 use crate::sql::{Session, TextRow};
-use crate::target::TargetIndex;
 
 pub(super) const USER_TABLES: &str = "table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
 

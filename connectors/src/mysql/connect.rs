@@ -19,7 +19,7 @@ use super::login::log_in;
 use super::{MARIADB, MYSQL};
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
 const LARGEST_PACKET: usize = 1 << 30;
@@ -199,20 +199,20 @@ impl Connection for My {
         self.run(
             format!("SET {statement}, net_write_timeout = {}", limit.as_secs().clamp(IDLE_SECONDS, 31_536_000))
                 .as_bytes(),
-            false,
+            Context::Standalone,
         )
         .await
         .map(drop)
     }
 
-    async fn run(&mut self, sql: &[u8], _in_transaction: bool) -> Result<Reply, Failure> {
+    async fn run(&mut self, sql: &[u8], _context: Context) -> Result<Reply, Failure> {
         query(&mut self.inner, sql).await.map_err(|error| classify(&self.address, error))
     }
 
     fn scan<'a>(
         &'a mut self,
         sql: String,
-        _in_transaction: bool,
+        _context: Context,
         builder: &'a mut ChunkBuilder,
     ) -> BoxStream<'a, Result<Chunk, Failure>> {
         Box::pin(try_stream! {
@@ -229,7 +229,7 @@ impl Connection for My {
         let size = LOAD_PACKET.min(self.facts.statement_bytes);
         let packets: Vec<_> = data.chunks(size).map(|packet| Ok(data.slice_ref(packet))).collect();
         self.inner.set_infile_handler(async move { Ok(stream::iter(packets).boxed()) });
-        self.run(sql.as_bytes(), true).await
+        self.run(sql.as_bytes(), Context::InTransaction).await
     }
 }
 

@@ -237,7 +237,7 @@ mod tests {
             mut declared in prop::collection::vec(r"(varchar|varbinary|decimal|text|enum|é|)(\((0|700|4294967295|[,)' é]){0,2}\)?)?( unsigned| CHARACTER SET | COLLATE |latin1){0,3}", 1..6),
         ) {
             let types: Vec<_> = declared.iter().map(|declared| Type::parse(declared)).collect();
-            types.iter().for_each(|parsed| drop(parsed.holds(MYSQL)));
+            types.iter().for_each(|parsed| drop(parsed.capacity(MYSQL)));
             let bytes = |(parsed, cut): (&Type<'_>, Option<u32>)| cut.map(|cut| cut * character_bytes(parsed)).or_else(|| value_bytes(parsed));
             let total: Option<u32> = types.iter().zip(share_index(&types, INDEX_BYTES, u32::MAX)).map(bytes).sum();
             prop_assert!(total.is_some_and(|total| total <= INDEX_BYTES));

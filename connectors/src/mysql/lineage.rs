@@ -23,7 +23,7 @@ pub(super) fn run_query(dialect: Dialect) -> String {
 }
 
 /// Most MariaDB servers have the same `server_id`, so one that has restarted may be another.
-pub(super) fn standing(facts: &Facts) -> String {
+pub(super) fn identity_and_role(facts: &Facts) -> String {
     let server = if facts.dialect == MYSQL { "@@server_uuid" } else { &facts.run };
     format!("CONCAT_WS('/', {server}, @@global.read_only, @@global.time_zone)")
 }

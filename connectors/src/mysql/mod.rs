@@ -15,9 +15,9 @@ mod reading;
 mod replication;
 mod sample;
 mod server;
+mod sink;
 mod source;
 mod syntax;
-mod target;
 mod types;
 mod writing;
 
@@ -44,5 +44,5 @@ pub(crate) const SERVER: Server = Server {
     place: Place::Host,
     driver: |address, usage| Ok(Arc::new(MyDriver::new(address, usage)?)),
     source: Some(&MySql),
-    target: Some(&MySql),
+    sink: Some(&MySql),
 };

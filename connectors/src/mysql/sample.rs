@@ -7,7 +7,7 @@ use rowtide_pipeline::{Class, Error, Observation, Result};
 use rowtide_schemas::SourceTime;
 
 use super::MARIADB;
-use crate::source::Sight;
+use crate::source::TransactionVisibility;
 use crate::sql::{Session, TextRow};
 
 /// Each lock's kind, thread and event:
@@ -33,7 +33,7 @@ const LOCKS: &str = "
 const TRANSACTIONS: &str = "SHOW ENGINE INNODB STATUS";
 
 /// What this user can see.
-pub(super) async fn sight(session: &mut Session) -> Result<Sight> {
+pub(super) async fn visibility(session: &mut Session) -> Result<TransactionVisibility> {
     let latest_own_event = |rows: Option<Vec<TextRow>>| {
         rows?.iter().filter(|row| is_own(row)).filter_map(|row| row.number::<u64>(2).ok()).collect::<Vec<_>>().into()
     };
@@ -45,19 +45,19 @@ pub(super) async fn sight(session: &mut Session) -> Result<Sight> {
     let by_locks = first.zip(second).is_some_and(|(first, second)| second.iter().any(|event| !first.contains(event)));
     let prepared = session.run_if_allowed("XA RECOVER").await?.is_some();
     Ok(match by_locks {
-        true => Sight::Locks { prepared },
-        false if session.run_if_allowed(TRANSACTIONS).await?.is_some() => Sight::Engine { prepared },
-        false => Sight::Blind,
+        true => TransactionVisibility::Locks { prepared },
+        false if session.run_if_allowed(TRANSACTIONS).await?.is_some() => TransactionVisibility::Engine { prepared },
+        false => TransactionVisibility::Hidden,
     })
 }
 
-pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Observation> {
+pub(super) async fn observe(session: &mut Session, visibility: TransactionVisibility) -> Result<Observation> {
     let time = SourceTime(session.run(format!("SELECT {}", session.dialect().now())).await?.only_row()?.number(0)?);
     let mut observed = Observation { time, open: Vec::new(), prepared: Vec::new(), grown_from: Vec::new() };
-    match sight {
-        Sight::Locks { .. } => lock_holders(session, &mut observed).await?,
-        Sight::Engine { .. } => engine_transactions(session, &mut observed).await?,
-        Sight::Replica => {
+    match visibility {
+        TransactionVisibility::Locks { .. } => lock_holders(session, &mut observed).await?,
+        TransactionVisibility::Engine { .. } => engine_transactions(session, &mut observed).await?,
+        TransactionVisibility::Replica => {
             let stopped = || {
                 Error::new(Class::Transient, "the source is a replica that has stopped replicating")
                     .next("Start its replication. If it has been promoted, run RESET REPLICA ALL on it")
@@ -69,9 +69,11 @@ pub(super) async fn observe(session: &mut Session, sight: Sight) -> Result<Obser
                 .ok_or_else(stopped)?;
             observed.time = time.minus(delay);
         }
-        Sight::Blind => {}
+        TransactionVisibility::Hidden => {}
     }
-    if let Sight::Locks { prepared: true } | Sight::Engine { prepared: true } = sight {
+    if let TransactionVisibility::Locks { prepared: true } | TransactionVisibility::Engine { prepared: true } =
+        visibility
+    {
         let name = |row: &TextRow| {
             format!("xa {} {} {}", row.text(0), row.text(1), hex::encode(row.cell(3).unwrap_or_default()))
         };

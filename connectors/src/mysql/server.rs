@@ -4,7 +4,7 @@ use rowtide_pipeline::{Finding, Result, SourceInfo};
 
 use super::replication::{self, Role};
 use super::{MYSQL, sample};
-use crate::source::{Described, Sight};
+use crate::source::{Described, TransactionVisibility};
 use crate::sql::{Session, list};
 
 pub(super) async fn describe(session: &mut Session) -> Result<Described> {
@@ -13,9 +13,9 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
     let server = session.run(format!("SELECT {server}")).await?.only_row()?.text(0);
     let zones = zones(session).await?;
     let role = replication::role(session).await?;
-    let sight = match role {
-        Role::Replica | Role::ReadOnly => Sight::Replica,
-        Role::Primary | Role::Member => sample::sight(session).await?,
+    let visibility = match role {
+        Role::Replica | Role::ReadOnly => TransactionVisibility::Replica,
+        Role::Primary | Role::Member => sample::visibility(session).await?,
     };
     let xa_grant = format!("GRANT XA_RECOVER_ADMIN ON *.* TO {};", facts.grantee);
     let grant = if facts.dialect == MYSQL {
@@ -37,13 +37,13 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
             "the source is a member of a cluster, and like a replica cannot see the other members' open transactions",
             "Keep `lag` above the longest transaction on any other member",
         )),
-        Role::Primary if sight == Sight::Blind => {
+        Role::Primary if visibility == TransactionVisibility::Hidden => {
             Some(Finding::warning("the source's user may not see open transactions", grant))
         }
         Role::Primary => None,
     };
     // InnoDB's own list keeps a transaction once it is prepared; the list of locks does not.
-    let blind_to_prepared = (sight == Sight::Locks { prepared: false }).then(|| {
+    let blind_to_prepared = (visibility == TransactionVisibility::Locks { prepared: false }).then(|| {
         Finding::warning(
             "the source's user may not list prepared XA transactions, so one that outlasts the lag is found only \
              by comparison",
@@ -58,7 +58,7 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
         blind,
         blind_to_prepared,
     };
-    Ok(Described { info, sight, can_digest: true })
+    Ok(Described { info, visibility, can_digest: true })
 }
 
 /// The default zone's name may be one that only its host knows, so its offsets through the year stand for it.

@@ -10,17 +10,17 @@ use rowtide_schemas::{Column, Kind, Number, TableName};
 use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MYSQL, MySql, lineage, sample, server};
-use crate::source::{Catalog, CatalogDetails, Described, Flavor, TableDetails, enclosed, foreign_key_change};
+use crate::source::{Catalog, CatalogDetails, Described, SourceFlavor, TableDetails, enclosed, foreign_key_change};
 use crate::sql::{Dialect, Facts, Session, list};
 
 #[async_trait]
-impl Flavor for MySql {
+impl SourceFlavor for MySql {
     async fn describe(&self, session: &mut Session) -> Result<Described> {
         server::describe(session).await
     }
 
-    fn standing(&self, facts: &Facts) -> String {
-        lineage::standing(facts)
+    fn identity_and_role(&self, facts: &Facts) -> String {
+        lineage::identity_and_role(facts)
     }
 
     async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage> {
@@ -102,7 +102,7 @@ impl Flavor for MySql {
     }
 
     async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation> {
-        sample::observe(session, described.sight).await
+        sample::observe(session, described.visibility).await
     }
 
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {

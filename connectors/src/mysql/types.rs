@@ -5,7 +5,7 @@ use rowtide_schemas::{Digits, Kind};
 
 use super::MARIADB;
 use crate::sql::Dialect;
-use crate::values::{Holds, TextLimits};
+use crate::values::{ColumnCapacity, TextLimits};
 
 /// A type as the catalog spells it: `decimal(12,2) unsigned`, `char(2) CHARACTER SET ascii COLLATE ascii_bin`.
 pub(super) struct Type<'a> {
@@ -84,28 +84,34 @@ impl<'a> Type<'a> {
         }
     }
 
-    pub fn holds(&self, dialect: Dialect) -> Holds {
+    pub fn capacity(&self, dialect: Dialect) -> ColumnCapacity {
         let length = u64::from(self.length());
         let unicode = self.characters.is_none_or(|(set, _)| set == "utf8mb4");
-        match (self.name, Holds::of(&self.kind(dialect))) {
-            ("year", _) => Holds::Year,
-            ("enum" | "set", _) => Holds::Parsed,
-            ("uuid", _) => Holds::Uuid,
-            ("binary" | "varbinary", _) => Holds::Bytes { most: length, fixed: self.name == "binary" },
-            ("timestamp", Holds::Timestamp { precision, .. }) => Holds::Timestamp { precision, narrow: true },
-            (_, Holds::Float { single, .. }) => Holds::Float { single, rounds: self.numbers.len() == 2 },
-            (_, Holds::Bytes { most, fixed }) => Holds::Bytes { most: self.long_bytes().unwrap_or(most), fixed },
-            (_, Holds::Text(limits)) => {
+        match (self.name, ColumnCapacity::of(&self.kind(dialect))) {
+            ("year", _) => ColumnCapacity::Year,
+            ("enum" | "set", _) => ColumnCapacity::Parsed,
+            ("uuid", _) => ColumnCapacity::Uuid,
+            ("binary" | "varbinary", _) => ColumnCapacity::Bytes { most: length, fixed: self.name == "binary" },
+            ("timestamp", ColumnCapacity::Timestamp { precision, .. }) => {
+                ColumnCapacity::Timestamp { precision, narrow: true }
+            }
+            (_, ColumnCapacity::Float { single, .. }) => {
+                ColumnCapacity::Float { single, rounds: self.numbers.len() == 2 }
+            }
+            (_, ColumnCapacity::Bytes { most, fixed }) => {
+                ColumnCapacity::Bytes { most: self.long_bytes().unwrap_or(most), fixed }
+            }
+            (_, ColumnCapacity::Text(limits)) => {
                 // In another character set the server counts the bytes, and refuses too many.
                 let bytes = self.long_bytes().filter(|_| unicode).unwrap_or(limits.bytes);
-                Holds::Text(TextLimits {
+                ColumnCapacity::Text(TextLimits {
                     chars: self.long_bytes().unwrap_or(limits.chars),
                     bytes,
                     pads: self.name == "char",
                     unicode,
                 })
             }
-            (_, holds) => holds,
+            (_, capacity) => capacity,
         }
     }
 

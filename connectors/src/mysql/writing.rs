@@ -8,8 +8,8 @@ use rowtide_schemas::{Column, Kind};
 
 use super::{MARIADB, MYSQL, MySql};
 use crate::postgres::POSTGRES;
+use crate::sink::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
 use crate::sql::{Dialect, Facts, Ident, all_of, list};
-use crate::target::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
 
 const BEHAVIOUR: Behaviour = Behaviour {
     instant: "datetime(6)",
@@ -47,7 +47,7 @@ impl Writing for MySql {
         let mut names = mapping.column_names();
         let mut conversions = Vec::new();
         for (number, ((_, column), name)) in mapping.written().zip(&mut names).enumerate() {
-            let converted = match column.slot.target.kind {
+            let converted = match column.converter.target.kind {
                 Kind::Bytes => format!("UNHEX(@v{number})"),
                 Kind::Bits { .. } => format!("CAST(CONV(@v{number}, 2, 10) AS UNSIGNED)"),
                 _ => continue,

@@ -16,7 +16,7 @@ use super::POSTGRES;
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
 
 const PARAMETERS: &[&str] = &[
     "sslmode",
@@ -140,8 +140,8 @@ struct Pg {
 
 impl Pg {
     /// Statements sent together are one transaction, so the settings last exactly as long as they do.
-    fn with_settings(&self, sql: &str, in_transaction: bool) -> AssertSqlSafe<String> {
-        if in_transaction {
+    fn with_settings(&self, sql: &str, context: Context) -> AssertSqlSafe<String> {
+        if context == Context::InTransaction {
             return AssertSqlSafe(sql.to_owned());
         }
         // A statement that is stuck sending to a frozen client cannot be cancelled, but its socket can time out.
@@ -163,10 +163,10 @@ impl Connection for Pg {
         Ok(())
     }
 
-    async fn run(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure> {
+    async fn run(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure> {
         let sql = std::str::from_utf8(sql)
             .map_err(|why| Failure::of_row(crate::sql::Fault::Value, format!("the text is not UTF-8: {why}")))?;
-        let mut results = sqlx::raw_sql(self.with_settings(sql, in_transaction)).fetch_many(&mut self.inner);
+        let mut results = sqlx::raw_sql(self.with_settings(sql, context)).fetch_many(&mut self.inner);
         let mut reply = Reply::default();
         while let Some(result) = results.try_next().await.map_err(|error| classify(&self.address, error))? {
             match result {
@@ -180,10 +180,10 @@ impl Connection for Pg {
     fn scan<'a>(
         &'a mut self,
         sql: String,
-        in_transaction: bool,
+        context: Context,
         builder: &'a mut ChunkBuilder,
     ) -> BoxStream<'a, Result<Chunk, Failure>> {
-        let sql = self.with_settings(&sql, in_transaction);
+        let sql = self.with_settings(&sql, context);
         Box::pin(try_stream! {
             let mut rows = sqlx::raw_sql(sql).fetch(&mut self.inner);
             while let Some(row) = rows.try_next().await.map_err(|error| classify(&self.address, error))? {

@@ -9,7 +9,7 @@ use crate::sql::Session;
 
 const DATABASE: &str = "(SELECT oid FROM pg_database WHERE datname = current_database())";
 
-pub(super) fn standing() -> String {
+pub(super) fn identity_and_role() -> String {
     format!("concat_ws('/', (SELECT system_identifier FROM pg_control_system()), {DATABASE}, pg_is_in_recovery())")
 }
 

@@ -14,9 +14,9 @@ mod pressure;
 mod reading;
 mod sample;
 mod server;
+mod sink;
 mod source;
 mod syntax;
-mod target;
 mod types;
 mod writing;
 mod zones;
@@ -37,5 +37,5 @@ pub(crate) const SERVER: Server = Server {
     place: Place::Host,
     driver: |address, usage| Ok(Arc::new(PgDriver::new(address, usage)?)),
     source: Some(&Postgres),
-    target: Some(&Postgres),
+    sink: Some(&Postgres),
 };

@@ -3,7 +3,7 @@
 use rowtide_pipeline::{Finding, Result, SourceInfo};
 
 use super::{sample, zones};
-use crate::source::{Described, Sight};
+use crate::source::{Described, TransactionVisibility};
 use crate::sql::Session;
 
 pub(super) async fn describe(session: &mut Session) -> Result<Described> {
@@ -16,19 +16,19 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
         .await?;
     let row = reply.only_row()?;
     let (is_standby, is_subscriber) = (row.flag(1), row.flag(3));
-    let sight = if !is_standby {
-        Sight::Locks { prepared: true }
+    let visibility = if !is_standby {
+        TransactionVisibility::Locks { prepared: true }
     } else if sample::replayed(session).await?.is_some() {
-        Sight::Replica
+        TransactionVisibility::Replica
     } else {
-        Sight::Blind
+        TransactionVisibility::Hidden
     };
     let standby = "the source is a standby, which cannot see the primary's open transactions";
-    let blind = match sight {
-        Sight::Replica => {
+    let blind = match visibility {
+        TransactionVisibility::Replica => {
             Some(Finding::warning(standby, "Read from the primary, or keep `lag` above the longest transaction"))
         }
-        Sight::Blind => Some(Finding::warning(
+        TransactionVisibility::Hidden => Some(Finding::warning(
             format!("{standby}, and does not tell how far it has replayed"),
             "Read from the primary, or keep `lag` above the longest transaction plus the standby's delay",
         )),
@@ -46,5 +46,5 @@ pub(super) async fn describe(session: &mut Session) -> Result<Described> {
         blind,
         blind_to_prepared: None,
     };
-    Ok(Described { info, sight, can_digest: row.flag(2) })
+    Ok(Described { info, visibility, can_digest: row.flag(2) })
 }

@@ -9,17 +9,19 @@ use rowtide_schemas::{Column, Number, TableName};
 
 use super::types::Types;
 use super::{POSTGRES, Postgres, catalog, lineage, sample, server};
-use crate::source::{Catalog, CatalogDetails, Described, Flavor, Sight, TableDetails, enclosed, foreign_key_change};
+use crate::source::{
+    Catalog, CatalogDetails, Described, SourceFlavor, TableDetails, TransactionVisibility, enclosed, foreign_key_change,
+};
 use crate::sql::{Facts, Session, TextRow, list};
 
 #[async_trait]
-impl Flavor for Postgres {
+impl SourceFlavor for Postgres {
     async fn describe(&self, session: &mut Session) -> Result<Described> {
         server::describe(session).await
     }
 
-    fn standing(&self, _: &Facts) -> String {
-        lineage::standing()
+    fn identity_and_role(&self, _: &Facts) -> String {
+        lineage::identity_and_role()
     }
 
     async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage> {
@@ -99,7 +101,7 @@ impl Flavor for Postgres {
     }
 
     async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation> {
-        sample::observe(session, described.sight == Sight::Replica).await
+        sample::observe(session, described.visibility == TransactionVisibility::Replica).await
     }
 
     async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {

@@ -6,8 +6,8 @@
 use rowtide_schemas::{Column, Kind};
 
 use super::{POSTGRES, Postgres};
+use crate::sink::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
 use crate::sql::{Dialect, Facts, Ident, list};
-use crate::target::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
 
 const BEHAVIOUR: Behaviour = Behaviour {
     instant: "timestamptz",

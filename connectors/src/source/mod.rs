@@ -38,7 +38,7 @@ use crate::sql::{Condition, Facts, Pool, Reply, Session, TextRow, TypeGrammar, r
 
 /// What one kind of server does its own way as a source.
 #[async_trait]
-pub(crate) trait Flavor: Reading + TypeGrammar + Send + Sync {
+pub(crate) trait SourceFlavor: Reading + TypeGrammar + Send + Sync {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
     async fn describe(&self, session: &mut Session) -> Result<Described>;
     async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog>;
@@ -47,7 +47,7 @@ pub(crate) trait Flavor: Reading + TypeGrammar + Send + Sync {
     async fn omissions(&self, session: &mut Session, table: &TableSpec, details: &TableDetails)
     -> Result<Vec<Finding>>;
     /// A cheap expression that changes with the server's identity and role.
-    fn standing(&self, facts: &Facts) -> String;
+    fn identity_and_role(&self, facts: &Facts) -> String;
     async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage>;
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column>;
     async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation>;
@@ -63,14 +63,14 @@ pub(crate) trait Flavor: Reading + TypeGrammar + Send + Sync {
 #[derive(Clone)]
 pub(crate) struct Described {
     pub info: SourceInfo,
-    pub sight: Sight,
+    pub visibility: TransactionVisibility,
     /// Whether the server's text is UTF-8, as digests assume.
     pub can_digest: bool,
 }
 
 /// How open transactions are seen, and whether prepared ones are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sight {
+pub(crate) enum TransactionVisibility {
     Locks {
         prepared: bool,
     },
@@ -78,12 +78,13 @@ pub(crate) enum Sight {
     Engine {
         prepared: bool,
     },
-    Blind,
+    /// The user may see none.
+    Hidden,
     Replica,
 }
 
 pub(crate) struct SqlSource {
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SourceFlavor,
     rows: Pool,
     /// For the clock and the catalog, so that they never wait behind pages.
     control: Pool,
@@ -95,7 +96,7 @@ pub(crate) struct SqlSource {
 }
 
 impl SqlSource {
-    pub fn new(flavor: &'static dyn Flavor, pin: Arc<Pin>, rows: Pool, control: Pool) -> Self {
+    pub fn new(flavor: &'static dyn SourceFlavor, pin: Arc<Pin>, rows: Pool, control: Pool) -> Self {
         Self {
             flavor,
             rows,
@@ -206,7 +207,7 @@ impl Source for SqlSource {
         let mut observed = self.flavor.observe(session, &described).await?;
         self.pin.check_thoroughly(session).await?;
         // Commits are not replayed in the exact order of their times, and what was replayed stays so.
-        if described.sight == Sight::Replica {
+        if described.visibility == TransactionVisibility::Replica {
             observed.time = observed.time.max(SourceTime(self.replayed.fetch_max(observed.time.0, Ordering::Relaxed)));
         }
         Ok(observed)
@@ -215,7 +216,7 @@ impl Source for SqlSource {
     async fn commit_mark(&self) -> Result<Option<String>> {
         let Some(query) = self.flavor.commit_mark() else { return Ok(None) };
         // A standby's snapshot moves ahead of the clock that is sampled there.
-        if self.described().await?.sight == Sight::Replica {
+        if self.described().await?.visibility == TransactionVisibility::Replica {
             return Ok(None);
         }
         Ok(self.control.run(query).await?.only_row()?.optional(0))

@@ -11,23 +11,23 @@ use parking_lot::Mutex;
 use rowtide_pipeline::{Class, Error, Result};
 use tokio::time::Instant;
 
-use super::{Described, Flavor};
+use super::{Described, SourceFlavor};
 use crate::Address;
-use crate::sql::{Connection, Driver, Facts, History, Pool, Session};
+use crate::sql::{Connection, Context, Driver, Facts, History, Pool, Session};
 
 /// How often the whole description is read again while samples are taken.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Pin {
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SourceFlavor,
     known: Mutex<Option<Known>>,
     describing: tokio::sync::Mutex<()>,
 }
 
 struct Known {
     described: Arc<Described>,
-    /// The answer to [`Flavor::standing`].
-    standing: String,
+    /// The answer to [`SourceFlavor::identity_and_role`].
+    identity_and_role: String,
     /// When the description was last found true. `None` after a new connection.
     confirmed: Option<Instant>,
     /// Set for good once the server has answered otherwise.
@@ -35,7 +35,7 @@ struct Known {
 }
 
 impl Pin {
-    pub fn new(flavor: &'static dyn Flavor) -> Arc<Self> {
+    pub fn new(flavor: &'static dyn SourceFlavor) -> Arc<Self> {
         Arc::new(Self { flavor, known: Mutex::default(), describing: tokio::sync::Mutex::default() })
     }
 
@@ -60,28 +60,32 @@ impl Pin {
         }
         let session = &mut pool.session().await?;
         // This first, so that a change in the middle of the description shows at the next check.
-        let standing = session.run(self.question(&session.facts)).await?.only_row()?.text(0);
+        let identity_and_role = session.run(self.question(&session.facts)).await?.only_row()?.text(0);
         let described = Arc::new(self.flavor.describe(session).await?);
-        *self.known.lock() =
-            Some(Known { described: described.clone(), standing, confirmed: Some(Instant::now()), change: None });
+        *self.known.lock() = Some(Known {
+            described: described.clone(),
+            identity_and_role,
+            confirmed: Some(Instant::now()),
+            change: None,
+        });
         Ok(described)
     }
 
-    /// A query for the server's standing. More items may be added to its end.
+    /// A query for the server's identity and role. More items may be added to its end.
     pub fn question(&self, facts: &Facts) -> String {
-        format!("SELECT {}", self.flavor.standing(facts))
+        format!("SELECT {}", self.flavor.identity_and_role(facts))
     }
 
     /// Takes an answer to [`question`](Self::question).
-    pub fn require(&self, standing: &str) -> Result<()> {
-        self.require_that(|known| known.standing == standing)
+    pub fn require(&self, identity_and_role: &str) -> Result<()> {
+        self.require_that(|known| known.identity_and_role == identity_and_role)
     }
 
     pub async fn check(&self, session: &mut Session) -> Result<()> {
         self.require(&session.run(self.question(&session.facts)).await?.only_row()?.text(0))
     }
 
-    /// Now and then also finds what the standing leaves out, such as new grants, replication channels and zones.
+    /// Now and then also finds what the identity and role leave out, such as new grants, replication channels and zones.
     pub async fn check_thoroughly(&self, session: &mut Session) -> Result<()> {
         self.check(session).await?;
         let confirmed = self.known.lock().as_ref().and_then(|known| known.confirmed);
@@ -106,8 +110,8 @@ impl Pin {
 }
 
 fn agree(then: &Described, now: &Described) -> bool {
-    let essence = |Described { info, sight, .. }: &Described| {
-        (info.identity.clone(), info.zones.clone(), info.blind.is_some(), *sight)
+    let essence = |Described { info, visibility, .. }: &Described| {
+        (info.identity.clone(), info.zones.clone(), info.blind.is_some(), *visibility)
     };
     essence(then) == essence(now)
 }
@@ -126,10 +130,10 @@ impl Driver for Guarded {
     async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
         let mut connection = self.driver.connect(history).await?;
         let question = self.pin.question(connection.facts());
-        let standing = connection.run(question.as_bytes(), false).await?.only_row()?.text(0);
+        let identity_and_role = connection.run(question.as_bytes(), Context::Standalone).await?.only_row()?.text(0);
         self.pin.require_that(|known| {
             known.confirmed = None;
-            known.standing == standing
+            known.identity_and_role == identity_and_role
         })?;
         Ok(connection)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableInfo, TableSpec, Value};
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, TableName, Window};
 
-use super::{Encoding, Flavor, Part, TableDetails};
+use super::{Encoding, Part, SourceFlavor, TableDetails};
 use crate::sql::{
     Dialect, Digested, Ident, Inexact, KeyColumn, WrittenBy, all_of, any_key, digest_query, key_bound, list,
 };
@@ -29,13 +29,13 @@ pub(crate) struct Layout {
 pub(crate) struct Queries<'a> {
     pub dialect: Dialect,
     pub table: &'a TableSpec,
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SourceFlavor,
     details: Arc<TableDetails>,
 }
 
 impl<'a> Queries<'a> {
     pub fn new(
-        flavor: &'static dyn Flavor,
+        flavor: &'static dyn SourceFlavor,
         dialect: Dialect,
         table: &'a TableSpec,
         details: Arc<TableDetails>,
@@ -332,7 +332,7 @@ impl<'a> Queries<'a> {
 
 /// Selects the position of each window that holds a row. Unlike `EXISTS`, the order keeps each part on its index.
 pub(super) fn occupied(
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SourceFlavor,
     dialect: Dialect,
     windows: &[(Arc<TableSpec>, Window)],
     details_of: impl Fn(&TableName) -> Arc<TableDetails>,
@@ -349,7 +349,7 @@ pub(super) fn occupied(
 }
 
 /// A view has no such column, and a child can be a foreign table or a compressed chunk, which has none either.
-pub(super) fn writer_column(flavor: &dyn Flavor, table: &TableInfo) -> Option<&'static str> {
+pub(super) fn writer_column(flavor: &dyn SourceFlavor, table: &TableInfo) -> Option<&'static str> {
     flavor.writer_column().filter(|_| !table.is_view && !table.gathers_children())
 }
 
@@ -364,7 +364,7 @@ pub(crate) fn enclosed(sql: &str) -> String {
 }
 
 /// A balanced sum, as a server's stack is too small for a chain of a thousand terms.
-fn total(terms: &[String], flavor: &dyn Flavor) -> String {
+fn total(terms: &[String], flavor: &dyn SourceFlavor) -> String {
     match terms {
         [term] => flavor.widened(term),
         _ => {

@@ -11,7 +11,7 @@ use rowtide_pipeline::{Chunk, Class, Error, Read, Result, TableSpec};
 use rowtide_schemas::SourceTime;
 use tokio::sync::{Mutex, mpsc};
 
-use super::{ChunkBuilder, Flavor, Queries, TableDetails};
+use super::{ChunkBuilder, Queries, SourceFlavor, TableDetails};
 use crate::sql::{Reply, Session};
 
 /// Undoes a failed statement and keeps the snapshot. It fails if the transaction is gone.
@@ -20,7 +20,7 @@ const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
 pub(super) struct Snapshot {
     /// The source's clock just before.
     pub time: SourceTime,
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SourceFlavor,
     /// `None` once it is lost.
     session: Arc<Mutex<Option<Session>>>,
 }
@@ -28,7 +28,7 @@ pub(super) struct Snapshot {
 impl Snapshot {
     /// Locks `tables` against DDL, after which a snapshot may find a table empty.
     pub async fn begin(
-        flavor: &'static dyn Flavor,
+        flavor: &'static dyn SourceFlavor,
         mut session: Session,
         time: SourceTime,
         tables: &[Arc<TableSpec>],
@@ -68,7 +68,7 @@ impl Snapshot {
     ) -> BoxStream<'static, Result<Chunk>> {
         // Here a statement begins long after its snapshot.
         let read = Read { stamp_start: false, ..read };
-        // A reader waits for nothing else between chunks, so it cannot hold up the connection for long.
+        // The receiver only waits for this channel between chunks, so sending cannot block the connection for long.
         let (sender, mut chunks) = mpsc::channel(1);
         let session = self.session.clone();
         let flavor = self.flavor;

@@ -7,12 +7,12 @@ mod grammar;
 mod inexact;
 mod keys;
 mod own_tables;
-mod patience;
 mod pool;
 mod removal;
 mod reply;
 mod scanner;
 mod session;
+mod time_limit;
 
 pub(crate) use cells::{Cells, WrittenBy};
 pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_quoted};
@@ -21,14 +21,14 @@ pub(crate) use grammar::TypeGrammar;
 pub(crate) use inexact::{INEXACT_MARK, Inexact};
 pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};
 pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
-pub(crate) use patience::IDLE_SECONDS;
-pub(crate) use pool::{Connection, Driver, Facts, History, Pool, Usage};
-pub(crate) use removal::{carry_out, removal};
+pub(crate) use pool::{Connection, Context, Driver, Facts, History, Pool, Usage};
+pub(crate) use removal::{Execution, removal, run_removal};
 pub(crate) use reply::{
     Code, Condition, Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server,
 };
 pub(crate) use scanner::Scanner;
 pub(crate) use session::Session;
+pub(crate) use time_limit::IDLE_SECONDS;
 
 /// Items separated by commas.
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

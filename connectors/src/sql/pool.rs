@@ -11,7 +11,7 @@ use rowtide_schemas::SourceTime;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use super::patience::Patience;
+use super::time_limit::TimeLimit;
 use super::{Dialect, Failure, IDLE_SECONDS, Reply, Session};
 use crate::source::ChunkBuilder;
 use crate::{Address, Options};
@@ -40,6 +40,13 @@ pub(crate) enum History {
     HasConnected,
 }
 
+/// Whether an earlier call on a connection has begun a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Context {
+    Standalone,
+    InTransaction,
+}
+
 #[async_trait]
 pub(crate) trait Driver: Send + Sync {
     fn address(&self) -> &Address;
@@ -53,14 +60,14 @@ pub(crate) trait Connection: Send {
     /// Has the server end statements that take longer, from the next transaction on. Zero is no limit.
     async fn limit(&mut self, limit: Duration) -> Result<(), Failure>;
 
-    /// Runs one or more statements. `in_transaction` tells whether one was begun by an earlier call.
-    async fn run(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure>;
+    /// Runs one or more statements.
+    async fn run(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure>;
 
     /// Feeds a query's rows to `builder`, and yields each chunk that fills.
     fn scan<'a>(
         &'a mut self,
         sql: String,
-        in_transaction: bool,
+        context: Context,
         builder: &'a mut ChunkBuilder,
     ) -> BoxStream<'a, Result<Chunk, Failure>>;
 
@@ -91,12 +98,12 @@ pub(crate) struct Pool(Arc<Shared>);
 
 struct Shared {
     driver: Arc<dyn Driver>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// Each with the time of its return.
     idle: Mutex<Vec<(Box<dyn Connection>, Instant)>>,
     facts: OnceCell<Arc<Facts>>,
     history: Arc<Mutex<History>>,
-    patience: Patience,
+    time_limit: TimeLimit,
     stopwatch: Stopwatch,
 }
 
@@ -105,7 +112,7 @@ impl Pool {
         Self::with_history(driver, Arc::new(Mutex::new(History::Untried)), size, options)
     }
 
-    /// Further connections to the same server, which this pool's use of its address vouches for.
+    /// A second pool for the same server. The two share their [`History`].
     pub fn sibling(&self, size: usize, options: &Options) -> Self {
         Self::with_history(self.0.driver.clone(), self.0.history.clone(), size, options)
     }
@@ -113,11 +120,11 @@ impl Pool {
     fn with_history(driver: Arc<dyn Driver>, history: Arc<Mutex<History>>, size: usize, options: &Options) -> Self {
         Self(Arc::new(Shared {
             driver,
-            turns: Arc::new(Semaphore::new(size)),
+            permits: Arc::new(Semaphore::new(size)),
             idle: Mutex::default(),
             facts: OnceCell::new(),
             history,
-            patience: Patience::new(options.statement_timeout),
+            time_limit: TimeLimit::new(options.statement_timeout),
             stopwatch: options.stopwatch.clone(),
         }))
     }
@@ -137,18 +144,18 @@ impl Pool {
 
     pub async fn session(&self) -> Result<Session> {
         let _waiting = self.0.stopwatch.time(Activity::WaitingForConnection);
-        let turn = self.0.turns.clone().acquire_owned().await.map_err(|_| Error::interrupted())?;
+        let permit = self.0.permits.clone().acquire_owned().await.map_err(|_| Error::interrupted())?;
         let connection = match self.take_idle() {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        Ok(Session::new(self.clone(), connection, turn))
+        Ok(Session::new(self.clone(), connection, permit))
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let history = *self.0.history.lock();
         let connecting = timeout(CONNECT_WITHIN, self.0.driver.connect(history));
-        let connection = connecting.await.map_err(|_| self.silent(CONNECT_WITHIN))??;
+        let connection = connecting.await.map_err(|_| self.timed_out(CONNECT_WITHIN))??;
         *self.0.history.lock() = History::HasConnected;
         Ok(connection)
     }
@@ -164,7 +171,7 @@ impl Pool {
         Ok(SourceTime(self.run(format!("SELECT {now}")).await?.only_row()?.number(0)?))
     }
 
-    /// Those that the server is about to close are closed here first.
+    /// Drops the connections that are near the server's idle timeout.
     fn take_idle(&self) -> Option<Box<dyn Connection>> {
         let mut idle = self.0.idle.lock();
         idle.retain(|(_, since)| since.elapsed() < Duration::from_secs(IDLE_SECONDS - 3));
@@ -179,16 +186,16 @@ impl Pool {
         self.0.idle.lock().push((connection, Instant::now()));
     }
 
-    pub(super) fn patience(&self) -> &Patience {
-        &self.0.patience
+    pub(super) fn time_limit(&self) -> &TimeLimit {
+        &self.0.time_limit
     }
 
     pub(super) fn stopwatch(&self) -> &Stopwatch {
         &self.0.stopwatch
     }
 
-    /// What has silenced one connection has probably silenced the idle ones too.
-    pub(super) fn silent(&self, waited: Duration) -> Error {
+    /// Also closes the idle connections, as whatever broke this one has probably broken them too.
+    pub(super) fn timed_out(&self, waited: Duration) -> Error {
         self.close_idle();
         Error::new(Class::Transient, format!("{} did not answer within {waited:?}", self.address()))
             .next("Check its host and port, and the network")

@@ -28,10 +28,26 @@ pub(crate) async fn removal(
     Ok(tables.filter(|(name, _)| found.iter().any(|found| found == name)).map(statement).collect())
 }
 
-/// Gives the statements back, after running them if asked to.
-pub(crate) async fn carry_out(session: &mut Session, statements: Vec<String>, really: bool) -> Result<Vec<String>> {
-    session.unhurried();
-    for statement in statements.iter().filter(|_| really) {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Execution {
+    DryRun,
+    Run,
+}
+
+impl Execution {
+    pub fn run_if(wanted: bool) -> Self {
+        if wanted { Self::Run } else { Self::DryRun }
+    }
+}
+
+/// Gives the statements back, after running them unless this is a dry run.
+pub(crate) async fn run_removal(
+    session: &mut Session,
+    statements: Vec<String>,
+    execution: Execution,
+) -> Result<Vec<String>> {
+    session.lift_time_limit();
+    for statement in statements.iter().filter(|_| execution == Execution::Run) {
         session.run(statement).await?;
     }
     Ok(statements)

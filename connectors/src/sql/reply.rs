@@ -16,11 +16,11 @@ pub(crate) struct Reply {
     /// As the server counts them, for the last statement.
     pub affected: u64,
     pub warnings: u16,
-    /// MySQL's summary of the last statement.
+    /// The server's summary of the last statement, if it gives one.
     pub info: String,
-    /// MySQL's type for the first column of the first result.
+    /// The type of the first column of the first result, if the driver reports it.
     pub first_type: Option<String>,
-    /// MySQL's counts for the statements before the last that gave no rows.
+    /// The counts of the statements before the last that gave no rows, if the driver reports them.
     pub earlier: Vec<Reply>,
 }
 
@@ -67,7 +67,7 @@ impl Reply {
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub error: Error,
-    /// Set for errors of class `Row`, with the server's own words.
+    /// Set for errors of class `Row`, with the server's message.
     pub fault: Option<(Fault, String)>,
     /// Set if the server answered. Decisions go by this, as a message's words depend on the server's language.
     pub code: Option<Code>,

@@ -1,4 +1,4 @@
-//! A connection on loan. If it is dropped in a transaction or in mid-statement it is closed, which rolls that back.
+//! A connection that is borrowed from a pool. If it is dropped in a transaction or in mid-statement it is closed, which rolls that back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use rowtide_pipeline::{Activity, Chunk, Class, Error, Result};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
-use super::patience::GRACE;
-use super::{Condition, Connection, Dialect, Facts, Failure, Pool, Reply, TextRow};
+use super::time_limit::GRACE;
+use super::{Condition, Connection, Context, Dialect, Facts, Failure, Pool, Reply, TextRow};
 use crate::source::ChunkBuilder;
 
 pub(crate) struct Session {
@@ -19,29 +19,29 @@ pub(crate) struct Session {
     pool: Pool,
     /// Taken out while a statement runs, and put back unless the connection has failed.
     connection: Option<Box<dyn Connection>>,
-    in_transaction: bool,
+    context: Context,
     /// Zero is no limit.
     limit: Duration,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|_| !self.in_transaction) {
+        if let Some(connection) = self.connection.take().filter(|_| self.context == Context::Standalone) {
             self.pool.give_back(connection);
         }
     }
 }
 
 impl Session {
-    pub(super) fn new(pool: Pool, connection: Box<dyn Connection>, turn: OwnedSemaphorePermit) -> Self {
+    pub(super) fn new(pool: Pool, connection: Box<dyn Connection>, permit: OwnedSemaphorePermit) -> Self {
         Self {
             facts: connection.facts().clone(),
-            limit: pool.patience().limit(),
+            limit: pool.time_limit().limit(),
             pool,
             connection: Some(connection),
-            in_transaction: false,
-            _turn: turn,
+            context: Context::Standalone,
+            _permit: permit,
         }
     }
 
@@ -54,27 +54,27 @@ impl Session {
     }
 
     /// Lifts the limit on a statement's time, for DDL.
-    pub fn unhurried(&mut self) {
+    pub fn lift_time_limit(&mut self) {
         self.limit = Duration::ZERO;
     }
 
     /// Counts the rows of `from`. That cannot be resumed, as any bound would rely on the keys, so it gets the longest time.
     pub async fn plain_count(mut self, from: &str) -> Result<u64> {
-        self.limit = self.pool.patience().longest();
+        self.limit = self.pool.time_limit().longest();
         self.run(self.dialect().plain_count(from)).await?.only_row()?.number(0)
     }
 
     async fn take(&mut self) -> Result<Box<dyn Connection>> {
         let lost = || Error::new(Class::Transient, format!("the connection to {} was lost", self.pool.address()));
         let mut connection = self.connection.take().ok_or_else(lost)?;
-        self.unless_silent(connection.limit(self.limit)).await??;
+        self.within_deadline(connection.limit(self.limit)).await??;
         Ok(connection)
     }
 
-    fn unless_silent<T, F: Future<Output = T>>(&self, answer: F) -> impl Future<Output = Result<T>> + use<T, F> {
+    fn within_deadline<T, F: Future<Output = T>>(&self, answer: F) -> impl Future<Output = Result<T>> + use<T, F> {
         let (pool, longest) =
             (self.pool.clone(), if self.limit.is_zero() { Duration::MAX } else { self.limit + GRACE });
-        async move { timeout(longest, answer).await.map_err(|_| pool.silent(longest)) }
+        async move { timeout(longest, answer).await.map_err(|_| pool.timed_out(longest)) }
     }
 
     /// Keeps the connection unless `failure` may have broken it.
@@ -83,20 +83,20 @@ impl Session {
         if began.elapsed() >= self.limit
             && failure.is_some_and(|failure| failure.is(self.dialect(), Condition::TimeLimit))
         {
-            self.pool.patience().was_too_short(self.limit);
+            self.pool.time_limit().was_too_short(self.limit);
         }
         self.connection = (!is_transient).then_some(connection);
     }
 
-    async fn execute(&mut self, sql: &[u8], in_transaction: bool) -> Result<Reply, Failure> {
+    async fn execute(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
-        let outcome = self.unless_silent(connection.run(sql, in_transaction)).await?;
+        let outcome = self.within_deadline(connection.run(sql, context)).await?;
         self.ended(connection, began, outcome.as_ref().err());
         outcome
     }
 
     pub async fn run(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Reply, Failure> {
-        self.execute(sql.as_ref(), self.in_transaction).await
+        self.execute(sql.as_ref(), self.context).await
     }
 
     /// `None` if the server refuses the statement.
@@ -116,7 +116,7 @@ impl Session {
 
     pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
-        let outcome = self.unless_silent(connection.load(sql, data)).await?;
+        let outcome = self.within_deadline(connection.load(sql, data)).await?;
         self.ended(connection, began, outcome.as_ref().err());
         outcome
     }
@@ -124,9 +124,9 @@ impl Session {
     pub fn scan<'a>(&'a mut self, sql: String, builder: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk>> {
         Box::pin(try_stream! {
             let (mut connection, began) = (self.take().await?, Instant::now());
-            let mut chunks = connection.scan(sql, self.in_transaction, builder);
+            let mut chunks = connection.scan(sql, self.context, builder);
             let failure = loop {
-                match self.unless_silent(chunks.next()).await? {
+                match self.within_deadline(chunks.next()).await? {
                     Some(Ok(chunk)) => yield chunk,
                     ended => break ended.and_then(Result::err),
                 }
@@ -140,13 +140,13 @@ impl Session {
     /// Begins a transaction and runs `first` in it, in one round trip.
     pub async fn begin(&mut self, first: &str) -> Result<Reply> {
         let begin = self.dialect().begin();
-        self.in_transaction = true;
-        Ok(self.execute(format!("{begin}; {first}").as_bytes(), false).await?)
+        self.context = Context::InTransaction;
+        Ok(self.execute(format!("{begin}; {first}").as_bytes(), Context::Standalone).await?)
     }
 
     pub async fn rollback(&mut self) -> Result<()> {
         self.run("ROLLBACK").await?;
-        self.in_transaction = false;
+        self.context = Context::Standalone;
         Ok(())
     }
 
@@ -154,7 +154,7 @@ impl Session {
         let stopwatch = self.pool.stopwatch().clone();
         let _committing = stopwatch.time(Activity::Committing);
         self.run("COMMIT").await?;
-        self.in_transaction = false;
+        self.context = Context::Standalone;
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use rusqlite::{Batch, ErrorCode};
 
 use super::SQLITE;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Driver, Facts, Failure, History, Reply, TextRow};
+use crate::sql::{Connection, Context, Driver, Facts, Failure, History, Reply, TextRow};
 use crate::{Address, blocking};
 
 pub(crate) struct SqliteDriver(Address);
@@ -69,7 +69,7 @@ impl Connection for FileConnection {
         Ok(())
     }
 
-    async fn run(&mut self, sql: &[u8], _in_transaction: bool) -> Result<Reply, Failure> {
+    async fn run(&mut self, sql: &[u8], _context: Context) -> Result<Reply, Failure> {
         let (inner, file, sql) = (self.inner.clone(), self.file.clone(), String::from_utf8_lossy(sql).into_owned());
         let reply = blocking(move || match &mut *inner.lock() {
             Some(connection) => run(connection, &sql),
@@ -82,7 +82,7 @@ impl Connection for FileConnection {
         Ok(reply.await?.map_err(|error| classify(&self.file, &error))?)
     }
 
-    fn scan<'a>(&'a mut self, _: String, _: bool, _: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk, Failure>> {
+    fn scan<'a>(&'a mut self, _: String, _: Context, _: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk, Failure>> {
         stream::iter([Err(only_state().into())]).boxed()
     }
 

@@ -19,5 +19,5 @@ pub(crate) const SERVER: Server = Server {
     place: Place::File,
     driver: |address, _| Ok(Arc::new(connect::SqliteDriver::new(address)?)),
     source: None,
-    target: None,
+    sink: None,
 };

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use rowtide_pipeline::{Class, Error, ParkedRow, Payload, Rejection, Result};
 use rowtide_schemas::{Key, SourceTime, TableName, Version};
 
-use super::{Scope, SqlStore, damaged, from_json};
+use super::{PipelineScope, SqlStore, damaged, from_json};
 use crate::sql::{Pool, TextRow, list};
 
 const KEYS_AT_ONCE: usize = 800;
@@ -15,7 +15,7 @@ const PARKED_ROW: &str = "SELECT row_key, version, column_name, reason, waits, f
 
 pub(super) struct Errors<'a> {
     pool: &'a Pool,
-    scope: Scope,
+    scope: PipelineScope,
     table: &'a TableName,
     /// True of the table's rows.
     this: String,
@@ -71,7 +71,7 @@ impl Errors<'_> {
     }
 
     fn values(&self, id: &str, row: &Rejection, spell: fn(&str) -> String) -> Result<String> {
-        let Scope { dialect, pipeline } = &self.scope;
+        let PipelineScope { dialect, pipeline } = &self.scope;
         let column = dialect.optional_text(row.column.as_deref().map(spell).as_deref());
         let reason = dialect.text(&spell(&row.reason));
         let message = row.payload.as_ref().map_or("NULL, NULL, NULL".into(), |Payload { partition, offset, bytes }| {

@@ -2,14 +2,14 @@
 
 use rowtide_pipeline::{Class, Error, PipelineState, Result};
 
-use super::{Scope, from_json};
+use super::{PipelineScope, from_json};
 use crate::sql::TextRow;
 
 /// The format of all `_rowtide_*` tables and of the documents in them.
 pub(super) const FORMAT: u32 = 1;
 
 /// Pipelines share the tables, so another one's newer format comes first, and is refused too.
-pub(super) fn pipeline_query(Scope { pipeline, .. }: &Scope) -> String {
+pub(super) fn pipeline_query(PipelineScope { pipeline, .. }: &PipelineScope) -> String {
     format!(
         "SELECT format, state FROM _rowtide_pipelines WHERE pipeline = {pipeline} OR format > {FORMAT} \
          ORDER BY format DESC"

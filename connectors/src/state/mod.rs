@@ -2,7 +2,7 @@
 
 mod errors;
 mod format;
-mod recall;
+mod restore_guard;
 mod store;
 mod tables;
 
@@ -21,7 +21,7 @@ pub(crate) struct SqlStore {
     pipeline: String,
     ddl: bool,
     for_kafka: bool,
-    recall: recall::Recall,
+    restore_guard: restore_guard::RestoreGuard,
 }
 
 impl SqlStore {
@@ -32,24 +32,24 @@ impl SqlStore {
             pipeline: options.pipeline.clone(),
             ddl: options.ddl,
             for_kafka: options.into_kafka,
-            recall: Default::default(),
+            restore_guard: Default::default(),
         }
     }
 
-    async fn scope(&self) -> Result<Scope> {
+    async fn scope(&self) -> Result<PipelineScope> {
         let dialect = self.pool.dialect().await?;
-        Ok(Scope { dialect, pipeline: dialect.text(&self.pipeline) })
+        Ok(PipelineScope { dialect, pipeline: dialect.text(&self.pipeline) })
     }
 }
 
 /// Spells the conditions that keep a statement to one pipeline.
-struct Scope {
+struct PipelineScope {
     dialect: Dialect,
     /// The pipeline's name as a literal.
     pipeline: String,
 }
 
-impl Scope {
+impl PipelineScope {
     fn name(&self, table: &TableName) -> String {
         self.dialect.text(&table.to_string())
     }

@@ -10,10 +10,10 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, Sample, SourceTime, TableName, Version};
 
 use super::format::{FORMAT, pipeline_query, pipeline_state};
-use super::recall::Save;
-use super::{Scope, SqlStore, from_json, table_name, tables};
+use super::restore_guard::Save;
+use super::{PipelineScope, SqlStore, from_json, table_name, tables};
 use crate::kafka;
-use crate::sql::{Session, TextRow, carry_out, create_missing, existing, list, removal};
+use crate::sql::{Execution, Session, TextRow, create_missing, existing, list, removal, run_removal};
 
 /// About a week of one checkpoint a minute.
 const CHECKPOINTS_KEPT: u64 = 10_000;
@@ -32,7 +32,7 @@ impl StateStore for SqlStore {
     }
 
     async fn create(&self) -> Result<()> {
-        let Scope { dialect, pipeline } = self.scope().await?;
+        let PipelineScope { dialect, pipeline } = self.scope().await?;
         let mut session = self.pool.session().await?;
         create_missing(&mut session, &tables::definitions(dialect), self.ddl).await?;
         let (keep, id) = (dialect.on_conflict("pipeline"), fastrand::u64(..));
@@ -78,7 +78,7 @@ impl StateStore for SqlStore {
     }
 
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
-        let Scope { dialect, pipeline } = self.scope().await?;
+        let PipelineScope { dialect, pipeline } = self.scope().await?;
         let mut others: Vec<_> = tables::definitions(dialect)
             .into_iter()
             .map(|(name, _)| (name, format!("pipeline = {pipeline}")))
@@ -86,7 +86,7 @@ impl StateStore for SqlStore {
         others.pop();
         let session = &mut self.pool.session().await?;
         let statements = removal(session, &self.pipeline, "_rowtide_pipelines", &others, self.ddl).await?;
-        carry_out(session, statements, really).await
+        run_removal(session, statements, Execution::run_if(really)).await
     }
 
     async fn now(&self) -> Result<SourceTime> {
@@ -100,7 +100,7 @@ impl StateStore for SqlStore {
 
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
         let scope = self.scope().await?;
-        let Scope { dialect, pipeline } = &scope;
+        let PipelineScope { dialect, pipeline } = &scope;
         let (id, role, process) = (dialect.text(&worker.id), scope.json(&worker.role)?, dialect.text(&worker.process));
         let insert = format!(
             "INSERT INTO _rowtide_workers VALUES ({pipeline}, {id}, {role}, {process}, {} + {}, 0, NULL)",
@@ -134,9 +134,9 @@ impl StateStore for SqlStore {
     }
 
     async fn held(&self, worker: &str) -> Result<Vec<(Lease, Requests)>> {
-        let Scope { dialect, pipeline } = self.scope().await?;
+        let PipelineScope { dialect, pipeline } = self.scope().await?;
         // Before the query, which a later save would not be in.
-        let known = self.recall.snapshot();
+        let known = self.restore_guard.snapshot();
         let mut session = self.heartbeat.session().await?;
         let query = format!(
             "SELECT table_name, fence, revision, requested, requested_thorough, saves, (SELECT {}) \
@@ -155,7 +155,7 @@ impl StateStore for SqlStore {
     }
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
-        let Scope { dialect, pipeline } = self.scope().await?;
+        let PipelineScope { dialect, pipeline } = self.scope().await?;
         let query = format!(
             "SELECT id, role, process, expires_at - {}, renewals, backing_off FROM _rowtide_workers \
              WHERE pipeline = {pipeline} ORDER BY id",
@@ -175,7 +175,7 @@ impl StateStore for SqlStore {
     }
 
     async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()> {
-        let Scope { dialect, pipeline } = self.scope().await?;
+        let PipelineScope { dialect, pipeline } = self.scope().await?;
         let expired = if only_expired { format!(" AND expires_at < {}", dialect.now()) } else { String::new() };
         self.pool
             .run(format!(
@@ -201,7 +201,7 @@ impl StateStore for SqlStore {
         let (this, worker) = (scope.table(table), scope.dialect.text(worker));
         let mut session = self.pool.session().await?;
         if session.run(format!("SELECT 1 FROM _rowtide_tables WHERE {this}")).await?.rows.is_empty() {
-            if self.recall.may_come_back(table) {
+            if self.restore_guard.may_come_back(table) {
                 return Err(Error::new(Class::Changed, format!("the state of {table} is gone")));
             }
             let keep = scope.dialect.on_conflict("pipeline, table_name");
@@ -223,11 +223,11 @@ impl StateStore for SqlStore {
                 scope.unowned()
             );
             if session.run(take).await?.affected == 1 {
-                self.recall.claimed((table.clone(), None), run, locked.only_row()?.number(5)?);
+                self.restore_guard.claimed((table.clone(), None), run, locked.only_row()?.number(5)?);
                 claimed =
                     Some(StoredTable { lease: Lease { fence: stored.lease.fence + 1, ..stored.lease }, ..stored });
             } else {
-                self.recall.forget(&(table.clone(), None));
+                self.restore_guard.forget(&(table.clone(), None));
             }
         }
         session.commit().await?;
@@ -243,14 +243,14 @@ impl StateStore for SqlStore {
         let run = begin(&mut session).await?;
         for (position, (lease, state)) in in_key_order {
             let leased = (lease.table.clone(), None);
-            let Some(save) = self.recall.begin_save(&leased, &run) else { continue };
+            let Some(save) = self.restore_guard.begin_save(&leased, &run) else { continue };
             let (state, current) = (scope.json(state)?, current(&scope, lease, &save));
             let update = format!("UPDATE _rowtide_tables SET state = {state}, {} WHERE {current}", save.assignment);
             accepted[position] = session.run(update).await?.affected == 1;
             saves.extend(accepted[position].then_some((leased, save)));
         }
         session.commit().await?;
-        saves.iter().for_each(|(leased, save)| self.recall.confirm(leased, save));
+        saves.iter().for_each(|(leased, save)| self.restore_guard.confirm(leased, save));
         Ok(accepted)
     }
 
@@ -331,7 +331,7 @@ impl StateStore for SqlStore {
         let scope = self.scope().await?;
         let mut session = self.pool.session().await?;
         let (leased, run) = ((lease.table.clone(), None), begin(&mut session).await?);
-        let Some(save) = self.recall.begin_save(&leased, &run) else { return Ok(false) };
+        let Some(save) = self.restore_guard.begin_save(&leased, &run) else { return Ok(false) };
         let lock = format!("SELECT 1 FROM _rowtide_tables WHERE {}", current(&scope, lease, &save));
         let held = !session.run(lock + scope.dialect.for_update()).await?.rows.is_empty();
         if held {
@@ -373,7 +373,7 @@ impl StateStore for SqlStore {
                     scope.dialect.text(worker)
                 ))
                 .await?;
-            self.recall.claimed((table.clone(), Some(number)), run, row.number(4)?);
+            self.restore_guard.claimed((table.clone(), Some(number)), run, row.number(4)?);
             claimed = Some(RangeLease {
                 backfill,
                 number,
@@ -393,7 +393,7 @@ impl StateStore for SqlStore {
             range.remaining.as_ref().map_or_else(|| Ok("NULL".into()), |remaining| scope.json(remaining))?;
         let mut session = self.pool.session().await?;
         let (leased, run) = ((table.clone(), Some(*number)), begin(&mut session).await?);
-        let Some(save) = self.recall.begin_save(&leased, &run) else { return Ok(false) };
+        let Some(save) = self.restore_guard.begin_save(&leased, &run) else { return Ok(false) };
         let update = format!(
             "UPDATE _rowtide_ranges SET remaining = {remaining}, copied = {copied}, {} WHERE {} \
              AND backfill = {backfill} AND number = {number} AND fence = {fence} AND {}",
@@ -404,7 +404,7 @@ impl StateStore for SqlStore {
         let accepted = session.run(update).await?.affected == 1;
         session.commit().await?;
         if accepted {
-            self.recall.confirm(&leased, &save);
+            self.restore_guard.confirm(&leased, &save);
         }
         Ok(accepted)
     }
@@ -438,7 +438,7 @@ impl StateStore for SqlStore {
 
     async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
         // The write that landed these rows may have been taken back since.
-        if !self.recall.is_of_run(&(table.clone(), None), &self.incarnation().await?) {
+        if !self.restore_guard.is_of_run(&(table.clone(), None), &self.incarnation().await?) {
             return Ok(());
         }
         self.errors(table).await?.unpark(keys).await
@@ -470,8 +470,8 @@ impl StateStore for SqlStore {
     }
 }
 
-/// The compare of a compare-and-set.
-fn current(scope: &Scope, Lease { table, fence, revision }: &Lease, save: &Save) -> String {
+/// The condition of a compare-and-set: true while `lease` is the table's current one.
+fn current(scope: &PipelineScope, Lease { table, fence, revision }: &Lease, save: &Save) -> String {
     format!("{} AND fence = {fence} AND revision = {revision} AND {}", scope.table(table), save.condition)
 }
 

@@ -4,13 +4,13 @@
 //! transaction, and taken out again unless it is unchanged.
 
 mod array;
-mod holds;
+mod capacity;
+mod converter;
 mod json;
 mod json_numbers;
 mod limits;
 mod numbers;
 mod plain;
-mod slot;
 mod text;
 mod times;
 
@@ -18,9 +18,9 @@ use std::borrow::Cow;
 
 use rowtide_schemas::{Kind, Number};
 
-pub(crate) use holds::{Holds, Room, TextLimits};
+pub(crate) use capacity::{ColumnCapacity, Room, TextLimits};
+pub(crate) use converter::ColumnConverter;
 pub(crate) use limits::{Calendar, Limits};
-pub(crate) use slot::Slot;
 
 use crate::sql::Dialect;
 

@@ -1,37 +1,37 @@
-//! The commonest values, recognised at a glance, so that a batch spends its checks on the others.
+//! A fast path for the commonest values, which skip the full checks.
 
 use rowtide_schemas::{Digits, Kind};
 
-use super::{Calendar, Holds, Slot};
+use super::{Calendar, ColumnCapacity, ColumnConverter};
 
 /// Each `0` stands for any digit.
 const TIMESTAMP: &[u8] = b"0000-00-00 00:00:00.000000";
 const WHOLE_SECONDS: usize = "0000-00-00 00:00:00".len();
 
-impl Slot {
+impl ColumnConverter {
     /// True only if `cell` [fits](Self::fit) as it is, beyond doubt, and has no byte that a bulk loader needs escaped.
     #[inline]
     pub fn is_plain(&self, cell: &[u8]) -> bool {
-        match &self.holds {
-            Holds::Int(range) => {
+        match &self.capacity {
+            ColumnCapacity::Int(range) => {
                 (1..=18).contains(&cell.len())
                     && are_digits(cell)
                     && range
                         .contains(&cell.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')).into())
             }
-            Holds::Decimal(Some(Digits { whole, fraction })) => {
+            ColumnCapacity::Decimal(Some(Digits { whole, fraction })) => {
                 let point = cell.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(cell.len());
                 let fits = |after: &[u8]| after.len() <= *fraction as usize && are_digits(after);
                 point <= *whole as usize
                     && cell[point..].split_first().is_none_or(|(mark, after)| *mark == b'.' && fits(after))
             }
-            Holds::Text(limits) => {
+            ColumnCapacity::Text(limits) => {
                 (!self.is_key || matches!(self.source, Kind::Text { .. } | Kind::Uuid))
                     && cell.len() as u64 <= limits.chars.min(limits.bytes)
                     && !(limits.pads && cell.ends_with(b" "))
                     && all(cell.iter().map(|byte| (b' '..=b'~').contains(byte) & (*byte != b'\\')))
             }
-            Holds::Timestamp { precision, narrow: false }
+            ColumnCapacity::Timestamp { precision, narrow: false }
                 if self.dialect.limits().calendar == Calendar::FourDigitYears =>
             {
                 let longest = TIMESTAMP.len().min(WHOLE_SECONDS + 1 + usize::from(*precision));

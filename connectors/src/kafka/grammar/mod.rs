@@ -7,9 +7,9 @@ use rowtide_pipeline::UserType;
 use rowtide_schemas::{Column, Kind};
 
 use crate::servers::SERVERS;
-use crate::source::Flavor;
+use crate::source::SourceFlavor;
 
-fn sources() -> impl Iterator<Item = &'static dyn Flavor> {
+fn sources() -> impl Iterator<Item = &'static dyn SourceFlavor> {
     SERVERS.iter().filter_map(|server| server.source)
 }
 

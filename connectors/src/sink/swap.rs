@@ -7,8 +7,9 @@ use std::collections::{HashMap, HashSet};
 use rowtide_pipeline::{Purpose, Result};
 use rowtide_schemas::Key;
 
+use super::delete::Referrers;
 use super::encode::{Encoded, EncodedRow};
-use super::read::{Held, Look};
+use super::read::{Projection, StoredRow};
 use super::statements::{Refused, keys_of};
 use super::upsert::Frame;
 use super::write::Transaction;
@@ -27,10 +28,11 @@ impl Transaction<'_> {
         let (table, mapping) = (self.table, &self.table.mapping);
         let rows: Vec<_> = refused.iter().map(|(row, ..)| *row).collect();
         self.is_at_savepoint = false;
-        let held = self.held(&keys_of(&rows), Look::Extras).await?;
-        // A refused update has passed the guard, as a stale one changes nothing. Children are written by updates.
+        let stored = self.stored_rows(&keys_of(&rows), Projection::Extras).await?;
+        // A stale record changes nothing and so cannot be refused. These have therefore passed the guard.
+        // With child tables, a refused value may only mean that the row now belongs in another child.
         let may_move = |(row, fault, _): &Refused<&EncodedRow<'_>>| {
-            held.contains_key(&row.record.key)
+            stored.contains_key(&row.record.key)
                 && (*fault == Fault::Duplicate || *fault == Fault::Value && mapping.has_children())
         };
         let dependencies = self.dependencies(refused).await?;
@@ -40,11 +42,11 @@ impl Transaction<'_> {
         let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
         let extras = mapping.extras.iter().map(|extra| mapping.dialect.name(&extra.column.name).to_string());
         let insert = Frame::insert(mapping, &extras.collect::<Vec<_>>());
-        let whole = self.with_extras(encoded, &rows, &held);
+        let whole = self.with_extras(encoded, &rows, &stored);
         loop {
             let moving: Vec<_> =
                 whole.rows.iter().zip(&is_stuck).filter(|(_, stuck)| !**stuck).map(|(row, _)| row).collect();
-            let staying = match self.referenced(&references, &keys_of(&moving), false).await? {
+            let staying = match self.referenced(&references, &keys_of(&moving), Referrers::All).await? {
                 Some((_, parents)) => parents,
                 None => self.reinsert(&insert, &whole, &moving).await?,
             };
@@ -97,14 +99,14 @@ impl Transaction<'_> {
         &self,
         encoded: &Encoded<'_>,
         rows: &[&EncodedRow<'r>],
-        held: &HashMap<Key, Held>,
+        stored: &HashMap<Key, StoredRow>,
     ) -> Encoded<'r> {
         let (mapping, dialect) = (&self.table.mapping, self.table.mapping.dialect);
         let mut whole = Encoded { text: Vec::new(), rows: Vec::new() };
         for row in rows {
             let start = whole.text.len();
             whole.text.extend_from_slice(&encoded.text[row.span.clone()]);
-            let values = held.get(&row.record.key).into_iter().flat_map(Held::values);
+            let values = stored.get(&row.record.key).into_iter().flat_map(StoredRow::values);
             for (extra, printed) in mapping.extras.iter().zip(values) {
                 let literal =
                     printed.map(|printed| dialect.literal(&extra.column, &dialect.decode(&extra.column.kind, printed)));

@@ -1,4 +1,5 @@
-//! A batch as one transaction.
+//! A batch as one transaction: lock the table, apply the deletes, drop the records that a tombstone outranks, send the
+//! rest, confirm them, and commit. An attempt that goes wrong is rolled back, and made again more carefully.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
@@ -8,11 +9,11 @@ use rowtide_schemas::{Key, Record};
 use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::bulk::LEAST_BULK_ROWS;
-use super::confirm::{Findings, Unconfirmed};
-use super::encode::Form;
-use super::gate::{Gate, Passage};
-use super::read::{Held, Look};
+use super::confirm::{RowsNotKept, Unconfirmed};
+use super::encode::{Form, Remedy};
+use super::read::{Projection, StoredRow};
 use super::table::{ReadBack, SqlTable};
+use super::table_lock::{LockMode, TableLock, TombstoneBounds};
 use crate::sql::{Fault, Session};
 
 /// One attempt at a batch. Its counts end with it.
@@ -25,28 +26,28 @@ pub(super) struct Transaction<'a> {
     /// Nothing has been changed or locked since the savepoint was set.
     pub is_at_savepoint: bool,
     pub unconfirmed: HashMap<Key, Unconfirmed>,
-    passage: Passage,
-    _turn: (Option<RwLockReadGuard<'a, ()>>, Option<RwLockWriteGuard<'a, ()>>),
+    tombstone_bounds: TombstoneBounds,
+    _local_lock: (Option<RwLockReadGuard<'a, ()>>, Option<RwLockWriteGuard<'a, ()>>),
 }
 
 pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
     let mut records: Vec<_> = batch.records.iter().collect();
     if batch.purpose != Purpose::Backfill {
-        // One order for all writers avoids deadlocks. This one is also the index's, for the usual keys.
+        // Writers that lock rows in one order cannot deadlock. For the usual keys, this is also the order of the index.
         records.sort_unstable_by(|left, right| left.key.packed().cmp(right.key.packed()));
     }
     let (mut upserts, deletes): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.row.is_some());
-    let is_retry = batch.purpose == Purpose::Retry;
-    let mut exclusive = !deletes.is_empty() || table.upsert.update.is_some();
-    let mut bulk = batch.purpose == Purpose::Backfill && upserts.len() >= LEAST_BULK_ROWS && !exclusive;
-    exclusive |= is_retry && table.has_collided.load(Ordering::Relaxed);
-    let mut known = Findings::default();
+    let must_be_alone = !deletes.is_empty() || table.upsert.update.is_some();
+    let may_need_swap = batch.purpose == Purpose::Retry && table.has_collided.load(Ordering::Relaxed);
+    let mut mode = if must_be_alone || may_need_swap { LockMode::Exclusive } else { LockMode::Shared };
+    let mut bulk = batch.purpose == Purpose::Backfill && upserts.len() >= LEAST_BULK_ROWS && !must_be_alone;
+    let mut known = RowsNotKept::default();
     loop {
-        let mut transaction = Transaction::begin(table, batch.purpose, exclusive).await?;
+        let mut transaction = Transaction::begin(table, batch.purpose, mode).await?;
         transaction.lower_replaced(batch).await?;
         transaction.delete(&deletes).await?;
         let admitted = transaction.admitted(&upserts).await?;
-        bulk = bulk && table.bulk_luck.is_worth_trying();
+        bulk = bulk && table.bulk_backoff.is_worth_trying();
         let loader = if bulk && transaction.can_load(&admitted) {
             table.mapping.flavor.bulk_statement(&table.mapping)
         } else {
@@ -54,13 +55,14 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         };
         let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
         let mut encoded = table.encode(&admitted, form, &known.misfits, &mut transaction.outcome.rejected);
-        let mut found = Findings::default();
+        let mut found = RowsNotKept::default();
         let mut colliding = Vec::new();
         let guarded = loader.is_none() && !(bulk && transaction.can_insert(&encoded));
         if guarded {
             let mut refused = transaction.upsert(&encoded).await?;
             if transaction.may_swap(&refused, batch.purpose) {
-                if !std::mem::replace(&mut exclusive, true) {
+                if mode == LockMode::Shared {
+                    mode = LockMode::Exclusive;
                     transaction.session.rollback().await?;
                     continue;
                 }
@@ -74,7 +76,7 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
                 Some(statement) => transaction.load(&statement, &mut encoded).await?,
                 None => transaction.insert(&encoded).await?,
             };
-            table.bulk_luck.record(bulk);
+            table.bulk_backoff.record(bulk);
             if !bulk {
                 continue;
             }
@@ -84,7 +86,7 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
             transaction.outcome.rejected.extend(known.left_out.into_values());
             require_balance(&transaction.outcome, batch)?;
             let outcome = transaction.commit(&admitted).await?;
-            table.note_collisions(colliding, is_retry);
+            table.note_collisions(colliding, batch.purpose);
             let (rows, bulk) = (outcome.written, form == Form::Lines);
             tracing::debug!(table = %table.spec.name(), rows, bulk, guarded, "wrote a batch");
             return Ok(outcome);
@@ -103,21 +105,23 @@ fn require_balance(outcome: &Outcome, batch: &Batch) -> Result<()> {
 }
 
 impl<'a> Transaction<'a> {
-    async fn begin(table: &'a SqlTable, purpose: Purpose, exclusive: bool) -> Result<Self> {
-        let turn =
-            if exclusive { (None, Some(table.turns.write().await)) } else { (Some(table.turns.read().await), None) };
+    async fn begin(table: &'a SqlTable, purpose: Purpose, mode: LockMode) -> Result<Self> {
+        let local_lock = match mode {
+            LockMode::Shared => (Some(table.local_lock.read().await), None),
+            LockMode::Exclusive => (None, Some(table.local_lock.write().await)),
+        };
         let mut session = table.session().await?;
         // A deferred constraint would fail the commit, where no row can be blamed.
         let at_once = table.mapping.flavor.behaviour().immediate_constraints;
         let locked = session
             .begin(&format!(
                 "{at_once}{}; SAVEPOINT rowtide",
-                table.gate.lock(table.mapping.flavor.behaviour(), exclusive)
+                table.lock.statement(table.mapping.flavor.behaviour(), mode)
             ))
             .await?;
         Ok(Self {
             table,
-            passage: Gate::pass(&locked, &table.identity.id)?,
+            tombstone_bounds: TableLock::check(&locked, &table.identity.id)?,
             session,
             outcome: Outcome::default(),
             is_intercepted: match table.read_back {
@@ -127,47 +131,47 @@ impl<'a> Transaction<'a> {
             },
             is_at_savepoint: true,
             unconfirmed: HashMap::new(),
-            _turn: turn,
+            _local_lock: local_lock,
         })
     }
 
-    pub async fn held(&mut self, keys: &[&Key], look: Look) -> Result<HashMap<Key, Held>> {
-        self.table.held_in_transaction(&mut self.session, keys, look).await
+    pub async fn stored_rows(&mut self, keys: &[&Key], projection: Projection) -> Result<HashMap<Key, StoredRow>> {
+        self.table.stored_rows_in_transaction(&mut self.session, keys, projection).await
     }
 
-    /// Brings versions from a clock that has since gone back down to the record's, so that it applies.
+    /// Lowers the versions in `batch.replaces`, which came from a clock that had jumped ahead, so that the records apply.
     async fn lower_replaced(&mut self, batch: &Batch) -> Result<()> {
-        let (mapping, gate) = (&self.table.mapping, &self.table.gate);
+        let (mapping, lock) = (&self.table.mapping, &self.table.lock);
         let Some(version) = &mapping.version else { return Ok(()) };
         let lowest = batch.records.iter().map(|record| record.version.0).min().unwrap_or_default();
         for (key, seen) in &batch.replaces {
             let row = format!("{} AND {version} = {}", mapping.among(&mapping.table, [key]), seen.0);
             // If the row refuses this, it goes on outranking the record.
             self.try_change(format!("UPDATE {} SET {version} = {lowest} WHERE {row}", mapping.table)).await?.ok();
-            self.session.run(gate.unbury(key, *seen)).await?;
+            self.session.run(lock.remove_tombstone(key, *seen)).await?;
             self.is_at_savepoint = false;
         }
         Ok(())
     }
 
-    /// The records that no delete outranks, remembered or forgotten.
+    /// The records that no tombstone outranks. One that a purged tombstone may have outranked is rejected.
     async fn admitted<'r>(&mut self, records: &[&'r Record]) -> Result<Vec<&'r Record>> {
-        let (table, Passage { newest_tombstone, purged_below }) = (self.table, self.passage);
+        let (table, TombstoneBounds { newest_tombstone, purged_below }) = (self.table, self.tombstone_bounds);
         let older_than = |version| {
             records.iter().filter(|record| record.version < version).map(|record| &record.key).collect::<Vec<_>>()
         };
         if !table.has_tombstones() || records.iter().all(|record| record.version >= newest_tombstone) {
             return Ok(records.to_vec());
         }
-        let buried = table.gate.tombstones(&mut self.session, &older_than(newest_tombstone)).await?;
-        let held = self.held(&older_than(purged_below), Look::Versions).await?;
+        let tombstones = table.lock.tombstones(&mut self.session, &older_than(newest_tombstone)).await?;
+        let stored = self.stored_rows(&older_than(purged_below), Projection::Versions).await?;
         let mut admitted = Vec::new();
         for record in records {
-            if buried.get(&record.key).is_some_and(|buried| *buried > record.version) {
+            if tombstones.get(&record.key).is_some_and(|tombstones| *tombstones > record.version) {
                 self.outcome.stale += 1;
-            } else if record.version < purged_below && !held.contains_key(&record.key) {
+            } else if record.version < purged_below && !stored.contains_key(&record.key) {
                 let reason = "it was read before the oldest delete that is still remembered, and must be read again";
-                self.outcome.rejected.push(table.rejection(record, None, reason.into(), true));
+                self.outcome.rejected.push(table.rejection(record, None, reason.into(), Remedy::Waiting));
             } else {
                 admitted.push(*record);
             }

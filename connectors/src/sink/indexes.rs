@@ -3,10 +3,10 @@
 use rowtide_pipeline::Index;
 
 use super::Existing;
-use super::evolve::Design;
+use super::evolve::TableDesign;
 use crate::sql::Ident;
 
-impl<'a> Design<'a> {
+impl<'a> TableDesign<'a> {
     /// The source's indexes that the target lacks, as plain ones: while rows arrive out of order, nothing is
     /// unique but the key.
     pub fn indexes(&self, existing: Option<&Existing>) -> Vec<String> {

@@ -8,11 +8,11 @@ use super::catalog::names_of;
 use super::types::Types;
 use super::{POSTGRES, Postgres, defaults};
 use crate::names::shortened;
-use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
-use crate::target::{
-    Existing, Flavor, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
+use crate::sink::{
+    Existing, Reference, Sequence, SinkFlavor, TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
 };
-use crate::values::Holds;
+use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
+use crate::values::ColumnCapacity;
 
 const NAME_BYTES: usize = 63;
 /// The codes for a table or an index, a column, and a type.
@@ -85,7 +85,7 @@ fn names(row: &TextRow, position: usize) -> Vec<String> {
 }
 
 #[async_trait]
-impl Flavor for Postgres {
+impl SinkFlavor for Postgres {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
         super::pressure::pressure(session).await
     }
@@ -141,7 +141,7 @@ impl Flavor for Postgres {
                 Some(Sequence { id, greatest: row.number(10).ok()?, may_set: row.flag(11), advance: advance_sequence })
             };
             Ok(TargetColumn {
-                holds: Holds::of(&kind),
+                capacity: ColumnCapacity::of(&kind),
                 column: Column { name: row.text(0), kind, declared: row.text(3), nullable: !row.flag(4), id: None },
                 generated: row.flag(5),
                 has_default: row.flag(6),
@@ -368,7 +368,7 @@ impl Flavor for Postgres {
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
-        session.unhurried();
+        session.lift_time_limit();
         // Two tables may both find a type missing. One lock makes the later see what the earlier has made.
         let in_turn = if statement.starts_with("CREATE INDEX") || statement.starts_with("ALTER TABLE") {
             ""

@@ -10,14 +10,29 @@ use rowtide_schemas::{Key, Kind, Record};
 use super::Behaviour;
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::Inexact;
-use crate::values::Holds;
+use crate::sql::{Fault, Inexact};
+use crate::values::ColumnCapacity;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
     /// Values separated by commas, without their brackets.
     Tuples,
     Lines,
+}
+
+/// What can let a rejected row in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remedy {
+    /// Another row is in its way, or its parent has yet to arrive. It is retried.
+    Waiting,
+    /// Somebody must change the value or the table.
+    Person,
+}
+
+impl From<Fault> for Remedy {
+    fn from(fault: Fault) -> Self {
+        if fault == Fault::Value { Self::Person } else { Self::Waiting }
+    }
 }
 
 /// Values that the server was seen not to keep, by key: the column's position, and why.
@@ -54,14 +69,15 @@ impl SqlTable {
                 Ok(doubtful) => encoded.rows.push(EncodedRow { record, span: start..encoded.text.len(), doubtful }),
                 Err((position, reason)) => {
                     encoded.text.truncate(start);
-                    rejected.push(self.rejection(record, Some(position), reason, false));
+                    rejected.push(self.rejection(record, Some(position), reason, Remedy::Person));
                 }
             }
         }
         encoded
     }
 
-    pub fn rejection(&self, record: &Record, column: Option<usize>, reason: String, waits: bool) -> Rejection {
+    pub fn rejection(&self, record: &Record, column: Option<usize>, reason: String, remedy: Remedy) -> Rejection {
+        let waits = remedy == Remedy::Waiting;
         let column = column.map(|position| self.spec.columns[position].source.name.clone());
         Rejection { key: record.key.detached(), version: record.version, column, reason, waits, payload: None }
     }
@@ -80,7 +96,7 @@ impl SqlTable {
         let cells = record.row.iter().flat_map(|row| row.cells()).zip(&mapping.columns).enumerate();
         for (position, (cell, column)) in cells.filter(|(_, (_, column))| !column.generated) {
             if let Some(cell) =
-                cell.filter(|cell| misfits.is_empty() && !column.insert_only && column.slot.is_plain(cell))
+                cell.filter(|cell| misfits.is_empty() && !column.insert_only && column.converter.is_plain(cell))
             {
                 match form {
                     Form::Lines => text.extend_from_slice(cell),
@@ -90,18 +106,20 @@ impl SqlTable {
                 continue;
             }
             let fitted = match misfits.iter().find(|(misfit, _)| *misfit == position) {
-                Some(_) if column.slot.nulls_misfits() => None,
+                Some(_) if column.converter.nulls_misfits() => None,
                 Some(misfit) => return Err(misfit.clone()),
-                None => column.slot.fit(cell).map_err(|reason| (position, reason))?,
+                None => column.converter.fit(cell).map_err(|reason| (position, reason))?,
             };
-            let fitted = fitted.map(|fitted| column.slot.for_sending(fitted));
+            let fitted = fitted.map(|fitted| column.converter.for_sending(fitted));
             match (&fitted, form) {
                 (None, Form::Lines) => text.extend_from_slice(b"\\N"),
                 (None, Form::Tuples) => text.extend_from_slice(b"NULL"),
-                (Some(fitted), Form::Lines) => push_field(text, behaviour, &column.slot.target.kind, &fitted.value),
+                (Some(fitted), Form::Lines) => {
+                    push_field(text, behaviour, &column.converter.target.kind, &fitted.value)
+                }
                 (Some(fitted), Form::Tuples) => push_literal(text, behaviour, column, &fitted.value),
             }
-            if fitted.is_some_and(|fitted| fitted.doubtful) || column.insert_only && !column.slot.is_key {
+            if fitted.is_some_and(|fitted| fitted.doubtful) || column.insert_only && !column.converter.is_key {
                 doubtful.push(position);
             }
             text.push(separator);
@@ -124,20 +142,20 @@ impl SqlTable {
 }
 
 fn push_literal(text: &mut Vec<u8>, behaviour: &Behaviour, column: &Mapped, value: &[u8]) {
-    let (dialect, kind) = (column.slot.dialect, &column.slot.target.kind);
+    let (dialect, kind) = (column.converter.dialect, &column.converter.target.kind);
     match kind {
         Kind::Bytes => dialect.push_bytes(text, value),
         Kind::Int { .. }
             if behaviour.prefers_bare_integers
-                && column.slot.holds != Holds::Parsed
+                && column.converter.capacity != ColumnCapacity::Parsed
                 && !value.is_empty()
                 && value.iter().all(u8::is_ascii_digit) =>
         {
             text.extend_from_slice(value);
         }
-        Kind::Bits { .. } => text.extend_from_slice(dialect.literal(&column.slot.target, value).as_bytes()),
+        Kind::Bits { .. } => text.extend_from_slice(dialect.literal(&column.converter.target, value).as_bytes()),
         _ if Inexact::parse(kind, value).is_some() => {
-            text.extend_from_slice(dialect.literal(&column.slot.target, value).as_bytes());
+            text.extend_from_slice(dialect.literal(&column.converter.target, value).as_bytes());
         }
         _ => dialect.push_text(text, value),
     }
@@ -175,7 +193,7 @@ mod tests {
 
     use super::*;
     use crate::postgres::Postgres;
-    use crate::target::Writing;
+    use crate::sink::Writing;
 
     proptest! {
         #![proptest_config(crate::seeded())]

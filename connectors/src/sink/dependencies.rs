@@ -10,7 +10,7 @@ use rowtide_schemas::Record;
 
 use super::encode::EncodedRow;
 use super::mapping::Mapping;
-use super::read::{Held, Look};
+use super::read::{Projection, StoredRow};
 use super::statements::Refused;
 use super::write::Transaction;
 use crate::sql::Fault;
@@ -43,9 +43,10 @@ impl Transaction<'_> {
         if refused.iter().all(|(_, fault, _)| *fault != Fault::Duplicate) {
             return Ok(dependencies);
         }
-        let held = self.held(&records().map(|record| &record.key).collect::<Vec<_>>(), Look::Values).await?;
+        let stored =
+            self.stored_rows(&records().map(|record| &record.key).collect::<Vec<_>>(), Projection::Values).await?;
         let mut link_by = |columns: &[usize]| {
-            let offered = records().map(|record| Some(old_values(mapping, held.get(&record.key)?, columns)));
+            let offered = records().map(|record| Some(old_values(mapping, stored.get(&record.key)?, columns)));
             dependencies.link(&wanted(Fault::Duplicate, columns), offered)
         };
         if mapping.unique.iter().map(|columns| link_by(columns)).sum::<usize>() == 0 {
@@ -60,17 +61,17 @@ impl Transaction<'_> {
 
 fn new_values(mapping: &Mapping, record: &Record, columns: &[usize]) -> Values {
     let value = |position: &usize| {
-        let slot = &mapping.columns[*position].slot;
-        let fitted = slot.fit(record.row.as_ref()?.cells().nth(*position)?).ok()??;
-        Some(slot.target.kind.key_form(&fitted.value).into_owned())
+        let converter = &mapping.columns[*position].converter;
+        let fitted = converter.fit(record.row.as_ref()?.cells().nth(*position)?).ok()??;
+        Some(converter.target.kind.key_form(&fitted.value).into_owned())
     };
     columns.iter().map(value).collect()
 }
 
-fn old_values(mapping: &Mapping, held: &Held, columns: &[usize]) -> Values {
+fn old_values(mapping: &Mapping, stored: &StoredRow, columns: &[usize]) -> Values {
     let value = |position: &usize| {
-        let ((_, column), printed) = mapping.written().zip(held.values()).find(|((own, _), _)| own == position)?;
-        let kind = &column.slot.target.kind;
+        let ((_, column), printed) = mapping.written().zip(stored.values()).find(|((own, _), _)| own == position)?;
+        let kind = &column.converter.target.kind;
         Some(kind.key_form(&mapping.dialect.decode(kind, printed?)).into_owned())
     };
     columns.iter().map(value).collect()

@@ -1,25 +1,25 @@
-//! How long a statement may take. The server ends one that takes longer, which frees its locks; a
-//! connection that has not even said so a little later is taken for dead.
+//! How long a statement may take. The server cancels one that takes longer, which frees its locks. If no answer
+//! has come a little after that, the connection is taken for dead.
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// How long past its limit a statement may stay silent.
+/// How long past a statement's limit to wait for the server's answer.
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 /// The server ends a session that sits in a transaction for this long, as a frozen process's does.
 pub(crate) const IDLE_SECONDS: u64 = 15;
 const MOST_DOUBLINGS: u32 = 7;
 const DOUBLING_LASTS: Duration = Duration::from_secs(60 * 60);
 
-/// The limit doubles for a while whenever it is met, or a table that needs longer could never be read.
-pub(super) struct Patience {
+/// The limit doubles for an hour whenever a statement exceeds it. Otherwise a table that needs longer could never be read.
+pub(super) struct TimeLimit {
     usual: Duration,
     doubled: Mutex<(u32, Instant)>,
 }
 
-impl Patience {
+impl TimeLimit {
     pub fn new(usual: Duration) -> Self {
         Self { usual, doubled: Mutex::new((0, Instant::now())) }
     }

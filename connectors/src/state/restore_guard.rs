@@ -2,7 +2,8 @@
 //!
 //! A restore takes the state back along with the target's rows. A holder that went on from memory would then claim
 //! rows that are gone. Each save raises a row's count of saves, so a lower count shows a restore. A restore can also
-//! take back rows that were written since the last save, so a lease does not outlast the server's run either.
+//! take back rows that were written since the last save, so a lease also ends when the server restarts. A *run* is
+//! the time from one start of the server to the next.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use rowtide_schemas::TableName;
 pub(super) type Leased = (TableName, Option<u32>);
 
 #[derive(Default)]
-pub(super) struct Recall(Mutex<HashMap<Leased, Seen>>);
+pub(super) struct RestoreGuard(Mutex<HashMap<Leased, Seen>>);
 
 #[derive(Clone)]
 pub(super) struct Seen {
@@ -40,13 +41,13 @@ impl Seen {
     }
 }
 
-impl Recall {
+impl RestoreGuard {
     pub fn claimed(&self, leased: Leased, run: String, saves: u64) {
         self.0.lock().insert(leased, Seen { run, confirmed: saves, sent: saves, missed: None });
     }
 
-    /// For a table whose row is missing. True for a while if it had one, as a dump that is being loaded is about to
-    /// bring it, and would fail on a new one.
+    /// For a table whose row is missing. True for 10 s if the table had a row before: a dump that is being loaded may
+    /// be about to insert it, and would fail if rowtide had inserted another.
     pub fn may_come_back(&self, table: &TableName) -> bool {
         const WAIT: Duration = Duration::from_secs(10);
         let mut known = self.0.lock();

@@ -1,7 +1,7 @@
 //! Rows that are expected to be new, sent without the guard.
 //!
 //! A row that is there already makes the server complain. At any complaint the whole transaction is
-//! rolled back, and the batch takes the careful path, in `statements`.
+//! rolled back, and the batch is sent again under the guard, by `statements`.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -16,20 +16,21 @@ use super::write::Transaction;
 /// Fewer rows are as quick in a guarded statement.
 pub(super) const LEAST_BULK_ROWS: usize = 20;
 
-/// Keeps a table whose rows are mostly there already from sending every batch twice.
+/// Exponential backoff from bulk loads. Without it, a table whose rows are mostly there already would be sent every
+/// batch twice: once to the loader, which fails, and once under the guard.
 #[derive(Default)]
-pub(super) struct BulkLuck {
+pub(super) struct BulkLoadBackoff {
     failures: AtomicU32,
     batches_to_skip: AtomicU32,
 }
 
-impl BulkLuck {
+impl BulkLoadBackoff {
     pub fn is_worth_trying(&self) -> bool {
         self.batches_to_skip.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_err()
     }
 
-    pub fn record(&self, went_in: bool) {
-        let failures = if went_in { 0 } else { (self.failures.load(Ordering::Relaxed) + 1).min(6) };
+    pub fn record(&self, succeeded: bool) {
+        let failures = if succeeded { 0 } else { (self.failures.load(Ordering::Relaxed) + 1).min(6) };
         self.failures.store(failures, Ordering::Relaxed);
         self.batches_to_skip.store((1 << failures) / 2, Ordering::Relaxed);
     }

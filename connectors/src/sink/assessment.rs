@@ -3,39 +3,39 @@
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::Kind;
 
-use super::evolve::{Design, Past};
-use super::gate::{Claim, Gate, Origin};
-use super::mapping::{Names, has_same_type, slot};
-use super::{Existing, Flavor, SqlSink, WideRows, cross_writes};
+use super::evolve::{TableDesign, TableHistory};
+use super::mapping::{Names, converter, has_same_type};
+use super::table_lock::{Claim, Origin, TableLock};
+use super::{Existing, SinkFlavor, SqlSink, WideRows, cross_writes};
 use crate::sql::{Dialect, Session, all_of};
-use crate::values::Holds;
+use crate::values::ColumnCapacity;
 
-/// What opening a table for its owner comes to.
-pub(super) struct Survey {
+/// What opening a table for its owner would do.
+pub(super) struct Assessment {
     pub existing: Option<Existing>,
     /// `Err` if this pipeline has yet to take the table, with what it would be taking.
     pub claim: Result<Claim, Origin>,
-    /// Why it may not.
+    /// Why this pipeline may not take the table.
     pub refusal: Option<Error>,
     pub statements: Vec<String>,
     pub indexes: Vec<String>,
     pub wide_rows: Option<&'static WideRows>,
 }
 
-pub(super) async fn survey(
+pub(super) async fn assess(
     sink: &SqlSink,
     session: &mut Session,
     spec: &TableSpec,
     names: &Names,
     before: &[SpecColumn],
-) -> Result<Survey> {
+) -> Result<Assessment> {
     let dialect = session.dialect();
     let existing = sink.flavor.inspect(session, &names.table).await?;
-    let design = Design::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
+    let design = TableDesign::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
     let (mut statements, wide_rows) = (sink.flavor.missing_types(session, spec).await?, design.wide_rows);
     let Some(existing) = existing else {
         statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create());
-        return Ok(Survey {
+        return Ok(Assessment {
             existing: None,
             claim: Err(Origin::Created),
             refusal: None,
@@ -48,10 +48,11 @@ pub(super) async fn survey(
     require_safe(sink.flavor, dialect, spec, names, &existing)?;
     cross_writes::refuse(sink, session, names).await?;
 
-    let stored = Gate::new(&names.table, spec).claim(session).await?;
+    let stored = TableLock::new(&names.table, spec).claim(session).await?;
     // A table without the version column is not the one that was claimed, whatever its name.
     let is_stamped = spec.version_column.is_some() || existing.column(dialect, VERSION_COLUMN).is_some();
-    // Pipelines with a state each can have one name. A claim that names no state is ours if our state knows the table.
+    // Two pipelines can share a name if each has its own state. An old claim names no state, and is ours if our state
+    // knows the table.
     let state_id = sink.state_id.lock().clone();
     let is_of_our_state = |claim: &Claim| {
         state_id.as_ref().is_none_or(|own| claim.state_id().map_or(!before.is_empty(), |theirs| theirs == own))
@@ -70,13 +71,13 @@ pub(super) async fn survey(
         }
     };
     let created_here = claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
-    let past = Past { columns: if claim.is_ok() { before } else { &[] }, created_here };
-    match design.changes(&existing, past) {
+    let history = TableHistory { columns: if claim.is_ok() { before } else { &[] }, created_here };
+    match design.changes(&existing, history) {
         Ok(changes) => statements.extend(changes.into_iter().map(|change| existing.altering(change))),
         Err(error) => return Err(refusal.unwrap_or(error)),
     }
     let indexes = if created_here { design.indexes(Some(&existing)) } else { Vec::new() };
-    Ok(Survey { existing: Some(existing), claim, refusal, statements, indexes, wide_rows })
+    Ok(Assessment { existing: Some(existing), claim, refusal, statements, indexes, wide_rows })
 }
 
 async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<bool> {
@@ -106,7 +107,7 @@ fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
 
 /// Refuses a table in which a write could merge two rows, or survive its own failure.
 pub(super) fn require_safe(
-    flavor: &dyn Flavor,
+    flavor: &dyn SinkFlavor,
     dialect: Dialect,
     spec: &TableSpec,
     names: &Names,
@@ -122,7 +123,7 @@ pub(super) fn require_safe(
     for position in spec.key.iter().copied().chain(spec.version_column) {
         let (source, name) = (&spec.columns[position], &names.columns[position]);
         let Some(target) = existing.column(dialect, name) else { continue };
-        let slot = slot(dialect, spec, position, target);
+        let converter = converter(dialect, spec, position, target);
         let is_text = !source.source.kind.has_one_order() || source.source.kind == Kind::Bytes;
         // Padded values of one length cannot differ in trailing spaces alone.
         let spaces_only = |collation: &&String| {
@@ -134,7 +135,7 @@ pub(super) fn require_safe(
         };
         let merging = target.merging_collation.as_ref();
         let merging = merging.filter(|collation| is_text && !spaces_only(collation) && !is_source_s(collation));
-        if let Some(collation) = merging.filter(|_| slot.is_key && !has_same_type(dialect, spec, source, target)) {
+        if let Some(collation) = merging.filter(|_| converter.is_key && !has_same_type(dialect, spec, source, target)) {
             let exact = flavor.exact_text(dialect);
             return Err(Error::needs_person(
                 format!(
@@ -144,10 +145,13 @@ pub(super) fn require_safe(
                 format!("Change the column to {exact}"),
             ));
         }
-        let unusable = if slot.is_key {
-            !slot.can_be_key()
+        let unusable = if converter.is_key {
+            !converter.can_be_key()
         } else {
-            matches!(slot.holds, Holds::Text(_) | Holds::Bytes { .. } | Holds::Parsed)
+            matches!(
+                converter.capacity,
+                ColumnCapacity::Text(_) | ColumnCapacity::Bytes { .. } | ColumnCapacity::Parsed
+            )
         };
         if unusable || target.generated {
             return Err(Error::needs_person(

@@ -50,7 +50,7 @@ impl Upsert {
         let changing = mapping
             .written()
             .map(|(_, column)| column)
-            .filter(|column| !column.insert_only && (!column.slot.is_key || column.respells));
+            .filter(|column| !column.insert_only && (!column.converter.is_key || column.respells));
         let mut assigned: Vec<_> = changing.map(|column| &column.name).filter(|name| *name != version).collect();
         // A row that is written again is no longer marked as deleted.
         assigned.extend(&mapping.deleted_at);

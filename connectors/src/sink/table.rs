@@ -7,21 +7,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Outcome, Result, Scope, SinkTable, TableSpec,
-    TargetIdentity,
+    Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Outcome, Purpose, Result, Scope, SinkTable,
+    TableSpec, TargetIdentity,
 };
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 use tokio::sync::RwLock;
 
-use super::bulk::BulkLuck;
-use super::gate::Gate;
+use super::bulk::BulkLoadBackoff;
 use super::mapping::Mapping;
-use super::read::Look;
+use super::read::Projection;
+use super::table_lock::TableLock;
 use super::upsert::Upsert;
 use super::{SqlSink, StatePlace};
 use crate::sql::{Session, read_digest};
 
-const WITNESSES_AT_EACH_END: usize = 4;
+const SENTINEL_KEYS_AT_EACH_END: usize = 4;
 
 /// Which rows are read back, because a trigger or a rule may skip or rewrite them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,25 +36,27 @@ pub(super) struct SqlTable {
     pub sink: SqlSink,
     pub spec: Arc<TableSpec>,
     pub mapping: Mapping,
-    pub gate: Gate,
+    pub lock: TableLock,
     pub identity: TargetIdentity,
     pub name: String,
     pub upsert: Upsert,
-    pub bulk_luck: BulkLuck,
-    /// Some tables draw a harmless warning from every statement, and must be sent one at a time.
+    pub bulk_backoff: BulkLoadBackoff,
+    /// Some tables draw a harmless warning from every statement. Only the last statement's warnings can be read, so
+    /// they get one statement in each round trip.
     pub has_warned: AtomicBool,
     pub read_back: ReadBack,
     /// A unique value has kept a row out, so a retry may have to swap rows.
     pub has_collided: AtomicBool,
     /// The keys of such rows in each retried batch, until the engine takes them.
     pub collisions: Mutex<Vec<Vec<Key>>>,
-    /// Taken like the table's lock in the server, and before it. Writers of one process wait here, with no time limit.
-    pub turns: RwLock<()>,
+    /// Taken before `lock`, in the same mode, so that this process's writers queue here and not under the server's lock
+    /// timeout.
+    pub local_lock: RwLock<()>,
     pub signature: String,
     /// Statements that are due once the rows are in.
     pub indexes: Vec<String>,
-    /// Held alone while an index is built that blocks writes, so that writers wait here and not for a lock that times out.
-    pub writing: RwLock<()>,
+    /// Held exclusively while an index build blocks writes, for the same reason.
+    pub index_build: RwLock<()>,
 }
 
 impl SqlTable {
@@ -67,10 +69,10 @@ impl SqlTable {
         self.mapping.version.is_some() && !self.identity.id.is_empty()
     }
 
-    pub fn note_collisions(&self, keys: Vec<Key>, is_retry: bool) {
+    pub fn note_collisions(&self, keys: Vec<Key>, purpose: Purpose) {
         if !keys.is_empty() {
             self.has_collided.store(true, Ordering::Relaxed);
-            self.collisions.lock().extend(is_retry.then_some(keys));
+            self.collisions.lock().extend((purpose == Purpose::Retry).then_some(keys));
         }
     }
 }
@@ -82,12 +84,12 @@ impl SinkTable for SqlTable {
     }
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
-        let _not_indexing = self.writing.read().await;
+        let _not_indexing = self.index_build.read().await;
         super::write::write(self, batch).await
     }
 
     async fn until_writable(&self) {
-        drop(self.writing.read().await);
+        drop(self.index_build.read().await);
     }
 
     fn take_collisions(&self) -> Vec<Vec<Key>> {
@@ -96,12 +98,12 @@ impl SinkTable for SqlTable {
 
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {
         let (session, keys) = (&mut self.session().await?, keys.iter().collect::<Vec<_>>());
-        let held = self.held(session, &keys, Look::Versions).await?;
-        let mut versions: HashMap<_, _> = held.into_iter().map(|(key, held)| (key, held.version)).collect();
+        let stored = self.stored_rows(session, &keys, Projection::Versions).await?;
+        let mut versions: HashMap<_, _> = stored.into_iter().map(|(key, stored)| (key, stored.version)).collect();
         if self.has_tombstones() {
-            for (key, buried) in self.gate.tombstones(session, &keys).await? {
+            for (key, tombstones) in self.lock.tombstones(session, &keys).await? {
                 let version = versions.entry(key.clone()).or_default();
-                *version = buried.max(*version);
+                *version = tombstones.max(*version);
             }
         }
         Ok(versions)
@@ -109,15 +111,17 @@ impl SinkTable for SqlTable {
 
     async fn keys(&self, range: &KeyRange, limit: usize) -> Result<Vec<(Key, Version)>> {
         let condition = format!("{} ORDER BY {} LIMIT {limit}", self.mapping.within(range), self.mapping.key_order(""));
-        let reply = self.session().await?.run(self.select(Look::Versions, &condition)).await?;
-        reply.rows.into_iter().map(|row| self.read_held(row).map(|(key, held)| (key, held.version))).collect()
+        let reply = self.session().await?.run(self.select(Projection::Versions, &condition)).await?;
+        reply.rows.into_iter().map(|row| self.read_stored_row(row).map(|(key, stored)| (key, stored.version))).collect()
     }
 
     async fn live_among(&self, keys: &[Key]) -> Result<Vec<(Key, Version)>> {
-        let held = self.held(&mut self.session().await?, &keys.iter().collect::<Vec<_>>(), Look::Versions).await?;
+        let stored = self
+            .stored_rows(&mut self.session().await?, &keys.iter().collect::<Vec<_>>(), Projection::Versions)
+            .await?;
         Ok(keys
             .iter()
-            .filter_map(|key| Some((key.clone(), held.get(key).filter(|held| held.is_live)?.version)))
+            .filter_map(|key| Some((key.clone(), stored.get(key).filter(|stored| stored.is_live)?.version)))
             .collect())
     }
 
@@ -128,7 +132,7 @@ impl SinkTable for SqlTable {
         }
         let end = |direction| {
             let (own, order) = (mapping.own_rows(&mapping.table), mapping.key_order(direction));
-            self.select(Look::Versions, &format!("{own} ORDER BY {order} LIMIT {WITNESSES_AT_EACH_END}"))
+            self.select(Projection::Versions, &format!("{own} ORDER BY {order} LIMIT {SENTINEL_KEYS_AT_EACH_END}"))
         };
         let mut keys = Vec::new();
         for key in
@@ -160,7 +164,7 @@ impl SinkTable for SqlTable {
     }
 
     fn can_digest(&self, scope: Scope) -> bool {
-        self.mapping.key_columns().all(|column| column.slot.keeps_order())
+        self.mapping.key_columns().all(|column| column.converter.keeps_order())
             && self.digest_query(&KeyRange::default(), DigestOf { scope, salt: 0 }).is_some()
     }
 
@@ -170,14 +174,14 @@ impl SinkTable for SqlTable {
     }
 
     async fn purge_tombstones(&self, version: Version) -> Result<()> {
-        while self.has_tombstones() && self.gate.purge_some(&mut self.session().await?, version).await? {}
+        while self.has_tombstones() && self.lock.purge_some(&mut self.session().await?, version).await? {}
         Ok(())
     }
 
     async fn finish_backfill(&self) -> Result<()> {
         for statement in &self.indexes {
             let _alone = if self.sink.flavor.behaviour().index_build_blocks_writes {
-                Some(self.writing.write().await)
+                Some(self.index_build.write().await)
             } else {
                 None
             };

@@ -7,8 +7,8 @@ use rowtide_schemas::TableName;
 use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MARIADB, MYSQL, MySql, defaults, names};
+use crate::sink::{Existing, Reference, SinkFlavor, TargetColumn, TargetForeignKey, Trigger, WideRows};
 use crate::sql::{Facts, Ident, Reply, Session, TextRow};
-use crate::target::{Existing, Flavor, Reference, TargetColumn, TargetForeignKey, Trigger, WideRows};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
 const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
@@ -33,7 +33,7 @@ async fn trigger_names(session: &mut Session, table: &TableName) -> Result<Vec<S
 }
 
 #[async_trait]
-impl Flavor for MySql {
+impl SinkFlavor for MySql {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
         super::pressure::pressure(session).await
     }
@@ -79,7 +79,7 @@ impl Flavor for MySql {
             let attributes =
                 definition.split_once(&start).and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
             TargetColumn {
-                holds: declared.holds(dialect),
+                capacity: declared.capacity(dialect),
                 generated: ["virtual generated", "stored generated"].iter().any(|mark| listed.extra.contains(mark)),
                 has_default: listed.default.is_some() || listed.extra.contains("auto_increment"),
                 set_on_update: listed.extra.contains("on update"),
@@ -222,7 +222,7 @@ impl Flavor for MySql {
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
-        session.unhurried();
+        session.lift_time_limit();
         let too_large = match session.run(statement).await {
             Err(failure) if failure.has_number(&[ROW_TOO_LARGE]) => failure.error,
             outcome => return Ok(outcome.map(drop)?),

@@ -3,9 +3,9 @@
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::{Key, KeyRange, Kind, Record};
 
-use super::{DELETED_COLUMN, Existing, Flavor, Sequence, SqlSink, TargetColumn, TargetForeignKey};
+use super::{DELETED_COLUMN, Existing, Sequence, SinkFlavor, SqlSink, TargetColumn, TargetForeignKey};
 use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, any_key, key_bound, list};
-use crate::values::{Holds, Room, Slot};
+use crate::values::{ColumnCapacity, ColumnConverter, Room};
 
 /// The names that a table and its columns have in the target.
 pub(crate) struct Names {
@@ -61,7 +61,7 @@ impl Names {
 
 pub(crate) struct Mapped {
     pub name: Ident,
-    pub slot: Slot,
+    pub converter: ColumnConverter,
     pub generated: bool,
     pub insert_only: bool,
     pub set_on_update: bool,
@@ -73,7 +73,7 @@ pub(crate) struct Mapped {
 }
 
 pub(crate) struct Mapping {
-    pub flavor: &'static dyn Flavor,
+    pub flavor: &'static dyn SinkFlavor,
     pub dialect: Dialect,
     pub table: Ident,
     /// By position in the table's spec.
@@ -111,23 +111,23 @@ pub(super) fn has_same_type(dialect: Dialect, spec: &TableSpec, source: &SpecCol
 
 /// How many of `source`'s values `target` can hold.
 pub(super) fn room(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, target: &TargetColumn) -> Room {
-    if has_same_type(dialect, spec, source, target) { Room::All } else { target.holds.room_for(&source.source.kind) }
+    if has_same_type(dialect, spec, source, target) { Room::All } else { target.capacity.room_for(&source.source.kind) }
 }
 
-pub(super) fn slot(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> Slot {
+pub(super) fn converter(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> ColumnConverter {
     let source = &spec.columns[position];
     let reparsed = dialect.limits().reparses_own_values
-        && matches!(target.holds, Holds::Json { .. } | Holds::Float { .. } | Holds::Year);
-    let holds = if has_same_type(dialect, spec, source, target) && !reparsed {
-        Holds::Everything
+        && matches!(target.capacity, ColumnCapacity::Json { .. } | ColumnCapacity::Float { .. } | ColumnCapacity::Year);
+    let capacity = if has_same_type(dialect, spec, source, target) && !reparsed {
+        ColumnCapacity::Everything
     } else {
-        target.holds.clone()
+        target.capacity.clone()
     };
-    Slot::new(
+    ColumnConverter::new(
         dialect,
         source.source.kind.clone(),
         target.column.clone(),
-        holds,
+        capacity,
         source.misfit,
         spec.key.contains(&position),
     )
@@ -135,7 +135,7 @@ pub(super) fn slot(dialect: Dialect, spec: &TableSpec, position: usize, target: 
 
 impl Mapping {
     pub fn new(
-        flavor: &'static dyn Flavor,
+        flavor: &'static dyn SinkFlavor,
         dialect: Dialect,
         spec: &TableSpec,
         names: &Names,
@@ -153,7 +153,10 @@ impl Mapping {
             let target = find(name)?;
             Ok(Mapped {
                 name: dialect.name(&target.column.name),
-                slot: Slot { is_transcoded: existing.is_transcoded, ..slot(dialect, spec, position, target) },
+                converter: ColumnConverter {
+                    is_transcoded: existing.is_transcoded,
+                    ..converter(dialect, spec, position, target)
+                },
                 generated: target.generated,
                 insert_only: target.insert_only,
                 set_on_update: target.set_on_update,
@@ -236,7 +239,7 @@ impl Mapping {
     }
 
     pub fn printed(&self, column: &Mapped) -> String {
-        self.dialect.printed(&column.slot.target, &self.table.dot(&column.name).to_string(), WrittenBy::Rowtide)
+        self.dialect.printed(&column.converter.target, &self.table.dot(&column.name).to_string(), WrittenBy::Rowtide)
     }
 
     pub fn key_order(&self, direction: &str) -> String {
@@ -246,7 +249,7 @@ impl Mapping {
     fn ordered_key(&self) -> Vec<KeyColumn<'_>> {
         self.key_columns()
             .map(|column| KeyColumn {
-                sql: self.dialect.ordered(&column.slot.target, &self.table.dot(&column.name)),
+                sql: self.dialect.ordered(&column.converter.target, &self.table.dot(&column.name)),
                 order: column.order.as_ref(),
             })
             .collect()
@@ -255,7 +258,7 @@ impl Mapping {
     /// `None` for a key that the target cannot hold.
     fn key_literals(&self, key: &Key) -> Option<Vec<String>> {
         let literal = |(column, part): (&Mapped, &[u8])| {
-            Some(self.dialect.literal(&column.slot.target, &column.slot.fit_exactly(part).ok()?.value))
+            Some(self.dialect.literal(&column.converter.target, &column.converter.fit_exactly(part).ok()?.value))
         };
         self.key_columns().zip(key.parts()).map(literal).collect()
     }
@@ -263,7 +266,7 @@ impl Mapping {
     /// The key in the first cells of `row`.
     pub fn key_in(&self, row: &TextRow) -> Key {
         let part = |(column, cell): (&Mapped, Option<&[u8]>)| {
-            column.slot.key_part(&self.dialect.decode(&column.slot.target.kind, cell.unwrap_or_default()))
+            column.converter.key_part(&self.dialect.decode(&column.converter.target.kind, cell.unwrap_or_default()))
         };
         Key::new(&self.key_columns().zip(row.0.cells()).map(part).collect::<Vec<_>>())
     }
@@ -285,9 +288,9 @@ impl Mapping {
     pub fn outranks(&self, record: &Record) -> String {
         let own = || {
             let position = self.own_version?;
-            let Mapped { name, slot, .. } = &self.columns[position];
-            let version = slot.fit_exactly(record.row.as_ref()?.cells().nth(position)??).ok()?;
-            Some(format!("{name} > {}", self.dialect.literal(&slot.target, &version.value)))
+            let Mapped { name, converter, .. } = &self.columns[position];
+            let version = converter.fit_exactly(record.row.as_ref()?.cells().nth(position)??).ok()?;
+            Some(format!("{name} > {}", self.dialect.literal(&converter.target, &version.value)))
         };
         let added = self.version.as_ref().map(|version| format!("{version} > {}", record.version.0));
         added.or_else(own).unwrap_or_else(|| "1 = 0".into())
@@ -307,7 +310,7 @@ impl Mapping {
         format!("{} AND {}", self.own_rows(of), any_key(&columns, &keys))
     }
 
-    /// True of the live rows of `range`. An end that the target cannot hold is open, which only finds more.
+    /// True of the live rows of `range`. A bound that the target cannot hold is left out, which only widens the range.
     pub fn within(&self, range: &KeyRange) -> String {
         let bound = |operator, key: &Option<Key>| {
             Some(key_bound(self.dialect, &self.ordered_key(), operator, &self.key_literals(key.as_ref()?)?))

@@ -3,7 +3,7 @@
 use rowtide_schemas::Column;
 
 use crate::sql::{CustomOrder, Dialect, Ident};
-use crate::values::Holds;
+use crate::values::ColumnCapacity;
 
 #[derive(Debug, Default)]
 pub(crate) struct Existing {
@@ -34,7 +34,7 @@ pub(crate) struct Existing {
 #[derive(Clone, Debug)]
 pub(crate) struct TargetColumn {
     pub column: Column,
-    pub holds: Holds,
+    pub capacity: ColumnCapacity,
     /// The server computes it, and refuses a value.
     pub generated: bool,
     /// An insert may leave it out.

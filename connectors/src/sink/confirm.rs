@@ -4,15 +4,15 @@
 //! the commit, and must then have the record's version or a higher one. Values are read back as well if they are
 //! doubtful, or if the table has triggers, rules or children, which can do anything with a row.
 //!
-//! A row that fails is a finding. The transaction is then rolled back with its counts, and made again without that row.
+//! If a row fails that check, the transaction is rolled back with its counts, and made again without that row.
 
 use std::collections::{HashMap, HashSet};
 
 use rowtide_pipeline::{Rejection, Result};
 use rowtide_schemas::{Key, Record};
 
-use super::encode::{EncodedRow, Misfits};
-use super::read::{Held, Look};
+use super::encode::{EncodedRow, Misfits, Remedy};
+use super::read::{Projection, StoredRow};
 use super::statements::keys_of;
 use super::write::Transaction;
 use crate::sql::list;
@@ -28,12 +28,12 @@ const REWRITTEN: &str = "the target changed the value as it was written. \
 
 /// What earlier attempts at a batch have shown the server not to keep.
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct RowsNotKept {
     pub misfits: Misfits,
     pub left_out: HashMap<Key, Rejection>,
 }
 
-impl Findings {
+impl RowsNotKept {
     pub fn is_empty(&self) -> bool {
         self.misfits.is_empty() && self.left_out.is_empty()
     }
@@ -44,7 +44,7 @@ impl Findings {
     }
 }
 
-/// How a row was counted for which the server's count does not vouch.
+/// How a row was counted when the server's count did not prove that it was written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unconfirmed {
     /// Its statement passed some rows over, and those were counted as stale.
@@ -71,7 +71,7 @@ impl Transaction<'_> {
     }
 
     /// Adds to `found` the rows and values that the server did not keep as they were sent.
-    pub async fn confirm(&mut self, rows: &[EncodedRow<'_>], found: &mut Findings) -> Result<()> {
+    pub async fn confirm(&mut self, rows: &[EncodedRow<'_>], found: &mut RowsNotKept) -> Result<()> {
         let mapping = &self.table.mapping;
         let rejected: HashSet<_> = self.outcome.rejected.iter().map(|rejection| &rejection.key).collect();
         let is_unconfirmed = |row: &EncodedRow<'_>| self.unconfirmed.contains_key(&row.record.key);
@@ -83,18 +83,18 @@ impl Transaction<'_> {
             .filter(|row| needs_values(row) || is_unconfirmed(row))
             .filter(|row| !rejected.contains(&row.record.key) && !found.misfits.contains_key(&row.record.key))
             .partition(|row| needs_values(row));
-        let mut held = self.held(&keys_of(&with_values), Look::Values).await?;
-        held.extend(self.held(&keys_of(&others), Look::Versions).await?);
+        let mut stored = self.stored_rows(&keys_of(&with_values), Projection::Values).await?;
+        stored.extend(self.stored_rows(&keys_of(&others), Projection::Versions).await?);
 
         let mut outranked = HashSet::new();
         let mut suspects = Vec::new();
         for row in with_values.into_iter().chain(others) {
             let record = row.record;
-            match held.get(&record.key) {
-                Some(held) if mapping.version.is_some() && held.version > record.version => {
+            match stored.get(&record.key) {
+                Some(stored) if mapping.version.is_some() && stored.version > record.version => {
                     outranked.insert(&record.key);
                 }
-                held => suspects.extend(self.flaw(row, held).map(|flaw| (row, flaw))),
+                stored => suspects.extend(self.flaw(row, stored).map(|flaw| (row, flaw))),
             }
         }
         let undecided = suspects.iter().filter(|(_, flaw)| self.may_be_outranked(flaw));
@@ -114,19 +114,19 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn flaw(&self, row: &EncodedRow<'_>, held: Option<&Held>) -> Option<Flaw> {
+    fn flaw(&self, row: &EncodedRow<'_>, stored: Option<&StoredRow>) -> Option<Flaw> {
         let (table, mapping) = (self.table, &self.table.mapping);
-        let Some(held) = held else {
+        let Some(stored) = stored else {
             let doubtful_key = row.doubtful.iter().copied().find(|position| mapping.key.contains(position));
             return Some(doubtful_key.map_or(Flaw::Absent, Flaw::AlteredKey));
         };
-        if held.is_there_twice {
+        if stored.is_there_twice {
             return Some(Flaw::Twice);
         }
-        if mapping.version.is_some() && held.version < row.record.version {
+        if mapping.version.is_some() && stored.version < row.record.version {
             return Some(Flaw::Older);
         }
-        let mut unequal = table.unequal_columns(row.record.row.as_ref()?, held);
+        let mut unequal = table.unequal_columns(row.record.row.as_ref()?, stored);
         let is_vouched_for = !self.is_intercepted && !self.unconfirmed.contains_key(&row.record.key);
         unequal.retain(|position| !is_vouched_for || row.doubtful.contains(position));
         (!unequal.is_empty()).then_some(Flaw::Unequal(unequal))
@@ -160,7 +160,7 @@ impl Transaction<'_> {
         Ok(outranked)
     }
 
-    fn note(&self, row: &EncodedRow<'_>, flaw: Flaw, found: &mut Findings) {
+    fn note(&self, row: &EncodedRow<'_>, flaw: Flaw, found: &mut RowsNotKept) {
         let (table, key) = (self.table, &row.record.key);
         let altered = match flaw {
             Flaw::AlteredKey(position) => Ok(vec![position]),
@@ -173,14 +173,15 @@ impl Transaction<'_> {
         };
         match altered {
             Ok(positions) => {
-                let why =
-                    |position: usize| table.mapping.columns[position].slot.refusal("the server would alter the value");
+                let why = |position: usize| {
+                    table.mapping.columns[position].converter.refusal("the server would alter the value")
+                };
                 found
                     .misfits
                     .insert(key.clone(), positions.into_iter().map(|position| (position, why(position))).collect());
             }
             Err((column, reason)) => {
-                found.left_out.insert(key.clone(), table.rejection(row.record, column, reason.into(), false));
+                found.left_out.insert(key.clone(), table.rejection(row.record, column, reason.into(), Remedy::Person));
             }
         }
     }

@@ -5,25 +5,26 @@ use std::sync::Arc;
 use rowtide_pipeline::{Access, Class, Error, Result, TableSpec, TargetIdentity};
 
 use super::SqlSink;
-use super::evolve::Design;
-use super::gate::{self, Claim, Gate, Origin};
+use super::assessment::{Assessment, assess, require_safe};
+use super::evolve::TableDesign;
 use super::mapping::{Mapping, Names};
-use super::survey::{Survey, require_safe, survey};
 use super::table::{ReadBack, SqlTable};
+use super::table_lock::{self, Claim, Origin, TableLock};
 use super::upsert::Upsert;
 use crate::sql::{Session, create_missing};
 
 pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_>) -> Result<SqlTable> {
     let session = &mut sink.pool.session().await?;
     let (dialect, names) = (session.dialect(), Names::of(sink, &session.facts, &spec)?);
-    let gate = Gate::new(&names.table, &spec);
+    let lock = TableLock::new(&names.table, &spec);
     let has_like_types = sink.flavor.defines_types_alike(session, &spec).await?;
     let (mut claim, mut unchanged) = (None, None);
     if let Access::Own { before } = access {
-        let survey = survey(sink, session, &spec, &names, before).await?;
-        claim = Some(carry_out(sink, session, &spec, &gate, &survey).await?);
+        let assessment = assess(sink, session, &spec, &names, before).await?;
+        claim = Some(claim_and_alter(sink, session, &spec, &lock, &assessment).await?);
         // Which children are a parent's own depends on the claims, whose table may only now exist.
-        unchanged = survey.existing.filter(|existing| survey.statements.is_empty() && existing.family.is_none());
+        unchanged =
+            assessment.existing.filter(|existing| assessment.statements.is_empty() && existing.family.is_none());
     }
     let existing = match unchanged {
         Some(existing) => existing,
@@ -34,11 +35,11 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
             )
         })?,
     };
-    let design = Design::new(sink.flavor, &session.facts, &spec, &names, Some(&existing))?;
+    let design = TableDesign::new(sink.flavor, &session.facts, &spec, &names, Some(&existing))?;
     design.require_key(&existing)?;
     let claim = match claim {
         Some(claim) => Some(claim),
-        None => gate.claim(session).await?.filter(|claim| claim.pipeline == sink.pipeline),
+        None => lock.claim(session).await?.filter(|claim| claim.pipeline == sink.pipeline),
     };
     let mapping = Mapping::new(sink.flavor, dialect, &spec, &names, &existing)?;
     if !matches!(access, Access::Read) {
@@ -71,43 +72,46 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         upsert: Upsert::new(&session.facts, &mapping, &existing, &names.key),
         spec,
         mapping,
-        gate,
+        lock,
         identity,
         name: names.table,
         signature: existing.signature,
         indexes,
-        bulk_luck: Default::default(),
+        bulk_backoff: Default::default(),
         has_warned: Default::default(),
         read_back,
         has_collided: Default::default(),
         collisions: Default::default(),
-        turns: Default::default(),
-        writing: Default::default(),
+        local_lock: Default::default(),
+        index_build: Default::default(),
     })
 }
 
-async fn carry_out(
+async fn claim_and_alter(
     sink: &SqlSink,
     session: &mut Session,
     spec: &TableSpec,
-    gate: &Gate,
-    survey: &Survey,
+    lock: &TableLock,
+    assessment: &Assessment,
 ) -> Result<Claim> {
-    survey.refusal.clone().map_or(Ok(()), Err)?;
-    if !sink.ddl && !survey.statements.is_empty() {
+    assessment.refusal.clone().map_or(Ok(()), Err)?;
+    if !sink.ddl && !assessment.statements.is_empty() {
         return Err(Error::needs_person(
             "the target needs DDL, which is switched off",
-            format!("Have an administrator run what `rowtide schema` prints{}", quoted(&survey.statements.join(" "))),
+            format!(
+                "Have an administrator run what `rowtide schema` prints{}",
+                quoted(&assessment.statements.join(" "))
+            ),
         ));
     }
-    let own_tables = gate::definitions(session.dialect());
+    let own_tables = table_lock::definitions(session.dialect());
     sink.own_tables.get_or_try_init(|| create_missing(session, &own_tables, sink.ddl)).await?;
     // The claim comes first, so that a crash cannot leave a new table under the old one's identity.
-    let claim = match &survey.claim {
+    let claim = match &assessment.claim {
         Ok(claim) => claim.clone(),
-        Err(origin) => gate.take(session, sink, spec, *origin).await.map_err(raced)?,
+        Err(origin) => lock.take(session, sink, spec, *origin).await.map_err(raced)?,
     };
-    for statement in &survey.statements {
+    for statement in &assessment.statements {
         tracing::debug!(table = %spec.name(), statement, "changing the target");
         sink.flavor.define(session, statement).await.map_err(|error| match error.class {
             Class::Transient | Class::Usage => error,
@@ -122,7 +126,7 @@ async fn carry_out(
     Ok(claim)
 }
 
-/// The end of a message that shows `sql`, unless that would bury the message.
+/// The end of a message that shows `sql`, unless it is too long to read there.
 fn quoted(sql: &str) -> String {
     if sql.len() > 1_000 { String::new() } else { format!(": {}", sql.replace("\n  ", " ").replace("\n)", ")")) }
 }

@@ -3,23 +3,23 @@
 use rowtide_pipeline::Result;
 use rowtide_schemas::{Record, Row};
 
-use super::confirm::Findings;
-use super::encode::{EncodedRow, Form, Misfits};
+use super::confirm::RowsNotKept;
+use super::encode::{EncodedRow, Form, Misfits, Remedy};
 use super::statements::Refused;
 use super::write::Transaction;
 use crate::sql::Fault;
 
 impl Transaction<'_> {
     /// Rejects each row, unless it can be written with the NULLs that `misfit` rules allow.
-    pub async fn reject(&mut self, refused: Vec<Refused<&EncodedRow<'_>>>, found: &mut Findings) -> Result<()> {
+    pub async fn reject(&mut self, refused: Vec<Refused<&EncodedRow<'_>>>, found: &mut RowsNotKept) -> Result<()> {
         let table = self.table;
-        let slot = |position: &usize| &table.mapping.columns[*position].slot;
+        let converter = |position: &usize| &table.mapping.columns[*position].converter;
         for (row, fault, words) in refused {
             if fault != Fault::Value {
-                self.outcome.rejected.push(table.rejection(row.record, None, words, true));
+                self.outcome.rejected.push(table.rejection(row.record, None, words, Remedy::Waiting));
                 continue;
             }
-            let with_rule: Vec<_> = row.doubtful.iter().copied().filter(|at| slot(at).nulls_misfits()).collect();
+            let with_rule: Vec<_> = row.doubtful.iter().copied().filter(|at| converter(at).nulls_misfits()).collect();
             let misfits = self.culprits(row.record, &with_rule).await?;
             if !misfits.is_empty() {
                 let misfits = misfits.into_iter().map(|position| (position, words.clone()));
@@ -30,11 +30,11 @@ impl Transaction<'_> {
                 (Some(quoted), _) => Some(quoted),
                 (None, [only]) => Some(*only),
                 (None, several) => {
-                    let nullable: Vec<_> = several.iter().copied().filter(|at| slot(at).target.nullable).collect();
+                    let nullable: Vec<_> = several.iter().copied().filter(|at| converter(at).target.nullable).collect();
                     self.culprits(row.record, &nullable).await?.first().copied()
                 }
             };
-            self.outcome.rejected.push(table.rejection(row.record, column, words, false));
+            self.outcome.rejected.push(table.rejection(row.record, column, words, Remedy::Person));
         }
         Ok(())
     }
@@ -74,9 +74,10 @@ impl Transaction<'_> {
             };
             words.rmatch_indices(name).map(|(at, _)| at).find(is_quoted)
         };
-        let columns = self.table.mapping.written().filter(|(_, column)| column.slot.target.name != self.table.name);
+        let columns =
+            self.table.mapping.written().filter(|(_, column)| column.converter.target.name != self.table.name);
         let mentions =
-            columns.filter_map(|(position, column)| Some((last_mention(&column.slot.target.name)?, position)));
+            columns.filter_map(|(position, column)| Some((last_mention(&column.converter.target.name)?, position)));
         mentions.max().map(|(_, position)| position)
     }
 }

@@ -7,7 +7,7 @@ use rowtide_schemas::{Digits, Kind};
 use super::numbers::range_of;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Holds {
+pub(crate) enum ColumnCapacity {
     /// The column has the source's own type.
     Everything,
     Int(RangeInclusive<i128>),
@@ -67,7 +67,7 @@ pub(crate) enum Room {
     All,
 }
 
-impl Holds {
+impl ColumnCapacity {
     /// What the kind alone says. A server may know of more limits.
     pub fn of(kind: &Kind) -> Self {
         match *kind {

@@ -6,18 +6,18 @@ use std::sync::atomic::Ordering;
 use rowtide_pipeline::Result;
 use rowtide_schemas::Key;
 
-use super::encode::{Encoded, EncodedRow};
-use super::read::Look;
+use super::encode::{Encoded, EncodedRow, Remedy};
+use super::read::Projection;
 use super::upsert::Frame;
 use super::write::Transaction;
 use crate::sql::Fault;
 
-/// For one round trip. A longer one has more to lose.
+/// The most to send in one round trip. If one row fails, all of them are sent again.
 pub(super) const TRIP_BYTES: usize = 512 << 10;
-/// Among fewer rows, halving finds the orphans as quickly as a look for their parents.
+/// Among fewer rows, halving finds the orphans as quickly as a query for their parents.
 const MANY_ROWS: usize = 8;
 
-/// A row that the server refused, with its words.
+/// A row that the server refused, with the server's message.
 pub(super) type Refused<T> = (T, Fault, String);
 
 impl Transaction<'_> {
@@ -32,7 +32,7 @@ impl Transaction<'_> {
                  Raise the target's max_allowed_packet, then run `rowtide errors retry`",
                 row.span.len()
             );
-            self.outcome.rejected.push(table.rejection(row.record, None, reason, false));
+            self.outcome.rejected.push(table.rejection(row.record, None, reason, Remedy::Person));
         }
         let mut lasting = Vec::new();
         loop {
@@ -57,8 +57,8 @@ impl Transaction<'_> {
     ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
         let upsert = &self.table.upsert;
         let Some(update) = &upsert.update else { return self.send_each(&upsert.insert, encoded, rows).await };
-        let held = self.held(&keys_of(rows), Look::Versions).await?;
-        let (present, absent): (Vec<_>, Vec<_>) = rows.iter().partition(|row| held.contains_key(&row.record.key));
+        let stored = self.stored_rows(&keys_of(rows), Projection::Versions).await?;
+        let (present, absent): (Vec<_>, Vec<_>) = rows.iter().partition(|row| stored.contains_key(&row.record.key));
         let mut refused = self.send_each(update, encoded, &present).await?;
         refused.extend(self.send_each(&upsert.insert, encoded, &absent).await?);
         Ok(refused)
@@ -117,7 +117,7 @@ pub(super) fn keys_of<'r>(rows: &[&EncodedRow<'r>]) -> Vec<&'r Key> {
     rows.iter().map(|row| &row.record.key).collect()
 }
 
-/// MySQL is quickest with statements whose parsed form stays in the processor's cache.
+/// Some servers are quickest with statements whose parsed form stays in the processor's cache.
 pub(super) fn quick_statement_bytes(frame_bytes: usize) -> usize {
     (32 << 10).max(16 * frame_bytes)
 }

@@ -6,12 +6,20 @@ use rowtide_pipeline::Result;
 use rowtide_schemas::{Key, Record};
 
 use super::Reference;
-use super::read::Look;
+use super::read::Projection;
 use super::write::Transaction;
 use crate::sql::{Fault, all_of, in_statements};
 
 const NOT_REMOVED: &str = "it is deleted in the source, but the target kept it. \
     Disable the trigger or rule that skips the delete, then run `rowtide errors retry`";
+
+/// Which rows count as referring to some keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Referrers {
+    All,
+    /// Not the rows that have one of those keys themselves, as they are deleted in the same batch.
+    OutsideKeys,
+}
 
 impl Transaction<'_> {
     /// Needs the exclusive lock.
@@ -21,21 +29,27 @@ impl Transaction<'_> {
         }
         let (table, mapping) = (self.table, &self.table.mapping);
         let keys: Vec<_> = records.iter().map(|record| &record.key).collect();
-        let held = self.held(&keys, Look::VersionsToChange).await?;
+        let stored = self.stored_rows(&keys, Projection::VersionsToChange).await?;
         self.is_at_savepoint = false;
-        let is_outranked = |record: &&Record| held.get(&record.key).is_some_and(|held| held.version > record.version);
+        let is_outranked =
+            |record: &&Record| stored.get(&record.key).is_some_and(|stored| stored.version > record.version);
         let (stale, due): (Vec<&Record>, Vec<&Record>) = records.iter().partition(|record| is_outranked(record));
         self.outcome.stale += stale.len() as u64;
 
         let mut live: Vec<_> =
-            due.iter().copied().filter(|record| held.get(&record.key).is_some_and(|held| held.is_live)).collect();
+            due.iter().copied().filter(|record| stored.get(&record.key).is_some_and(|stored| stored.is_live)).collect();
         self.outcome.stale += (due.len() - live.len()) as u64;
         let mut kept = Vec::new();
         if mapping.deleted_at.is_none() && !live.is_empty() {
             let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
             // A row that has to stay may in turn keep its own parent.
-            while let Some((child, parents)) =
-                self.referenced(&references, &live.iter().map(|record| &record.key).collect::<Vec<_>>(), true).await?
+            while let Some((child, parents)) = self
+                .referenced(
+                    &references,
+                    &live.iter().map(|record| &record.key).collect::<Vec<_>>(),
+                    Referrers::OutsideKeys,
+                )
+                .await?
             {
                 let reason = format!("it is deleted in the source, but rows of {child} still refer to it");
                 kept.extend(
@@ -57,13 +71,13 @@ impl Transaction<'_> {
         let staying: HashSet<_> = kept.iter().map(|(record, ..)| &record.key).collect();
         let gone = due.iter().filter(|record| table.has_tombstones() && !staying.contains(&record.key));
         table
-            .gate
-            .bury(&mut self.session, &gone.map(|record| (&record.key, record.version)).collect::<Vec<_>>())
+            .lock
+            .write_tombstones(&mut self.session, &gone.map(|record| (&record.key, record.version)).collect::<Vec<_>>())
             .await?;
         self.is_at_savepoint = false;
-        self.outcome.rejected.extend(
-            kept.into_iter().map(|(record, fault, words)| table.rejection(record, None, words, fault != Fault::Value)),
-        );
+        self.outcome
+            .rejected
+            .extend(kept.into_iter().map(|(record, fault, words)| table.rejection(record, None, words, fault.into())));
         Ok(())
     }
 
@@ -113,7 +127,7 @@ impl Transaction<'_> {
         Ok(refused)
     }
 
-    /// Parts the `records` of a statement that `affected` so many rows into those whose rows are live, and the others.
+    /// Splits the `records` of a statement that `affected` so many rows into those whose rows are live, and the others.
     async fn still_live<'r>(
         &mut self,
         records: &[&'r Record],
@@ -122,17 +136,19 @@ impl Transaction<'_> {
         if affected == records.len() as u64 && !self.is_intercepted {
             return Ok((Vec::new(), records.to_vec()));
         }
-        let held = self.held(&records.iter().map(|record| &record.key).collect::<Vec<_>>(), Look::Versions).await?;
-        Ok(records.iter().partition(|record| held.get(&record.key).is_some_and(|held| held.is_live)))
+        let stored = self
+            .stored_rows(&records.iter().map(|record| &record.key).collect::<Vec<_>>(), Projection::Versions)
+            .await?;
+        Ok(records.iter().partition(|record| stored.get(&record.key).is_some_and(|stored| stored.is_live)))
     }
 
-    /// Some of `keys` that other rows refer to, and the table of those rows. With `going_together`,
-    /// rows among `keys` do not count. The rows must be locked, which keeps new children away.
+    /// Some of `keys` that other rows refer to, and the table of those rows.
+    /// The rows must be locked, so that no new child can be inserted meanwhile.
     pub async fn referenced(
         &mut self,
         references: &[Reference],
         keys: &[&Key],
-        going_together: bool,
+        referrers: Referrers,
     ) -> Result<Option<(String, HashSet<Key>)>> {
         let (table, mapping) = (self.table, &self.table.mapping);
         let (dialect, alias) = (mapping.dialect, mapping.dialect.name("_rowtide_child"));
@@ -144,7 +160,7 @@ impl Transaction<'_> {
             let mut parents = HashSet::new();
             for keys in in_statements(keys, |key| key) {
                 let among = |of| mapping.among(of, keys.iter().copied());
-                let others = if going_together && *child == mapping.table {
+                let others = if referrers == Referrers::OutsideKeys && *child == mapping.table {
                     format!(" AND NOT ({})", among(&alias))
                 } else {
                     String::new()
@@ -155,7 +171,7 @@ impl Transaction<'_> {
                 );
                 parents.extend(
                     self.session
-                        .run(table.select(Look::Versions, &condition))
+                        .run(table.select(Projection::Versions, &condition))
                         .await?
                         .rows
                         .iter()

@@ -4,12 +4,12 @@
 use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 
 use super::mapping::{Names, room};
-use super::{DELETED_COLUMN, Existing, Flavor, TargetColumn, TargetIndex, WideRows};
+use super::{DELETED_COLUMN, Existing, SinkFlavor, TargetColumn, TargetIndex, WideRows};
 use crate::sql::{Dialect, Facts, list};
 use crate::values::Room;
 
-pub(super) struct Design<'a> {
-    pub flavor: &'a dyn Flavor,
+pub(super) struct TableDesign<'a> {
+    pub flavor: &'a dyn SinkFlavor,
     pub dialect: Dialect,
     pub spec: &'a TableSpec,
     pub names: &'a Names,
@@ -21,15 +21,15 @@ pub(super) struct Design<'a> {
 
 /// What is known of an existing table's past.
 #[derive(Clone, Copy)]
-pub(super) struct Past<'a> {
+pub(super) struct TableHistory<'a> {
     /// Its source's columns when it was last opened.
     pub columns: &'a [SpecColumn],
     pub created_here: bool,
 }
 
-impl<'a> Design<'a> {
+impl<'a> TableDesign<'a> {
     pub fn new(
-        flavor: &'a dyn Flavor,
+        flavor: &'a dyn SinkFlavor,
         facts: &Facts,
         spec: &'a TableSpec,
         names: &'a Names,
@@ -47,7 +47,7 @@ impl<'a> Design<'a> {
         for (position, (wanted, column)) in types.iter_mut().zip(&spec.columns).enumerate() {
             let found =
                 staying.iter().position(|found| dialect.same_column(&found.column.name, &names.columns[position]));
-            if found.is_some_and(|found| staying[found].holds.room_for(&column.source.kind) > Room::Some) {
+            if found.is_some_and(|found| staying[found].capacity.room_for(&column.source.kind) > Room::Some) {
                 continue;
             }
             found.map(|found| staying.swap_remove(found));
@@ -124,14 +124,14 @@ impl<'a> Design<'a> {
         ))
     }
 
-    /// The statements that are due, or the one that only a person should run.
-    pub fn changes(&self, existing: &Existing, past: Past<'_>) -> Result<Vec<String>> {
+    /// The statements that are due. Fails, naming the statement, if one is due that only a person should run.
+    pub fn changes(&self, existing: &Existing, history: TableHistory<'_>) -> Result<Vec<String>> {
         let mut statements = Vec::new();
         for (position, name) in self.names.columns.iter().enumerate() {
             match existing.column(self.dialect, name) {
-                None => statements.push(self.add(position, existing, past)?),
+                None => statements.push(self.add(position, existing, history)?),
                 Some(target) if target.generated => {}
-                Some(target) => statements.extend(self.adapt(position, target, existing, past)?),
+                Some(target) => statements.extend(self.adapt(position, target, existing, history)?),
             }
         }
         let is_fed = |name: &str| {
@@ -145,8 +145,8 @@ impl<'a> Design<'a> {
             let name = &target.column.name;
             let statement = self.names.alter(&self.flavor.make_nullable(target));
             let was_fed =
-                past.columns.iter().any(|old| self.dialect.same_column(&self.flavor.legal_name(&old.target), name));
-            if was_fed || past.created_here && !target.has_default {
+                history.columns.iter().any(|old| self.dialect.same_column(&self.flavor.legal_name(&old.target), name));
+            if was_fed || history.created_here && !target.has_default {
                 statements.push(statement);
             } else if !target.has_default {
                 return Err(Error::needs_person(
@@ -163,9 +163,9 @@ impl<'a> Design<'a> {
         Ok(statements)
     }
 
-    fn add(&self, position: usize, existing: &Existing, past: Past<'_>) -> Result<String> {
+    fn add(&self, position: usize, existing: &Existing, history: TableHistory<'_>) -> Result<String> {
         let (column, name) = (&self.spec.columns[position], self.dialect.name(&self.names.columns[position]));
-        let former = past
+        let former = history
             .columns
             .iter()
             .find(|old| old.source.is_same_as(&column.source))
@@ -179,7 +179,7 @@ impl<'a> Design<'a> {
             ));
         }
         let statement = self.names.alter(&format!("ADD COLUMN {name} {} NULL", self.types[position]));
-        if past.columns.is_empty() && !past.created_here {
+        if history.columns.is_empty() && !history.created_here {
             return Err(Error::needs_person(
                 format!("the target table has no column {:?}", column.target),
                 format!(
@@ -196,14 +196,14 @@ impl<'a> Design<'a> {
         position: usize,
         target: &TargetColumn,
         existing: &Existing,
-        past: Past<'_>,
+        history: TableHistory<'_>,
     ) -> Result<Vec<String>> {
         let (column, wanted) = (&self.spec.columns[position], &self.types[position]);
-        let old = past.columns.iter().find(|old| old.target == column.target);
+        let old = history.columns.iter().find(|old| old.target == column.target);
         let mut statements = Vec::new();
         let mut target = target.clone();
         if let Some(old) = old.filter(|old| is_retyped(old, column) && !is_spelt(wanted, &target.column.declared))
-            && self.follows(old, column, wanted, &target, past)?
+            && self.follows(old, column, wanted, &target, history)?
         {
             let is_stale = |index: &&Index| {
                 let is_carried = |found: &TargetIndex| found.name == self.index_name(index) && !found.unique;
@@ -211,7 +211,7 @@ impl<'a> Design<'a> {
             };
             let indexes = self.carried(Some(existing)).map(|(index, _)| index);
             let stale: Vec<_> = indexes
-                .filter(|_| past.created_here && self.flavor.behaviour().indexes_depend_on_types)
+                .filter(|_| history.created_here && self.flavor.behaviour().indexes_depend_on_types)
                 .filter(is_stale)
                 .collect();
             let drop = |index: &&Index| {
@@ -222,10 +222,10 @@ impl<'a> Design<'a> {
             statements.extend(stale.iter().filter_map(|index| self.index(index, None)));
             target.column.declared.clone_from(wanted);
         }
-        if old.is_none() && past.created_here && !past.columns.is_empty() {
+        if old.is_none() && history.created_here && !history.columns.is_empty() {
             self.require_room_for_return(position, &target)?;
         }
-        let was_required = past.created_here || old.is_some_and(|old| !old.source.nullable);
+        let was_required = history.created_here || old.is_some_and(|old| !old.source.nullable);
         if self.may_be_null(position) && !target.column.nullable && was_required {
             statements.push(self.names.alter(&self.flavor.make_nullable(&target)));
         }
@@ -239,20 +239,20 @@ impl<'a> Design<'a> {
         new: &SpecColumn,
         wanted: &str,
         target: &TargetColumn,
-        past: Past<'_>,
+        history: TableHistory<'_>,
     ) -> Result<bool> {
         let room = |column: &SpecColumn| room(self.dialect, self.spec, column, target);
         if new.target_type.is_some() {
-            return Ok(old.target_type != new.target_type && past.created_here);
+            return Ok(old.target_type != new.target_type && history.created_here);
         }
         if old.source.declared == new.source.declared {
             return Ok(false);
         }
         if new.source.kind.widens(&old.source.kind) {
-            let keeps_types = past.created_here && self.spec.source.engine == self.dialect.engine();
-            return Ok(keeps_types || room(new) == Room::Some && (past.created_here || room(old) > Room::Some));
+            let keeps_types = history.created_here && self.spec.source.engine == self.dialect.engine();
+            return Ok(keeps_types || room(new) == Room::Some && (history.created_here || room(old) > Room::Some));
         }
-        if !past.created_here && room(new) > Room::Some {
+        if !history.created_here && room(new) > Room::Some {
             return Ok(false);
         }
         let (name, from, to) = (&new.source.name, &old.source.declared, &new.source.declared);
@@ -262,7 +262,7 @@ impl<'a> Design<'a> {
     /// A column that was dropped and added again meets the target column that it left behind.
     fn require_room_for_return(&self, position: usize, target: &TargetColumn) -> Result<()> {
         let (SpecColumn { source, target_type, .. }, wanted) = (&self.spec.columns[position], &self.types[position]);
-        let has_room = target.holds.room_for(&source.kind) > Room::Some || is_spelt(wanted, &target.column.declared);
+        let has_room = target.capacity.room_for(&source.kind) > Room::Some || is_spelt(wanted, &target.column.declared);
         if has_room || target_type.is_some() {
             return Ok(());
         }

@@ -2,18 +2,18 @@
 
 use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
 
+use super::assessment::assess;
 use super::mapping::{Names, room};
-use super::survey::survey;
-use super::{Existing, Flavor, SqlSink};
+use super::{Existing, SinkFlavor, SqlSink};
 use crate::sql::{Condition, Dialect, Session, list};
 use crate::values::Room;
 
 pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {
     let session = &mut sink.pool.session().await?;
     let (dialect, names) = (session.dialect(), Names::of(sink, &session.facts, spec)?);
-    let survey = survey(sink, session, spec, &names, before).await?;
-    let mut findings: Vec<_> = survey.refusal.into_iter().map(Finding::from).collect();
-    if !sink.ddl && !survey.statements.is_empty() {
+    let assessment = assess(sink, session, spec, &names, before).await?;
+    let mut findings: Vec<_> = assessment.refusal.into_iter().map(Finding::from).collect();
+    if !sink.ddl && !assessment.statements.is_empty() {
         findings.push(
             Error::needs_person(
                 "the target needs DDL, which is switched off",
@@ -28,8 +28,8 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
             "Define the composite or range type as the source does",
         ));
     }
-    findings.extend(type_risks(sink.flavor, dialect, spec, &names, survey.existing.as_ref()));
-    if let Some(existing) = &survey.existing {
+    findings.extend(type_risks(sink.flavor, dialect, spec, &names, assessment.existing.as_ref()));
+    if let Some(existing) = &assessment.existing {
         findings.extend(side_effects(dialect, &names, existing));
         findings.extend(privileges(sink.flavor, session, &names).await?);
         if !sink.flavor.sees_triggers(session, &names.table).await? {
@@ -38,16 +38,16 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
             findings.push(Finding { fix: Some(grant), ..note });
         }
     }
-    let mut statements = survey.statements;
-    if let Some(wide_rows) = survey.wide_rows.filter(|_| !statements.is_empty()) {
+    let mut statements = assessment.statements;
+    if let Some(wide_rows) = assessment.wide_rows.filter(|_| !statements.is_empty()) {
         findings.push(Finding::warning(wide_rows.warning, wide_rows.fix));
         statements.insert(0, wide_rows.setting.into());
     }
-    Ok(TargetPlan { statements, indexes: survey.indexes, findings })
+    Ok(TargetPlan { statements, indexes: assessment.indexes, findings })
 }
 
 fn type_risks(
-    flavor: &dyn Flavor,
+    flavor: &dyn SinkFlavor,
     dialect: Dialect,
     spec: &TableSpec,
     names: &Names,
@@ -158,7 +158,7 @@ fn side_effects(dialect: Dialect, names: &Names, existing: &Existing) -> Vec<Fin
 }
 
 /// Explaining a statement checks its privileges and changes nothing.
-async fn privileges(flavor: &dyn Flavor, session: &mut Session, names: &Names) -> Result<Option<Finding>> {
+async fn privileges(flavor: &dyn SinkFlavor, session: &mut Session, names: &Names) -> Result<Option<Finding>> {
     let (table, key) = (&names.quoted, session.dialect().name(&names.key[0]));
     let overriding = flavor.behaviour().overriding;
     let insert = format!("INSERT INTO {table} ({key}){overriding} SELECT {key} FROM {table}");

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use rowtide_pipeline::{ColumnDefault, ForeignKey, Result, TableSpec, Trimmings};
 use rowtide_schemas::Kind;
 
-use super::mapping::{Names, slot};
-use super::{Existing, Flavor, SqlSink};
+use super::mapping::{Names, converter};
+use super::{Existing, SinkFlavor, SqlSink};
 use crate::sql::{Dialect, list};
 
 struct Copied<'a> {
     spec: &'a TableSpec,
     names: Names,
     existing: Existing,
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SinkFlavor,
     dialect: Dialect,
 }
 
@@ -123,7 +123,7 @@ impl Copied<'_> {
             (ColumnDefault::Now, Kind::Date) => set("(CURRENT_DATE)".into()),
             (ColumnDefault::Now, _) => by_hand("the current time"),
             (ColumnDefault::Constant(text), kind) => {
-                match slot(self.dialect, self.spec, position, target).fit_exactly(text.as_bytes()) {
+                match converter(self.dialect, self.spec, position, target).fit_exactly(text.as_bytes()) {
                     // These are not in the form of the column's cells.
                     _ if matches!(kind, Kind::Bytes | Kind::Timestamp { .. }) => by_hand(text),
                     Ok(fitted) => set(format!("({})", self.dialect.literal(&target.column, &fitted.value))),

@@ -10,7 +10,7 @@ use super::table::SqlTable;
 use crate::sql::{Digested, Session, TextRow, WrittenBy, digest_query, in_statements, list};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Look {
+pub(super) enum Projection {
     Versions,
     /// Also locks the rows.
     VersionsToChange,
@@ -19,13 +19,13 @@ pub(super) enum Look {
     Extras,
 }
 
-impl Look {
+impl Projection {
     fn locks(self) -> bool {
         matches!(self, Self::VersionsToChange | Self::Extras)
     }
 }
 
-pub(super) struct Held {
+pub(super) struct StoredRow {
     pub version: Version,
     pub is_live: bool,
     /// No index keeps a key from being in both a table and its child.
@@ -34,7 +34,7 @@ pub(super) struct Held {
     first_value: usize,
 }
 
-impl Held {
+impl StoredRow {
     /// What was looked at besides the key and the version, as the server printed it.
     pub fn values(&self) -> impl Iterator<Item = Option<&[u8]>> {
         self.row.0.cells().skip(self.first_value)
@@ -42,31 +42,31 @@ impl Held {
 }
 
 impl SqlTable {
-    pub fn select(&self, look: Look, condition: &str) -> String {
+    pub fn select(&self, projection: Projection, condition: &str) -> String {
         let mapping = &self.mapping;
         let unstamped = if mapping.own_version.is_some() { Version::UNSTAMPED } else { Version::FOREIGN };
         let mut items: Vec<_> = mapping.key_columns().map(|column| mapping.printed(column)).collect();
         items.push(mapping.version.as_ref().map_or_else(|| unstamped.0.to_string(), ToString::to_string));
         items.push(mapping.is_live());
-        match look {
-            Look::Values => items.extend(mapping.written().map(|(_, column)| mapping.printed(column))),
-            Look::Extras => items.extend(mapping.extras.iter().map(|extra| {
+        match projection {
+            Projection::Values => items.extend(mapping.written().map(|(_, column)| mapping.printed(column))),
+            Projection::Extras => items.extend(mapping.extras.iter().map(|extra| {
                 mapping
                     .dialect
                     .read_expression(&extra.column.kind, &mapping.dialect.name(&extra.column.name).to_string())
             })),
-            Look::Versions | Look::VersionsToChange => {}
+            Projection::Versions | Projection::VersionsToChange => {}
         }
-        let lock = if look.locks() { " FOR UPDATE" } else { "" };
+        let lock = if projection.locks() { " FOR UPDATE" } else { "" };
         format!("SELECT {} FROM {} WHERE {condition}{lock}", list(items), mapping.table)
     }
 
-    pub fn read_held(&self, row: TextRow) -> Result<(Key, Held)> {
+    pub fn read_stored_row(&self, row: TextRow) -> Result<(Key, StoredRow)> {
         let parts = self.mapping.key.len();
         let key = self.mapping.key_in(&row);
         Ok((
             key,
-            Held {
+            StoredRow {
                 version: Version(row.number(parts)?),
                 is_live: row.flag(parts + 1),
                 is_there_twice: false,
@@ -77,30 +77,37 @@ impl SqlTable {
     }
 
     /// The rows under `keys`, by the key that each really has: a collation may find a row under another.
-    pub async fn held(&self, session: &mut Session, keys: &[&Key], look: Look) -> Result<HashMap<Key, Held>> {
-        self.look_up(session, keys, look, "", None).await
-    }
-
-    /// As [`held`](Self::held), within a transaction that writes.
-    pub async fn held_in_transaction(
+    pub async fn stored_rows(
         &self,
         session: &mut Session,
         keys: &[&Key],
-        look: Look,
-    ) -> Result<HashMap<Key, Held>> {
+        projection: Projection,
+    ) -> Result<HashMap<Key, StoredRow>> {
+        self.look_up(session, keys, projection, "", None).await
+    }
+
+    /// As [`stored_rows`](Self::stored_rows), within a transaction that writes.
+    pub async fn stored_rows_in_transaction(
+        &self,
+        session: &mut Session,
+        keys: &[&Key],
+        projection: Projection,
+    ) -> Result<HashMap<Key, StoredRow>> {
         let behaviour = self.mapping.flavor.behaviour();
         if behaviour.reads_must_lock {
-            return self.look_up(session, keys, look, if look.locks() { "" } else { " FOR UPDATE" }, None).await;
+            return self
+                .look_up(session, keys, projection, if projection.locks() { "" } else { " FOR UPDATE" }, None)
+                .await;
         }
-        let may_fail = |Mapped { slot, .. }: &Mapped| {
-            slot.is_transcoded || matches!(slot.target.kind, Kind::Other | Kind::Array { .. })
+        let may_fail = |Mapped { converter, .. }: &Mapped| {
+            converter.is_transcoded || matches!(converter.target.kind, Kind::Other | Kind::Array { .. })
         };
         if keys.is_empty() || !behaviour.failure_ends_transaction || !self.mapping.key_columns().any(may_fail) {
-            return self.held(session, keys, look).await;
+            return self.stored_rows(session, keys, projection).await;
         }
         session.run("SAVEPOINT rowtide_read").await?;
         let next_savepoint = "; RELEASE SAVEPOINT rowtide_read; SAVEPOINT rowtide_read";
-        self.look_up(session, keys, look, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read")).await
+        self.look_up(session, keys, projection, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read")).await
     }
 
     /// `end` follows each query, and `recovery` is run after one that fails.
@@ -108,24 +115,24 @@ impl SqlTable {
         &self,
         session: &mut Session,
         keys: &[&Key],
-        look: Look,
+        projection: Projection,
         end: &str,
         recovery: Option<&str>,
-    ) -> Result<HashMap<Key, Held>> {
-        let mut held = HashMap::new();
+    ) -> Result<HashMap<Key, StoredRow>> {
+        let mut stored = HashMap::new();
         let mut todo: Vec<_> = in_statements(keys, |key| key).collect();
         while let Some(keys) = todo.pop() {
             match session
-                .run(self.select(look, &self.mapping.among(&self.mapping.table, keys.iter().copied())) + end)
+                .run(self.select(projection, &self.mapping.among(&self.mapping.table, keys.iter().copied())) + end)
                 .await
             {
                 Ok(reply) => {
-                    let mut found = HashMap::<_, Held>::with_capacity(reply.rows.len());
+                    let mut found = HashMap::<_, StoredRow>::with_capacity(reply.rows.len());
                     for row in reply.rows {
-                        let (key, row) = self.read_held(row)?;
+                        let (key, row) = self.read_stored_row(row)?;
                         found.entry(key).and_modify(|first| first.is_there_twice = true).or_insert(row);
                     }
-                    held.extend(found);
+                    stored.extend(found);
                 }
                 // A key that the column cannot even be compared with is not there.
                 Err(failure) if failure.error.class == Class::Row => {
@@ -137,14 +144,17 @@ impl SqlTable {
                 Err(failure) => return Err(failure.error),
             }
         }
-        Ok(held)
+        Ok(stored)
     }
 
-    /// The positions of the columns in which `held`, looked at with its values, is not `row`.
-    pub fn unequal_columns(&self, row: &Row, held: &Held) -> Vec<usize> {
+    /// The positions of the columns in which `stored`, looked at with its values, is not `row`.
+    pub fn unequal_columns(&self, row: &Row, stored: &StoredRow) -> Vec<usize> {
         let pairs = row.cells().zip(&self.mapping.columns).enumerate().filter(|(_, (_, column))| !column.generated);
-        let unequal = pairs.zip(held.values()).filter(|((_, (cell, Mapped { slot, .. })), printed)| {
-            !slot.agrees(*cell, printed.map(|printed| slot.dialect.decode(&slot.target.kind, printed)).as_deref())
+        let unequal = pairs.zip(stored.values()).filter(|((_, (cell, Mapped { converter, .. })), printed)| {
+            !converter.agrees(
+                *cell,
+                printed.map(|printed| converter.dialect.decode(&converter.target.kind, printed)).as_deref(),
+            )
         });
         unequal.map(|((position, _), _)| position).collect()
     }
@@ -152,29 +162,31 @@ impl SqlTable {
     pub async fn compare(&self, session: &mut Session, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {
         let (mut differences, mut missing) = (Vec::new(), Vec::new());
         for rows in in_statements(rows, |(key, _)| key) {
-            let held = self.held(session, &rows.iter().map(|(key, _)| key).collect::<Vec<_>>(), Look::Values).await?;
+            let stored = self
+                .stored_rows(session, &rows.iter().map(|(key, _)| key).collect::<Vec<_>>(), Projection::Values)
+                .await?;
             for (key, row) in rows {
-                let Some(held) = held.get(key) else {
+                let Some(stored) = stored.get(key) else {
                     missing.push(key);
                     continue;
                 };
                 let names: Vec<_> = self
-                    .unequal_columns(row, held)
+                    .unequal_columns(row, stored)
                     .into_iter()
                     .map(|position| self.spec.columns[position].source.name.clone())
                     .collect();
-                let mismatch = if held.is_live { Mismatch::Different(names) } else { Mismatch::Missing };
+                let mismatch = if stored.is_live { Mismatch::Different(names) } else { Mismatch::Missing };
                 if mismatch != Mismatch::Different(Vec::new()) {
-                    differences.push(Difference { key: key.clone(), mismatch, seen: held.version });
+                    differences.push(Difference { key: key.clone(), mismatch, seen: stored.version });
                 }
             }
         }
-        let buried =
-            if self.has_tombstones() { self.gate.tombstones(session, &missing).await? } else { HashMap::new() };
+        let tombstones =
+            if self.has_tombstones() { self.lock.tombstones(session, &missing).await? } else { HashMap::new() };
         differences.extend(missing.into_iter().map(|key| Difference {
             key: key.clone(),
             mismatch: Mismatch::Missing,
-            seen: buried.get(key).copied().unwrap_or_default(),
+            seen: tombstones.get(key).copied().unwrap_or_default(),
         }));
         Ok(differences)
     }
@@ -190,10 +202,10 @@ impl SqlTable {
                 mapping.key_columns().collect()
             }
         };
-        let digested = columns.into_iter().map(|Mapped { name, slot, .. }| Digested {
-            value: mapping.dialect.digested(&slot.target, &name.to_string(), WrittenBy::Rowtide),
-            kind: &slot.target.kind,
-            spelt_as: &slot.source,
+        let digested = columns.into_iter().map(|Mapped { name, converter, .. }| Digested {
+            value: mapping.dialect.digested(&converter.target, &name.to_string(), WrittenBy::Rowtide),
+            kind: &converter.target.kind,
+            spelt_as: &converter.source,
         });
         digest_query(
             mapping.dialect,

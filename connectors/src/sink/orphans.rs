@@ -6,7 +6,7 @@ use rowtide_pipeline::Result;
 
 use super::encode::{Encoded, EncodedRow};
 use super::mapping::Parent;
-use super::read::Look;
+use super::read::Projection;
 use super::statements::{Refused, keys_of};
 use super::write::Transaction;
 use crate::sql::{Fault, all_of, list};
@@ -22,8 +22,8 @@ impl Transaction<'_> {
     ) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
         let table = self.table;
         // The server lets a row that is there keep a parent that is not.
-        let held = self.held(&keys_of(rows), Look::Versions).await?;
-        let mut new: Vec<_> = rows.iter().copied().filter(|row| !held.contains_key(&row.record.key)).collect();
+        let stored = self.stored_rows(&keys_of(rows), Projection::Versions).await?;
+        let mut new: Vec<_> = rows.iter().copied().filter(|row| !stored.contains_key(&row.record.key)).collect();
         let mut refused = Vec::new();
         // In the table itself, the parent may be another row of the batch.
         for parent in table.mapping.parents.iter().filter(|parent| parent.own_columns.is_none()) {
@@ -76,8 +76,8 @@ impl Transaction<'_> {
         let equal = |(position, name): (&usize, _)| {
             let column = Some(&mapping.columns[*position])
                 .filter(|column| mapping.flavor.behaviour().foreign_keys_need_equal_types || !column.respells)?;
-            let fitted = column.slot.fit(row.record.row.as_ref()?.cells().nth(*position)?).ok()??;
-            Some(format!("{name} = {}", mapping.dialect.literal(&column.slot.target, &fitted.value)))
+            let fitted = column.converter.fit(row.record.row.as_ref()?.cells().nth(*position)?).ok()??;
+            Some(format!("{name} = {}", mapping.dialect.literal(&column.converter.target, &fitted.value)))
         };
         parent.columns.iter().zip(&parent.names).map(equal).collect::<Option<Vec<_>>>().map(all_of)
     }

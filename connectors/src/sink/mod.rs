@@ -1,5 +1,8 @@
 //! A SQL server as a target.
+//!
+//! `open` claims a table and runs its DDL. `write` applies a batch to it, and `read` serves comparisons.
 
+mod assessment;
 mod bulk;
 mod confirm;
 mod cross_writes;
@@ -9,7 +12,6 @@ mod dependencies;
 mod encode;
 mod evolve;
 mod existing;
-mod gate;
 mod indexes;
 mod mapping;
 mod open;
@@ -20,9 +22,9 @@ mod remove;
 mod review;
 mod savepoint;
 mod statements;
-mod survey;
 mod swap;
 mod table;
+mod table_lock;
 mod upsert;
 mod write;
 mod writing;
@@ -43,14 +45,14 @@ pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
 pub(crate) use writing::{Behaviour, WideRows, Writing};
 
 use crate::Options;
-use crate::sql::{Facts, Ident, Pool, Reply, Session, seal};
+use crate::sql::{Execution, Facts, Ident, Pool, Reply, Session, seal};
 
 /// Holds the time at which a row was found deleted, in tables that keep such rows.
 const DELETED_COLUMN: &str = "_rowtide_deleted_at";
 
 /// What one kind of server does its own way as a target.
 #[async_trait]
-pub(crate) trait Flavor: Writing + Send + Sync {
+pub(crate) trait SinkFlavor: Writing + Send + Sync {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
     /// Findings about the server as a whole.
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>>;
@@ -97,7 +99,7 @@ pub(crate) trait Flavor: Writing + Send + Sync {
 
 #[derive(Clone)]
 pub(crate) struct SqlSink {
-    flavor: &'static dyn Flavor,
+    flavor: &'static dyn SinkFlavor,
     pool: Pool,
     pipeline: String,
     ddl: bool,
@@ -116,7 +118,7 @@ pub(crate) enum StatePlace {
 }
 
 impl SqlSink {
-    pub fn new(flavor: &'static dyn Flavor, pool: Pool, state: StatePlace, options: &Options) -> Self {
+    pub fn new(flavor: &'static dyn SinkFlavor, pool: Pool, state: StatePlace, options: &Options) -> Self {
         Self {
             flavor,
             pool,
@@ -147,7 +149,7 @@ impl Sink for SqlSink {
     }
 
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
-        remove::remove(self, really).await
+        remove::remove(self, Execution::run_if(really)).await
     }
 
     fn serve(&self, state: &str) {
@@ -167,7 +169,7 @@ impl Sink for SqlSink {
     }
 
     async fn setup(&self) -> Result<Vec<String>> {
-        Ok(gate::definitions(self.pool.dialect().await?).into_iter().map(|(_, statement)| statement).collect())
+        Ok(table_lock::definitions(self.pool.dialect().await?).into_iter().map(|(_, statement)| statement).collect())
     }
 
     async fn grants(&self) -> Result<Vec<String>> {

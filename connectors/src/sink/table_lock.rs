@@ -1,4 +1,4 @@
-//! One row for each target table: who owns it, and what is known of its deletes.
+//! A target table's row in `_rowtide_targets`, which says who owns the table and serves as its lock; and its tombstones.
 //!
 //! Every write locks this row first, exclusively if it deletes and shared if not. So no upsert can
 //! look for a tombstone, miss it, and then land after the delete that made it.
@@ -56,21 +56,27 @@ impl Claim {
     }
 }
 
-/// What a writer learns as it takes the lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LockMode {
+    Shared,
+    Exclusive,
+}
+
+/// What a writer reads as it takes the lock. A record that is newer than both needs no search for its tombstone.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Passage {
+pub(super) struct TombstoneBounds {
     pub newest_tombstone: Version,
     pub purged_below: Version,
 }
 
-pub(super) struct Gate {
+pub(super) struct TableLock {
     /// As a literal.
     id: String,
     table: String,
 }
 
-impl Gate {
-    /// Sources that share a table through constant columns each have a gate of their own.
+impl TableLock {
+    /// Sources that share a table through constant columns each have a lock of their own.
     pub fn new(table: &str, spec: &TableSpec) -> Self {
         let constants = spec.constants.iter().flat_map(|(name, value)| [name.as_str(), value]);
         let parts: Vec<_> = std::iter::once(table).chain(constants).collect();
@@ -105,16 +111,17 @@ impl Gate {
         Ok(claim)
     }
 
-    /// The statement that takes the lock. Give its reply to [`pass`](Self::pass).
-    pub fn lock(&self, behaviour: &super::Behaviour, exclusive: bool) -> String {
-        let mode = if exclusive { "FOR UPDATE" } else { behaviour.for_share };
+    /// The statement that takes the lock. Give its reply to [`check`](Self::check).
+    pub fn statement(&self, behaviour: &super::Behaviour, mode: LockMode) -> String {
+        let mode = if mode == LockMode::Exclusive { "FOR UPDATE" } else { behaviour.for_share };
         format!(
             "SELECT instance, sealed, newest_tombstone, purged_below FROM _rowtide_targets WHERE id = {} {mode}",
             self.id
         )
     }
 
-    pub fn pass(locked: &Reply, instance: &str) -> Result<Passage> {
+    /// Fails unless the table is still claimed by `instance`, and is not sealed.
+    pub fn check(locked: &Reply, instance: &str) -> Result<TombstoneBounds> {
         let Some(row) = locked.rows.first().filter(|row| row.text(0) == instance) else {
             return Err(Error::new(Class::Changed, "the target table was replaced, or taken over by another pipeline"));
         };
@@ -122,7 +129,7 @@ impl Gate {
             return Err(Error::new(Class::Refused, "this pipeline was sealed by `rowtide finish`")
                 .next("If the target is still only a copy, `rowtide finish --undo` opens it again"));
         }
-        Ok(Passage { newest_tombstone: Version(row.number(2)?), purged_below: Version(row.number(3)?) })
+        Ok(TombstoneBounds { newest_tombstone: Version(row.number(2)?), purged_below: Version(row.number(3)?) })
     }
 
     pub async fn tombstones<'k>(&self, session: &mut Session, keys: &[&'k Key]) -> Result<HashMap<&'k Key, Version>> {
@@ -143,7 +150,7 @@ impl Gate {
     }
 
     /// Needs the exclusive lock.
-    pub async fn bury(&self, session: &mut Session, deleted: &[(&Key, Version)]) -> Result<()> {
+    pub async fn write_tombstones(&self, session: &mut Session, deleted: &[(&Key, Version)]) -> Result<()> {
         let Some(Version(newest)) = deleted.iter().map(|(_, version)| *version).max() else { return Ok(()) };
         let (id, dialect) = (&self.id, session.dialect());
         let keep_higher = format!(
@@ -164,7 +171,7 @@ impl Gate {
     }
 
     /// Removes the key's tombstone if it is exactly `version`.
-    pub fn unbury(&self, key: &Key, version: Version) -> String {
+    pub fn remove_tombstone(&self, key: &Key, version: Version) -> String {
         format!(
             "DELETE FROM _rowtide_tombstones WHERE target_id = {} AND key_id = '{}' AND version = {}",
             self.id,

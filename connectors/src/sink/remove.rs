@@ -3,9 +3,9 @@
 use rowtide_pipeline::{Class, Error, Result, VERSION_COLUMN};
 
 use super::SqlSink;
-use crate::sql::{carry_out, existing, removal};
+use crate::sql::{Execution, existing, removal, run_removal};
 
-pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> {
+pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<String>> {
     let session = &mut sink.pool.session().await?;
     let (facts, pipeline) = (session.facts.clone(), session.dialect().text(&sink.pipeline));
     let mut statements = Vec::new();
@@ -45,5 +45,5 @@ pub(super) async fn remove(sink: &SqlSink, really: bool) -> Result<Vec<String>> 
     let tombstones =
         ("_rowtide_tombstones", format!("target_id IN (SELECT id FROM _rowtide_targets WHERE pipeline = {pipeline})"));
     statements.extend(removal(session, &sink.pipeline, "_rowtide_targets", &[tombstones], sink.ddl).await?);
-    carry_out(session, statements, really).await
+    run_removal(session, statements, execution).await
 }

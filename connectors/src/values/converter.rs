@@ -6,25 +6,32 @@ use rowtide_pipeline::Misfit;
 use rowtide_schemas::{Cell, Column, Kind, Number};
 
 use super::json::{self, Json};
-use super::{Fit, Fitted, Holds, Unfit, array, exact, json_numbers, numbers, respelt, text, times};
+use super::{ColumnCapacity, Fit, Fitted, Unfit, array, exact, json_numbers, numbers, respelt, text, times};
 use crate::sql::{Dialect, Inexact};
 
 #[derive(Debug)]
-pub(crate) struct Slot {
+pub(crate) struct ColumnConverter {
     pub dialect: Dialect,
     pub source: Kind,
     pub target: Column,
-    pub holds: Holds,
+    pub capacity: ColumnCapacity,
     pub misfit: Misfit,
     pub is_key: bool,
     /// The server converts all text to an encoding of its own, which may refuse a character or take it for another.
     pub is_transcoded: bool,
 }
 
-impl Slot {
-    pub fn new(dialect: Dialect, source: Kind, target: Column, holds: Holds, misfit: Misfit, is_key: bool) -> Self {
-        let holds = if holds.understands(&source) { holds } else { Holds::Parsed };
-        Self { dialect, source, target, holds, misfit, is_key, is_transcoded: false }
+impl ColumnConverter {
+    pub fn new(
+        dialect: Dialect,
+        source: Kind,
+        target: Column,
+        capacity: ColumnCapacity,
+        misfit: Misfit,
+        is_key: bool,
+    ) -> Self {
+        let capacity = if capacity.understands(&source) { capacity } else { ColumnCapacity::Parsed };
+        Self { dialect, source, target, capacity, misfit, is_key, is_transcoded: false }
     }
 
     /// What to write for `cell`, after the column's rule for values that do not fit. `None` is NULL.
@@ -44,7 +51,10 @@ impl Slot {
 
     /// `fitted`, in the spelling that the server is likeliest to keep.
     pub fn for_sending<'a>(&self, fitted: Fitted<'a>) -> Fitted<'a> {
-        if !fitted.doubtful || !self.dialect.limits().parses_json_scalars || !matches!(self.holds, Holds::Json { .. }) {
+        if !fitted.doubtful
+            || !self.dialect.limits().parses_json_scalars
+            || !matches!(self.capacity, ColumnCapacity::Json { .. })
+        {
             return fitted;
         }
         Fitted { value: json_numbers::respelt(&String::from_utf8_lossy(&fitted.value)).into_bytes().into(), ..fitted }
@@ -74,35 +84,39 @@ impl Slot {
         let (kind, dialect) = (&self.source, self.dialect);
         let cell = Inexact::parse(kind, cell).map_or(Ok(cell), |inexact| {
             inexact
-                .cell_for(dialect, &self.target, self.holds == Holds::Everything, self.is_key)
+                .cell_for(dialect, &self.target, self.capacity == ColumnCapacity::Everything, self.is_key)
                 .map_err(Unfit::because)
         })?;
-        let text = match self.holds {
-            Holds::Everything => return exact(cell),
-            Holds::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),
+        let text = match self.capacity {
+            ColumnCapacity::Everything => return exact(cell),
+            ColumnCapacity::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),
             // A key is looked up by its one spelling, so it is stored in that.
-            Holds::Text(limits) if self.is_key && *kind.key_form(cell) != *cell => {
+            ColumnCapacity::Text(limits) if self.is_key && *kind.key_form(cell) != *cell => {
                 let form = String::from_utf8_lossy(&kind.key_form(cell)).into_owned();
                 return respelt(text::text(&form, kind, limits, dialect)?.value);
             }
             _ => std::str::from_utf8(cell).map_err(|_| Unfit::because("the bytes are not UTF-8 text"))?,
         };
-        match &self.holds {
-            Holds::Int(range) => numbers::int(text, range),
-            Holds::Year => numbers::year(text),
-            Holds::Decimal(digits) => numbers::decimal(text, *digits, dialect),
-            Holds::Float { single, rounds } => Ok(numbers::float(text, kind, *single, dialect)?.doubted(*rounds)),
-            Holds::Text(limits) => text::text(text, kind, *limits, dialect),
-            Holds::Uuid => text::uuid(text),
-            Holds::Date => times::date(text, dialect),
-            Holds::Timestamp { precision, narrow } => times::timestamp(text, *precision, *narrow, dialect),
-            Holds::Time { precision } => times::time_of_day(text, *precision),
-            Holds::Duration { precision } => times::duration(text, *precision),
-            Holds::Json { verbatim } => self.json(text, *verbatim).map_err(Unfit::because),
-            Holds::Array { element, delimiter } => {
+        match &self.capacity {
+            ColumnCapacity::Int(range) => numbers::int(text, range),
+            ColumnCapacity::Year => numbers::year(text),
+            ColumnCapacity::Decimal(digits) => numbers::decimal(text, *digits, dialect),
+            ColumnCapacity::Float { single, rounds } => {
+                Ok(numbers::float(text, kind, *single, dialect)?.doubted(*rounds))
+            }
+            ColumnCapacity::Text(limits) => text::text(text, kind, *limits, dialect),
+            ColumnCapacity::Uuid => text::uuid(text),
+            ColumnCapacity::Date => times::date(text, dialect),
+            ColumnCapacity::Timestamp { precision, narrow } => times::timestamp(text, *precision, *narrow, dialect),
+            ColumnCapacity::Time { precision } => times::time_of_day(text, *precision),
+            ColumnCapacity::Duration { precision } => times::duration(text, *precision),
+            ColumnCapacity::Json { verbatim } => self.json(text, *verbatim).map_err(Unfit::because),
+            ColumnCapacity::Array { element, delimiter } => {
                 Ok(respelt(array::from_json(text, element, *delimiter).map_err(Unfit::because)?)?.doubted(true))
             }
-            Holds::Everything | Holds::Bytes { .. } | Holds::Parsed => Ok(exact(text)?.doubted(true)),
+            ColumnCapacity::Everything | ColumnCapacity::Bytes { .. } | ColumnCapacity::Parsed => {
+                Ok(exact(text)?.doubted(true))
+            }
         }
     }
 
@@ -138,18 +152,18 @@ impl Slot {
     fn means(&self, cell: Cell<'_>, written: &[u8], held: &[u8]) -> bool {
         let (Ok(written), Ok(held)) = (std::str::from_utf8(written), std::str::from_utf8(held)) else { return false };
         let form = |text: &str| self.target.kind.key_form(text.as_bytes()).into_owned();
-        match &self.holds {
-            Holds::Int(_) | Holds::Year | Holds::Decimal(_) => {
+        match &self.capacity {
+            ColumnCapacity::Int(_) | ColumnCapacity::Year | ColumnCapacity::Decimal(_) => {
                 Number::parse(written).is_some_and(|written| Number::parse(held) == Some(written))
             }
-            Holds::Float { .. } => form(written) == form(held),
-            Holds::Text(limits) => limits.pads && written.trim_end_matches(' ') == held.trim_end_matches(' '),
-            Holds::Json { .. } if self.source_holds_floats() => json::has_the_same_floats(written, held),
-            Holds::Json { verbatim } => {
+            ColumnCapacity::Float { .. } => form(written) == form(held),
+            ColumnCapacity::Text(limits) => limits.pads && written.trim_end_matches(' ') == held.trim_end_matches(' '),
+            ColumnCapacity::Json { .. } if self.source_holds_floats() => json::has_the_same_floats(written, held),
+            ColumnCapacity::Json { verbatim } => {
                 let kept_as_typed = *verbatim && self.source == Kind::Json { verbatim: true };
                 !kept_as_typed && json::means_the_same(written, held)
             }
-            Holds::Array { element, delimiter } => array::to_json(held, element, *delimiter)
+            ColumnCapacity::Array { element, delimiter } => array::to_json(held, element, *delimiter)
                 .is_ok_and(|held| json::means_the_same(&String::from_utf8_lossy(cell.unwrap_or_default()), &held)),
             _ => false,
         }
@@ -161,15 +175,15 @@ impl Slot {
 
     /// Whether [`key_part`](Self::key_part) undoes [`fit_exactly`](Self::fit_exactly).
     pub fn can_be_key(&self) -> bool {
-        match (&self.holds, &self.source) {
-            (Holds::Float { .. }, kind) => matches!(kind, Kind::Float32 | Kind::Float64),
-            (Holds::Date, kind) => *kind == Kind::Date,
-            (Holds::Timestamp { .. }, kind) => *kind != Kind::Date,
-            (Holds::Text(limits), Kind::Text { padded, .. }) => {
+        match (&self.capacity, &self.source) {
+            (ColumnCapacity::Float { .. }, kind) => matches!(kind, Kind::Float32 | Kind::Float64),
+            (ColumnCapacity::Date, kind) => *kind == Kind::Date,
+            (ColumnCapacity::Timestamp { .. }, kind) => *kind != Kind::Date,
+            (ColumnCapacity::Text(limits), Kind::Text { padded, .. }) => {
                 *padded || !limits.pads || !self.dialect.limits().prints_padding
             }
-            (Holds::Json { .. } | Holds::Array { .. }, _) => false,
-            (Holds::Parsed, kind) => {
+            (ColumnCapacity::Json { .. } | ColumnCapacity::Array { .. }, _) => false,
+            (ColumnCapacity::Parsed, kind) => {
                 !self.dialect.limits().lookups_parse_strictly
                     || matches!(kind, Kind::Bits { .. } | Kind::Duration { .. })
             }
@@ -179,11 +193,11 @@ impl Slot {
 
     /// The part of a [`Key`](rowtide_schemas::Key) that the target's value `held` stands for.
     pub fn key_part(&self, held: &[u8]) -> Vec<u8> {
-        match (&self.source, &self.holds) {
-            (Kind::Uuid, Holds::Bytes { most: 16, .. }) => {
+        match (&self.source, &self.capacity) {
+            (Kind::Uuid, ColumnCapacity::Bytes { most: 16, .. }) => {
                 text::uuid_text(held).map_or_else(|| held.to_vec(), String::into_bytes)
             }
-            (Kind::Text { length: Some(length), padded: true }, Holds::Text(limits)) if limits.pads => {
+            (Kind::Text { length: Some(length), padded: true }, ColumnCapacity::Text(limits)) if limits.pads => {
                 let (text, width) = (String::from_utf8_lossy(held), *length as usize);
                 let text = text.trim_end_matches(' ');
                 [text, &" ".repeat(width.saturating_sub(text.chars().count()))].concat().into_bytes()
@@ -194,9 +208,9 @@ impl Slot {
 
     /// Whether the two servers put this column's values in one order.
     pub fn keeps_order(&self) -> bool {
-        match self.holds {
-            Holds::Text(_) | Holds::Bytes { .. } => matches!(self.source, Kind::Uuid | Kind::Bytes),
-            Holds::Parsed => false,
+        match self.capacity {
+            ColumnCapacity::Text(_) | ColumnCapacity::Bytes { .. } => matches!(self.source, Kind::Uuid | Kind::Bytes),
+            ColumnCapacity::Parsed => false,
             _ => self.source.has_one_order(),
         }
     }
@@ -214,7 +228,7 @@ mod tests {
 
     const LIMITS: TextLimits = TextLimits { chars: 3, bytes: 5, pads: true, unicode: false };
 
-    fn slots() -> Vec<Slot> {
+    fn converters() -> Vec<ColumnConverter> {
         let kinds = [
             Kind::Bool,
             Kind::Int { bits: 64, unsigned: true },
@@ -235,17 +249,17 @@ mod tests {
             Kind::Other,
         ];
         let special = [
-            Holds::Everything,
-            Holds::Year,
-            Holds::Text(LIMITS),
-            Holds::Bytes { most: 16, fixed: true },
-            Holds::Timestamp { precision: 0, narrow: true },
-            Holds::Timestamp { precision: 2, narrow: false },
-            Holds::Int(1..=99),
+            ColumnCapacity::Everything,
+            ColumnCapacity::Year,
+            ColumnCapacity::Text(LIMITS),
+            ColumnCapacity::Bytes { most: 16, fixed: true },
+            ColumnCapacity::Timestamp { precision: 0, narrow: true },
+            ColumnCapacity::Timestamp { precision: 2, narrow: false },
+            ColumnCapacity::Int(1..=99),
         ];
-        let mut slots = Vec::new();
-        for holds in kinds.iter().map(Holds::of).chain(special) {
-            for kind in kinds.iter().filter(|kind| holds.understands(kind)) {
+        let mut converters = Vec::new();
+        for capacity in kinds.iter().map(ColumnCapacity::of).chain(special) {
+            for kind in kinds.iter().filter(|kind| capacity.understands(kind)) {
                 for (dialect, is_key) in [(POSTGRES, true), (MYSQL, false), (MARIADB, true)] {
                     let target = Column {
                         name: "c".into(),
@@ -254,11 +268,18 @@ mod tests {
                         nullable: true,
                         id: None,
                     };
-                    slots.push(Slot::new(dialect, kind.clone(), target, holds.clone(), Misfit::Clamp, is_key));
+                    converters.push(ColumnConverter::new(
+                        dialect,
+                        kind.clone(),
+                        target,
+                        capacity.clone(),
+                        Misfit::Clamp,
+                        is_key,
+                    ));
                 }
             }
         }
-        slots
+        converters
     }
 
     fn any_cell() -> impl Strategy<Value = Vec<u8>> {
@@ -284,19 +305,19 @@ mod tests {
 
         #[test]
         fn a_plain_value_passes_every_check(cell in prop_oneof![any_cell(), nearly_plain()]) {
-            for slot in slots().iter().filter(|slot| slot.is_plain(&cell)) {
-                prop_assert_eq!(slot.fit_exactly(&cell), exact(&cell), "{:?}", slot);
+            for converter in converters().iter().filter(|converter| converter.is_plain(&cell)) {
+                prop_assert_eq!(converter.fit_exactly(&cell), exact(&cell), "{:?}", converter);
                 prop_assert!(!cell.iter().any(|byte| b"\\\t\n\r".contains(byte)));
             }
         }
 
         #[test]
         fn any_cell_in_any_column_neither_panics_nor_swells(cell in any_cell()) {
-            for slot in slots() {
-                is_value_of(&slot.source, slot.dialect, &cell);
-                slot.agrees(Some(&cell), Some(&cell));
-                let sent = slot.fit(Some(&cell)).ok().flatten().map_or(0, |fitted| slot.for_sending(fitted).value.len());
-                prop_assert!(sent.max(slot.key_part(&cell).len()) <= 32 + 20 * cell.len(), "{slot:?}");
+            for converter in converters() {
+                is_value_of(&converter.source, converter.dialect, &cell);
+                converter.agrees(Some(&cell), Some(&cell));
+                let sent = converter.fit(Some(&cell)).ok().flatten().map_or(0, |fitted| converter.for_sending(fitted).value.len());
+                prop_assert!(sent.max(converter.key_part(&cell).len()) <= 32 + 20 * cell.len(), "{converter:?}");
             }
         }
     }
