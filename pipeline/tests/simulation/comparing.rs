@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::link::Link;
-use crate::run::{Command, start, until};
+use crate::run::{Command, execute, start, until};
 use crate::scenario::{Deleting, Scenario};
 use crate::sink::Held;
 use crate::story::{beside, sync_once, tell};
@@ -138,8 +138,11 @@ fn a_sweep_does_not_remove_most_of_a_large_table() {
         commit(&mut world.lock(), &(0..1_000).map(|id| ((0, id), 0, false)).collect::<Vec<_>>());
         sync_once(world).await;
         delete(world, 0..501);
+        steps(world);
         let error = sync_once(world).await.error.expect("a refusal");
         assert!(error.cause.starts_with("501 of the target's 1000 rows"), "{error}");
+        // One key is asked for to prove the privileges, and then one walk is enough to tell.
+        assert_eq!(steps(world), [1, 4_000]);
     });
 }
 
@@ -198,6 +201,23 @@ fn a_consistent_backfill_removes_what_an_earlier_copy_left() {
         let engine = start(&Link::new(world, CancellationToken::new())).await.expect("an engine");
         let reports = Box::pin(backfill(&engine, false, Cut { consistent: true, until: None })).await;
         assert_eq!(reports.map(|reports| reports[0].error.clone()), Ok(None));
+        assert!(is_equal(world));
+    });
+}
+
+#[test]
+fn a_repair_replaces_a_version_from_the_future() {
+    tell(scenario(), async |world| {
+        write_now(&mut world.lock(), 0..3, 3_600_000 * MILLISECOND);
+        sync_once(world).await;
+        // As if the clock had been a day ahead when the row was written.
+        let day = Duration::from_secs(86_400);
+        world.lock().witness.clock_lost = day;
+        let tomorrow = world.lock().source_clock().plus(day);
+        let spoilt = Held { version: tomorrow.into(), values: Some(Values { stamp: 0, value: 0 }) };
+        world.lock().target.tables[0].rows.insert(1, spoilt);
+        world.lock().witness.excused_through = 1;
+        execute(&Link::new(world, CancellationToken::new()), Command::Repair).await.expect("it ends");
         assert!(is_equal(world));
     });
 }

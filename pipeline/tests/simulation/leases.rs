@@ -137,6 +137,7 @@ fn a_table_gets_a_checkpoint_for_each_minute_in_which_rows_moved() {
         };
         let story = async {
             sleep(SECOND).await;
+            assert_eq!(world.lock().store.checkpoints, 0);
             assert_eq!(checkpoints_after_a_minute().await, 1);
             insert(world, 0);
             assert_eq!(checkpoints_after_a_minute().await, 2);
@@ -175,5 +176,49 @@ fn a_sync_waits_while_a_dump_of_its_state_is_loaded() {
             arrival(world, 0).await;
         };
         beside(world, FOLLOW, story).await;
+    });
+}
+
+#[test]
+fn a_table_is_bound_in_the_store_before_its_first_row_is_written() {
+    tell(scenario(), async |world| {
+        write_now(&mut world.lock(), 0..1, 3_600 * SECOND);
+        let story = async {
+            arrival(world, 0).await;
+            assert!(world.lock().store.state(0).binding.is_some());
+        };
+        beside(world, FOLLOW, story).await;
+    });
+}
+
+#[test]
+fn an_idle_table_is_opened_again_within_a_renewal_of_an_edit_from_outside() {
+    tell(scenario(), async |world| {
+        let stored = || world.lock().store.tables[0].stored.clone().expect("it was claimed");
+        let person = Link::new(world, CancellationToken::new());
+        let story = async {
+            sleep(2 * SECOND).await;
+            let before = stored();
+            assert_eq!(person.edit(&before.lease.table, before.lease.revision, &before.state).await, Ok(true));
+            sleep(SECOND).await;
+            assert_eq!(stored().lease.fence, before.lease.fence + 1);
+        };
+        beside(world, FOLLOW, story).await;
+    });
+}
+
+#[test]
+fn a_worker_that_renews_after_it_was_seen_expired_keeps_its_table() {
+    tell(scenario(), async |world| {
+        let first = Link::new(world, CancellationToken::new());
+        let story = async {
+            sleep(2 * SECOND).await;
+            first.cut_off(Server::Store, 12 * SECOND);
+            sleep(11 * SECOND).await;
+            world.lock().store.listing_time = 2 * SECOND;
+            beside(world, FOLLOW, sleep(5 * SECOND)).await;
+            assert!(world.lock().store.is_held_by(0, first.process));
+        };
+        first.beside(FOLLOW, story).await;
     });
 }

@@ -9,7 +9,7 @@ use rowtide_pipeline::{
     StateStore, StoredTable, TableState, WorkerInfo,
 };
 use rowtide_schemas::{Key, KeyRange, Offset, Sample, SourceTime, TableName, Version};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::checks::Violation;
 use crate::link::{Link, Server, unmodelled};
@@ -23,6 +23,8 @@ pub struct Stored {
     pub checkpoints: u32,
     /// While a dump is loaded, the store's tables are gone.
     pub is_being_loaded: bool,
+    /// How long the list of workers is on its way back, and so how outdated it may be.
+    pub listing_time: Duration,
     pipeline: Option<PipelineState>,
     workers: BTreeMap<String, Registered>,
     /// The last lease that each worker got on each table.
@@ -156,9 +158,14 @@ impl World {
     }
 
     fn held(&self, worker: &str, recall: &Recall) -> Vec<(Lease, Requests)> {
-        let granted = self.store.granted.iter().filter(|((to, _), lease)| to == worker && self.is_current(lease));
-        let granted = granted.filter(|((_, table), _)| self.is_as_recalled(recall, (*table, None)));
-        granted.map(|((_, table), lease)| (lease.clone(), self.store.tables[*table].requests)).collect()
+        let listed = |((to, table), granted): (&(String, usize), &Lease)| {
+            let entry = &self.store.tables[*table];
+            // An edit from outside leaves the owner as it is, and shows only in the lease's revision.
+            let edited = entry.stored.as_ref().map(|stored| &stored.lease).filter(|now| now.fence == granted.fence);
+            let lease = if self.is_current(granted) { granted } else { edited? };
+            (to == worker && self.is_as_recalled(recall, (*table, None))).then(|| (lease.clone(), entry.requests))
+        };
+        self.store.granted.iter().filter_map(listed).collect()
     }
 }
 
@@ -214,15 +221,19 @@ impl StateStore for Link {
     }
 
     async fn workers(&self) -> Result<Vec<WorkerInfo>> {
-        self.call(Server::Store, |world| {
+        let list = |world: &mut World| {
             world.witness.looks_at_workers += 1;
             let listed = |worker: &Registered| WorkerInfo {
                 micros_left: worker.expires - world.micros(),
                 ..worker.info.clone()
             };
-            world.store.workers.values().map(listed).collect()
-        })
-        .await
+            (world.store.workers.values().map(listed).collect(), world.store.listing_time)
+        };
+        let (workers, listing_time) = self.call(Server::Store, list).await?;
+        if !listing_time.is_zero() {
+            sleep(listing_time).await;
+        }
+        Ok(workers)
     }
 
     async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()> {
