@@ -87,7 +87,8 @@ impl Retry {
     pub async fn drain<T, F: Future<Output = Result<T>>>(&self, mut operation: impl FnMut() -> F) -> Result<T> {
         let mut attempts = Attempts::default();
         loop {
-            match self.attempt(&mut attempts, operation()).await {
+            // Boxed, as each caller's future would otherwise hold copies of it, which overflow an unoptimised stack.
+            match Box::pin(self.attempt(&mut attempts, Box::pin(operation()))).await {
                 Ok(value) => return Ok(value),
                 Err(error) => self.back_off(&mut attempts, error).await?,
             }

@@ -49,7 +49,10 @@ pub(crate) async fn consume(engine: &Arc<Engine>, log: &dyn Log, role: Role) -> 
     let (drained, until_drained) = (CancellationToken::new(), retry.under(CancellationToken::new()));
     let beat = async { worker.beat(&until_drained, engine).await.inspect_err(|_| retry.stop.cancel()) };
     let work = async {
-        let outcome = if role == Role::Follow { consumer.follow().await } else { consumer.catch_up().await };
+        let outcome = match role {
+            Role::Follow => Box::pin(consumer.follow()).await,
+            Role::Once | Role::Backfill => Box::pin(consumer.catch_up()).await,
+        };
         drained.cancel();
         outcome
     };

@@ -118,7 +118,7 @@ impl<'a> Pager<'a> {
         let retry = &self.table.retry;
         let mut attempts = Attempts::default();
         loop {
-            match retry.unless_stopped(retry.attempt(&mut attempts, self.attempt())).await? {
+            match retry.unless_stopped(retry.attempt(&mut attempts, Box::pin(self.attempt()))).await? {
                 Ok(page) => return Ok(page),
                 Err(error) => retry.back_off(&mut attempts, error).await?,
             }

@@ -29,7 +29,7 @@ type Tasks = JoinSet<(TableName, Result<Option<Arc<Table>>>)>;
 pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> {
     let (mut engine, mut restarts) = (engine.clone(), 0);
     loop {
-        let outcome = sync_as_described(&engine, role).await;
+        let outcome = Box::pin(sync_as_described(&engine, role)).await;
         // Plans, lags and offsets all rest on what was known of the source, so everything starts over.
         let may_restart = role == Role::Follow || restarts < MOST_RESTARTS && engine.cut() == Cut::default();
         match outcome {
@@ -44,7 +44,7 @@ pub async fn sync(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> 
 
 async fn sync_as_described(engine: &Arc<Engine>, role: Role) -> Result<Vec<TableReport>> {
     if let Some(log) = engine.source.log() {
-        return consume(engine, log, role).await;
+        return Box::pin(consume(engine, log, role)).await;
     }
     let planned_at = Instant::now();
     let mut planned = engine.plan().await?;
