@@ -118,16 +118,16 @@ async fn a_dump_that_is_loaded_under_a_running_sync_loses_nothing(world: World) 
 
 async fn state_tables_that_a_dump_has_yet_to_fill_are_waited_for(world: World) {
     create_items(&world, 3).await;
-    let mut sync = world.spawn(&format!("sync {CAPTURE_ONLY}"));
-    world.wait_equal("items").await;
-
     for (table, warning) in [("pipelines", "pipeline's state is gone"), ("tables", "items is gone")] {
+        // A process of its own for each, as one logs such a warning only now and then.
+        let mut sync = world.spawn(&format!("sync {CAPTURE_ONLY}"));
+        change_and_await(&world, 2, table).await;
         let emptied =
             format!("CREATE TABLE dumped_{table} AS SELECT * FROM _rowtide_{table}; DELETE FROM _rowtide_{table}");
         world.target.execute(&emptied).await;
         sync.wait_for_log(warning).await;
         world.target.execute(&format!("INSERT INTO _rowtide_{table} SELECT * FROM dumped_{table}")).await;
         change_and_await(&world, 1, table).await;
+        sync.stop().await.succeeds();
     }
-    sync.stop().await.succeeds();
 }

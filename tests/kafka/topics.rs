@@ -98,6 +98,8 @@ impl Topics {
                 }
             }
         }
+        // Partitions are fetched in any order. The sort is stable, so each keeps its own.
+        messages.sort_by_key(|sent: &Sent| sent.partition);
         messages
     }
 
