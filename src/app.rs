@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
-    Connectors, Engine, Error, PipelineState, Result, Selector, Settings, Sink, Source, StateStore, Stopwatch,
+    Engine, Error, PipelineState, Result, Selector, Servers, Settings, Sink, SourceConnector, Stopwatch, Store,
     StoredTable, WorkerInfo, never_run, refuse_swap,
 };
 use tokio_util::sync::CancellationToken;
@@ -31,7 +31,7 @@ pub enum Patience {
 
 /// A pipeline as its state store knows it, which needs no source.
 pub struct Stored {
-    pub store: Arc<dyn StateStore>,
+    pub store: Arc<dyn Store>,
     pub pipeline: PipelineState,
     /// The selected ones.
     pub tables: Vec<StoredTable>,
@@ -54,21 +54,17 @@ impl App {
         if self.config.source()?.is_kafka() && self.config.is_into_kafka() {
             return Err(Error::usage("the source and the target are both Kafka", "Make one of them a database"));
         }
-        let replica = |address: &Address| rowtide_connectors::source(address, &self.options());
-        let connectors = Connectors {
-            source: self.source()?,
-            sink: self.sink()?,
-            store: self.store()?,
-            replicas: self.config.replicas()?.iter().map(replica).collect::<Result<_>>()?,
-            stopwatch: self.stopwatch.clone(),
-        };
+        let replica = |address: &Address| rowtide_connectors::open_source(address, &self.options());
+        let mut servers = Servers::new(self.source()?, self.sink()?, self.store()?);
+        servers.replicas = self.config.replicas()?.iter().map(replica).collect::<Result<_>>()?;
+        servers.stopwatch = self.stopwatch.clone();
         let patience = match patience {
             Patience::Report => Some(Duration::ZERO),
             Patience::OneShot => Some(Duration::from_secs(30)),
             Patience::Endless => None,
         };
         let settings = Settings { patience, ..self.config.settings.clone() };
-        let engine = Engine::start(connectors, settings, &self.stop).await?;
+        let engine = Engine::start(servers, settings, &self.stop).await?;
         self.metrics.get().map(|subject| subject.set(engine.clone()));
         Ok(engine)
     }
@@ -79,7 +75,7 @@ impl App {
         let (source, target, options) = (self.config.source()?, self.config.target()?, self.options());
         if !source.is_kafka() && !target.is_kafka() {
             let within_source = rowtide_connectors::state_within(&source, &options)?;
-            refuse_swap(&engine, &*within_source, &*rowtide_connectors::source(&target, &options)?).await?;
+            refuse_swap(&engine, &*within_source, &*rowtide_connectors::open_source(&target, &options)?).await?;
         }
         Ok(engine)
     }
@@ -96,16 +92,16 @@ impl App {
         Ok(())
     }
 
-    pub fn source(&self) -> Result<Arc<dyn Source>> {
-        rowtide_connectors::source(&self.config.source()?, &self.options())
+    pub fn source(&self) -> Result<Arc<dyn SourceConnector>> {
+        rowtide_connectors::open_source(&self.config.source()?, &self.options())
     }
 
     fn state(&self) -> Result<Address> {
         self.config.separate_state()?.map_or_else(|| self.config.target(), Ok)
     }
 
-    fn store(&self) -> Result<Arc<dyn StateStore>> {
-        rowtide_connectors::state_store(&self.state()?, &self.options())
+    fn store(&self) -> Result<Arc<dyn Store>> {
+        rowtide_connectors::open_store(&self.state()?, &self.options())
     }
 
     fn options(&self) -> Options {

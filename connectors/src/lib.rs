@@ -4,6 +4,7 @@
 //! and `values` decides what fits. Each server's folder holds only what is its own, and `servers` lists them.
 
 mod address;
+mod compat;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod mysql;
@@ -22,10 +23,11 @@ mod without_kafka;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_pipeline::{Error, Result, Sink, Source, StateStore, Stopwatch};
+use rowtide_pipeline::{Error, Result, Sink, SourceConnector, Stopwatch, Store};
 
 pub use address::Address;
 use address::Scheme;
+pub use compat::*;
 use servers::Server;
 use sink::StatePlace;
 use sql::{Driver, Pool, Usage};
@@ -61,7 +63,7 @@ impl Options {
 }
 
 /// Nothing connects until it is first used.
-pub fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
+pub fn open_source(address: &Address, options: &Options) -> Result<Arc<dyn SourceConnector>> {
     let Scheme::Sql(server) = address.scheme else { return kafka::source(address, options) };
     let flavor = server.source.ok_or_else(|| unfit_for_role(server, address))?;
     let pin = source::Pin::new(flavor);
@@ -86,14 +88,14 @@ pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc
     )))
 }
 
-pub fn state_store(address: &Address, options: &Options) -> Result<Arc<dyn StateStore>> {
+pub fn open_store(address: &Address, options: &Options) -> Result<Arc<dyn Store>> {
     let pool = Pool::new(driver(address, Usage::State)?, STATE_CONNECTIONS, options);
     let heartbeat = pool.sibling(1, options);
     Ok(Arc::new(state::SqlStore::new(pool, heartbeat, options)))
 }
 
 /// Whatever state a source's database holds. It can only be read.
-pub fn state_within(source: &Address, options: &Options) -> Result<Arc<dyn StateStore>> {
+pub fn state_within(source: &Address, options: &Options) -> Result<Arc<dyn Store>> {
     let pool = Pool::new(driver(source, Usage::Source)?, 1, options);
     Ok(Arc::new(state::SqlStore::new(pool.clone(), pool, options)))
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use rowtide_pipeline::Result;
 
+use crate::source::SourceFlavor;
 use crate::sql::{Driver, Usage};
-use crate::{Address, mysql, postgres, sink, source, sqlite};
+use crate::{Address, mysql, postgres, sink, sqlite};
 
 pub(crate) const SERVERS: &[Server] = &[postgres::SERVER, mysql::SERVER, sqlite::SERVER];
 
@@ -15,7 +16,7 @@ pub(crate) struct Server {
     pub schemes: &'static [&'static str],
     pub place: Place,
     pub driver: fn(&Address, Usage) -> Result<Arc<dyn Driver>>,
-    pub source: Option<&'static dyn source::SourceFlavor>,
+    pub source: Option<&'static dyn SourceFlavor>,
     pub sink: Option<&'static dyn sink::SinkFlavor>,
 }
 

@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Error, Result, Sink, Source};
+use rowtide_pipeline::{Error, Result, Sink, SourceConnector};
 
 use crate::sql::{Dialect, Pool};
 use crate::{Address, Options};
 
-pub(crate) fn source(address: &Address, _: &Options) -> Result<Arc<dyn Source>> {
+pub(crate) fn source(address: &Address, _: &Options) -> Result<Arc<dyn SourceConnector>> {
     Err(left_out(address))
 }
 

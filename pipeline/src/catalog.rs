@@ -1,54 +1,87 @@
-//! The source's catalog, as this pipeline reads it.
+//! What a source says of itself and of its tables.
 
-use std::collections::HashSet;
-use std::time::Duration;
+use rowtide_schemas::{Column, TableName};
+use serde::{Deserialize, Serialize};
 
-use rowtide_schemas::TableName;
+use crate::error::{Class, Error};
+use crate::finding::Finding;
 
-use crate::config::gather_children;
-use crate::engine::Catalog;
-use crate::{Class, Engine, Error, Listing, Result, TableInfo};
-
-/// How long the list of the tables that the pipeline has synced is trusted.
-const SYNCED_TABLES_AGE: Duration = Duration::from_secs(30);
-
-pub(crate) async fn read(engine: &Engine, previous: Option<Catalog>) -> Result<Vec<TableInfo>> {
-    let Some(source) = engine.source.introspection() else { return engine.source.catalog().await };
-    let Listing { mut tables, locked, inheritance } = source.list_tables().await?;
-    for name in locked {
-        // A lock does not change a table. Whoever reads its rows meanwhile waits for them.
-        match previous.iter().flat_map(|previous| &previous.value).find(|known| known.name == name) {
-            Some(known) => tables.push(known.clone()),
-            // After the first look it can only be a new table, which is picked up once it is free.
-            None if previous.is_none() && engine.selector().may_need(&name) => return Err(locked_table(&name)),
-            None => {}
-        }
-    }
-    if inheritance.is_empty() {
-        return Ok(tables);
-    }
-    let selector = engine.selector();
-    let selected = selector.select(&tables).unwrap_or_default();
-    let mut apart: Vec<_> = selected.iter().map(|table| table.id.clone()).collect();
-    // A command that names only the parent, such as `verify --table`, must still leave a synced child's rows alone.
-    let mut children: HashSet<_> = inheritance.iter().map(|(_, child)| child).collect();
-    for id in &apart {
-        children.remove(id);
-    }
-    let unselected: Vec<_> =
-        tables.iter().filter(|table| children.contains(&table.id) && !selector.excludes(&table.name)).collect();
-    if !unselected.is_empty() {
-        let synced = engine.synced_tables.recent(SYNCED_TABLES_AGE, |_| synced_tables(engine)).await?;
-        apart
-            .extend(unselected.iter().filter(|table| synced.value.contains(&table.name)).map(|table| table.id.clone()));
-    }
-    gather_children(&mut tables, &inheritance, &apart);
-    Ok(tables)
+#[derive(Clone, Debug)]
+pub struct SourceInfo {
+    /// Product and version.
+    pub product: String,
+    /// What the database reports of itself. A copy made by dump and restore reports another.
+    pub identity: String,
+    pub default_schema: String,
+    /// Time zones, besides UTC, that sessions get by default.
+    pub zones: Vec<String>,
+    /// Set when open transactions cannot be seen: why, and how to change that.
+    pub blind: Option<Finding>,
+    /// The same, when open transactions are seen but prepared ones are not.
+    pub blind_to_prepared: Option<Finding>,
 }
 
-async fn synced_tables(engine: &Engine) -> Result<Vec<TableName>> {
-    let stored = engine.stored_tables().await?;
-    Ok(stored.into_iter().filter(|table| table.state.binding.is_some()).map(|table| table.lease.table).collect())
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableInfo {
+    pub name: TableName,
+    /// Changes when another table takes this name.
+    pub id: String,
+    /// The kind of server, such as `postgres`. A target of the same kind keeps the declared types.
+    pub engine: String,
+    pub is_view: bool,
+    pub is_partitioned: bool,
+    pub columns: Vec<Column>,
+    /// Ordered indexes over plain columns and all rows, the primary key first.
+    pub indexes: Vec<Index>,
+    /// Types that the source's users defined, each after those that it is built from.
+    pub types: Vec<UserType>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserType {
+    /// As columns declare it.
+    pub name: String,
+    /// Statements in the source's SQL that make it in a database that lacks it.
+    pub create: Vec<String>,
+    /// An enum's.
+    pub labels: Vec<String>,
+}
+
+/// What an application relies on besides a table's rows.
+#[derive(Clone, Debug, Default)]
+pub struct ConstraintsAndDefaults {
+    pub foreign_keys: Vec<ForeignKey>,
+    pub defaults: Vec<(String, ColumnDefault)>,
+    /// Checks, triggers and special indexes, in the source's SQL.
+    pub others: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub unique: bool,
+    pub primary: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignKey {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    pub parent_columns: Vec<String>,
+    /// In standard SQL, such as `ON DELETE CASCADE`.
+    pub actions: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ColumnDefault {
+    Serial,
+    Now,
+    /// A value in the form of the column's cells.
+    Constant(String),
+    /// In the source's SQL.
+    Expression(String),
 }
 
 /// The failure to read a catalog in which `table` is locked.

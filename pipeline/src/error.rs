@@ -84,3 +84,14 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// The refusal of a command that needs stored state.
+pub fn never_run() -> Error {
+    Error::usage("this pipeline has no stored state", "Check --name and --target, or run `rowtide sync` first")
+}
+
+/// The failure that made the others stop, if any did fail.
+pub(crate) fn first_cause(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    errors.min_by_key(|error| error.class == Class::Interrupted).map_or(Ok(()), Err)
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::Result;
+use crate::error::Result;
 
 pub(crate) struct Reading<T> {
     pub value: T,

@@ -1,48 +1,42 @@
-//! rowtide's engine. It knows no driver and no SQL: connectors implement [`Source`], [`Sink`] and [`StateStore`].
+//! rowtide's engine. It knows no driver and no SQL: connectors implement [`SourceConnector`], [`Sink`] and [`Store`].
+//!
+//! Its modules are floors, each of which uses only those before it: the plain ones, such as `error` and `catalog`, and
+//! then `config`, `ports`, `state`, `servers`, `planning`, `delivery`, `feeds`, `compat` and `run`.
 
-mod backfill;
-mod board;
-mod capture;
 mod catalog;
-mod compare;
+mod compat;
 mod config;
-mod consume;
-mod engine;
+mod delivery;
 mod error;
+mod feeds;
 mod finding;
-mod flow;
-mod introspection;
-mod kinship;
+#[cfg(test)]
+mod floors;
 mod latest;
 mod lineage;
-mod log;
-mod pressure;
+mod planning;
+mod ports;
 mod retry;
 mod run;
-mod sink;
-mod source;
+mod servers;
 mod state;
 mod stopwatch;
-mod table;
-mod temporary;
 
-pub use board::{Board, Progress};
-pub use capture::recent_window;
-pub use catalog::locked_table;
-pub use compare::{Listed, Verdict};
+pub use catalog::*;
+pub use compat::*;
 pub use config::*;
-pub use engine::{Connectors, Engine, Planned, never_run};
-pub use error::{Class, Error, Result};
+pub use delivery::{Progress, ProgressTracker};
+pub use error::{Class, Error, Result, never_run};
+pub use feeds::{BackfillBound, Listed, ReplayFrom, Verdict, recent_window};
 pub use finding::{Finding, Severity};
-pub use introspection::{Introspection, Listing, UntrackedChange};
 pub use lineage::{Identifies, Incarnation, Lineage, Revision};
-pub use log::{Group, Log, Message, Payload, Share, Stretch};
-pub use pressure::Pressure;
+pub use planning::Planned;
+pub use ports::*;
 pub use run::*;
-pub use sink::*;
-pub use source::*;
+pub use servers::Servers;
 pub use state::{
-    Backfill, Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore,
-    StoredTable, TableState, Tally, WorkerInfo, edit_pipeline,
+    Backfill, CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,
+    PipelineStore, RangeLease, RangeProgress, RangeStore, Requests, Role, Store, StoredTable, TableState, TableStore,
+    Tally, WorkerInfo, WorkerRegistry, checkpoint_sample, drop_parked_rows, edit_pipeline, move_offset,
 };
 pub use stopwatch::{Activity, Stopwatch};

@@ -1,4 +1,4 @@
-//! What a server can tell of its past, beyond its identity. Restores and DDL change rows without stamping them.
+//! What a server can tell of its past, beyond its identity. Restores and DDL change rows without versioning them.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub struct Lineage {
     pub tables: BTreeMap<TableName, Revision>,
 }
 
-/// What an equal [`SourceInfo::identity`](crate::SourceInfo::identity) proves to be the same.
+/// What an equal `SourceInfo::identity` proves to be the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Identifies {
     #[default]

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures_util::TryFutureExt;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result, first_cause};
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
 /// An attempt that fails after this long has probably waited for a lock, and kept a connection meanwhile.
@@ -22,7 +24,7 @@ pub(crate) struct Retry {
     pub stop: CancellationToken,
     patience: Option<Duration>,
     /// Shared, so that an outage is logged once and not once for each table.
-    warnings: Arc<Sparingly>,
+    warnings: Arc<LogLimiter>,
     /// When an operation last failed that had been failing for a while.
     struggled: Arc<Mutex<Option<Instant>>>,
     /// Taken by each attempt that follows a slow failure, so that locked tables leave connections for the others.
@@ -31,9 +33,9 @@ pub(crate) struct Retry {
 
 /// Keeps a recurring warning from flooding the log.
 #[derive(Default)]
-pub(crate) struct Sparingly(Mutex<Option<Instant>>);
+pub(crate) struct LogLimiter(Mutex<Option<Instant>>);
 
-impl Sparingly {
+impl LogLimiter {
     pub fn is_due(&self) -> bool {
         let mut warned = self.0.lock();
         let due = warned.is_none_or(|at| at.elapsed() >= WARN_EVERY);
@@ -131,9 +133,21 @@ impl Retry {
         self.sleep(attempts.delays.next().unwrap_or(WARN_EVERY)).await
     }
 
+    /// How long one operation is retried. `None` is for ever.
+    pub fn patience(&self) -> Option<Duration> {
+        self.patience
+    }
+
     pub fn is_struggling(&self) -> bool {
         // Longer than the longest wait between attempts.
         self.struggled.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(5))
+    }
+
+    /// Runs all `parts`. When one fails, the others are told to stop, and finish what they have begun.
+    pub async fn together<'a>(&self, parts: impl IntoIterator<Item = BoxFuture<'a, Result<()>>>) -> Result<()> {
+        let or_stop = |part: BoxFuture<'a, Result<()>>| part.inspect_err(|_| self.stop.cancel());
+        let parts: Vec<_> = parts.into_iter().map(or_stop).collect();
+        first_cause(join_all(parts).await)
     }
 
     pub async fn sleep(&self, duration: Duration) -> Result<()> {

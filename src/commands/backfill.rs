@@ -1,7 +1,7 @@
 //! `rowtide backfill`.
 
 use clap::Args;
-use rowtide_pipeline::{Cut, Result, backfill};
+use rowtide_pipeline::{BackfillBound, Result, backfill};
 
 use super::summary::Summary;
 use crate::app::{App, Patience};
@@ -37,10 +37,10 @@ impl Backfill {
         app.serve_metrics(self.metrics)?;
         let engine = app.engine_to_fill(Patience::OneShot).await?;
         let until = match self.until {
-            Some(when) => Some(when.resolve(unless_stopped(&app.stop, engine.source.clock()).await?)),
+            Some(when) => Some(when.resolve(unless_stopped(&app.stop, engine.servers.source.clock()).await?)),
             None => None,
         };
-        let copy = backfill(&engine, self.restart, Cut { consistent: self.consistent, until });
+        let copy = backfill(&engine, self.restart, BackfillBound { consistent: self.consistent, until });
         Summary::of(with_progress(engine.as_ref(), copy).await?).conclude(self.format)
     }
 }

@@ -1,7 +1,7 @@
 //! `rowtide errors`: the parked rows.
 
 use clap::{Args, Subcommand};
-use rowtide_pipeline::{Error, ParkedRow, Result, drop_parked_rows, retry_parked_rows};
+use rowtide_pipeline::{Error, Parked, ParkedRow, Result, drop_parked_rows, retry_parked_rows};
 use rowtide_schemas::{Key, TableName};
 use serde::Serialize;
 
@@ -100,7 +100,7 @@ async fn list(app: &App, limit: u32) -> Result<List> {
     let (stored, mut list) = (app.stored().await?, List::default());
     for name in stored.tables.iter().map(|table| &table.lease.table) {
         list.parked += stored.store.count_parked(name, u64::MAX).await?;
-        let mut rows = stored.store.parked(name, false, None, limit as usize).await?;
+        let mut rows = stored.store.parked(name, Parked::All, None, limit as usize).await?;
         // Shorter first, which puts whole numbers in their order.
         rows.sort_by_cached_key(|row| {
             row.rejection.key.parts().map(|part| (part.len(), part.to_vec())).collect::<Vec<_>>()
@@ -140,13 +140,13 @@ async fn forget(app: &App, key: &[String]) -> Result<Dropped> {
         return Err(Error::usage("a key belongs to one table, and several are selected", "Name it with --table"));
     }
     for name in stored.tables.iter().map(|table| &table.lease.table) {
-        let mut page = stored.store.parked(name, false, None, PAGE_ROWS).await?;
+        let mut page = stored.store.parked(name, Parked::All, None, PAGE_ROWS).await?;
         while let Some(last) = page.last() {
             let chosen = page.iter().map(|row| &row.rejection).filter(|row| key.is_empty() || row.key.texts() == key);
             let chosen: Vec<_> = chosen.map(|row| (row.key.clone(), row.version)).collect();
             drop_parked_rows(&*stored.store, name, &chosen).await?;
             dropped += chosen.len();
-            page = stored.store.parked(name, false, Some(&last.rejection.key), PAGE_ROWS).await?;
+            page = stored.store.parked(name, Parked::All, Some(&last.rejection.key), PAGE_ROWS).await?;
         }
     }
     if !key.is_empty() && dropped == 0 {

@@ -31,7 +31,7 @@ impl Finish {
             seal(&engine, false).await?;
             return print("The pipeline is open again.").map(|()| Exit::Done);
         }
-        let pipeline = unless_stopped(&app.stop, engine.store.pipeline()).await?.ok_or_else(never_run)?;
+        let pipeline = unless_stopped(&app.stop, engine.servers.store.pipeline()).await?.ok_or_else(never_run)?;
         // An application may have written to the target by now, so there is nothing to compare.
         if let Some(at) = pipeline.sealed_at {
             let statements = unless_stopped(&app.stop, cutover(&engine)).await?;
@@ -70,7 +70,7 @@ async fn require_all_tables(engine: &Engine) -> Result<()> {
     let planned = engine.plan().await?;
     let all_but_excluded = Settings { include: Vec::new(), ..engine.settings.clone() };
     let selector = Selector { settings: &all_but_excluded, default_schema: &engine.info.default_schema };
-    let stored = engine.store.tables().await?;
+    let stored = engine.servers.store.tables().await?;
     let synced = stored.iter().filter(|table| table.state.binding.is_some()).map(|table| &table.lease.table);
     for name in synced.filter(|name| selector.admits(name) && planned.iter().all(|table| table.name != **name)) {
         if !engine.was_temporary(name).await? {
@@ -91,10 +91,10 @@ async fn cutover(engine: &Engine) -> Result<Vec<String>> {
         let spec = table.spec.map_err(|error| error.about(&table.name))?;
         let omissions = engine.omissions(&spec).await?;
         lines.extend(omissions.iter().map(|found| printable(&format!("-- In {}, {}", table.name, found.message))));
-        let trimmings = engine.source.trimmings(&spec).await?;
-        tables.push((spec, trimmings));
+        let constraints = engine.servers.source.require_rows()?.constraints_and_defaults(&spec).await?;
+        tables.push((spec, constraints));
     }
-    lines.extend(engine.sink.cutover(&tables).await?);
+    lines.extend(engine.servers.sink.cutover(&tables).await?);
     Ok(lines)
 }
 

@@ -1,7 +1,7 @@
 //! `rowtide offsets`.
 
 use clap::{ArgGroup, Args, Subcommand};
-use rowtide_pipeline::{Checkpoint, Error, Result, StoredTable, checkpoint_sample, rebind, require_past, set_offset};
+use rowtide_pipeline::{Checkpoint, Error, Result, StoredTable, checkpoint_sample, move_offset, rebind, require_past};
 use rowtide_schemas::{Positions, Sample, SourceTime, TableName};
 use serde::Serialize;
 
@@ -183,7 +183,7 @@ async fn set(app: &App, to: Option<When>, id: u64) -> Result<()> {
             let (from, to) = (old.floor(), new.floor());
             tracing::warn!(%table, %from, %to, "these changes are skipped; `rowtide verify --repair` mends them");
         }
-        set_offset(&*stored.store, table, new).await?;
+        move_offset(&*stored.store, table, new).await?;
     }
     Ok(())
 }
@@ -225,7 +225,7 @@ async fn set_positions(app: &App, offset: Option<i64>, partition: Option<i32>) -
         moves.push((name, Sample { positions, ..Sample::at(SourceTime::BEGINNING) }));
     }
     for (name, sample) in moves {
-        set_offset(&*stored.store, name, sample).await?;
+        move_offset(&*stored.store, name, sample).await?;
     }
     Ok(())
 }

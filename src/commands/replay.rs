@@ -39,7 +39,7 @@ pub struct Replay {
 impl Replay {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         let engine = app.engine(Patience::OneShot).await?;
-        let now = unless_stopped(&app.stop, engine.source.clock()).await?;
+        let now = unless_stopped(&app.stop, engine.servers.source.clock()).await?;
         let [since, until] = [self.since, self.until].map(|when| when.map(|when| when.resolve(now)));
         if let (Some(since), Some(until)) = (since, until)
             && until < since
@@ -60,7 +60,7 @@ impl Replay {
             });
         };
         let reports = with_progress(engine.as_ref(), replay(&engine, from, until, announce)).await?;
-        self.say(match engine.source.log() {
+        self.say(match engine.servers.source.log() {
             None => "Rows with older stamps were not sent; `rowtide verify --repair` mends those.",
             Some(_) => {
                 "Any earlier messages were not applied; `rowtide verify --repair` from the source database \

@@ -58,14 +58,14 @@ impl Schema {
             problems: Vec::new(),
         };
         match self.server {
-            Server::State => script.state = engine.store.setup().await?,
+            Server::State => script.state = engine.servers.store.setup().await?,
             Server::Source => script.add_source(&engine, &engine.plan_over(Vec::new()).await?).await?,
             Server::Target => {
                 let mut planned = engine.plan().await?;
                 engine.refuse_shared_targets(&mut planned).await?;
                 let holds_state =
                     if app.config.separate_state()?.is_some() { &mut script.state } else { &mut script.target };
-                *holds_state = engine.store.setup().await?;
+                *holds_state = engine.servers.store.setup().await?;
                 script.add_source(&engine, &planned).await?;
                 script.add_target(&engine, &planned).await?;
             }
@@ -92,21 +92,21 @@ impl Script {
             let needs =
                 [(SourceNeed::CursorIndex, lacks_index), (SourceNeed::DeleteLog, lacks_log), (SourceNeed::Grant, true)];
             for (need, _) in needs.into_iter().filter(|(_, applies)| *applies) {
-                self.source.extend(engine.source.setup(spec, need).await?);
+                self.source.extend(engine.servers.source.setup(spec, need).await?);
             }
             if let Some(log) = spec.delete_log.as_ref().and_then(|log| log.spec.as_ref()) {
-                self.source.extend(engine.source.setup(log, SourceNeed::Grant).await?);
+                self.source.extend(engine.servers.source.setup(log, SourceNeed::Grant).await?);
             }
         }
         Ok(())
     }
 
     async fn add_target(&mut self, engine: &Engine, planned: &[Planned]) -> Result<()> {
-        self.target.extend(engine.sink.setup().await?);
+        self.target.extend(engine.servers.sink.setup().await?);
         for table in planned {
             let Ok(spec) = &table.spec else { continue };
             let before = table.stored.as_ref().map_or(&[][..], |stored| &stored.state.columns);
-            let plan = match engine.sink.plan(spec, before).await {
+            let plan = match engine.servers.sink.plan(spec, before).await {
                 Err(error) if error.is_about_one_table() => {
                     TargetPlan { findings: vec![error.into()], ..TargetPlan::default() }
                 }
@@ -116,7 +116,7 @@ impl Script {
             let errors = plan.findings.into_iter().filter(|finding| finding.severity == Severity::Error);
             self.problems.extend(errors.map(|finding| Problem { table: table.name.to_string(), finding }));
         }
-        self.target.extend(engine.sink.grants().await?);
+        self.target.extend(engine.servers.sink.grants().await?);
         Ok(())
     }
 }

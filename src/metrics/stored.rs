@@ -47,7 +47,7 @@ impl StoredFigures {
 async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
     let mut tables = Vec::new();
     for stored in
-        engine.store.tables().await?.into_iter().filter(|stored| engine.selector().admits(&stored.lease.table))
+        engine.servers.store.tables().await?.into_iter().filter(|stored| engine.selector().admits(&stored.lease.table))
     {
         let (name, state) = (stored.lease.table, stored.state);
         // Only a table that is stopped costs a question, and trouble with the source shows elsewhere.
@@ -59,11 +59,11 @@ async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
         tables.push(TableFigures {
             offset: sample.map(|sample| sample.time).or(state.compared_at),
             oldest_open: sample.and_then(|sample| sample.open.iter().map(|open| open.bound).min()),
-            parked: if has_rejected { engine.store.count_parked(&name, MOST_PARKED).await? } else { 0 },
+            parked: if has_rejected { engine.servers.store.count_parked(&name, MOST_PARKED).await? } else { 0 },
             stopped: state.stopped,
             backfilling: state.backfill != Backfill::Done,
             name,
         });
     }
-    Ok((engine.store.now().await?, tables))
+    Ok((engine.servers.store.now().await?, tables))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rowtide_pipeline::{Board, Engine, Tally};
+use rowtide_pipeline::{Engine, ProgressTracker, Tally};
 use rowtide_schemas::TableName;
 use tokio::time::sleep;
 
@@ -46,7 +46,7 @@ struct Backfill {
 }
 
 impl Display {
-    fn update(&mut self, board: &Board) {
+    fn update(&mut self, board: &ProgressTracker) {
         let mut total = Tally::default();
         for (table, progress) in board.snapshot() {
             total += progress.tally;

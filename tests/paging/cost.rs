@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_connectors::{Address, Options};
-use rowtide_pipeline::{Connectors, Engine, Fetch, Read, Selection, Settings, TableOptions};
+use rowtide_pipeline::{Engine, Fetch, Read, Selection, Servers, Settings, TableOptions};
 use rowtide_schemas::{Edge, Key, Window};
 use tokio_util::sync::CancellationToken;
 
@@ -81,13 +81,11 @@ async fn page_within_one_stamp(world: &World, after: u64) -> Vec<Key> {
     };
     let address = |url| Address::parse("test", &format!("{url}?{}", without_tls(url))).expect("a URL");
     let (source, target) = (address(&world.source_url), address(&world.target_url));
-    let connectors = Connectors {
-        source: rowtide_connectors::source(&source, &options).expect("a connector"),
-        sink: rowtide_connectors::sink(&target, &target, &options).expect("a connector"),
-        store: rowtide_connectors::state_store(&target, &options).expect("a connector"),
-        replicas: Vec::new(),
-        stopwatch: Default::default(),
-    };
+    let connectors = Servers::new(
+        rowtide_connectors::open_source(&source, &options).expect("a connector"),
+        rowtide_connectors::sink(&target, &target, &options).expect("a connector"),
+        rowtide_connectors::open_store(&target, &options).expect("a connector"),
+    );
     let flags = TableOptions { cursor: Some("one_stamp".into()), ..TableOptions::default() };
     let settings = Settings { flags, ..Settings::default() };
     let engine = Engine::start(connectors, settings, &CancellationToken::new()).await.expect("an engine");
@@ -104,7 +102,8 @@ async fn page_within_one_stamp(world: &World, after: u64) -> Vec<Key> {
         chunk_rows: usize::MAX,
         chunk_bytes: usize::MAX,
     };
-    let chunks: Vec<_> = engine.source.read(table, read).try_collect().await.expect("a page");
+    let chunks: Vec<_> =
+        engine.servers.source.rows().expect("a database").read(table, read).try_collect().await.expect("a page");
     chunks.into_iter().flat_map(|chunk| chunk.rows).map(|found| found.key).collect()
 }
 

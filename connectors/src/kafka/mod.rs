@@ -21,7 +21,7 @@ mod topic;
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Result, Sink, Source};
+use rowtide_pipeline::{Result, Sink, SourceConnector};
 
 pub(crate) use self::sent::definitions as state_tables;
 use self::sink::KafkaSink;
@@ -29,7 +29,7 @@ use self::source::KafkaSource;
 use crate::sql::Pool;
 use crate::{Address, Options};
 
-pub(crate) fn source(address: &Address, options: &Options) -> Result<Arc<dyn Source>> {
+pub(crate) fn source(address: &Address, options: &Options) -> Result<Arc<dyn SourceConnector>> {
     Ok(Arc::new(KafkaSource::new(address, options)?))
 }
 

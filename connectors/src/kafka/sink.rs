@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, Error, Finding, Misfit, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity,
-    TargetPlan, Trimmings,
+    Access, ConstraintsAndDefaults, Error, Finding, Misfit, Result, Sink, SinkTable, SpecColumn, TableSpec,
+    TargetIdentity, TargetPlan,
 };
 use rowtide_schemas::{Key, Positions};
 use tokio::sync::OnceCell;
@@ -259,11 +259,6 @@ impl Sink for KafkaSink {
         Ok(Arc::new(topic))
     }
 
-    /// Kafka slows its clients down by itself.
-    async fn pressure(&self) -> Result<Pressure> {
-        Ok(Pressure::default())
-    }
-
     /// The topics stay.
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
         let session = &mut self.state.session().await?;
@@ -290,7 +285,7 @@ impl Sink for KafkaSink {
         seal(&mut self.state.session().await?, "_rowtide_topics", &self.options.pipeline, sealed).await
     }
 
-    async fn cutover(&self, _: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {
+    async fn cutover(&self, _: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
         Ok(vec!["-- Nothing in Kafka. Run `rowtide sync --once` for each consumer.".into()])
     }
 }

@@ -8,14 +8,14 @@ use std::sync::{Arc, OnceLock};
 use async_stream::try_stream;
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Group, Log, Message, Observation, Payload, Pressure, Read, Result,
-    Source, SourceInfo, SourceNeed, Stretch, TableInfo, TableSpec, Trimmings,
+    Class, Error, Finding, Group, Log, Message, Payload, Result, SourceConnector, SourceInfo, SourceNeed, Stretch,
+    TableInfo, TableSpec,
 };
-use rowtide_schemas::{Column, Key, KeyRange, Positions, SourceTime, TableName, Window};
+use rowtide_schemas::{Positions, SourceTime, TableName};
 
 use super::client::{Detached, REQUEST_TIMEOUT};
 use super::cluster::{Cluster, is_other_cluster};
@@ -95,15 +95,9 @@ impl KafkaSource {
     }
 }
 
-fn needs_the_database() -> Error {
-    Error::usage(
-        "a Kafka source has messages, and no rows to ask for",
-        "Run this with the database that the producer reads as --source",
-    )
-}
-
+/// It has no `pressure`, as Kafka slows its clients down by itself.
 #[async_trait]
-impl Source for KafkaSource {
+impl SourceConnector for KafkaSource {
     async fn describe(&self) -> Result<SourceInfo> {
         let (id, prefix) = (self.if_same_cluster(self.cluster.id().await).await?, &self.cluster.settings.prefix);
         Ok(SourceInfo {
@@ -116,69 +110,13 @@ impl Source for KafkaSource {
         })
     }
 
-    fn log(&self) -> Option<&dyn Log> {
-        Some(self)
-    }
-
-    /// Kafka slows its clients down by itself.
-    async fn pressure(&self) -> Result<Pressure> {
-        Ok(Pressure::default())
-    }
-
     async fn catalog(&self) -> Result<Vec<TableInfo>> {
         Ok(self.histories().await?.values().map(|history| history.table(&self.cluster.settings.prefix)).collect())
-    }
-
-    async fn type_of(&self, _: &TableName, expression: &str) -> Result<Column> {
-        Err(Error::usage(
-            format!("Kafka cannot evaluate the SQL {expression:?}"),
-            "Move filters and computed columns to the producer's configuration",
-        ))
-    }
-
-    async fn observe(&self) -> Result<Observation> {
-        Err(needs_the_database())
-    }
-
-    async fn commit_mark(&self) -> Result<Option<String>> {
-        Ok(None)
-    }
-
-    async fn occupied(&self, _: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
-        Err(needs_the_database())
     }
 
     /// Messages are timed by their producers' hosts, so this host's clock is as good.
     async fn clock(&self) -> Result<SourceTime> {
         Ok(jiff::Timestamp::now().into())
-    }
-
-    async fn hold_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<()> {
-        Err(needs_the_database())
-    }
-
-    fn read(&self, _: Arc<TableSpec>, _: Read) -> BoxStream<'static, Result<Chunk>> {
-        stream::iter([Err(needs_the_database())]).boxed()
-    }
-
-    async fn nth_key(&self, _: &TableSpec, _: &KeyRange, _: u64) -> Result<Option<Key>> {
-        Err(needs_the_database())
-    }
-
-    async fn last_key(&self, _: &TableSpec, _: &KeyRange) -> Result<Option<(Key, u64)>> {
-        Err(needs_the_database())
-    }
-
-    async fn nth_cursor(&self, _: &TableSpec, _: &Window, _: u64) -> Result<Option<String>> {
-        Err(needs_the_database())
-    }
-
-    async fn faulty_key(&self, _: &TableSpec) -> Result<Option<String>> {
-        Err(needs_the_database())
-    }
-
-    async fn digest(&self, _: &TableSpec, _: &KeyRange, _: DigestOf) -> Result<Option<Digest>> {
-        Err(needs_the_database())
     }
 
     async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {
@@ -196,13 +134,13 @@ impl Source for KafkaSource {
         Ok(findings)
     }
 
-    async fn trimmings(&self, _: &TableSpec) -> Result<Trimmings> {
-        Err(needs_the_database())
-    }
-
     async fn setup(&self, table: &TableSpec, need: SourceNeed) -> Result<Vec<String>> {
         let read = format!("-- Read and Describe on the topic {}", self.cluster.settings.topic(&table.name().name));
         Ok(matches!(need, SourceNeed::Grant).then_some(read).into_iter().collect())
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        Some(self)
     }
 }
 

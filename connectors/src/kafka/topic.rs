@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Batch, Class, Difference, Digest, DigestOf, Error, Mismatch, Outcome, Purpose, Rejection, Result, Scope, SinkTable,
-    TargetIdentity,
+    Batch, Class, Difference, Error, Mismatch, Outcome, Purpose, Rejection, Result, SinkTable, TargetIdentity,
 };
 use rowtide_schemas::{Key, KeyRange, MAX_MESSAGE_BYTES, Positions, Record, Row, Shape, Version};
 
@@ -191,19 +190,7 @@ impl SinkTable for Topic {
         Ok(rows.iter().filter_map(difference).collect())
     }
 
-    fn can_digest(&self, _: Scope) -> bool {
-        false
-    }
-
-    async fn digest(&self, _: &KeyRange, _: DigestOf) -> Result<Digest> {
-        Err(Error::bug("a topic cannot be digested"))
-    }
-
     async fn purge_tombstones(&self, version: Version) -> Result<()> {
         self.sent.purge(version).await
-    }
-
-    async fn finish_backfill(&self) -> Result<()> {
-        Ok(())
     }
 }

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, Finding, ForeignKey, Index, Lineage, Observation, Pressure, Result, TableInfo, TableSpec,
-    Trimmings, UntrackedChange,
+    ColumnDefault, ConstraintsAndDefaults, DeleteLog, Finding, ForeignKey, Index, Lineage, Observation, Pressure,
+    Result, TableInfo, TableSpec, UntrackedChange,
 };
 use rowtide_schemas::{Column, Kind, Number, TableName};
 
@@ -105,7 +105,11 @@ impl SourceFlavor for MySql {
         sample::observe(session, described.visibility).await
     }
 
-    async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
+    async fn constraints_and_defaults(
+        &self,
+        session: &mut Session,
+        table: &TableSpec,
+    ) -> Result<ConstraintsAndDefaults> {
         let (dialect, only) = (session.dialect(), catalog::only(session, table.name()));
         let (definition, hidden) = match catalog::definition(session, table.name()).await {
             // It takes a grant on the whole table.
@@ -137,7 +141,7 @@ impl SourceFlavor for MySql {
             .filter(is_special)
             .filter(|line| !line.contains("CHECK (json_valid("));
         let triggers = catalog::triggers(session, table.name()).await?;
-        Ok(Trimmings {
+        Ok(ConstraintsAndDefaults {
             foreign_keys: catalog::links(session, &only).await?.into_iter().map(foreign_key).collect(),
             defaults: columns
                 .iter()

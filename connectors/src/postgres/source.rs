@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    ColumnDefault, DeleteLog, Finding, ForeignKey, Lineage, Observation, Pressure, Result, TableInfo, TableSpec,
-    Trimmings, UntrackedChange,
+    ColumnDefault, ConstraintsAndDefaults, DeleteLog, Finding, ForeignKey, Lineage, Observation, Pressure, Result,
+    TableInfo, TableSpec, UntrackedChange,
 };
 use rowtide_schemas::{Column, Number, TableName};
 
@@ -104,7 +104,11 @@ impl SourceFlavor for Postgres {
         sample::observe(session, described.visibility == TransactionVisibility::Replica).await
     }
 
-    async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings> {
+    async fn constraints_and_defaults(
+        &self,
+        session: &mut Session,
+        table: &TableSpec,
+    ) -> Result<ConstraintsAndDefaults> {
         let oid = POSTGRES.text(table.source.own_id());
         let foreign_keys = session
             .run(format!(
@@ -147,7 +151,7 @@ impl SourceFlavor for Postgres {
             };
             (row.text(0), default)
         });
-        Ok(Trimmings {
+        Ok(ConstraintsAndDefaults {
             foreign_keys: foreign_keys.collect(),
             defaults: defaults.collect(),
             others: others.rows.iter().map(|row| row.text(0)).collect(),

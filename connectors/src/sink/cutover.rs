@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{ColumnDefault, ForeignKey, Result, TableSpec, Trimmings};
+use rowtide_pipeline::{ColumnDefault, ConstraintsAndDefaults, ForeignKey, Result, TableSpec};
 use rowtide_schemas::Kind;
 
 use super::mapping::{Names, converter};
@@ -17,7 +17,10 @@ struct Copied<'a> {
     dialect: Dialect,
 }
 
-pub(super) async fn statements(sink: &SqlSink, tables: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {
+pub(super) async fn statements(
+    sink: &SqlSink,
+    tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)],
+) -> Result<Vec<String>> {
     let session = &mut sink.pool.session().await?;
     let mut copies = Vec::new();
     for (spec, _) in tables {
@@ -26,11 +29,11 @@ pub(super) async fn statements(sink: &SqlSink, tables: &[(Arc<TableSpec>, Trimmi
         copies.push(Copied { spec, names, existing, flavor: sink.flavor, dialect: session.dialect() });
     }
     let (mut statements, mut foreign_keys) = (Vec::new(), Vec::new());
-    for (copy, (_, trimmings)) in copies.iter().zip(tables) {
+    for (copy, (_, constraints)) in copies.iter().zip(tables) {
         statements.extend(copy.unique_keys());
-        statements.extend(trimmings.defaults.iter().filter_map(|(column, default)| copy.default(column, default)));
-        statements.extend(trimmings.others.iter().map(|other| copy.by_hand(other)));
-        foreign_keys.extend(trimmings.foreign_keys.iter().filter_map(|key| copy.foreign_key(key, &copies)));
+        statements.extend(constraints.defaults.iter().filter_map(|(column, default)| copy.default(column, default)));
+        statements.extend(constraints.others.iter().map(|other| copy.by_hand(other)));
+        foreign_keys.extend(constraints.foreign_keys.iter().filter_map(|key| copy.foreign_key(key, &copies)));
     }
     // Last, as they need the parents' unique keys.
     statements.extend(foreign_keys);

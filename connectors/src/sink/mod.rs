@@ -34,7 +34,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, Finding, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan, Trimmings,
+    Access, ConstraintsAndDefaults, Finding, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan,
 };
 use tokio::sync::OnceCell;
 
@@ -180,7 +180,7 @@ impl Sink for SqlSink {
         seal(&mut self.pool.session().await?, "_rowtide_targets", &self.pipeline, sealed).await
     }
 
-    async fn cutover(&self, tables: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {
+    async fn cutover(&self, tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
         cutover::statements(self, tables).await
     }
 }

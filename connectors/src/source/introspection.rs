@@ -5,7 +5,7 @@ use rowtide_pipeline::{Finding, Introspection, Listing, Result, TableSpec, Untra
 use rowtide_schemas::{KeyRange, TableName};
 
 use super::SqlSource;
-use crate::sql::{TextRow, list};
+use crate::sql::{Condition, TextRow, list};
 
 /// What a foreign key with these actions, in standard SQL, does to its table's rows.
 pub(crate) fn foreign_key_change(name: &str, on_delete: &str, on_update: &str) -> UntrackedChange {
@@ -31,6 +31,16 @@ impl Introspection for SqlSource {
         // A table that is renamed away for a moment may still be open, and keeps its details.
         details.tables.extend(catalog.details.tables);
         Ok(catalog.listing)
+    }
+
+    async fn is_gone(&self, table: &TableName) -> Result<bool> {
+        let mut session = self.rows.session().await?;
+        match session.run(format!("SELECT 1 FROM {} LIMIT 0", session.dialect().table(table))).await {
+            Err(failure) if failure.error.is_about_one_table() => {
+                Ok(failure.is(session.dialect(), Condition::NoSuchTable))
+            }
+            outcome => Ok(outcome.map(|_| false)?),
+        }
     }
 
     fn unreadable_columns(&self, table: &TableName) -> Vec<String> {

@@ -8,21 +8,20 @@ mod pin;
 mod query;
 mod reading;
 mod review;
+mod rows;
 mod snapshot;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use async_stream::try_stream;
 use async_trait::async_trait;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
-    Chunk, Class, Digest, DigestOf, Error, Finding, Introspection, Lineage, Log, Observation, Pressure, Read, Result,
-    Source, SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings, UntrackedChange, locked_table,
+    ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Introspection, Lineage, Observation,
+    Pressure, Result, RowSource, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
+    UntrackedChange, locked_table,
 };
-use rowtide_schemas::{Column, Key, KeyRange, SourceTime, TableName, Window};
+use rowtide_schemas::{Column, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
 
 pub(crate) use catalog::{Catalog, CatalogDetails, TableDetails};
@@ -34,7 +33,7 @@ pub(crate) use query::{Queries, enclosed};
 pub(crate) use reading::{Part, Reading};
 
 use self::snapshot::Snapshot;
-use crate::sql::{Condition, Facts, Pool, Reply, Session, TextRow, TypeGrammar, read_digest};
+use crate::sql::{Facts, Pool, Reply, Session, TypeGrammar};
 
 /// What one kind of server does its own way as a source.
 #[async_trait]
@@ -51,7 +50,11 @@ pub(crate) trait SourceFlavor: Reading + TypeGrammar + Send + Sync {
     async fn lineage(&self, session: &mut Session, catalog: &[TableInfo]) -> Result<Lineage>;
     async fn type_of(&self, session: &mut Session, table: &TableName, expression: &str) -> Result<Column>;
     async fn observe(&self, session: &mut Session, described: &Described) -> Result<Observation>;
-    async fn trimmings(&self, session: &mut Session, table: &TableSpec) -> Result<Trimmings>;
+    async fn constraints_and_defaults(
+        &self,
+        session: &mut Session,
+        table: &TableSpec,
+    ) -> Result<ConstraintsAndDefaults>;
     /// The server's plan for `query`, and whether it reads an index range.
     async fn explain(&self, session: &mut Session, query: &str) -> Result<(String, bool)>;
     /// Whether a trigger or the column's definition sets the cursor on every update.
@@ -136,7 +139,7 @@ impl SqlSource {
 }
 
 #[async_trait]
-impl Source for SqlSource {
+impl SourceConnector for SqlSource {
     async fn describe(&self) -> Result<SourceInfo> {
         if self.pin.has_changed() {
             self.pin.forget();
@@ -145,6 +148,37 @@ impl Source for SqlSource {
             self.replayed.store(i64::MIN, Ordering::Relaxed);
         }
         Ok(self.described().await?.info.clone())
+    }
+
+    async fn catalog(&self) -> Result<Vec<TableInfo>> {
+        let listing = self.list_tables().await?;
+        listing.locked.first().map_or(Ok(listing.tables), |table| Err(locked_table(table)))
+    }
+
+    async fn clock(&self) -> Result<SourceTime> {
+        if let Some(snapshot) = self.snapshot.get() {
+            return Ok(snapshot.time);
+        }
+        let mut session = self.control.session().await?;
+        let reply = session.run(format!("{}, {}", self.pin.question(&session.facts), session.dialect().now())).await?;
+        self.pin.require(&reply.only_row()?.text(0))?;
+        reply.only_row()?.number(1).map(SourceTime)
+    }
+
+    async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        review::review(self, table).await
+    }
+
+    async fn setup(&self, table: &TableSpec, need: SourceNeed) -> Result<Vec<String>> {
+        let (facts, queries) = (self.control.facts().await?, self.queries(table).await?);
+        Ok(match (need, &table.delete_log) {
+            (SourceNeed::Grant, _) => vec![self.grant(table.name()).await?],
+            (SourceNeed::CursorIndex, _) => queries.cursor_index().into_iter().collect(),
+            (SourceNeed::DeleteLog, Some(log)) => {
+                [self.flavor.delete_log(facts, table, &log.name), vec![self.grant(&log.name).await?]].concat()
+            }
+            (SourceNeed::DeleteLog, None) => Vec::new(),
+        })
     }
 
     fn has_changed(&self) -> bool {
@@ -157,38 +191,33 @@ impl Source for SqlSource {
         self.pin.check(session).await.map(|()| lineage)
     }
 
-    async fn is_gone(&self, table: &TableName) -> Result<bool> {
-        let mut session = self.rows.session().await?;
-        match session.run(format!("SELECT 1 FROM {} LIMIT 0", session.dialect().table(table))).await {
-            Err(failure) if failure.error.is_about_one_table() => {
-                Ok(failure.is(session.dialect(), Condition::NoSuchTable))
-            }
-            outcome => Ok(outcome.map(|_| false)?),
-        }
+    async fn pressure(&self) -> Result<Pressure> {
+        self.flavor.pressure(&mut self.control.session().await?).await
     }
 
-    async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
-        let rows = self.queries(table).await?.counted();
-        self.rows.session().await?.plain_count(&rows).await.map(Some)
+    fn rows(&self) -> Option<&dyn RowSource> {
+        Some(self)
     }
 
-    fn names_writers(&self, table: &TableInfo) -> bool {
-        query::writer_column(self.flavor, table).is_some()
+    fn expressions(&self) -> Option<&dyn Expressions> {
+        Some(self)
     }
 
-    fn log(&self) -> Option<&dyn Log> {
-        None
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        Some(self)
+    }
+
+    fn change_probe(&self) -> Option<&dyn ChangeProbe> {
+        Some(self)
     }
 
     fn introspection(&self) -> Option<&dyn Introspection> {
         Some(self)
     }
+}
 
-    async fn catalog(&self) -> Result<Vec<TableInfo>> {
-        let listing = self.list_tables().await?;
-        listing.locked.first().map_or(Ok(listing.tables), |table| Err(locked_table(table)))
-    }
-
+#[async_trait]
+impl Expressions for SqlSource {
     async fn type_of(&self, table: &TableName, expression: &str) -> Result<Column> {
         self.flavor.type_of(&mut self.rows.session().await?, table, expression).await.map_err(|error| {
             match error.class {
@@ -200,19 +229,19 @@ impl Source for SqlSource {
             }
         })
     }
+}
 
-    async fn observe(&self) -> Result<Observation> {
-        let described = self.described().await?;
-        let session = &mut self.control.session().await?;
-        let mut observed = self.flavor.observe(session, &described).await?;
-        self.pin.check_thoroughly(session).await?;
-        // Commits are not replayed in the exact order of their times, and what was replayed stays so.
-        if described.visibility == TransactionVisibility::Replica {
-            observed.time = observed.time.max(SourceTime(self.replayed.fetch_max(observed.time.0, Ordering::Relaxed)));
-        }
-        Ok(observed)
+#[async_trait]
+impl Snapshots for SqlSource {
+    async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {
+        let time = self.clock().await?;
+        let begin = || async { Snapshot::begin(self.flavor, self.rows.session().await?, time, tables).await };
+        self.snapshot.get_or_try_init(begin).await.map(drop)
     }
+}
 
+#[async_trait]
+impl ChangeProbe for SqlSource {
     async fn commit_mark(&self) -> Result<Option<String>> {
         let Some(query) = self.flavor.commit_mark() else { return Ok(None) };
         // A standby's snapshot moves ahead of the clock that is sampled there.
@@ -228,103 +257,4 @@ impl Source for SqlSource {
             .await?;
         reply.rows.iter().map(|row| row.number(0)).collect()
     }
-
-    async fn pressure(&self) -> Result<Pressure> {
-        self.flavor.pressure(&mut self.control.session().await?).await
-    }
-
-    async fn clock(&self) -> Result<SourceTime> {
-        if let Some(snapshot) = self.snapshot.get() {
-            return Ok(snapshot.time);
-        }
-        let mut session = self.control.session().await?;
-        let reply = session.run(format!("{}, {}", self.pin.question(&session.facts), session.dialect().now())).await?;
-        self.pin.require(&reply.only_row()?.text(0))?;
-        reply.only_row()?.number(1).map(SourceTime)
-    }
-
-    async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {
-        let time = self.clock().await?;
-        let begin = || async { Snapshot::begin(self.flavor, self.rows.session().await?, time, tables).await };
-        self.snapshot.get_or_try_init(begin).await.map(drop)
-    }
-
-    fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
-        let details = self.details_of(table.name());
-        if let Some(snapshot) = self.snapshot.get() {
-            return snapshot.read(table, details, read);
-        }
-        let pool = self.rows.clone();
-        let flavor = self.flavor;
-        Box::pin(try_stream! {
-            let mut session = pool.session().await?;
-            let (sql, layout) = Queries::new(flavor, session.dialect(), &table, details).read(&read);
-            let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
-            let mut full_chunks = session.scan(sql, &mut builder);
-            while let Some(chunk) = full_chunks.next().await {
-                yield chunk?;
-            }
-            drop(full_chunks);
-            drop(session);
-            yield builder.finish();
-        })
-    }
-
-    async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
-        let queries = self.queries(table).await?;
-        Ok(self.ask(queries.nth_key(range, n)).await?.rows.first().map(|row| key_in(&queries, row)))
-    }
-
-    async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
-        let queries = self.queries(table).await?;
-        let reply = self.ask(queries.last_key(range)).await?;
-        reply.rows.first().map(|row| Ok((key_in(&queries, row), row.number(table.key.len())?))).transpose()
-    }
-
-    async fn nth_cursor(&self, table: &TableSpec, window: &Window, n: u64) -> Result<Option<String>> {
-        let queries = self.queries(table).await?;
-        let Some(cursor) = &table.cursor else { return Ok(None) };
-        let reply = self.ask(queries.nth_cursor(&cursor.column, window, n)).await?;
-        let printed = reply.rows.first().and_then(|row| row.cell(0));
-        Ok(printed
-            .map(|printed| String::from_utf8_lossy(&queries.dialect.decode(&cursor.column.kind, printed)).into_owned()))
-    }
-
-    async fn faulty_key(&self, table: &TableSpec) -> Result<Option<String>> {
-        self.faulty_key_in(table, &KeyRange::default()).await
-    }
-
-    async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
-        let can_digest = self.described().await?.can_digest;
-        let Some(query) = self.queries(table).await?.digest(range, of).filter(|_| can_digest) else { return Ok(None) };
-        read_digest(&self.ask(query).await?).map(Some)
-    }
-
-    async fn review(&self, table: &TableSpec) -> Result<Vec<Finding>> {
-        review::review(self, table).await
-    }
-
-    async fn trimmings(&self, table: &TableSpec) -> Result<Trimmings> {
-        self.flavor.trimmings(&mut self.rows.session().await?, table).await
-    }
-
-    async fn setup(&self, table: &TableSpec, need: SourceNeed) -> Result<Vec<String>> {
-        let (facts, queries) = (self.control.facts().await?, self.queries(table).await?);
-        Ok(match (need, &table.delete_log) {
-            (SourceNeed::Grant, _) => vec![self.grant(table.name()).await?],
-            (SourceNeed::CursorIndex, _) => queries.cursor_index().into_iter().collect(),
-            (SourceNeed::DeleteLog, Some(log)) => {
-                [self.flavor.delete_log(facts, table, &log.name), vec![self.grant(&log.name).await?]].concat()
-            }
-            (SourceNeed::DeleteLog, None) => Vec::new(),
-        })
-    }
-}
-
-fn key_in(queries: &Queries<'_>, row: &TextRow) -> Key {
-    let parts = queries.table.key_columns().zip(row.0.cells()).map(|(column, cell)| {
-        let kind = &column.source.kind;
-        kind.key_form(&queries.decode(kind, cell.unwrap_or_default())).into_owned()
-    });
-    Key::new(&parts.collect::<Vec<_>>())
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use rowtide_pipeline::{Cursor, Fetch, Finding, Paging, Read, Result, Selection, Source, SourceNeed, TableSpec};
+use rowtide_pipeline::{
+    Cursor, Fetch, Finding, Paging, Read, Result, Selection, SourceConnector, SourceNeed, TableSpec,
+};
 use rowtide_schemas::{Edge, KeyRange, Kind, SourceTime, Window};
 
 use super::{Queries, SqlSource};

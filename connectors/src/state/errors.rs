@@ -1,11 +1,12 @@
 //! The error table's statements, for one table.
 
+use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use rowtide_pipeline::{Class, Error, ParkedRow, Payload, Rejection, Result};
+use rowtide_pipeline::{Class, Error, ErrorTable, Parked, ParkedRow, Payload, PipelineStore, Rejection, Result};
 use rowtide_schemas::{Key, SourceTime, TableName, Version};
 
-use super::{PipelineScope, SqlStore, damaged, from_json};
+use super::{PipelineScope, SqlStore, damaged, from_json, table_name};
 use crate::sql::{Pool, TextRow, list};
 
 const KEYS_AT_ONCE: usize = 800;
@@ -122,8 +123,8 @@ impl Errors<'_> {
         self.pool.run(format!("SELECT COUNT(*) FROM ({rows}) parked")).await?.only_row()?.number(0)
     }
 
-    pub async fn page(&self, only_waiting: bool, after: Option<&Key>, limit: usize) -> Result<Vec<ParkedRow>> {
-        let (after, waits) = (after.map(Key::id).unwrap_or_default(), u8::from(only_waiting));
+    pub async fn page(&self, which: Parked, after: Option<&Key>, limit: usize) -> Result<Vec<ParkedRow>> {
+        let (after, waits) = (after.map(Key::id).unwrap_or_default(), u8::from(which == Parked::Waiting));
         let query = format!(
             "{PARKED_ROW} WHERE {} AND key_id > '{after}' AND waits >= {waits} ORDER BY key_id LIMIT {limit}",
             self.this
@@ -173,4 +174,44 @@ fn parked_row(row: &TextRow) -> Result<ParkedRow> {
         last_seen: SourceTime(row.number(6)?),
         attempts: row.number(7)?,
     })
+}
+
+#[async_trait]
+impl ErrorTable for SqlStore {
+    async fn park(&self, table: &TableName, rows: &[Rejection]) -> Result<()> {
+        self.errors(table).await?.park(rows).await
+    }
+
+    async fn unpark(&self, table: &TableName, keys: &[(Key, Version)]) -> Result<()> {
+        // The write that landed these rows may have been taken back since.
+        if !self.restore_guard.is_of_run(&(table.clone(), None), &self.incarnation().await?) {
+            return Ok(());
+        }
+        self.errors(table).await?.unpark(keys).await
+    }
+
+    async fn count_parked(&self, table: &TableName, limit: u64) -> Result<u64> {
+        self.errors(table).await?.count(limit).await
+    }
+
+    async fn waiting_tables(&self) -> Result<Vec<TableName>> {
+        let pipeline = self.scope().await?.pipeline;
+        let query =
+            format!("SELECT DISTINCT table_name FROM _rowtide_errors WHERE pipeline = {pipeline} AND waits = 1");
+        self.pool.run(query).await?.rows.iter().map(|row| table_name(&row.text(0))).collect()
+    }
+
+    async fn parked(
+        &self,
+        table: &TableName,
+        which: Parked,
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Vec<ParkedRow>> {
+        self.errors(table).await?.page(which, after, limit).await
+    }
+
+    async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>> {
+        self.errors(table).await?.among(keys).await
+    }
 }

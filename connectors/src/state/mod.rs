@@ -1,10 +1,14 @@
 //! The state store, in `_rowtide_*` tables of any supported server.
 
+mod checkpoints;
 mod errors;
 mod format;
+mod pipelines;
+mod ranges;
 mod restore_guard;
-mod store;
+mod table_states;
 mod tables;
+mod workers;
 
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::TableName;

@@ -6,7 +6,8 @@ use rowtide_schemas::Column;
 
 use super::names::{column, find_column};
 use super::{Misfit, SpecColumn, TableOptions, TableSpec, VERSION_COLUMN};
-use crate::{Error, Result, TableInfo};
+use crate::catalog::TableInfo;
+use crate::error::{Error, Result};
 
 /// The `needed` ones identify or guard rows, so they are always copied, and unchanged.
 pub(super) fn columns_of(

@@ -5,7 +5,9 @@ use rowtide_schemas::{Column, Kind};
 
 use super::names::column;
 use super::{Cursor, Paging, TableOptions};
-use crate::{Error, Finding, Result, SourceInfo, TableInfo};
+use crate::catalog::{SourceInfo, TableInfo};
+use crate::error::{Error, Result};
+use crate::finding::Finding;
 
 /// In order of preference, in lower case and without underscores.
 const CURSOR_NAMES: &[&str] = &[

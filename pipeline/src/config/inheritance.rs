@@ -4,7 +4,7 @@
 //! *gather* them. That is noted in the parent's id, so a change to it backfills and compares the parent again. The id
 //! lists only the children that are synced apart, so a further gathered child, such as a new chunk, changes nothing.
 
-use crate::TableInfo;
+use crate::catalog::TableInfo;
 
 const GATHERS: &str = " with children except ";
 

@@ -2,7 +2,7 @@
 
 use rowtide_schemas::Column;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The item that is spelt exactly `wanted`, or else the only one that differs in letter case alone.
 pub(super) fn find<'a, T>(

@@ -13,7 +13,8 @@ use super::{
     ColumnOptions, DeleteLog, Deletes, Indexes, Interval, OnError, Selector, SpecColumn, TableOptions, TableRules,
     TableSpec, Value,
 };
-use crate::{Error, Result, SourceInfo, TableInfo};
+use crate::catalog::{SourceInfo, TableInfo};
+use crate::error::{Error, Result};
 
 /// `computed` gives the type of each `sql` expression in the table's options.
 /// `before` is the table's columns when it was last opened.

@@ -7,7 +7,8 @@ use wildmatch::WildMatch;
 
 use super::names::find;
 use super::{Settings, TableOptions};
-use crate::{Error, Result, TableInfo};
+use crate::catalog::TableInfo;
+use crate::error::{Error, Result};
 
 /// Matches the user's table names and globs. A name without a schema is in the default one.
 pub struct Selector<'a> {

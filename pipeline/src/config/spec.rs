@@ -8,7 +8,7 @@ use rowtide_schemas::{Column, Kind, TableName};
 use serde::{Deserialize, Serialize};
 
 use super::{CursorUnit, Misfit, OnError, Paging};
-use crate::TableInfo;
+use crate::catalog::{Index, TableInfo};
 
 /// Holds each target row's version.
 pub const VERSION_COLUMN: &str = "_rowtide_version";
@@ -148,7 +148,7 @@ impl TableSpec {
     /// Whether the source itself keeps the key unique and never NULL.
     pub fn key_is_enforced(&self) -> bool {
         let names = self.key_names();
-        let within_key = |index: &crate::Index| index.unique && index.columns.iter().all(|name| names.contains(name));
+        let within_key = |index: &Index| index.unique && index.columns.iter().all(|name| names.contains(name));
         // A parent's index does not cover the tables that inherit from it.
         !self.source.gathers_children()
             && self.source.indexes.iter().any(within_key)

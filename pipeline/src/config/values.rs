@@ -8,6 +8,8 @@ use jiff::{Span, SpanRelativeTo};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
+
 /// An enum that is read from a word in any letter case.
 macro_rules! keywords {
     ($name:ident { $($variant:ident = $word:literal,)* }) => {
@@ -55,7 +57,7 @@ macro_rules! from_string {
     };
 }
 
-keywords!(Indexes { Source = "source", None = "none", });
+keywords!(Indexes { SourceConnector = "source", None = "none", });
 keywords!(Deletes { Sweep = "sweep", Off = "off", });
 keywords!(OnError { Park = "park", Stop = "stop", });
 keywords!(Misfit { Park = "park", Null = "null", Clamp = "clamp", });

@@ -4,24 +4,14 @@ use std::sync::Arc;
 
 use rowtide_schemas::{Edge, SourceTime, TableName};
 
-use super::jobs::{reports, visit_each};
-use super::{TableReport, checkpoint_sample, require_past};
-use crate::capture::{cursor_value, resend, windows};
-use crate::compare::compare_in_full;
-use crate::flow::Pace;
-use crate::table::Table;
-use crate::{Engine, Error, Result, consume};
-
-#[derive(Clone, Copy, Debug)]
-pub enum ReplayFrom {
-    Time(SourceTime),
-    Checkpoint(u64),
-    /// In a log: in one partition, or in each.
-    Offset {
-        partition: Option<i32>,
-        offset: i64,
-    },
-}
+use super::engine::Engine;
+use super::jobs::visit_each;
+use super::offsets::require_past;
+use super::report::{TableReport, reports};
+use crate::delivery::{Pace, Table};
+use crate::error::{Error, Result};
+use crate::feeds::{ReplayFrom, Resume, compare_in_full, cursor_value, replay_log, resend, windows};
+use crate::state::checkpoint_sample;
 
 /// Sends again the rows stamped since `from`. `announce` is told where each table starts.
 pub async fn replay(
@@ -30,13 +20,13 @@ pub async fn replay(
     until: Option<SourceTime>,
     announce: impl Fn(&TableName, Option<SourceTime>),
 ) -> Result<Vec<TableReport>> {
-    engine.require_running_order().await?;
+    engine.require_writable().await?;
     let planned = engine.plan().await?;
-    let now = engine.retry.run(|| engine.source.clock()).await?;
+    let now = engine.retry.run(|| engine.servers.source.clock()).await?;
     let checkpoint = match from {
-        ReplayFrom::Checkpoint(id) => engine.retry.run(|| engine.store.checkpoints(Some(id), 1)).await?,
+        ReplayFrom::Checkpoint(id) => engine.retry.run(|| engine.servers.store.checkpoints(Some(id), 1)).await?,
         ReplayFrom::Time(time) => require_past(time, now).map(|()| Vec::new())?,
-        ReplayFrom::Offset { .. } if engine.source.log().is_none() => {
+        ReplayFrom::Offset { .. } if engine.servers.source.log().is_none() => {
             return Err(Error::usage("only a Kafka source has partitions and offsets", "Use --since or --checkpoint"));
         }
         ReplayFrom::Offset { .. } => Vec::new(),
@@ -48,15 +38,15 @@ pub async fn replay(
             ReplayFrom::Checkpoint(id) => checkpoint_sample(checkpoint, id, table.name())?.floor(),
             ReplayFrom::Offset { .. } => SourceTime::BEGINNING,
         };
-        if let Some(log) = engine.source.log() {
+        if let Some(log) = engine.servers.source.log() {
             if let ReplayFrom::Time(_) = from {
                 announce(table.name(), Some(low.minus(table.spec.rules.lag)));
             }
-            return consume::replay(&table, log, from, checkpoint, until).await;
+            return replay_log(&table, log, from, checkpoint, until).await;
         }
         let Some(cursor) = &table.spec.cursor else {
             announce(table.name(), None);
-            return compare_in_full(&table, &mut Pace::flat_out(), false).await;
+            return compare_in_full(&table, &mut Pace::flat_out(), Resume::Never).await;
         };
         announce(table.name(), Some(low.minus(table.spec.rules.lag)));
         let mut stretch = windows(cursor, table.spec.rules.lag, low, until.unwrap_or(now));
@@ -66,5 +56,5 @@ pub async fn replay(
         resend(&table, low, until.unwrap_or(now), stretch, cursor.paging).await
     };
     let errors = visit_each(engine, &planned, replay_table).await?;
-    reports(&engine.retry, engine, errors).await
+    reports(&engine.opener, &engine.retry, errors).await
 }

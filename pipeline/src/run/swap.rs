@@ -1,12 +1,16 @@
 //! Refusing a pipeline whose target is its real source, before anything is written there.
 
-use crate::state::Kinship;
-use crate::{Engine, Error, Identifies, Planned, Result, Source, StateStore, StoredTable};
+use super::engine::Engine;
+use crate::error::{Error, Result};
+use crate::lineage::Identifies;
+use crate::planning::Planned;
+use crate::ports::SourceConnector;
+use crate::state::{SourceMatch, Store, StoredTable};
 
 /// `within_source` is whatever state the source's database holds, and `target` is the target, opened as a source.
-pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target: &dyn Source) -> Result<()> {
+pub async fn refuse_swap(engine: &Engine, within_source: &dyn Store, target: &dyn SourceConnector) -> Result<()> {
     let retry = &engine.retry;
-    let mut bound = retry.run(|| bound_tables(&*engine.store)).await?;
+    let mut bound = retry.run(|| bound_tables(&*engine.servers.store)).await?;
     let is_from = |table: &StoredTable, identity: &str| {
         table.state.binding.as_ref().is_some_and(|binding| binding.fingerprint.source == identity)
     };
@@ -31,7 +35,7 @@ pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target
         let (name, binding) = (&table.lease.table, table.state.binding.as_ref());
         lineage.identifies != Identifies::Nothing
             || lineage.tables.contains_key(name)
-                && binding.is_some_and(|binding| binding.kinship(name, &lineage) != Kinship::Other)
+                && binding.is_some_and(|binding| binding.source_match(name, &lineage) != SourceMatch::Other)
     };
     if !bound.iter().any(was_read_there) {
         return Ok(());
@@ -43,13 +47,13 @@ pub async fn refuse_swap(engine: &Engine, within_source: &dyn StateStore, target
 }
 
 /// One database may be both source and target, but no table may be copied onto itself.
-async fn refuse_same_tables(engine: &Engine, target: &dyn Source) -> Result<()> {
+async fn refuse_same_tables(engine: &Engine, target: &dyn SourceConnector) -> Result<()> {
     let retry = &engine.retry;
     // A target that cannot be read as a source is not this source.
     let Ok(info) = target.describe().await else { return Ok(()) };
     // Copies of a server keep its identity, but not its run.
     if info.identity != engine.info.identity
-        || retry.run(|| target.lineage(&[])).await?.run != retry.run(|| engine.source.lineage(&[])).await?.run
+        || retry.run(|| target.lineage(&[])).await?.run != retry.run(|| engine.servers.source.lineage(&[])).await?.run
     {
         return Ok(());
     }
@@ -66,7 +70,7 @@ async fn refuse_same_tables(engine: &Engine, target: &dyn Source) -> Result<()> 
 }
 
 /// None once the pipeline is sealed, as copying back may then be meant.
-async fn bound_tables(store: &dyn StateStore) -> Result<Vec<StoredTable>> {
+async fn bound_tables(store: &dyn Store) -> Result<Vec<StoredTable>> {
     if store.pipeline().await?.is_none_or(|pipeline| pipeline.sealed_at.is_some()) {
         return Ok(Vec::new());
     }

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use rowtide_schemas::TableName;
 
-use super::jobs::{Errors, visit_each};
-use crate::compare::{self, Comparison, Foreign, reconcile};
-use crate::flow::{Pace, retry_parked};
-use crate::table::Table;
-use crate::{Access, Engine, Error, Planned, Result, Scope, Verdict};
+use super::engine::Engine;
+use super::jobs::visit_each;
+use super::report::TableErrors;
+use crate::delivery::{Pace, Table, retry_parked};
+use crate::error::{Error, Result};
+use crate::feeds::{Comparison, Foreign, History, Verdict, reconcile, verify_table};
+use crate::planning::Planned;
+use crate::ports::{Access, Scope};
+use crate::state::Parked;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repair {
@@ -22,26 +26,26 @@ pub enum Repair {
 /// Compares every selected table, and lists up to `list` rows of each.
 pub async fn verify(engine: &Arc<Engine>, repair: Repair, list: usize) -> Result<Vec<(TableName, Result<Verdict>)>> {
     let planned = engine.plan().await?;
-    let mut failed = Errors::new();
+    let mut failed = TableErrors::new();
     if repair != Repair::No {
-        engine.require_running_order().await?;
-        let mend = |table: Arc<Table>| async move {
+        engine.require_writable().await?;
+        let repair_table = |table: Arc<Table>| async move {
             let keeps = repair == Repair::Yes && table.target.identity().adopted;
             let foreign = if keeps { Foreign::Keep } else { Foreign::Remove };
-            reconcile(&table, Comparison::new(&table, Scope::Rows, None), foreign, &mut Pace::flat_out(), |_| ())
-                .await?;
-            retry_parked(&table, false).await.map(drop)
+            reconcile(&table, Comparison::new(&table, Scope::Rows), foreign, &mut Pace::flat_out(), |_| ()).await?;
+            retry_parked(&table, Parked::All).await.map(drop)
         };
-        failed = visit_each(engine, &planned, mend).await?;
+        failed = visit_each(engine, &planned, repair_table).await?;
     }
     let failed = &failed;
     let compare = |table: Planned| async move {
         let verdict = async {
             failed.get(&table.name).cloned().flatten().map_or(Ok(()), Err)?;
-            let has_state = table.stored.is_some_and(|stored| stored.state.binding.is_some());
-            let open = Table::open(engine, table.spec?, Access::Read, None).await?;
+            let is_bound = table.stored.is_some_and(|stored| stored.state.binding.is_some());
+            let history = if is_bound { History::Synced } else { History::NeverSynced };
+            let open = engine.opener.open(table.spec?, Access::Read, None).await?;
             let repaired = engine.board.update(&table.name, |progress| progress.tally.written + progress.tally.deleted);
-            Ok(Verdict { repaired, ..compare::verify(&open, has_state, list).await? })
+            Ok(Verdict { repaired, ..verify_table(&open, history, list).await? })
         };
         match verdict.await {
             Err::<_, Error>(error) if !error.is_about_one_table() => Err(error),

@@ -1,9 +1,13 @@
 //! What a stored offset is bound to, so that it is never used for another source, table or selection of rows.
 
+use rowtide_schemas::TableName;
 use serde::{Deserialize, Serialize};
 
-use super::Provenance;
-use crate::{Error, Result, TableSpec, TargetIdentity, Value};
+use super::provenance::{Provenance, SourceMatch};
+use crate::config::{TableSpec, Value};
+use crate::error::{Error, Result};
+use crate::lineage::Lineage;
+use crate::ports::TargetIdentity;
 
 /// What the offset is good for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +33,23 @@ impl Binding {
             target_definition: target.definition.clone(),
             provenance: None,
             dropped: Vec::new(),
+        }
+    }
+
+    pub(crate) fn source_match(&self, name: &TableName, lineage: &Lineage) -> SourceMatch {
+        self.provenance.as_ref().map_or(SourceMatch::Same, |stored| stored.source_match(name, lineage))
+    }
+
+    /// Refuses what is surely another source.
+    pub(crate) fn admit_lineage(&self, name: &TableName, lineage: &Lineage) -> Result<SourceMatch> {
+        match self.source_match(name, lineage) {
+            SourceMatch::Other => Err(Error::needs_person(
+                "its offset belongs to another source database: the server has restarted or been replaced, and its \
+                 tables were made at other times",
+                "Check the source URL. After a failover or restore, run `rowtide offsets rebind`; \
+                 for a second source, use another --name",
+            )),
+            source_match => Ok(source_match),
         }
     }
 }

@@ -1,20 +1,30 @@
 //! What rowtide remembers, and who may change it.
 
 mod binding;
-mod ledger;
+mod comparison;
+mod edits;
+mod held_lease;
+mod lease_keeper;
+mod leased_state;
 mod process;
 mod provenance;
 mod store;
 mod table_state;
-mod worker;
+mod transitions;
 
-pub(crate) use binding::{Binding, Fingerprint};
-pub(crate) use ledger::{Ledger, Urgency};
-pub(crate) use provenance::{Kinship, Provenance};
+pub use binding::{Binding, Fingerprint};
+pub use comparison::Position;
+pub(crate) use comparison::Step;
+pub use edits::{checkpoint_sample, drop_parked_rows, move_offset};
+pub(crate) use held_lease::HeldLease;
+pub(crate) use lease_keeper::{LeaseKeeper, being_restored, lease_lost};
+pub(crate) use leased_state::Urgency;
+pub use provenance::Provenance;
+pub(crate) use provenance::SourceMatch;
 pub(crate) use store::edit;
 pub use store::{
-    Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Requests, Role, StateStore, StoredTable,
-    WorkerInfo, edit_pipeline,
+    CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,
+    PipelineStore, RangeLease, RangeProgress, RangeStore, Requests, Role, Store, StoredTable, TableStore, WorkerInfo,
+    WorkerRegistry, edit_pipeline,
 };
 pub use table_state::{Backfill, TableState, Tally};
-pub(crate) use worker::{Worker, being_restored, lease_lost};

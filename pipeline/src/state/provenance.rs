@@ -6,7 +6,9 @@ use rowtide_schemas::TableName;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Identifies, Incarnation, Lineage, Revision, SourceInfo, TableInfo, TableSpec};
+use crate::catalog::{SourceInfo, TableInfo};
+use crate::config::TableSpec;
+use crate::lineage::{Identifies, Incarnation, Lineage, Revision};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,7 +26,7 @@ pub struct Provenance {
 
 /// How a source with the stored identity relates to the one that the table came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kinship {
+pub(crate) enum SourceMatch {
     Same,
     /// Either its tables were altered, or the database was made anew.
     Unproven,
@@ -62,17 +64,17 @@ impl Provenance {
         zones.into_iter().collect()
     }
 
-    pub(crate) fn kinship(&self, name: &TableName, now: &Lineage) -> Kinship {
+    pub(crate) fn source_match(&self, name: &TableName, now: &Lineage) -> SourceMatch {
         let own = self.revision.as_ref().map(|revision| (name, &revision.created));
         let evidence: Vec<_> = own.into_iter().chain(self.anchor.as_ref().map(|(name, at)| (name, at))).collect();
         let stands = |(name, created): &(&TableName, &String)| {
             now.tables.get(name).is_some_and(|revision| revision.created == **created)
         };
         match now.identifies {
-            Identifies::Database => Kinship::Same,
-            _ if evidence.is_empty() || evidence.iter().any(stands) => Kinship::Same,
-            Identifies::Nothing if now.run != self.source_run => Kinship::Other,
-            _ => Kinship::Unproven,
+            Identifies::Database => SourceMatch::Same,
+            _ if evidence.is_empty() || evidence.iter().any(stands) => SourceMatch::Same,
+            Identifies::Nothing if now.run != self.source_run => SourceMatch::Other,
+            _ => SourceMatch::Unproven,
         }
     }
 
@@ -98,7 +100,7 @@ mod tests {
         TableName { schema: "shop".into(), name: name.into() }
     }
 
-    fn kinship(identifies: Identifies, run: &str, [own, anchor]: [&str; 2]) -> Kinship {
+    fn source_match(identifies: Identifies, run: &str, [own, anchor]: [&str; 2]) -> SourceMatch {
         let revision = |created: &str| Revision { created: created.into(), changed: String::new() };
         let stored = Provenance {
             source_run: "first".into(),
@@ -107,20 +109,20 @@ mod tests {
             ..Provenance::default()
         };
         let tables = [(name("own"), revision(own)), (name("old"), revision(anchor))].into();
-        stored.kinship(&name("own"), &Lineage { run: run.into(), identifies, tables })
+        stored.source_match(&name("own"), &Lineage { run: run.into(), identifies, tables })
     }
 
     #[test]
     fn one_table_that_stands_proves_the_database() {
-        assert_eq!(kinship(Identifies::Nothing, "second", ["2", "9"]), Kinship::Same);
-        assert_eq!(kinship(Identifies::Nothing, "second", ["9", "1"]), Kinship::Same);
+        assert_eq!(source_match(Identifies::Nothing, "second", ["2", "9"]), SourceMatch::Same);
+        assert_eq!(source_match(Identifies::Nothing, "second", ["9", "1"]), SourceMatch::Same);
     }
 
     #[test]
     fn without_one_it_depends_on_what_the_identity_proves() {
-        assert_eq!(kinship(Identifies::Database, "second", ["9", "9"]), Kinship::Same);
-        assert_eq!(kinship(Identifies::Server, "second", ["9", "9"]), Kinship::Unproven);
-        assert_eq!(kinship(Identifies::Nothing, "first", ["9", "9"]), Kinship::Unproven);
-        assert_eq!(kinship(Identifies::Nothing, "second", ["9", "9"]), Kinship::Other);
+        assert_eq!(source_match(Identifies::Database, "second", ["9", "9"]), SourceMatch::Same);
+        assert_eq!(source_match(Identifies::Server, "second", ["9", "9"]), SourceMatch::Unproven);
+        assert_eq!(source_match(Identifies::Nothing, "first", ["9", "9"]), SourceMatch::Unproven);
+        assert_eq!(source_match(Identifies::Nothing, "second", ["9", "9"]), SourceMatch::Other);
     }
 }

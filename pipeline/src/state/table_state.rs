@@ -1,13 +1,13 @@
-//! The document that is stored for each table.
+//! The document that is stored for each table. `transitions` has the ways in which it changes.
 
 use std::ops::{AddAssign, Sub};
 
 use rowtide_schemas::{Key, Offset, SourceTime, Version};
 use serde::{Deserialize, Serialize};
 
-use super::Binding;
-use crate::compare::Position;
-use crate::{Incarnation, SpecColumn};
+use super::binding::Binding;
+use super::comparison::Position;
+use crate::config::SpecColumn;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,9 +25,9 @@ pub struct TableState {
     /// No reader but capture has used a later version. Kept for tables whose rows name no writer.
     pub others_until: Option<SourceTime>,
     pub backfill: Backfill,
-    /// Target keys whose disappearance shows that the table was emptied.
+    /// The sentinel keys: target keys whose disappearance shows that the table was emptied.
     pub witnesses: Vec<Key>,
-    /// `tally.written` when the witnesses were chosen.
+    /// `tally.written` when the sentinel keys were chosen.
     pub witnessed_at: u64,
 
     pub swept_at: Option<SourceTime>,
@@ -44,22 +44,6 @@ pub struct TableState {
     pub last_commit: Option<SourceTime>,
     pub last_error: Option<String>,
     pub stopped: bool,
-}
-
-impl TableState {
-    /// Whether the target table may have been restored while this state was not.
-    /// Building indexes can make the table anew, so meanwhile only the server's run tells.
-    pub(crate) fn target_was_replaced(&self, now: &Incarnation) -> bool {
-        let Some(stored) = self.binding.as_ref().and_then(|binding| binding.provenance.as_ref()) else { return false };
-        stored.target.run != now.run || stored.target.table != now.table && self.backfill != Backfill::Finishing
-    }
-
-    /// Accepts the target table as rowtide's own DDL has left it. That excuses no restart of its server.
-    pub(crate) fn accept_target(&mut self, now: &Incarnation) {
-        if let Some(provenance) = self.binding.as_mut().and_then(|binding| binding.provenance.as_mut()) {
-            now.table.clone_into(&mut provenance.target.table);
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

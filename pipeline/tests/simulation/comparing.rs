@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use rowtide_pipeline::{Cut, Repair, Role, Verdict, backfill, verify};
+use rowtide_pipeline::{BackfillBound, Repair, Role, Verdict, backfill, verify};
 use rowtide_schemas::Version;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -199,7 +199,7 @@ fn a_consistent_backfill_removes_what_an_earlier_copy_left() {
         delete(world, 2..3);
         sleep(MILLISECOND).await;
         let engine = start(&Link::new(world, CancellationToken::new())).await.expect("an engine");
-        let reports = Box::pin(backfill(&engine, false, Cut { consistent: true, until: None })).await;
+        let reports = Box::pin(backfill(&engine, false, BackfillBound { consistent: true, until: None })).await;
         assert_eq!(reports.map(|reports| reports[0].error.clone()), Ok(None));
         assert!(is_equal(world));
     });

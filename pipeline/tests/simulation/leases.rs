@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_pipeline::{Class, Role, StateStore, edit_pipeline};
+use rowtide_pipeline::{CatchUp, Class, Role, TableStore, edit_pipeline};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -73,7 +73,7 @@ fn with_many_tables_renewals_slow_down_until_there_is_news() {
             assert_eq!(beat(world).await, quick);
             sleep(10 * SECOND).await;
             assert_eq!(beat(world).await, slow);
-            person.request(&table_name("table", 0), false).await.expect("a request");
+            person.request(&table_name("table", 0), CatchUp::Changes).await.expect("a request");
             assert_eq!(beat(world).await, quick);
         };
         beside(world, FOLLOW, story).await;

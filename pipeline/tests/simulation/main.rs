@@ -2,6 +2,7 @@
 
 mod checks;
 mod comparing;
+mod compat;
 mod failover;
 mod faults;
 mod group;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use rowtide_pipeline::{
-    Connectors, Engine, Repair, ReplayFrom, Result, Role, Stopwatch, TableReport, replay, retry_parked_rows, sync,
-    verify,
+    Engine, Repair, ReplayFrom, Result, Role, Servers, TableReport, replay, retry_parked_rows, sync, verify,
 };
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -192,15 +191,9 @@ pub fn execute(link: &Link, command: Command) -> LocalBoxFuture<'_, Result<Vec<T
 }
 
 pub async fn start(link: &Link) -> Result<Arc<Engine>> {
-    let (settings, servers) = (link.world.lock().scenario.settings(), Arc::new(link.clone()));
-    let connectors = Connectors {
-        source: servers.clone(),
-        sink: servers.clone(),
-        store: servers,
-        replicas: Vec::new(),
-        stopwatch: Stopwatch::default(),
-    };
-    Engine::start(connectors, settings, &link.signal).await
+    let settings = link.world.lock().scenario.settings();
+    let models = Arc::new(link.clone());
+    Engine::start(Servers::new(models.clone(), models.clone(), models), settings, &link.signal).await
 }
 
 async fn start_and_run(link: &Link, command: Command) -> Result<Vec<TableReport>> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Access, Batch, Difference, Digest, DigestOf, Finding, Incarnation, Mismatch, Outcome, Pressure, Rejection, Result,
-    Scope, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan, Trimmings,
+    Access, Batch, ConstraintsAndDefaults, Difference, Digest, DigestOf, Finding, Incarnation, Mismatch, Outcome,
+    Pressure, Rejection, Result, Scope, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan,
 };
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 use tokio::time::sleep;
@@ -288,7 +288,7 @@ impl Sink for Link {
         unmodelled()
     }
 
-    async fn cutover(&self, _: &[(Arc<TableSpec>, Trimmings)]) -> Result<Vec<String>> {
+    async fn cutover(&self, _: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
         unmodelled()
     }
 }

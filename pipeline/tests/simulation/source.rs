@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use rowtide_pipeline::{
-    Chunk, Class, Content, Digest, DigestOf, Error, Fetch, Finding, Found, Index, Lineage, Log, Observation, Pressure,
-    Read, Result, Scope, Selection, Source, SourceInfo, SourceNeed, TableInfo, TableSpec, Trimmings,
+    ChangeProbe, Chunk, Class, Content, Digest, DigestOf, Error, Expressions, Fetch, Finding, Found, Index, Lineage,
+    Log, Observation, Pressure, Read, Result, RowSource, Scope, Selection, Snapshots, SourceConnector, SourceInfo,
+    SourceNeed, TableInfo, TableSpec,
 };
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Row, SourceTime, TableName, Window};
 use tokio::time::{Instant, sleep};
@@ -268,7 +269,7 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<(Vec
 }
 
 #[async_trait]
-impl Source for Link {
+impl SourceConnector for Link {
     async fn describe(&self) -> Result<SourceInfo> {
         self.pin.forget();
         let standing = self.call(Server::Source, |world| world.source.standing).await?;
@@ -283,28 +284,6 @@ impl Source for Link {
         })
     }
 
-    fn has_changed(&self) -> bool {
-        self.pin.has_changed()
-    }
-
-    async fn lineage(&self, _: &[TableInfo]) -> Result<Lineage> {
-        self.call(Server::Source, |world| Lineage { run: world.runs.source.to_string(), ..Lineage::default() }).await
-    }
-
-    async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
-        let rows =
-            self.call(Server::Source, |world| world.select(table, &Selection::Range(KeyRange::default()))).await?;
-        Ok(Some(rows.iter().filter(|(_, row)| !row.deleted).count() as u64))
-    }
-
-    fn names_writers(&self, _: &TableInfo) -> bool {
-        self.world.lock().scenario.names_writers
-    }
-
-    fn log(&self) -> Option<&dyn Log> {
-        self.world.lock().scenario.consumes().then_some(self)
-    }
-
     async fn catalog(&self) -> Result<Vec<TableInfo>> {
         self.call(Server::Source, |World { scenario, .. }| {
             let tables = (0..scenario.tables).map(|table| (table_name("table", table), "updated_at"));
@@ -315,10 +294,58 @@ impl Source for Link {
         .await
     }
 
-    async fn type_of(&self, _: &TableName, expression: &str) -> Result<Column> {
-        Ok(column(expression))
+    async fn clock(&self) -> Result<SourceTime> {
+        self.call(Server::Source, |world| {
+            let clock = world.source_clock();
+            world.witness.readings.insert(clock.0, None);
+            clock
+        })
+        .await
     }
 
+    async fn review(&self, _: &TableSpec) -> Result<Vec<Finding>> {
+        unmodelled()
+    }
+
+    async fn setup(&self, _: &TableSpec, _: SourceNeed) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn has_changed(&self) -> bool {
+        self.pin.has_changed()
+    }
+
+    async fn lineage(&self, _: &[TableInfo]) -> Result<Lineage> {
+        self.call(Server::Source, |world| Lineage { run: world.runs.source.to_string(), ..Lineage::default() }).await
+    }
+
+    async fn pressure(&self) -> Result<Pressure> {
+        self.call(Server::Source, |world| world.source.pressure).await
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        self.world.lock().scenario.consumes().then_some(self)
+    }
+
+    fn rows(&self) -> Option<&dyn RowSource> {
+        (!self.world.lock().scenario.consumes()).then_some(self)
+    }
+
+    fn expressions(&self) -> Option<&dyn Expressions> {
+        Some(self)
+    }
+
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        Some(self)
+    }
+
+    fn change_probe(&self) -> Option<&dyn ChangeProbe> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl RowSource for Link {
     async fn observe(&self) -> Result<Observation> {
         let read_clock = |world: &mut World| (world.source_clock(), world.source.commits);
         let (time, commits) = self.send(Server::Source, read_clock).await?;
@@ -331,29 +358,6 @@ impl Source for Link {
             open.append(&mut prepared);
         }
         Ok(Observation { time, open, prepared, grown_from: Vec::new() })
-    }
-
-    async fn commit_mark(&self) -> Result<Option<String>> {
-        self.call(Server::Source, |world| world.scenario.names_writers.then(|| world.source.commits.to_string())).await
-    }
-
-    async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
-        let probe = |world: &mut World| {
-            let has_rows = |(table, window): &(Arc<TableSpec>, Window)| {
-                !world.select(table, &Selection::Ticks(in_ticks(window, world.scenario.tick()))).is_empty()
-            };
-            (0..windows.len()).filter(|position| has_rows(&windows[*position])).collect()
-        };
-        self.call(Server::Source, probe).await
-    }
-
-    async fn clock(&self) -> Result<SourceTime> {
-        self.call(Server::Source, |world| {
-            let clock = world.source_clock();
-            world.witness.readings.insert(clock.0, None);
-            clock
-        })
-        .await
     }
 
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
@@ -390,6 +394,10 @@ impl Source for Link {
         Ok(self.call(Server::Source, select).await?.get(n as usize - 1).map(|(_, row)| row.values.stamp.to_string()))
     }
 
+    async fn faulty_key(&self, _: &TableSpec) -> Result<Option<String>> {
+        self.call(Server::Source, |world| world.source.twin.map(|id| id.to_string())).await
+    }
+
     async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
         let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
         let time = self.world.lock().source.digest_time;
@@ -399,28 +407,45 @@ impl Source for Link {
         Ok(Some(digest(rows.iter().filter_map(|(id, row)| Some((*id, row.live()?))), of)))
     }
 
-    async fn setup(&self, _: &TableSpec, _: SourceNeed) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
+        let rows =
+            self.call(Server::Source, |world| world.select(table, &Selection::Range(KeyRange::default()))).await?;
+        Ok(Some(rows.iter().filter(|(_, row)| !row.deleted).count() as u64))
     }
 
-    async fn pressure(&self) -> Result<Pressure> {
-        self.call(Server::Source, |world| world.source.pressure).await
+    fn names_writers(&self, _: &TableInfo) -> bool {
+        self.world.lock().scenario.names_writers
     }
+}
 
+#[async_trait]
+impl Expressions for Link {
+    async fn type_of(&self, _: &TableName, expression: &str) -> Result<Column> {
+        Ok(column(expression))
+    }
+}
+
+#[async_trait]
+impl Snapshots for Link {
     /// Only for a source that nobody writes to meanwhile.
     async fn hold_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<()> {
         if self.world.lock().stormy { unmodelled() } else { Ok(()) }
     }
+}
 
-    async fn faulty_key(&self, _: &TableSpec) -> Result<Option<String>> {
-        self.call(Server::Source, |world| world.source.twin.map(|id| id.to_string())).await
+#[async_trait]
+impl ChangeProbe for Link {
+    async fn commit_mark(&self) -> Result<Option<String>> {
+        self.call(Server::Source, |world| world.scenario.names_writers.then(|| world.source.commits.to_string())).await
     }
 
-    async fn review(&self, _: &TableSpec) -> Result<Vec<Finding>> {
-        unmodelled()
-    }
-
-    async fn trimmings(&self, _: &TableSpec) -> Result<Trimmings> {
-        unmodelled()
+    async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>> {
+        let probe = |world: &mut World| {
+            let has_rows = |(table, window): &(Arc<TableSpec>, Window)| {
+                !world.select(table, &Selection::Ticks(in_ticks(window, world.scenario.tick()))).is_empty()
+            };
+            (0..windows.len()).filter(|position| has_rows(&windows[*position])).collect()
+        };
+        self.call(Server::Source, probe).await
     }
 }

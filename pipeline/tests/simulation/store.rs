@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Backfill, Checkpoint, Lease, ParkedRow, PipelineState, RangeLease, RangeProgress, Rejection, Requests, Result,
-    StateStore, StoredTable, TableState, WorkerInfo,
+    Backfill, CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,
+    PipelineStore, RangeLease, RangeProgress, RangeStore, Rejection, Requests, Result, StoredTable, TableState,
+    TableStore, WorkerInfo, WorkerRegistry,
 };
 use rowtide_schemas::{Key, KeyRange, Offset, Sample, SourceTime, TableName, Version};
 use tokio::time::{Instant, sleep};
@@ -180,7 +181,7 @@ fn parked_row(rejection: &Rejection) -> ParkedRow {
 }
 
 #[async_trait]
-impl StateStore for Link {
+impl PipelineStore for Link {
     async fn pipeline(&self) -> Result<Option<PipelineState>> {
         self.call(Server::Store, |world| world.store.pipeline.clone()).await
     }
@@ -193,6 +194,14 @@ impl StateStore for Link {
         self.call(Server::Store, |world| world.store.pipeline = Some(state.clone())).await
     }
 
+    async fn setup(&self) -> Result<Vec<String>> {
+        unmodelled()
+    }
+
+    async fn remove(&self, _: bool) -> Result<Vec<String>> {
+        unmodelled()
+    }
+
     async fn now(&self) -> Result<SourceTime> {
         self.call(Server::Store, |world| SourceTime(world.micros())).await
     }
@@ -200,7 +209,10 @@ impl StateStore for Link {
     async fn incarnation(&self) -> Result<String> {
         self.call(Server::Store, |world| world.store_run().to_string()).await
     }
+}
 
+#[async_trait]
+impl WorkerRegistry for Link {
     async fn register(&self, worker: &WorkerInfo, lifetime: Duration) -> Result<()> {
         self.call(Server::Store, |world| {
             // All simulated processes share one real one, whose name would mean nothing.
@@ -236,9 +248,10 @@ impl StateStore for Link {
         Ok(workers)
     }
 
-    async fn dismiss(&self, worker: &str, only_expired: bool) -> Result<()> {
+    async fn dismiss(&self, worker: &str, when: Dismissal) -> Result<()> {
         self.call(Server::Store, |world| {
             let now = world.micros();
+            let only_expired = when == Dismissal::IfExpired;
             let is_alive = |known: &Registered| known.process != self.process && known.expires >= now;
             if !only_expired && world.store.workers.get(worker).is_some_and(is_alive) {
                 world.fail(Violation::DismissedInTime, format!("by process {}", self.process));
@@ -247,7 +260,10 @@ impl StateStore for Link {
         })
         .await
     }
+}
 
+#[async_trait]
+impl TableStore for Link {
     async fn tables(&self) -> Result<Vec<StoredTable>> {
         self.call(Server::Store, |world| world.store.tables.iter().filter_map(|entry| entry.stored.clone()).collect())
             .await
@@ -300,19 +316,29 @@ impl StateStore for Link {
         .await
     }
 
-    async fn request(&self, table: &TableName, thorough: bool) -> Result<u64> {
+    async fn request(&self, table: &TableName, depth: CatchUp) -> Result<u64> {
         self.entry(table, |Entry { requests, .. }| {
             requests.latest += 1;
-            requests.thorough = if thorough { requests.latest } else { requests.thorough };
+            requests.thorough = if depth == CatchUp::Thorough { requests.latest } else { requests.thorough };
             requests.latest
         })
         .await
     }
+}
 
+#[async_trait]
+impl CheckpointStore for Link {
     async fn add_checkpoint(&self, _: &[(TableName, Sample)]) -> Result<()> {
         self.call(Server::Store, |world| world.store.checkpoints += 1).await
     }
 
+    async fn checkpoints(&self, _: Option<u64>, _: u64) -> Result<Vec<Checkpoint>> {
+        unmodelled()
+    }
+}
+
+#[async_trait]
+impl RangeStore for Link {
     async fn set_ranges(&self, lease: &Lease, backfill: i64, ranges: &[KeyRange]) -> Result<bool> {
         self.call(Server::Store, |world| {
             let free = |(range, number): (&KeyRange, u32)| {
@@ -377,7 +403,10 @@ impl StateStore for Link {
         })
         .await
     }
+}
 
+#[async_trait]
+impl ErrorTable for Link {
     async fn park(&self, table: &TableName, rows: &[Rejection]) -> Result<()> {
         self.call(Server::Store, |world| {
             for row in rows {
@@ -424,13 +453,13 @@ impl StateStore for Link {
     async fn parked(
         &self,
         table: &TableName,
-        only_waiting: bool,
+        which: Parked,
         after: Option<&Key>,
         limit: usize,
     ) -> Result<Vec<ParkedRow>> {
         self.entry(table, |entry| {
             let rest = entry.parked.range(after.map_or(0, |key| id_of(key) + 1)..).map(|(_, row)| row);
-            rest.filter(|row| row.waits || !only_waiting).take(limit).map(parked_row).collect()
+            rest.filter(|row| row.waits || which == Parked::All).take(limit).map(parked_row).collect()
         })
         .await
     }
@@ -438,17 +467,5 @@ impl StateStore for Link {
     async fn parked_among(&self, table: &TableName, keys: &[Key]) -> Result<Vec<ParkedRow>> {
         self.entry(table, |entry| entry.parked.values().filter(|row| keys.contains(&row.key)).map(parked_row).collect())
             .await
-    }
-
-    async fn setup(&self) -> Result<Vec<String>> {
-        unmodelled()
-    }
-
-    async fn remove(&self, _: bool) -> Result<Vec<String>> {
-        unmodelled()
-    }
-
-    async fn checkpoints(&self, _: Option<u64>, _: u64) -> Result<Vec<Checkpoint>> {
-        unmodelled()
     }
 }

@@ -47,7 +47,7 @@ impl Contract {
             delay: delay(spec, untracked, engine),
             can_miss: can_miss(spec, tracked),
         };
-        if engine.source.log().is_none() {
+        if engine.servers.source.log().is_none() {
             return polled;
         }
         Self {

@@ -41,7 +41,7 @@ struct TableReview {
 impl Check {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         let engine = app.engine_to_fill(Patience::Report).await?;
-        let (target, mut findings) = engine.sink.describe().await?;
+        let (target, mut findings) = engine.servers.sink.describe().await?;
         findings.extend(pipeline_findings(&engine).await?);
         let mut planned = engine.plan().await?;
         engine.refuse_shared_targets(&mut planned).await?;
@@ -56,7 +56,7 @@ impl Check {
 }
 
 async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
-    let pipeline = engine.store.pipeline().await?.unwrap_or_default();
+    let pipeline = engine.servers.store.pipeline().await?.unwrap_or_default();
     let untracked = || Finding::warning("open transactions are not tracked", "Remove `track_transactions = false`");
     let sealed = |at| Finding::warning(format!("the pipeline was sealed at {at}"), "`rowtide finish --undo` opens it");
     let findings = [
@@ -78,10 +78,10 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
         Ok(spec) => {
             let before = state.map_or(&[][..], |state| &state.columns);
             findings.extend(or_finding(source_findings(engine, spec).await)?);
-            findings.extend(or_finding(engine.sink.plan(spec, before).await.map(|plan| plan.findings))?);
+            findings.extend(or_finding(engine.servers.sink.plan(spec, before).await.map(|plan| plan.findings))?);
             findings.extend(table.admit_offset(&engine.info).err().map(Finding::from));
             findings.extend(or_finding(engine.admit_lineage(table).await.map(|()| Vec::new()))?);
-            if engine.source.log().is_none() {
+            if engine.servers.source.log().is_none() {
                 findings.extend(setting_findings(spec));
             }
             if findings.iter().all(|finding| finding.severity != Severity::Error) {
@@ -105,13 +105,13 @@ fn or_finding(findings: Result<Vec<Finding>>) -> Result<Vec<Finding>> {
 }
 
 async fn source_findings(engine: &Engine, spec: &TableSpec) -> Result<Vec<Finding>> {
-    let mut findings = engine.source.review(spec).await?;
+    let mut findings = engine.servers.source.review(spec).await?;
     findings.extend(spec.cursor.as_ref().and_then(|cursor| engine.info.zone_finding(cursor)));
     if spec.source.gathers_children() {
         findings.push(Finding::note("it brings the rows of the tables that inherit from it and are not selected"));
     }
     if !spec.key_is_enforced() && findings.iter().all(|finding| finding.severity != Severity::Error) {
-        findings.push(match engine.source.faulty_key(spec).await? {
+        findings.push(match engine.servers.source.require_rows()?.faulty_key(spec).await? {
             Some(key) => {
                 let cause = format!("the key {key} is NULL or belongs to several rows");
                 Error::needs_person(cause, "Name other columns in `key`").into()

@@ -1,0 +1,44 @@
+//! All that bounds the load which one process puts on its servers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::budget::Budget;
+use super::lanes::Lanes;
+use super::throttle::Throttle;
+use crate::config::Settings;
+use crate::stopwatch::Stopwatch;
+
+pub(crate) struct LoadControl {
+    pub lanes: Lanes,
+    pub throttle: Arc<Throttle>,
+    pub budget: Budget,
+    /// Set by `rowtide pause`.
+    pub paused: watch::Sender<bool>,
+    pub stopwatch: Stopwatch,
+    /// How many statements run at once in each lane.
+    pub workers: usize,
+    pub batch_rows: usize,
+    pub batch_time: Duration,
+}
+
+impl LoadControl {
+    pub fn new(settings: &Settings, throttle: Arc<Throttle>, stopwatch: Stopwatch) -> Self {
+        Self {
+            lanes: Lanes::new(settings.workers),
+            throttle,
+            budget: Budget::default(),
+            paused: watch::Sender::new(false),
+            stopwatch,
+            workers: settings.workers,
+            batch_rows: settings.batch_rows,
+            batch_time: settings.load.batch_time,
+        }
+    }
+
+    pub async fn until_unpaused(&self) {
+        self.paused.subscribe().wait_for(|paused| !paused).await.ok();
+    }
+}

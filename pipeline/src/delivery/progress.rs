@@ -1,0 +1,50 @@
+//! What this process has done so far, for whoever displays it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rowtide_schemas::TableName;
+use tokio::time::Instant;
+
+use crate::state::Tally;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub tally: Tally,
+    /// Rows copied and rows expected, while a backfill is under way.
+    pub backfill: Option<(u64, u64)>,
+    /// All that was committed before this has been delivered.
+    pub caught_up: Option<Instant>,
+}
+
+/// Its clones show the same.
+#[derive(Clone, Default)]
+pub struct ProgressTracker(Arc<Mutex<BTreeMap<TableName, Progress>>>);
+
+impl ProgressTracker {
+    pub fn snapshot(&self) -> BTreeMap<TableName, Progress> {
+        self.0.lock().clone()
+    }
+
+    pub fn of(&self, table: &TableName) -> Progress {
+        self.0.lock().get(table).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn rows_read(&self) -> u64 {
+        self.0.lock().values().map(|progress| progress.tally.read).sum()
+    }
+
+    /// Nothing was committed from `since` to `until`, so a table that was caught up then still is.
+    pub(crate) fn note_no_commits(&self, since: Instant, until: Instant) {
+        for caught_up in self.0.lock().values_mut().filter_map(|progress| progress.caught_up.as_mut()) {
+            if (since..until).contains(caught_up) {
+                *caught_up = until;
+            }
+        }
+    }
+
+    pub(crate) fn update<T>(&self, table: &TableName, change: impl FnOnce(&mut Progress) -> T) -> T {
+        change(self.0.lock().entry(table.clone()).or_default())
+    }
+}

@@ -1,0 +1,16 @@
+//! Finding what no cursor shows. Verify, repair and the sweep are all this one comparison.
+
+mod extras;
+mod narrow;
+mod reconcile;
+mod row_counts;
+mod rows;
+mod same_source;
+mod verify;
+
+pub(crate) use extras::Foreign;
+pub(crate) use narrow::Comparison;
+pub(crate) use reconcile::{Resume, compare_in_full, reconcile, remove_extras, repair_unstamped_rows, sweep};
+pub(crate) use same_source::require_most_rows;
+pub(crate) use verify::{History, verify_table};
+pub use verify::{Listed, Verdict};

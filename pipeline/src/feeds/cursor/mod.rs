@@ -1,0 +1,16 @@
+//! Following a table by its cursor. The rule is in `rule`; the rest is the loop round it.
+
+mod idle_probe;
+mod live_tail;
+mod pass;
+mod poll;
+mod rule;
+mod sampler;
+mod sent_rows;
+mod window;
+
+pub(crate) use pass::{Capture, resend};
+pub(crate) use poll::Poller;
+pub(crate) use sampler::{Sampler, TransactionVisibility};
+pub use window::recent_window;
+pub(crate) use window::{cursor_value, future_window, windows};

@@ -1,0 +1,220 @@
+//! A pass takes a table from its offset to a fresh sample, and only then makes that the offset.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::{Edge, Offset, Pass, Sample, SourceTime, Window};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::live_tail::LiveTail;
+use super::poll::Poller;
+use super::rule::low;
+use super::sent_rows::SentRowCache;
+use super::window::windows;
+use crate::config::{Cursor, Paging, TableSpec};
+use crate::delivery::{Flow, KEYS_AT_ONCE, Lane, Page, Pager, Route, Table, refresh};
+use crate::error::Result;
+use crate::ports::Purpose;
+use crate::state::{HeldLease, TableState, Urgency};
+
+pub(crate) struct Capture<'a> {
+    pub(super) table: &'a Arc<Table>,
+    pub(super) lease: &'a HeldLease,
+    pub(super) poller: &'a Poller,
+    sent_rows: SentRowCache,
+    sent_deletes: SentRowCache,
+    /// The last pass met no row.
+    is_idle: bool,
+    /// Everything committed before this instant has been delivered.
+    caught_up: &'a watch::Sender<Option<Instant>>,
+}
+
+impl<'a> Capture<'a> {
+    pub fn new(
+        table: &'a Arc<Table>,
+        lease: &'a HeldLease,
+        poller: &'a Poller,
+        caught_up: &'a watch::Sender<Option<Instant>>,
+    ) -> Self {
+        Self {
+            table,
+            lease,
+            poller,
+            sent_rows: SentRowCache::default(),
+            sent_deletes: SentRowCache::default(),
+            is_idle: false,
+            caught_up,
+        }
+    }
+
+    /// The cursors that a pass reads by: the delete log's and the table's own.
+    pub(super) fn cursors(&self) -> impl Iterator<Item = (&'a Arc<TableSpec>, &'a Cursor)> + use<'a> {
+        let spec = &self.table.spec;
+        let log = spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
+        log.chain([spec]).filter_map(|spec| Some((spec, spec.cursor.as_ref()?)))
+    }
+
+    /// Delivers all that was committed before `not_before`. Returns its sample's start, and the source's busy time.
+    pub async fn pass(&mut self, not_before: Instant) -> Result<(Instant, Duration)> {
+        let Self { table, lease, poller, .. } = *self;
+        let Some(Offset::Polled { sample: mut from, pass }) = lease.read(|state| state.offset.clone()) else {
+            self.caught_up.send_replace(Some(Instant::now()));
+            return Ok((Instant::now(), Duration::ZERO));
+        };
+        if let Some(unfinished) = pass {
+            self.run(&from, &unfinished.to, unfinished.remaining).await?;
+            from = unfinished.to;
+        }
+        let to = table.retry.run(|| poller.sampler.since(not_before)).await?;
+        if to.value.time < from.time {
+            tracing::warn!(
+                table = %table.name(), offset = %from.time, clock = %to.value.time,
+                "the source's clock is behind the offset; rewinding to read the table again"
+            );
+            lease.update(Urgency::Soon, TableState::request_comparison);
+        }
+        let low = low(&from, &to.value);
+        let busy = if table.retry.unless_stopped(self.finds_nothing(low, to.value.time)).await? {
+            self.arrive(&to.value, Urgency::Idle);
+            Duration::ZERO
+        } else {
+            let stretch =
+                table.spec.cursor.as_ref().map(|cursor| windows(cursor, table.spec.rules.lag, low, to.value.time));
+            self.run(&from, &to.value, stretch.unwrap_or_default()).await?
+        };
+        self.caught_up.send_replace(Some(to.begun));
+        table.progress.update(table.name(), |progress| progress.caught_up = Some(to.begun));
+        Ok((to.begun, busy))
+    }
+
+    /// Whether a probe that is shared with other idle tables shows no stamp from `low` to `high`.
+    async fn finds_nothing(&self, low: SourceTime, high: SourceTime) -> bool {
+        let lag = self.table.spec.rules.lag;
+        // The others would wait for a table that is slow to plan or to read.
+        let is_quick = |(spec, cursor): (&Arc<TableSpec>, &Cursor)| {
+            !cursor.is_costly() && !spec.source.is_view && !spec.source.is_partitioned
+        };
+        if !self.is_idle
+            || self.lease.keeper.held() < 2
+            || *self.table.load.paused.borrow()
+            || !self.cursors().all(is_quick)
+        {
+            return false;
+        }
+        let asked = self.cursors().flat_map(|(spec, cursor)| {
+            windows(cursor, lag, low, high).into_iter().map(|window| (spec.clone(), window))
+        });
+        let asked: Vec<_> = asked.collect();
+        !asked.is_empty() && self.poller.idle_probe.are_empty(asked).await
+    }
+
+    /// Reads the `remaining` windows of the pass, sends their rows, and makes `to` the offset. Returns the source's busy time.
+    async fn run(&mut self, from: &Sample, to: &Sample, remaining: Vec<Window>) -> Result<Duration> {
+        let Self { table, lease, poller, .. } = *self;
+        let paging = table.spec.cursor.as_ref().map_or(Paging::Stream, |cursor| cursor.paging);
+        let mut flow = Flow::for_capture(table, lease);
+        let mut pager = flow.pager(Route::Windows(remaining.into(), paging));
+        let checkpoint = |released: Option<Option<Vec<Window>>>| {
+            if let Some(remaining) = released.flatten().filter(|remaining| !remaining.is_empty()) {
+                let pass = Some(Pass { to: to.clone(), remaining });
+                lease.update(Urgency::Idle, |state| state.offset = Some(Offset::Polled { sample: from.clone(), pass }));
+            }
+        };
+        let mut sent = false;
+        self.is_idle = true;
+        let low = low(from, to);
+        let mut live_tail = LiveTail::of_pass(table, poller, from.time.since(low), to.time);
+        let mut sift = |page: &mut Page, time| {
+            self.is_idle &= page.rows.is_empty();
+            let others_until = lease.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
+            let announced = !table.names_writers(&table.spec);
+            self.sent_rows.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
+            sent |= !page.rows.is_empty();
+        };
+        let read: Result<()> = async {
+            while let Some(mut page) = pager.next().await? {
+                sift(&mut page, to.time);
+                let remaining = |route: &Route| {
+                    if let Route::Windows(windows, _) = route { Some(windows.clone().into()) } else { None }
+                };
+                flow.forward(page, pager.rest(), remaining).await?;
+                checkpoint(flow.take_released());
+                if let Some(live_tail) = live_tail.as_mut().filter(|_| !pager.is_done()) {
+                    live_tail.read(&mut flow, &mut sift).await?;
+                }
+            }
+            Ok(())
+        }
+        .await;
+        // Also after a failure or a signal, what was sent is seen through and kept.
+        let settled = flow.settle().await;
+        checkpoint(flow.take_released());
+        settled.and(read)?;
+        let busy = pager.take_busy() + follow_delete_log(table, low, to.time, &mut self.sent_deletes).await?;
+        self.arrive(to, if sent { Urgency::Soon } else { Urgency::Idle });
+        Ok(busy)
+    }
+
+    /// Makes `to` the offset, once all before it has been delivered.
+    fn arrive(&mut self, to: &Sample, urgency: Urgency) {
+        let table = self.table;
+        self.lease.update(urgency, |state| state.offset = Some(Offset::at(to.clone())));
+        // A row is met again only while a later pass can reach back to its stamp.
+        let tick = table.spec.cursor.as_ref().map_or(Duration::ZERO, |cursor| cursor.tick());
+        let out_of_reach = to.floor().minus((table.spec.rules.lag + tick) * 2);
+        self.sent_rows.forget_before(out_of_reach);
+        self.sent_deletes.forget_before(out_of_reach);
+    }
+}
+
+/// Applies the delete log's entries from `low` to `high`. An entry is only a hint, as the key may be back by
+/// now, so each is read afresh.
+async fn follow_delete_log(
+    table: &Arc<Table>,
+    low: SourceTime,
+    high: SourceTime,
+    sent_rows: &mut SentRowCache,
+) -> Result<Duration> {
+    let log = table.spec.delete_log.as_ref().and_then(|log| log.spec.as_ref());
+    let Some((log, cursor)) = log.and_then(|log| Some((log, log.cursor.as_ref()?))) else { return Ok(Duration::ZERO) };
+    let route = Route::Windows(windows(cursor, table.spec.rules.lag, low, high).into(), Paging::Keyset);
+    let mut pager = Pager::new(table, Lane::Live, route).of(log.clone()).keys_only();
+    while let Some(page) = pager.next().await? {
+        let mut entries = page.rows;
+        drop(page.memory);
+        sent_rows.retain_unsent(&mut entries, high, None);
+        let mut keys: Vec<_> = entries.into_iter().map(|entry| entry.key).collect();
+        // Entries can share stamp and key, and the next page starts past all such twins of this one's last.
+        if let Route::Windows(windows, _) = pager.rest()
+            && let Some(Window { from: Edge::AfterRow(_, key), .. }) = windows.front()
+            && keys.last() != Some(key)
+        {
+            keys.push(key.clone());
+        }
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            // After a jump of the clock, the row's version may be higher than that of its delete.
+            let seen = table.retry.run(|| table.target.versions(keys)).await?;
+            let keys = keys.iter().map(|key| (key.clone(), seen.get(key).copied()));
+            refresh(table, Lane::Live, Purpose::Change, keys).await?;
+        }
+    }
+    Ok(pager.take_busy())
+}
+
+/// Sends again the rows stamped from `low` to `high`, without a lease and without touching the offset.
+pub(crate) async fn resend(
+    table: &Arc<Table>,
+    low: SourceTime,
+    high: SourceTime,
+    stretch: Vec<Window>,
+    paging: Paging,
+) -> Result<()> {
+    let mut flow = Flow::new(table, Lane::Bulk, Purpose::Change);
+    let mut pager = flow.pager(Route::Windows(stretch.into(), paging));
+    while let Some(page) = pager.next().await? {
+        flow.forward(page, pager.rest(), |_| ()).await?;
+    }
+    flow.settle().await?;
+    follow_delete_log(table, low, high, &mut SentRowCache::default()).await.map(drop)
+}

@@ -1,0 +1,44 @@
+//! What the supervisor asks of a way to find changes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rowtide_schemas::TableName;
+use tokio::time::Instant;
+
+use crate::delivery::Table;
+use crate::error::{Error, Result};
+use crate::retry::Retry;
+
+/// A feed brings a table's changes to the target. The supervisor decides when tables are opened, reopened and stopped.
+///
+/// For each attempt at a table it calls [`claim`](Self::claim) and [`run`](Self::run), and after a failure
+/// [`close`](Self::close).
+#[async_trait]
+pub(crate) trait Feed: Send + Sync + 'static {
+    /// This process's right to work on one table.
+    type Claim: Send + Sync;
+
+    /// Waits until this process may work on the table. `None` if another has done this one's job meanwhile.
+    async fn claim(&self, table: &TableName) -> Result<Option<Self::Claim>>;
+
+    /// Opens the table, by a catalog that was read at `catalog_after` or later, and feeds it until the job is done.
+    /// A `sync` that follows is never done, and so ends only with an error, as when `retry` is stopped.
+    async fn run(&self, claim: &Self::Claim, retry: &Retry, catalog_after: Instant) -> Result<Arc<Table>>;
+
+    /// Stores what the attempt has achieved, and why the table is stopped if it is.
+    async fn close(&self, claim: &Self::Claim, stopped_by: Option<&Error>) -> Result<()>;
+
+    /// Resolves if the claim is taken away, as when a person has changed the table's state.
+    async fn until_revoked(&self, _claim: &Self::Claim) {
+        std::future::pending().await
+    }
+
+    /// Work that all tables share. It is dropped once they have ended, and its failure ends them.
+    async fn serve(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Tidies up as the process ends. Nothing may depend on it, as a process can be killed.
+    async fn leave(&self) {}
+}

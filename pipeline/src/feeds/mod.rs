@@ -1,0 +1,26 @@
+//! The ways to find the rows that must be delivered.
+//!
+//! `backfill`, `cursor` and `compare` find them by key range, by cursor and by comparison. `polling` puts those three
+//! together as one [`Feed`], and `topic` is the other, for a source that is a log.
+
+mod backfill;
+mod backfill_bound;
+mod catch_up;
+mod compare;
+mod cursor;
+mod feed;
+mod polling;
+mod replay_from;
+mod topic;
+mod visit;
+
+pub use backfill_bound::BackfillBound;
+pub(crate) use compare::{Comparison, Foreign, History, Resume, compare_in_full, reconcile, verify_table};
+pub use compare::{Listed, Verdict};
+pub use cursor::recent_window;
+pub(crate) use cursor::{Poller, Sampler, TransactionVisibility, cursor_value, resend, windows};
+pub(crate) use feed::Feed;
+pub(crate) use polling::{PollingFeed, prepare_polling};
+pub use replay_from::ReplayFrom;
+pub(crate) use topic::{TopicFeed, await_producer, replay_log};
+pub(crate) use visit::visit_planned;

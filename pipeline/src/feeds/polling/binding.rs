@@ -1,0 +1,95 @@
+//! Decides what a table's stored state is still good for, now that the table has been opened.
+
+use std::time::Duration;
+
+use rowtide_schemas::{Kind, Offset, Sample};
+
+use crate::config::{SpecColumn, TableSpec};
+use crate::ports::TargetIdentity;
+use crate::state::{Binding, Fingerprint, Provenance, TableState};
+
+/// How far an offset goes back when the source's role or zones change. It is a replica's default lag, on which an
+/// offset that was stored for a replica relies.
+const REREAD: Duration = Duration::from_secs(60);
+
+/// What opening the table found.
+pub(super) struct Opened<'a> {
+    pub spec: &'a TableSpec,
+    pub fingerprint: Fingerprint,
+    pub provenance: Provenance,
+    pub target: &'a TargetIdentity,
+    pub target_is_empty: bool,
+    /// Taken after the table was opened.
+    pub sample: &'a Sample,
+}
+
+/// Returns why the table is backfilled again, if it is.
+pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
+    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample } = opened;
+    let target_was_replaced = state.target_was_replaced(&provenance.target);
+    let dropped = state.binding.as_ref().map(|old| old.dropped.clone()).unwrap_or_default();
+    let binding = Binding { provenance: Some(provenance.clone()), dropped, ..Binding::new(fingerprint, spec, target) };
+    let before = std::mem::replace(&mut state.columns, spec.columns.clone());
+    let old = state.binding.replace(binding);
+    let start_over = match &old {
+        None => Some(None),
+        Some(old) if old.target_table != target.id => Some(Some("the target table is a new one")),
+        Some(old) if old.source_table != spec.source.id => Some(Some("the source table is a new one")),
+        Some(_) => None,
+    };
+    if let Some(reason) = start_over {
+        let follows_anything = spec.cursor.is_some() || spec.delete_log.is_some();
+        state.offset = follows_anything.then(|| Offset::at(sample.clone()));
+        state.request_backfill();
+        state.set_sentinel_keys(Vec::new(), state.tally.written);
+        // Into an empty table, the copy is as good as a comparison.
+        (state.compared_at, state.swept_at) = (Some(sample.time), Some(sample.time));
+        (state.comparison, state.comparison_due) = (None, !target_is_empty);
+        return reason;
+    }
+    if let Some(Binding { provenance: Some(then), .. }) = &old {
+        state.comparison_due |= target_was_replaced;
+        follow_source(state, spec, then, &provenance);
+    }
+    if state.offset.is_none() && spec.delete_log.is_some() {
+        (state.offset, state.comparison_due) = (Some(Offset::at(sample.clone())), true);
+    }
+    if !spec.columns.iter().all(|column| before.iter().any(|old| holds_same_values(old, column))) {
+        state.request_backfill();
+        return Some("it has new or changed columns, and old rows' stamps do not show that");
+    }
+    // Changing a type can rewrite values without versioning them.
+    let retyped = |column: &SpecColumn| {
+        !before.iter().any(|old| old.source.name == column.source.name && old.source.declared == column.source.declared)
+    };
+    state.comparison_due |= spec.columns.iter().any(retyped);
+    None
+}
+
+/// Makes up for what has happened to the source, which no stamp shows.
+fn follow_source(state: &mut TableState, spec: &TableSpec, then: &Provenance, now: &Provenance) {
+    let was_altered = then.revision != now.revision;
+    // A crash, a restore or a failover can take back commits that were already copied.
+    let may_have_lost_commits = then.source_run != now.source_run && spec.rules.compare_every.is_some();
+    state.comparison_due |= was_altered || may_have_lost_commits;
+    if let Some(offset) = state.offset.as_mut().filter(|_| then.blind != now.blind || then.zones != now.zones) {
+        let sample = offset.sample();
+        *offset = Offset::at(Sample { time: sample.time.minus(REREAD), ..sample.clone() });
+        // Nothing tells since when the source was misread: a stopped replica can pass for a primary.
+        state.request_comparison();
+    }
+}
+
+/// Whether what was copied for `old` is still right for `new`.
+fn holds_same_values(old: &SpecColumn, new: &SpecColumn) -> bool {
+    let same_text = match (&old.source.kind, &new.source.kind) {
+        (Kind::Timestamp { zoned: was_zoned, .. }, Kind::Timestamp { zoned, .. }) => was_zoned == zoned,
+        (old @ Kind::Text { padded: true, .. }, new) | (old, new @ Kind::Text { padded: true, .. }) => old == new,
+        _ => true,
+    };
+    let mapping = |column: &SpecColumn| {
+        let SpecColumn { source, sql, target, target_type, misfit } = column.clone();
+        (source.name, source.id, sql, target, target_type, misfit)
+    };
+    same_text && new.source.kind.widens(&old.source.kind) && mapping(old) == mapping(new)
+}

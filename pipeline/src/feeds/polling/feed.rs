@@ -1,0 +1,142 @@
+//! The feed for a source whose rows can be read. One process holds each table; the others stand by and help it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rowtide_schemas::TableName;
+use tokio::time::Instant;
+
+use super::runner::{Shared, TableRunner};
+use crate::delivery::{Table, TableOpener};
+use crate::error::{Class, Error, Result};
+use crate::feeds::backfill::copy_free_ranges;
+use crate::feeds::backfill_bound::BackfillBound;
+use crate::feeds::catch_up::await_catch_up;
+use crate::feeds::cursor::Poller;
+use crate::feeds::feed::Feed;
+use crate::feeds::visit::visit;
+use crate::latest::Latest;
+use crate::retry::Retry;
+use crate::state::{Backfill, CatchUp, HeldLease, LeaseKeeper, Role, StoredTable, Urgency, WorkerInfo, being_restored};
+
+const STANDBY_CHECK_EVERY: Duration = Duration::from_millis(500);
+
+pub(crate) struct PollingFeed {
+    opener: TableOpener,
+    shared: Shared,
+    /// Every table's state, read once for all that stand by.
+    stored: Latest<Vec<StoredTable>>,
+}
+
+pub(crate) struct PollingClaim {
+    lease: HeldLease,
+    /// When this process stopped standing by, if it had to. The other holder may have seen a newer catalog.
+    took_over_at: Option<Instant>,
+}
+
+#[async_trait]
+impl Feed for PollingFeed {
+    type Claim = PollingClaim;
+
+    async fn claim(&self, table: &TableName) -> Result<Option<PollingClaim>> {
+        let retry = &self.opener.retry;
+        let mut took_over_at = None;
+        loop {
+            if let Some(lease) = retry.run(|| HeldLease::claim(&self.shared.keeper, table)).await? {
+                return Ok(Some(PollingClaim { lease, took_over_at }));
+            }
+            if retry.run(|| async { self.stand_by(table).await.map_err(being_restored) }).await? {
+                return Ok(None);
+            }
+            took_over_at = Some(Instant::now());
+        }
+    }
+
+    async fn run(&self, claim: &PollingClaim, retry: &Retry, catalog_after: Instant) -> Result<Arc<Table>> {
+        let opener = &self.opener.under(retry);
+        let catalog_after = catalog_after.max(claim.took_over_at.unwrap_or(catalog_after));
+        let catalog = opener.retry.run(|| opener.planner.catalog.since(catalog_after)).await?;
+        let runner = TableRunner::open(opener, &self.shared, &claim.lease, &catalog).await?;
+        runner.run().await?;
+        Ok(runner.table)
+    }
+
+    async fn close(&self, PollingClaim { lease, .. }: &PollingClaim, stopped_by: Option<&Error>) -> Result<()> {
+        if let Some(error) = stopped_by {
+            lease.update(Urgency::Soon, |state| state.mark_stopped(error));
+        }
+        self.opener.retry.drain(|| lease.flush()).await
+    }
+
+    async fn until_revoked(&self, claim: &PollingClaim) {
+        claim.lease.revoked.cancelled().await;
+    }
+}
+
+impl PollingFeed {
+    pub fn new(opener: TableOpener, keeper: Arc<LeaseKeeper>, poller: Poller, bound: BackfillBound) -> Self {
+        let shared = Shared { keeper, poller, bound, waiting_tables: Latest::default() };
+        Self { opener, shared, stored: Latest::default() }
+    }
+
+    /// Waits while another process holds the table. True if that process has done this one's job.
+    async fn stand_by(&self, name: &TableName) -> Result<bool> {
+        let (store, retry, keeper) = (&*self.opener.servers.store, &self.opener.retry, &self.shared.keeper);
+        let mut first_seen = None::<WorkerInfo>;
+        let since = Instant::now();
+        retry.run(|| self.stored.since(since, |_| store.tables())).await?;
+        loop {
+            let tables = retry.run(|| self.stored.recent(STANDBY_CHECK_EVERY, |_| store.tables())).await?;
+            let stored = tables.value.iter().find(|stored| stored.lease.table == *name);
+            let workers = retry.run(|| keeper.live_workers()).await?;
+            let owner =
+                stored.and_then(|stored| workers.iter().find(|worker| Some(&worker.id) == stored.owner.as_ref()));
+            let (Some(stored), Some(owner)) = (stored, owner.filter(|owner| owner.id != keeper.id())) else {
+                retry.sleep(STANDBY_CHECK_EVERY / 10).await?;
+                return Ok(false);
+            };
+            if first_seen.is_none() {
+                tracing::info!(table = %name, "another process holds this table; standing by");
+            }
+            // Until it has renewed its lease, the holder may be a process that died on another host.
+            let alive = first_seen.get_or_insert_with(|| owner.clone()).renewals != owner.renewals;
+            let state = &stored.state;
+            match (keeper.role, owner.role) {
+                (Role::Once, Role::Once) if alive && owner.id < keeper.id() => {
+                    return Err(Error::new(Class::Refused, format!("{name} is held by another `sync --once`"))
+                        .next("Run this again when that has finished"));
+                }
+                (Role::Once, Role::Once) => {}
+                (Role::Once | Role::Backfill, _) if alive && state.stopped => {
+                    return Err(Error::new(Class::NeedsPerson, state.last_error.clone().unwrap_or_default()));
+                }
+                (Role::Backfill, _) if state.binding.is_some() && state.is_backfilled() => return Ok(true),
+                (Role::Once, Role::Follow) if await_catch_up(store, retry, name, CatchUp::Thorough).await? => {
+                    return Ok(true);
+                }
+                // The holder's offset would not cover the rows that a bounded backfill leaves out.
+                _ if self.shared.bound != BackfillBound::default() => {}
+                _ => self.help(stored).await?,
+            }
+            retry.sleep(STANDBY_CHECK_EVERY).await?;
+        }
+    }
+
+    /// Copies the backfill ranges that the holder has not got to.
+    async fn help(&self, StoredTable { lease, state, .. }: &StoredTable) -> Result<()> {
+        let TableOpener { planner, retry, .. } = &self.opener;
+        let (Backfill::Copying { id, rows }, false) = (&state.backfill, state.stopped) else { return Ok(()) };
+        let helped = async {
+            let catalog = retry.run(|| planner.catalog.recent()).await?;
+            let spec = retry.run(|| planner.plan_one(&catalog, &lease.table, &state.columns)).await?;
+            if spec.columns == state.columns {
+                let table = visit(&self.opener, spec, state).await?;
+                copy_free_ranges(&table, &self.shared.keeper, *id, *rows, None).await?;
+            }
+            Ok(())
+        };
+        // The holder meets the same trouble, and reports it.
+        helped.await.or_else(|error: Error| if error.is_about_one_table() { Ok(()) } else { Err(error) })
+    }
+}

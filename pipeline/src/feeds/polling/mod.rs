@@ -1,0 +1,12 @@
+//! Keeping a table equal by asking the source for its rows: backfill, capture, sweeps and comparisons, under a lease.
+
+mod binding;
+mod changes;
+mod feed;
+mod open;
+mod prepare;
+mod runner;
+mod upkeep;
+
+pub(crate) use feed::PollingFeed;
+pub(crate) use prepare::prepare_polling;

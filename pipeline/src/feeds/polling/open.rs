@@ -1,0 +1,94 @@
+//! Opening a polled table: planning it, checking both servers against the stored state, and storing what was found.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use rowtide_schemas::{KeyRange, Offset};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::binding::{Opened, bind_to_opened};
+use super::runner::{Shared, TableRunner};
+use crate::delivery::TableOpener;
+use crate::error::{Error, Result};
+use crate::feeds::compare::require_most_rows;
+use crate::planning::CatalogReading;
+use crate::ports::Access;
+use crate::state::{Backfill, Fingerprint, HeldLease, Provenance, SourceMatch, Urgency};
+
+impl<'a> TableRunner<'a> {
+    pub async fn open(
+        opener: &TableOpener,
+        shared: &'a Shared,
+        lease: &'a HeldLease,
+        catalog: &CatalogReading,
+    ) -> Result<Self> {
+        let TableOpener { planner, retry, .. } = opener;
+        let name = &lease.lease.table;
+        let sampler = &shared.poller.sampler;
+        let (before, binding) = lease.read(|state| (state.columns.clone(), state.binding.clone()));
+        let mut spec = retry.run(|| planner.plan_one(catalog, name, &before)).await.map_err(Error::for_one_table)?;
+        if let Some(log) = spec.delete_log.as_ref().filter(|log| log.spec.is_none()) {
+            return Err(Error::needs_person(
+                format!("its delete log {} does not exist", log.name),
+                "Run the statements that `rowtide schema` prints for the source",
+            ));
+        }
+        let fingerprint = Fingerprint::of(&spec, &planner.info.identity);
+        binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
+        let lineage = retry.run(|| planner.catalog.lineage_since(catalog.begun)).await?;
+        let source_match = binding.as_ref().map(|binding| binding.admit_lineage(name, &lineage.value)).transpose()?;
+        let mut zones = Vec::new();
+        if let Some(cursor) = Arc::make_mut(&mut spec).cursor.as_mut().filter(|cursor| cursor.zone_is_guessed()) {
+            let stored = binding.as_ref().and_then(|binding| binding.provenance.as_ref());
+            zones = Provenance::zones_after(stored, &planner.info, &lineage.value);
+            cursor.guess_zone_among(&zones);
+        }
+        planner.reserve_target(&spec).await?;
+        // Reading no rows proves the privileges before anything is created.
+        let nothing = KeyRange::default();
+        let rows = opener.servers.source.require_rows()?;
+        retry.run(|| rows.nth_key(&spec, &nothing, 1)).await?;
+
+        if binding.is_some() {
+            lease.read(|state| sampler.resume(state.offset.iter().map(Offset::sample)));
+        }
+        let table = opener.open(spec, Access::Own { before: &before }, Some(lease.clone())).await?;
+        require_most_rows(&table, source_match.unwrap_or(SourceMatch::Same)).await?;
+        let incarnation = retry.run(|| table.target.incarnation()).await?;
+        let mut provenance = Provenance::of(&table.spec, &planner.info, zones, &lineage.value, incarnation);
+        // A locked table tells nothing. What was stored stays, so that the DDL which holds the lock is still noticed.
+        provenance.revision = provenance.revision.or_else(|| binding.as_ref()?.provenance.as_ref()?.revision.clone());
+        let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
+        let opened_at = Instant::now();
+        let sample = retry.run(|| sampler.since(opened_at)).await?;
+        let target = table.target.identity();
+        let opened =
+            Opened { spec: &table.spec, fingerprint, provenance, target, target_is_empty, sample: &sample.value };
+        if let Some(reason) = lease.update(Urgency::Soon, |state| bind_to_opened(state, opened)) {
+            tracing::info!(table = %name, reason, "backfilling again");
+        }
+        let mut runner = Self {
+            target_was_altered: binding.is_some_and(|binding| binding.target_definition != target.definition),
+            is_first_copy: false,
+            owes_comparison: AtomicBool::default(),
+            table: table.clone(),
+            lease,
+            shared,
+            caught_up: watch::Sender::default(),
+        };
+        runner.check_sentinel_keys().await?;
+        runner.is_first_copy = target_is_empty && lease.read(|state| state.backfill == Backfill::Due);
+        lease.update(Urgency::Soon, |state| {
+            state.mark_running();
+            // Rows were checked against the old definition until the change was noticed.
+            if runner.target_was_altered && table.spec.rules.compare_every.is_some() {
+                state.request_comparison();
+            }
+            shared.bound.hold_back(state);
+            runner.owes_comparison = state.owes_comparison().into();
+        });
+        retry.drain(|| lease.commit()).await?;
+        Ok(runner)
+    }
+}

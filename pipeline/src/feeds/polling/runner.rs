@@ -1,0 +1,141 @@
+//! What the holder of a table's lease does: backfill, capture, and the upkeep that goes with them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rowtide_schemas::TableName;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::delivery::{Pace, Table, retry_parked};
+use crate::error::Result;
+use crate::feeds::backfill::complete_backfill;
+use crate::feeds::backfill_bound::BackfillBound;
+use crate::feeds::compare::{Resume, compare_in_full, remove_extras, repair_unstamped_rows, sweep};
+use crate::feeds::cursor::{Capture, Poller};
+use crate::latest::Latest;
+use crate::state::{HeldLease, LeaseKeeper, Parked, Role, TableState, Urgency};
+
+/// Periodic checks are spaced by this much for each table held. This is for those of the shared catalog or the state.
+pub(super) const CHECK_PER_TABLE: Duration = Duration::from_millis(60);
+/// The same for a check that takes statements of its own in the target, of a table that has had no writes.
+pub(super) const TARGET_CHECK_PER_TABLE: Duration = Duration::from_millis(500);
+pub(super) const SECOND: Duration = Duration::from_secs(1);
+
+/// What the table runners of one process share.
+pub(super) struct Shared {
+    pub keeper: Arc<LeaseKeeper>,
+    pub poller: Poller,
+    pub bound: BackfillBound,
+    /// The tables that have a parked row which waiting can help.
+    pub waiting_tables: Latest<Vec<TableName>>,
+}
+
+pub(super) struct TableRunner<'a> {
+    pub table: Arc<Table>,
+    pub lease: &'a HeldLease,
+    pub shared: &'a Shared,
+    /// Everything committed before this instant has been delivered.
+    pub caught_up: watch::Sender<Option<Instant>>,
+    /// This run copies the table from its start into an empty target, so there is nothing old to find.
+    pub is_first_copy: bool,
+    /// The target's definition has changed, so any parked row may fit now.
+    pub target_was_altered: bool,
+    /// A comparison was due or under way when the table was opened, and none has ended since.
+    pub owes_comparison: AtomicBool,
+}
+
+impl TableRunner<'_> {
+    pub async fn run(&self) -> Result<()> {
+        let done = CancellationToken::new();
+        let work = async {
+            let outcome = match self.lease.keeper.role {
+                Role::Follow => self.follow().await,
+                Role::Once => self.once().await,
+                Role::Backfill => self.backfill_only().await,
+            };
+            done.cancel();
+            outcome
+        };
+        let watch = done.run_until_cancelled(self.watch()).map(|ended| ended.unwrap_or(Ok(())));
+        self.table.retry.together([work.boxed(), watch.boxed()]).await?;
+        self.require_target().await
+    }
+
+    async fn backfill(&self) -> Result<()> {
+        complete_backfill(&self.table, self.lease, self.shared.bound.until).await
+    }
+
+    async fn backfill_only(&self) -> Result<()> {
+        let table = &self.table;
+        let bound = self.shared.bound;
+        if bound.until.is_some() && self.lease.read(TableState::is_backfilled) {
+            tracing::warn!(table = %table.name(), "it is backfilled already, so --until changes nothing");
+        } else if bound.until.is_some() && table.spec.cursor.is_none() {
+            tracing::warn!(table = %table.name(), "it has no cursor, so --until leaves nothing out");
+        }
+        self.backfill().await?;
+        // An earlier copy may have left rows that the snapshot lacks.
+        if bound.consistent && !self.is_first_copy && table.spec.removes_extra_rows() {
+            remove_extras(table, &mut Pace::flat_out()).await?;
+        }
+        Ok(())
+    }
+
+    fn capture(&self) -> Capture<'_> {
+        Capture::new(&self.table, self.lease, &self.shared.poller, &self.caught_up)
+    }
+
+    async fn once(&self) -> Result<()> {
+        let mut capture = self.capture();
+        if self.lease.read(|state| !state.is_backfilled()) {
+            let copied = CancellationToken::new();
+            let copy = self.backfill().inspect(|_| copied.cancel());
+            self.table.retry.together([copy.boxed(), capture.follow(&copied).boxed()]).await?;
+        }
+        capture.pass(Instant::now()).await?;
+        let table = &self.table;
+        let pace = &mut Pace::flat_out();
+        if !self.is_first_copy {
+            let now = table.clock().await?;
+            if table.relies_on_comparison() {
+                self.lease.update(Urgency::Idle, TableState::request_comparison);
+            }
+            repair_unstamped_rows(table, pace).await?;
+            // A comparison that is resumed has passed some keys already, so it cannot stand for the sweep.
+            let resumed = self.lease.read(|state| state.comparison.is_some() && !state.comparison_due);
+            let compares = self.comparison_is_due(now);
+            if compares {
+                compare_in_full(table, pace, Resume::FromStored).await?;
+            }
+            if table.spec.rules.sweep && (resumed || !compares) {
+                sweep(table, pace).await?;
+            }
+            self.purge_tombstones(now).await?;
+        }
+        if self.target_was_altered {
+            retry_parked(table, Parked::All).await?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&self) -> Result<()> {
+        let mut capture = self.capture();
+        let never = CancellationToken::new();
+        let upkeep = async {
+            let copies = self.lease.read(|state| !state.is_backfilled());
+            self.backfill().await?;
+            if copies {
+                self.require_target().await?;
+            }
+            self.table
+                .retry
+                .together([self.serve_requests().boxed(), self.keep_sweeping().boxed(), self.keep_comparing().boxed()])
+                .await
+        };
+        self.table.retry.together([capture.follow(&never).boxed(), upkeep.boxed(), self.keep_retrying().boxed()]).await
+    }
+}

@@ -1,0 +1,94 @@
+//! One read of a log, whose messages are handed to the streams of their tables.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::stream::TableStream;
+use crate::delivery::{Lane, LoadControl, PAGE_BYTES};
+use crate::error::{Class, Error, Result};
+use crate::ports::Log;
+use crate::retry::Retry;
+
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// The least time for which the other tables wait for one table's batch.
+const SHORTEST_STALL: Duration = Duration::from_secs(1);
+
+pub(super) struct Pump<'a> {
+    pub log: &'a dyn Log,
+    pub load: &'a LoadControl,
+    pub retry: &'a Retry,
+}
+
+impl Pump<'_> {
+    /// Reads for all `streams` until each is at its end, one fails or stalls, or `enough` is cancelled.
+    /// What was sent is then seen through. Only a read without end, for several tables, lets one stall.
+    pub async fn run(&self, streams: &mut [TableStream], enough: &CancellationToken) -> Result<()> {
+        let read = self.read(streams, enough).await;
+        for stream in streams {
+            stream.save(0).await;
+        }
+        read
+    }
+
+    async fn read(&self, streams: &mut [TableStream], enough: &CancellationToken) -> Result<()> {
+        let Self { log, load, retry } = *self;
+        let from = streams.iter().map(|stream| (stream.table.spec.clone(), stream.unread())).collect();
+        let mut deliveries =
+            log.read(from, load.batch_rows.min(load.throttle.burst()), PAGE_BYTES.min(load.throttle.burst_bytes()));
+        let (mut saved, mut moved) = (Instant::now(), Instant::now());
+        let is_over = |streams: &[TableStream]| {
+            streams.iter().all(TableStream::is_finished) || streams.iter().any(TableStream::has_ended)
+        };
+        while !is_over(streams) {
+            let stall_after = set_stall_time(streams);
+            let next = async {
+                load.until_unpaused().await;
+                let Ok(memory) = timeout(stall_after, load.lanes.get(Lane::Bulk).page()).await else { return Ok(None) };
+                Ok::<_, Error>(Some((deliveries.next().await.ok_or_else(Error::interrupted)??, memory?)))
+            };
+            let Some(next) = retry.unless_stopped(enough.run_until_cancelled(next)).await? else { break };
+            let Some((stretches, mut memory)) = next? else {
+                // Batches that have stalled may be holding all the memory.
+                for stream in streams.iter_mut() {
+                    stream.save(0).await;
+                }
+                moved = Instant::now();
+                continue;
+            };
+            let (busy, messages): (Vec<_>, Vec<_>) =
+                stretches.iter().map(|stretch| (stretch.table, stretch.messages.len())).unzip();
+            for stretch in stretches {
+                let share = memory.split(PAGE_BYTES * stretch.messages.len() / messages.iter().sum::<usize>().max(1));
+                let stream = &mut streams[stretch.table];
+                let taken = stream.take(stretch, share).await;
+                stream.fail_on(taken);
+                moved = Instant::now();
+            }
+            if retry.patience().is_some_and(|patience| moved.elapsed() > patience) {
+                return Err(Error::new(Class::Transient, "the log has stopped answering")
+                    .next("Check that its brokers are running"));
+            }
+            if saved.elapsed() >= SAVE_EVERY {
+                for (number, stream) in streams.iter_mut().enumerate() {
+                    stream.save(if busy.contains(&number) { load.workers } else { 0 }).await;
+                }
+                saved = Instant::now();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sets how long a batch may take. That follows the slowest table, so a target that is slow for all stalls none.
+fn set_stall_time(streams: &mut [TableStream]) -> Duration {
+    let usual = streams.iter().map(|stream| stream.table.sizing.last_write()).max().unwrap_or_default();
+    let stall_after = SHORTEST_STALL.max(usual * 4);
+    let is_shared = streams.len() > 1;
+    for stream in streams {
+        stream.stall_after = (is_shared && stream.until.is_none()).then_some(stall_after);
+    }
+    stall_after
+}

@@ -1,0 +1,117 @@
+//! The source's catalog and lineage, read once for all tables of a process.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::TableName;
+use tokio::time::Instant;
+
+use super::commit_mark::CommitMark;
+use crate::catalog::{TableInfo, locked_table};
+use crate::config::{Selector, Settings, gather_children};
+use crate::error::Result;
+use crate::latest::{Latest, Reading};
+use crate::lineage::Lineage;
+use crate::ports::Listing;
+use crate::servers::Servers;
+
+/// How long the list of the tables that the pipeline has synced is trusted.
+const SYNCED_TABLES_AGE: Duration = Duration::from_secs(30);
+
+pub(crate) type CatalogReading = Arc<Reading<Vec<TableInfo>>>;
+
+pub(crate) struct CatalogCache {
+    servers: Servers,
+    settings: Arc<Settings>,
+    default_schema: String,
+    pub commit_mark: CommitMark,
+    catalog: Latest<Vec<TableInfo>>,
+    synced_tables: Latest<Vec<TableName>>,
+    lineage: Latest<Lineage>,
+}
+
+impl CatalogCache {
+    pub fn new(servers: Servers, settings: Arc<Settings>, default_schema: String) -> Self {
+        Self {
+            commit_mark: CommitMark::new(servers.source.clone()),
+            servers,
+            settings,
+            default_schema,
+            catalog: Latest::default(),
+            synced_tables: Latest::default(),
+            lineage: Latest::default(),
+        }
+    }
+
+    pub fn selector(&self) -> Selector<'_> {
+        Selector { settings: &self.settings, default_schema: &self.default_schema }
+    }
+
+    pub async fn since(&self, not_before: Instant) -> Result<CatalogReading> {
+        self.catalog.since(not_before, |previous| self.read(previous)).await
+    }
+
+    pub async fn recent(&self) -> Result<CatalogReading> {
+        const AGE: Duration = Duration::from_secs(1);
+        let now = Instant::now();
+        // DDL is a commit too, so without one the catalog is still right.
+        let unchanged_since = self.commit_mark.unchanged_since(now.checked_sub(AGE).unwrap_or(now)).await;
+        let will_do = |catalog: &Reading<_>| {
+            catalog.is_recent(AGE) || unchanged_since.is_some_and(|since| since <= catalog.begun)
+        };
+        self.catalog.unless(will_do, |previous| self.read(previous)).await
+    }
+
+    pub async fn lineage_since(&self, not_before: Instant) -> Result<Arc<Reading<Lineage>>> {
+        let catalog = self.since(not_before).await?;
+        self.lineage.since(not_before, |_| self.servers.source.lineage(&catalog.value)).await
+    }
+
+    /// Read again along with the catalog, unless that would be costly.
+    pub async fn recent_lineage(&self) -> Result<Arc<Reading<Lineage>>> {
+        let catalog = self.recent().await?;
+        let will_do = |lineage: &Reading<_>| lineage.begun >= catalog.begun || lineage.is_recent(Duration::ZERO);
+        self.lineage.unless(will_do, |_| self.servers.source.lineage(&catalog.value)).await
+    }
+
+    async fn read(&self, previous: Option<CatalogReading>) -> Result<Vec<TableInfo>> {
+        let Some(source) = self.servers.source.introspection() else { return self.servers.source.catalog().await };
+        let Listing { mut tables, locked, inheritance } = source.list_tables().await?;
+        for name in locked {
+            // A lock does not change a table. Whoever reads its rows meanwhile waits for them.
+            match previous.iter().flat_map(|previous| &previous.value).find(|known| known.name == name) {
+                Some(known) => tables.push(known.clone()),
+                // After the first look it can only be a new table, which is picked up once it is free.
+                None if previous.is_none() && self.selector().may_need(&name) => return Err(locked_table(&name)),
+                None => {}
+            }
+        }
+        if inheritance.is_empty() {
+            return Ok(tables);
+        }
+        let selector = self.selector();
+        let selected = selector.select(&tables).unwrap_or_default();
+        let mut apart: Vec<_> = selected.iter().map(|table| table.id.clone()).collect();
+        // A command that names only the parent, such as `verify --table`, must still leave a synced child's rows alone.
+        let mut children: HashSet<_> = inheritance.iter().map(|(_, child)| child).collect();
+        for id in &apart {
+            children.remove(id);
+        }
+        let unselected: Vec<_> =
+            tables.iter().filter(|table| children.contains(&table.id) && !selector.excludes(&table.name)).collect();
+        if !unselected.is_empty() {
+            let synced = self.synced_tables.recent(SYNCED_TABLES_AGE, |_| self.synced_tables()).await?;
+            apart.extend(
+                unselected.iter().filter(|table| synced.value.contains(&table.name)).map(|table| table.id.clone()),
+            );
+        }
+        gather_children(&mut tables, &inheritance, &apart);
+        Ok(tables)
+    }
+
+    async fn synced_tables(&self) -> Result<Vec<TableName>> {
+        let stored = self.servers.stored_tables().await?;
+        Ok(stored.into_iter().filter(|table| table.state.binding.is_some()).map(|table| table.lease.table).collect())
+    }
+}

@@ -1,0 +1,12 @@
+//! From the source's live catalog and the stored state to a plan for each table.
+
+mod catalog_cache;
+mod commit_mark;
+mod planner;
+mod shared_targets;
+mod temporary;
+mod untracked;
+
+pub(crate) use catalog_cache::{CatalogCache, CatalogReading};
+pub use planner::Planned;
+pub(crate) use planner::Planner;

@@ -1,0 +1,41 @@
+//! Changes that a source makes to a table without moving its cursor, and what is not copied at all.
+
+use super::planner::Planner;
+use crate::config::TableSpec;
+use crate::error::Result;
+use crate::finding::Finding;
+use crate::ports::UntrackedChange;
+
+impl Planner {
+    /// Those of the table's untracked changes that its settings alone would miss.
+    pub async fn untracked_changes(&self, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
+        let can_miss = !table.source.is_view && (table.cursor.is_some() || table.rules.deletes && !table.rules.sweep);
+        let Some(source) = self.servers.source.introspection().filter(|_| can_miss) else { return Ok(Vec::new()) };
+        let mut changes = source.untracked_changes(table).await?;
+        for change in &mut changes {
+            change.deletes &= table.rules.deletes && !table.rules.sweep;
+            change.updates &= table.cursor.is_some();
+        }
+        changes.retain(|change| change.deletes || change.updates);
+        Ok(changes)
+    }
+
+    /// What a person may take for part of the table, but is not copied.
+    pub async fn omissions(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        let Some(source) = self.servers.source.introspection() else { return Ok(Vec::new()) };
+        self.retry.run(|| source.omissions(table)).await
+    }
+}
+
+impl TableSpec {
+    /// This table, swept and compared often enough to follow `changes`.
+    pub fn following(&self, changes: &[UntrackedChange]) -> Self {
+        let mut rules = self.rules.clone();
+        // Without rowtide's version column a sweep cannot tell its rows from others', so it must be asked for.
+        rules.sweep |= self.version_column.is_none() && changes.iter().any(|change| change.deletes);
+        if changes.iter().any(|change| change.updates) {
+            rules.compare_every = Some(rules.sweep_every.min(rules.compare_every.unwrap_or(rules.sweep_every)));
+        }
+        Self { rules, ..self.clone() }
+    }
+}

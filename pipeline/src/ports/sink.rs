@@ -1,0 +1,232 @@
+//! What the engine asks of a target.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
+
+use super::log::Payload;
+use super::pressure::Pressure;
+use crate::catalog::ConstraintsAndDefaults;
+use crate::config::{SpecColumn, TableSpec};
+use crate::error::{Error, Result};
+use crate::finding::Finding;
+use crate::lineage::Incarnation;
+
+/// A target. It implements the first five methods, and of the others those that it has a use for.
+///
+/// Every method may be called again after a failure whose outcome is unknown.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Product and version, and findings about the server as a whole.
+    async fn describe(&self) -> Result<(String, Vec<Finding>)>;
+
+    /// The name that the table gets, in a form that is equal for names the target cannot tell apart.
+    async fn name_for(&self, table: &TableSpec) -> Result<String>;
+
+    /// What [`open`](Self::open) would do, without doing it. `before` is the table's columns when it was last opened.
+    async fn plan(&self, table: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan>;
+
+    /// Creates or alters the table as far as `access` allows, or refuses it.
+    async fn open(&self, table: Arc<TableSpec>, access: Access<'_>) -> Result<Arc<dyn SinkTable>>;
+
+    /// While sealed, every write of this pipeline fails, whichever process makes it.
+    async fn seal(&self, sealed: bool) -> Result<()>;
+
+    async fn pressure(&self) -> Result<Pressure> {
+        Ok(Pressure::default())
+    }
+
+    /// Names the state that this pipeline has, by its `id`, which is empty before its first run. Two pipelines with
+    /// one name and a state each must not take each other's tables for their own.
+    fn serve(&self, _state: &str) {}
+
+    /// Statements that create rowtide's own tables, each ending in a semicolon.
+    async fn setup(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Statements that grant what rowtide needs once all tables exist.
+    async fn grants(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The statements that remove what this pipeline has added, after running them if `really`.
+    async fn remove(&self, _really: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// What an application would still need after a cut-over: statements, and SQL comments for the rest.
+    async fn cutover(&self, _tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Access<'a> {
+    /// For the holder of the table's lease. `before` is the table's columns when it was last opened.
+    Own { before: &'a [SpecColumn] },
+    /// Write rows into a table that this pipeline has already set up.
+    Write,
+    /// Only compare. The table need not be rowtide's.
+    Read,
+}
+
+#[derive(Debug, Default)]
+pub struct TargetPlan {
+    /// Each ends in a semicolon.
+    pub statements: Vec<String>,
+    /// Run after the backfill.
+    pub indexes: Vec<String>,
+    pub findings: Vec<Finding>,
+}
+
+/// One open table of a target. Methods that have a default are optional.
+#[async_trait]
+pub trait SinkTable: Send + Sync {
+    fn identity(&self) -> &TargetIdentity;
+
+    /// Applies each record unless the target holds a higher version of its key, as a row or a
+    /// tombstone. Returns only once that is durable. Records that cannot be applied exactly are
+    /// left out and named; the rest are applied.
+    async fn write(&self, batch: &Batch) -> Result<Outcome>;
+
+    /// Waits while the sink's own work, such as building an index, would hold a [`write`](Self::write) up.
+    async fn until_writable(&self) {}
+
+    /// For each [retried](Purpose::Retry) batch since the last call, the rows that a unique value kept out. Rows that
+    /// have swapped values can land only in one batch.
+    fn take_collisions(&self) -> Vec<Vec<Key>> {
+        Vec::new()
+    }
+
+    /// The highest version held of each key that has a row or a tombstone.
+    async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>>;
+
+    /// The first `limit` live rows of `range`, in the target's own order.
+    async fn keys(&self, range: &KeyRange, limit: usize) -> Result<Vec<(Key, Version)>>;
+
+    /// Those of `keys` that have a live row.
+    async fn live_among(&self, keys: &[Key]) -> Result<Vec<(Key, Version)>>;
+
+    /// The sentinel keys: a few from each end of the table, whose disappearance shows that it was emptied.
+    /// Fails as `Changed` if the table was dropped or altered.
+    async fn witnesses(&self) -> Result<Vec<Key>>;
+
+    async fn incarnation(&self) -> Result<Incarnation> {
+        Ok(Incarnation::default())
+    }
+
+    /// The live rows, by one plain statement that uses no key. `None` if it cannot count.
+    async fn count(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Those of `rows` that the target lacks or holds with other values.
+    async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>>;
+
+    /// Whether a key range means the same rows here as in the source, and [`digest`](Self::digest) can render them.
+    fn can_digest(&self, _scope: Scope) -> bool {
+        false
+    }
+
+    /// For [`Scope::Keys`], over the rows that rowtide wrote. Asked only if [`can_digest`](Self::can_digest).
+    async fn digest(&self, _range: &KeyRange, _of: DigestOf) -> Result<Digest> {
+        Err(Error::bug("a target that has no digests was asked for one"))
+    }
+
+    /// Forgets tombstones below `version`.
+    async fn purge_tombstones(&self, version: Version) -> Result<()>;
+
+    /// What is cheaper once the rows are in: indexes, and sequences moved past the keys.
+    async fn finish_backfill(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TargetIdentity {
+    /// Stored in the target, and made anew when the table is. State is bound to it.
+    pub id: String,
+    /// Changes with the table's definition, after which parked rows may fit.
+    pub definition: String,
+    /// It had rows of its own when this pipeline first wrote to it.
+    pub adopted: bool,
+}
+
+/// Records with distinct keys.
+#[derive(Debug)]
+pub struct Batch {
+    pub records: Vec<Record>,
+    pub purpose: Purpose,
+    /// Versions that were seen in the target before the records were read, and yet are higher,
+    /// as after a jump of the clock. A record replaces exactly that version.
+    pub replaces: Vec<(Key, Version)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The keys are probably new, and in order.
+    Backfill,
+    Change,
+    /// Parked rows, which may be waiting for each other.
+    Retry,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub written: u64,
+    /// The target already held that version or a higher one.
+    pub stale: u64,
+    pub deleted: u64,
+    pub rejected: Vec<Rejection>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub key: Key,
+    pub version: Version,
+    pub column: Option<String>,
+    pub reason: String,
+    /// Waiting can help, as when a parent row has yet to arrive.
+    pub waits: bool,
+    /// The message that brought it, if a log did.
+    pub payload: Option<Payload>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Difference {
+    pub key: Key,
+    pub mismatch: Mismatch,
+    /// The version that the target held.
+    pub seen: Version,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    Missing,
+    Extra,
+    /// In these source columns.
+    Different(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Keys,
+    Rows,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DigestOf {
+    pub scope: Scope,
+    /// Below 2^30, and new for each comparison, so that a collision does not last.
+    pub salt: u32,
+}
+
+/// Equal digests mean equal rows. Unequal ones prove nothing: two servers may spell a value differently.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Digest {
+    pub rows: u64,
+    pub hash: String,
+}

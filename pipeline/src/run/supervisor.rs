@@ -1,0 +1,148 @@
+//! Runs every group of tables in a task of its own, whatever feeds it, while the process stays registered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::TableName;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::jobs::retry_waiting_rows;
+use super::report::{TableErrors, TableReport, reports};
+use super::table_group::TableGroup;
+use crate::delivery::{Table, TableOpener};
+use crate::error::{Class, Error, Result, first_cause};
+use crate::feeds::Feed;
+use crate::retry::Retry;
+use crate::state::{LeaseKeeper, Role};
+
+/// Offsets that cannot be stored within this time on the way out are left behind, which loses nothing.
+const RETIRE_WITHIN: Duration = Duration::from_secs(10);
+
+type Tasks = JoinSet<(TableGroup, Result<Vec<Arc<Table>>>)>;
+
+pub(super) struct Supervisor {
+    pub opener: TableOpener,
+    pub keeper: Arc<LeaseKeeper>,
+    /// The catalog has been read since.
+    pub planned_at: Instant,
+    /// Whether a `sync` that follows picks up tables that appear in the source.
+    pub adds_new_tables: bool,
+}
+
+impl Supervisor {
+    pub async fn run(self, feed: impl Feed, groups: Vec<TableGroup>) -> Result<Vec<TableReport>> {
+        let feed = Arc::new(feed);
+        let retry = &self.opener.retry;
+        // The leases are kept while the tables finish their writes after a request to stop. So this work is not
+        // stopped with them, but dropped once they have ended.
+        let unstopped = retry.under(CancellationToken::new());
+        let drained = CancellationToken::new();
+        let mut errors = TableErrors::new();
+        let work = async {
+            let outcome = self.run_groups(&feed, groups, &mut errors).await;
+            drained.cancel();
+            outcome
+        };
+        let (kept, served, worked) =
+            tokio::join!(self.until(&drained, self.keep_leases(&unstopped)), self.until(&drained, feed.serve()), work);
+
+        let (retired, _) =
+            tokio::join!(timeout(RETIRE_WITHIN, self.keeper.retire()), timeout(RETIRE_WITHIN, feed.leave()));
+        let retired = retired.unwrap_or_else(|_| Err(Error::new(Class::Transient, "the state store did not answer")));
+        match first_cause([kept, served, worked]) {
+            Err(error) if error.class == Class::Interrupted && self.keeper.role == Role::Follow => {
+                if let Err(error) = retired {
+                    tracing::warn!(%error, "the last offsets were not stored; some rows will be read again");
+                }
+                return Ok(Vec::new());
+            }
+            outcome => outcome.and(retired)?,
+        }
+        reports(&self.opener, &unstopped, errors).await
+    }
+
+    /// Runs `work` until `drained`. Its failure stops the tables.
+    async fn until(&self, drained: &CancellationToken, work: impl Future<Output = Result<()>>) -> Result<()> {
+        drained.run_until_cancelled(work).await.unwrap_or(Ok(())).inspect_err(|_| self.opener.retry.stop.cancel())
+    }
+
+    async fn keep_leases(&self, retry: &Retry) -> Result<()> {
+        let load = &self.opener.load;
+        let backing_off = || load.throttle.backing_off().map(|(_, why)| why);
+        tokio::try_join!(self.keeper.keep_renewing(retry, &load.paused, backing_off), self.keeper.keep_saving(retry))
+            .map(drop)
+    }
+
+    async fn run_groups(&self, feed: &Arc<impl Feed>, groups: Vec<TableGroup>, errors: &mut TableErrors) -> Result<()> {
+        let follows = self.keeper.role == Role::Follow;
+        let mut tasks = Tasks::new();
+        for group in groups {
+            self.spawn(feed, group, &mut tasks, errors);
+        }
+        let mut finished = Vec::new();
+        let mut failures = Vec::new();
+        let mut searched = None;
+        loop {
+            let searches = follows && self.adds_new_tables && failures.is_empty();
+            let outcome = tokio::select! {
+                biased;
+                joined = tasks.join_next() => match joined {
+                    None => break,
+                    Some(Ok((group, Err(error)))) if error.is_about_one_table() => {
+                        for name in group.tables {
+                            if follows {
+                                tracing::error!(table = %name, %error, "this table is given up until the next start");
+                            }
+                            errors.insert(name, Some(error.clone()));
+                        }
+                        Ok(())
+                    }
+                    Some(Ok((_, outcome))) => outcome.map(|tables| finished.extend(tables)),
+                    Some(Err(panic)) => Err(task_failed(&panic)),
+                },
+                found = self.new_tables(errors, &mut searched), if searches => found.map(|names| {
+                    for name in names {
+                        tracing::info!(table = %name, "picking up a new table");
+                        self.spawn(feed, TableGroup { tables: vec![name], refusal: None }, &mut tasks, errors);
+                    }
+                }),
+            };
+            if outcome.is_err() {
+                self.opener.retry.stop.cancel();
+                failures.push(outcome);
+            }
+        }
+        first_cause(failures)?;
+        retry_waiting_rows(&finished, errors).await
+    }
+
+    fn spawn(&self, feed: &Arc<impl Feed>, group: TableGroup, tasks: &mut Tasks, errors: &mut TableErrors) {
+        errors.extend(group.tables.iter().map(|name| (name.clone(), None)));
+        let feed = feed.clone();
+        let retry = self.opener.retry.clone();
+        let role = self.keeper.role;
+        let planned_at = self.planned_at;
+        tasks.spawn(async move {
+            let outcome = group.run(&*feed, &retry, role, planned_at).await;
+            (group, outcome)
+        });
+    }
+
+    /// The selected tables that are not `known`. `searched` keeps one reading of the catalog from being searched twice.
+    async fn new_tables(&self, known: &TableErrors, searched: &mut Option<Instant>) -> Result<Vec<TableName>> {
+        let TableOpener { planner, retry, .. } = &self.opener;
+        retry.sleep(Duration::from_secs(1)).await?;
+        let catalog = retry.run(|| planner.catalog.recent()).await?;
+        if searched.replace(catalog.begun) == Some(catalog.begun) {
+            return Ok(Vec::new());
+        }
+        let selected = planner.catalog.selector().select(&catalog.value).unwrap_or_default();
+        Ok(selected.into_iter().map(|table| table.name.clone()).filter(|name| !known.contains_key(name)).collect())
+    }
+}
+
+fn task_failed(panic: &JoinError) -> Error {
+    Error::bug(format!("a table's task failed: {panic}")).classed(Class::Refused)
+}
