@@ -69,7 +69,7 @@ impl App {
         Ok(engine)
     }
 
-    /// An engine for a command that may set tables up in the target.
+    /// An engine for a command that may set tables up in the target. Refuses a source and target that look reversed.
     pub async fn engine_to_fill(&self, patience: Patience) -> Result<Arc<Engine>> {
         let engine = self.engine(patience).await?;
         let (source, target, options) = (self.config.source()?, self.config.target()?, self.options());

@@ -10,7 +10,8 @@ use crate::sql::{Facts, Ident, Reply, list};
 pub(crate) struct Upsert {
     /// For every row, or with `update` for those that the target lacks.
     pub insert: Frame,
-    /// Where the server has no upsert for this table. Writers must then take turns, as no index keeps them apart.
+    /// A separate UPDATE, set only if the server has no upsert for this table. Writers must then take turns, as no
+    /// index keeps them apart.
     pub update: Option<Frame>,
 }
 

@@ -105,7 +105,7 @@ pub(super) fn current(scope: &PipelineScope, Lease { table, fence, revision }: &
     format!("{} AND fence = {fence} AND revision = {revision} AND {}", scope.table(table), save.condition)
 }
 
-/// Begins a transaction, and gives the run of the server that has it.
+/// Begins a transaction, and gives its server's run: an id that changes when the server restarts.
 pub(super) async fn begin(session: &mut Session) -> Result<String> {
     Ok(session.begin(&format!("SELECT {}", session.facts.run)).await?.only_row()?.text(0))
 }

@@ -42,7 +42,8 @@ pub(super) fn send(table: &Arc<Table>, lane: Lane, pending: PendingBatch) -> Ack
 async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result<()> {
     let PendingBatch { mut batch, refused, payloads, mut memory } = pending;
     until_writable(&table, &mut memory).await?;
-    let kept_deletes: Vec<_> =
+    // With deletes off they are not applied, but still clear their keys from the error table.
+    let ignored_deletes: Vec<_> =
         batch.records.extract_if(.., |record| record.row.is_none() && !table.spec.rules.deletes).collect();
     let mut attempts = 0;
     let write = || {
@@ -76,7 +77,7 @@ async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result
             state.forget_sentinel_keys();
         }
     });
-    batch.records.extend(kept_deletes);
+    batch.records.extend(ignored_deletes);
     record_rejections(&table, &batch.records, &outcome.rejected).await
 }
 

@@ -1,8 +1,8 @@
 //! Turns pages into versioned records, and keeps them in flight.
 //!
-//! A record's version is the source's clock when its row was read. The capture reader takes it
-//! after its snapshot and everyone else before theirs, so a read that missed a commit never
-//! outranks the capture read that follows that commit.
+//! A record's version is the source's clock when its row was read. Capture reads the clock after its SELECT has taken
+//! its snapshot. Backfills and repairs read it before. So a read that missed a commit never outranks the capture read
+//! that follows that commit.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -51,7 +51,7 @@ impl<'a, P> Flow<'a, P> {
         Pager::new(self.table, lane, route).versioning(versioning)
     }
 
-    /// Sends a page. `position` names the place from which its `rest` is resumed.
+    /// Sends a page. `position` turns the `rest` of the route, which is unread, into a point to resume from.
     pub async fn forward(&mut self, page: Page, rest: &Route, position: impl FnOnce(&Route) -> P) -> Result<()> {
         self.send_page(page).await?;
         self.send_large_rows().await?;

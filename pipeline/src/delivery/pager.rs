@@ -215,7 +215,8 @@ impl<'a> Pager<'a> {
             Selection::Range(_) | Selection::Unstamped(_) | Selection::Keyset(_) => (Some(rows), rows),
         };
         Read {
-            // Only where no version has been announced, and not for a backfill, which would pay for it in every row.
+            // These two ask for the clock, not for rows' stamps. The statement's start is of use only where readers
+            // announce no versions, and not for a backfill, which would pay for it in every row.
             stamp_start: self.versioning == Versioning::BeforeSnapshot
                 && self.table.names_writers(&self.spec)
                 && !matches!(selection, Selection::Range(_)),

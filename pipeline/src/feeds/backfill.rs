@@ -157,7 +157,7 @@ async fn copy_range(table: &Arc<Table>, lease: RangeLease, until: Option<SourceT
         Ok(true)
     }
     .await;
-    // Also after a failure or a signal, what was sent is seen through and kept.
+    // Also after a failure or a signal, wait for the batches already sent, and record how far they got.
     let settled = flow.settle().await;
     let stored = checkpoint(table, flow.take_released()).await;
     Ok(settled.and(read)? & stored?)

@@ -25,7 +25,7 @@ type Tasks = JoinSet<(TableGroup, Result<Vec<Arc<Table>>>)>;
 pub(super) struct Supervisor {
     pub opener: TableOpener,
     pub keeper: Arc<LeaseKeeper>,
-    /// The catalog has been read since.
+    /// A catalog that was read after this instant is fresh enough to open the tables with.
     pub planned_at: Instant,
     /// Whether a `sync` that follows picks up tables that appear in the source.
     pub adds_new_tables: bool,

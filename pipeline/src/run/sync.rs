@@ -25,7 +25,7 @@ pub(super) async fn sync_within(engine: &Arc<Engine>, role: Role, bound: Backfil
     let mut engine = engine.clone();
     let mut restarts = 0;
     loop {
-        let outcome = Box::pin(sync_as_described(&engine, role, bound)).await;
+        let outcome = Box::pin(sync_until_source_changes(&engine, role, bound)).await;
         // Plans, lags and offsets all rest on what was known of the source, so everything starts over.
         let may_restart = role == Role::Follow || restarts < MOST_RESTARTS && bound == BackfillBound::default();
         match outcome {
@@ -39,7 +39,7 @@ pub(super) async fn sync_within(engine: &Arc<Engine>, role: Role, bound: Backfil
     }
 }
 
-async fn sync_as_described(engine: &Engine, role: Role, bound: BackfillBound) -> Result<Vec<TableReport>> {
+async fn sync_until_source_changes(engine: &Engine, role: Role, bound: BackfillBound) -> Result<Vec<TableReport>> {
     let Engine { servers, settings, retry, opener, sampler, .. } = engine;
     let log = servers.source.log();
     if log.is_some() {

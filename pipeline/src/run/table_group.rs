@@ -14,7 +14,7 @@ use crate::feeds::Feed;
 use crate::retry::Retry;
 use crate::state::Role;
 
-/// A table that keeps changing as soon as it is opened is not really changing.
+/// After this many `Changed` errors in a row, each right after opening, the next counts as a failure.
 const MOST_QUICK_REOPENS: u32 = 8;
 const QUICK: Duration = Duration::from_secs(1);
 const SHORTEST_STOP: Duration = Duration::from_secs(1);
@@ -28,7 +28,8 @@ pub(super) struct TableGroup {
 }
 
 impl TableGroup {
-    /// Returns the open tables that this process has finished itself. The catalog has been read since `planned_at`.
+    /// Returns the open tables that this process has finished itself.
+    /// The first attempt may use any catalog that was read after `planned_at`.
     pub async fn run<F: Feed>(
         &self,
         feed: &F,

@@ -63,7 +63,7 @@ impl<'a> Capture<'a> {
             return Ok((Instant::now(), Duration::ZERO));
         };
         if let Some(unfinished) = pass {
-            self.run(&from, &unfinished.to, unfinished.remaining).await?;
+            self.read_windows(&from, &unfinished.to, unfinished.remaining).await?;
             from = unfinished.to;
         }
         let to = table.retry.run(|| poller.sampler.since(not_before)).await?;
@@ -76,12 +76,12 @@ impl<'a> Capture<'a> {
         }
         let low = low(&from, &to.value);
         let busy = if table.retry.unless_stopped(self.finds_nothing(low, to.value.time)).await? {
-            self.arrive(&to.value, Urgency::Idle);
+            self.advance_offset(&to.value, Urgency::Idle);
             Duration::ZERO
         } else {
-            let stretch =
+            let windows_to_read =
                 table.spec.cursor.as_ref().map(|cursor| windows(cursor, table.spec.rules.lag, low, to.value.time));
-            self.run(&from, &to.value, stretch.unwrap_or_default()).await?
+            self.read_windows(&from, &to.value, windows_to_read.unwrap_or_default()).await?
         };
         self.caught_up.send_replace(Some(to.begun));
         table.progress.update(table.name(), |progress| progress.caught_up = Some(to.begun));
@@ -109,13 +109,14 @@ impl<'a> Capture<'a> {
         !asked.is_empty() && self.poller.idle_probe.are_empty(asked).await
     }
 
-    /// Reads the `remaining` windows of the pass, sends their rows, and makes `to` the offset. Returns the source's busy time.
-    async fn run(&mut self, from: &Sample, to: &Sample, remaining: Vec<Window>) -> Result<Duration> {
+    /// Reads the `remaining` windows of the pass, sends their rows, and makes `to` the offset.
+    /// Returns the source's busy time.
+    async fn read_windows(&mut self, from: &Sample, to: &Sample, remaining: Vec<Window>) -> Result<Duration> {
         let Self { table, lease, poller, .. } = *self;
         let paging = table.spec.cursor.as_ref().map_or(Paging::Stream, |cursor| cursor.paging);
         let mut flow = Flow::for_capture(table, lease);
         let mut pager = flow.pager(Route::Windows(remaining.into(), paging));
-        let checkpoint = |released: Option<Option<Vec<Window>>>| {
+        let note_remaining = |released: Option<Option<Vec<Window>>>| {
             if let Some(remaining) = released.flatten().filter(|remaining| !remaining.is_empty()) {
                 let pass = Some(Pass { to: to.clone(), remaining });
                 lease.update(Urgency::Idle, |state| state.offset = Some(Offset::Polled { sample: from.clone(), pass }));
@@ -128,6 +129,7 @@ impl<'a> Capture<'a> {
         let mut sift = |page: &mut Page, time| {
             self.is_idle &= page.rows.is_empty();
             let others_until = lease.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
+            // Without the id of each row's transaction, the cache must rely on what other readers announce.
             let announced = !table.names_writers(&table.spec);
             self.sent_rows.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
             sent |= !page.rows.is_empty();
@@ -139,7 +141,7 @@ impl<'a> Capture<'a> {
                     if let Route::Windows(windows, _) = route { Some(windows.clone().into()) } else { None }
                 };
                 flow.forward(page, pager.rest(), remaining).await?;
-                checkpoint(flow.take_released());
+                note_remaining(flow.take_released());
                 if let Some(live_tail) = live_tail.as_mut().filter(|_| !pager.is_done()) {
                     live_tail.read(&mut flow, &mut sift).await?;
                 }
@@ -147,17 +149,17 @@ impl<'a> Capture<'a> {
             Ok(())
         }
         .await;
-        // Also after a failure or a signal, what was sent is seen through and kept.
+        // Also after a failure or a signal, wait for the batches already sent, and record how far they got.
         let settled = flow.settle().await;
-        checkpoint(flow.take_released());
+        note_remaining(flow.take_released());
         settled.and(read)?;
         let busy = pager.take_busy() + follow_delete_log(table, low, to.time, &mut self.sent_deletes).await?;
-        self.arrive(to, if sent { Urgency::Soon } else { Urgency::Idle });
+        self.advance_offset(to, if sent { Urgency::Soon } else { Urgency::Idle });
         Ok(busy)
     }
 
     /// Makes `to` the offset, once all before it has been delivered.
-    fn arrive(&mut self, to: &Sample, urgency: Urgency) {
+    fn advance_offset(&mut self, to: &Sample, urgency: Urgency) {
         let table = self.table;
         self.lease.update(urgency, |state| state.offset = Some(Offset::at(to.clone())));
         // A row is met again only while a later pass can reach back to its stamp.
@@ -207,11 +209,11 @@ pub(crate) async fn resend(
     table: &Arc<Table>,
     low: SourceTime,
     high: SourceTime,
-    stretch: Vec<Window>,
+    windows_to_read: Vec<Window>,
     paging: Paging,
 ) -> Result<()> {
     let mut flow = Flow::new(table, Lane::Bulk, Purpose::Change);
-    let mut pager = flow.pager(Route::Windows(stretch.into(), paging));
+    let mut pager = flow.pager(Route::Windows(windows_to_read.into(), paging));
     while let Some(page) = pager.next().await? {
         flow.forward(page, pager.rest(), |_| ()).await?;
     }

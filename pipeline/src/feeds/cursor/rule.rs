@@ -3,7 +3,9 @@
 //! A change that commits between samples P and S was made by a transaction that either began after
 //! P's clock was read, and so stamped it later than that, or is listed in P and gone from S, and so
 //! stamped it no earlier than its bound. A transaction that is still in S has committed nothing, so
-//! it delays nothing: its stretch is read once, when it ends.
+//! it delays nothing: its stamps are read once, when it ends.
+//!
+//! A transaction's *bound* is the earliest stamp that it can have written.
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,10 +26,11 @@ pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> S
         let (_, former) = observed.grown_from.iter().find(|(grown, _)| grown == id)?;
         known.iter().filter(|(id, _)| id.starts_with(former)).map(|(_, bound)| *bound).min()
     };
-    let only_heirs = observed.grown_from.iter().map(|(id, _)| id).filter(|id| !observed.open.contains(id));
+    // These were not seen open, and count only if they inherit the bound of an id that they had before.
+    let renamed = observed.grown_from.iter().map(|(id, _)| id).filter(|id| !observed.open.contains(id));
     let open = (observed.open.iter().map(|id| (id, Some(began_after))))
         .chain(observed.prepared.iter().map(|id| (id, Some(prepared_after))))
-        .chain(only_heirs.map(|id| (id, None)))
+        .chain(renamed.map(|id| (id, None)))
         .filter_map(|(id, if_new)| {
             Some(OpenTransaction {
                 id: id.clone(),
@@ -38,7 +41,7 @@ pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> S
     Sample { open, tracked: true, ..Sample::at(observed.time) }
 }
 
-/// The earliest stamp, before allowing for lag, of a change that committed between `from` and `to`.
+/// The earliest stamp, before the safety margin `lag`, of a change that committed between `from` and `to`.
 pub(super) fn low(from: &Sample, to: &Sample) -> SourceTime {
     if to.time < from.time {
         return SourceTime::BEGINNING;

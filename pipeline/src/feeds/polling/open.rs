@@ -59,6 +59,7 @@ impl<'a> TableRunner<'a> {
         let mut provenance = Provenance::of(&table.spec, &planner.info, zones, &lineage.value, incarnation);
         // A locked table tells nothing. What was stored stays, so that the DDL which holds the lock is still noticed.
         provenance.revision = provenance.revision.or_else(|| binding.as_ref()?.provenance.as_ref()?.revision.clone());
+        // Its sentinel keys are its first and last, so only an empty table has none.
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
         let opened_at = Instant::now();
         let sample = retry.run(|| sampler.since(opened_at)).await?;

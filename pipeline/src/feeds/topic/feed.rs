@@ -1,4 +1,4 @@
-//! The feed for a source that is a log. It takes no lease: the log's group divides the partitions among processes.
+//! The feed for a source that is a log. It relies on no lease: the log's group divides the partitions among processes.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -97,8 +97,8 @@ impl SharedReader {
         scopeguard::guard((), |()| self.expected.send_modify(|tables| *tables -= 1))
     }
 
-    /// Has the table's messages applied. Returns once a run that ends has reached its ends, or the table has failed
-    /// or been stopped. `expected` is what [`expect`](Self::expect) gave.
+    /// Subscribes the table, so that `serve` applies its messages. Returns when the table fails or is stopped, or
+    /// with `--once` at the end offsets that were seen at the start. `expected` is what [`expect`](Self::expect) gave.
     pub async fn read(&self, consumed: &Arc<ConsumedTable>, expected: impl Send) -> Result<()> {
         let mut expected = Some(expected);
         loop {
