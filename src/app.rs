@@ -64,7 +64,7 @@ impl App {
             Patience::Endless => None,
         };
         let settings = Settings { patience, ..self.config.settings.clone() };
-        let engine = Engine::start(servers, settings, &self.stop).await?;
+        let engine = Engine::connect(servers, settings, &self.stop).await?;
         self.metrics.get().map(|subject| subject.set(engine.clone()));
         Ok(engine)
     }

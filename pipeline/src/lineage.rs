@@ -1,4 +1,4 @@
-//! What a server can tell of its past, beyond its identity. Restores and DDL change rows without versioning them.
+//! What a server can tell of its past, beyond its identity. Restores and DDL change rows without changing their stamps.
 
 use std::collections::BTreeMap;
 

@@ -88,7 +88,7 @@ async fn page_within_one_stamp(world: &World, after: u64) -> Vec<Key> {
     );
     let flags = TableOptions { cursor: Some("one_stamp".into()), ..TableOptions::default() };
     let settings = Settings { flags, ..Settings::default() };
-    let engine = Engine::start(connectors, settings, &CancellationToken::new()).await.expect("an engine");
+    let engine = Engine::connect(connectors, settings, &CancellationToken::new()).await.expect("an engine");
     let table = engine.plan_over(Vec::new()).await.expect("a plan").remove(0).spec.expect("the table's plan");
     let window =
         Window { from: Edge::AfterRow("2020-01-01".into(), key(after)), to: Edge::Including("2021-01-01".into()) };

@@ -79,7 +79,7 @@ pub(crate) async fn retry_parked(table: &Arc<Table>, which: Parked) -> Result<u6
     let turns = table.load.lanes.turns(name);
     let _turn = retry.unless_stopped(turns.retrying_parked.lock()).await?;
     let log = table.source.log();
-    // Parked messages bring their bytes along.
+    // Smaller pages for a log, as each parked row includes its message.
     let page_rows = if log.is_some() { KEYS_AT_ONCE / 4 } else { 10 * KEYS_AT_ONCE };
     let (mut after, mut cleared) = (None::<Key>, 0);
     loop {

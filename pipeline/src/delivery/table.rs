@@ -159,7 +159,7 @@ impl Table {
     }
 
     /// Tells capture that rows are about to be read, and written at version `clock`. Where rows name
-    /// no writer, capture may not otherwise skip a row for being as it last sent it.
+    /// no writer, capture skips an unchanged row only if its last send outranks every announced read.
     pub async fn announce_read(&self, clock: SourceTime) -> Result<()> {
         if self.names_writers(&self.spec) || self.spec.cursor.is_none() {
             return Ok(());

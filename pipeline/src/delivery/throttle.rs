@@ -208,13 +208,6 @@ impl Throttle {
     }
 }
 
-impl Drop for Throttle {
-    /// Lets the task that waits for bulk work find that the engine is gone.
-    fn drop(&mut self) {
-        self.bulk_work.notify_one();
-    }
-}
-
 async fn rest(time: Duration) {
     if !time.is_zero() {
         sleep(time).await;

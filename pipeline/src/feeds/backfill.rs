@@ -41,9 +41,9 @@ pub(super) async fn complete_backfill(table: &Arc<Table>, lease: &HeldLease, unt
                     retry.sleep(Duration::from_millis(200)).await?;
                     retry.run(|| lease.keeper.live_workers()).await?;
                 }
-                // If the store has no ranges under this id, a later backfill replaced them and died before storing its own id.
+                // With no ranges under this id, a later backfill replaced them and died before storing its own id.
                 let ranges = retry.run(|| store.range_progress(table.name(), id)).await?.ranges;
-                // The last chance to notice that a dump was loaded, as the next phase accepts the table as it finds it.
+                // Check for a restore now, as after the build `accept_target` records the table's identity unchecked.
                 table.require_same_target(|now| lease.read(|state| state.target_was_replaced(now))).await?;
                 if ranges == 0 && rows > 0 { Backfill::Due } else { Backfill::Finishing }
             }

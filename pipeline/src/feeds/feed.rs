@@ -29,6 +29,11 @@ pub(crate) trait Feed: Send + Sync + 'static {
     /// Stores what the attempt has achieved, and why the table is stopped if it is.
     async fn close(&self, claim: &Self::Claim, stopped_by: Option<&Error>) -> Result<()>;
 
+    /// The last step for a table that `run` has returned, once all have ended and their waiting rows have landed.
+    async fn finish(&self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
+
     /// Resolves if the claim is taken away, as when a person has changed the table's state.
     async fn until_revoked(&self, _claim: &Self::Claim) {
         std::future::pending().await

@@ -133,6 +133,6 @@ pub trait ChangeProbe: Send + Sync {
     /// Text that changes whenever anything is committed, where the server has such a thing.
     async fn commit_mark(&self) -> Result<Option<String>>;
 
-    /// The positions of the windows that hold a row, whatever their tables' filters. Gives up soon on a locked table.
+    /// The indexes of those `windows` that hold a row, whatever their tables' filters. Gives up soon on a locked table.
     async fn occupied(&self, windows: &[(Arc<TableSpec>, Window)]) -> Result<Vec<usize>>;
 }

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalog::SourceInfo;
 #[allow(deprecated)]
-use crate::compat::{Source, StateStore, as_source, as_state_store};
+use crate::compat::{Connectors, Source, StateStore, as_source, as_state_store};
 use crate::config::{Selector, Settings, TableSpec};
 use crate::delivery::{LoadControl, PressureWatcher, ProgressTracker, TableOpener, Throttle};
 use crate::error::{Result, never_run};
@@ -52,9 +52,14 @@ struct Inherited {
 }
 
 impl Engine {
+    #[deprecated = "use `Engine::connect`"]
+    #[allow(deprecated)]
+    pub async fn start(connectors: Connectors, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
+        Self::connect(connectors.into(), settings, stop).await
+    }
+
     /// Cancelling `stop` makes whatever runs finish the writes that it has begun, and return.
-    pub async fn start(servers: impl Into<Servers>, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
-        let servers = servers.into();
+    pub async fn connect(servers: Servers, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
         let inherited = Inherited {
             stop: stop.clone(),
             retry: Retry::new(stop.child_token(), settings.patience),

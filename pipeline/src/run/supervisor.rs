@@ -115,7 +115,20 @@ impl Supervisor {
             }
         }
         first_cause(failures)?;
-        retry_waiting_rows(&finished, errors).await
+        if follows {
+            // Nobody asked it to stop, so every table was given up.
+            return errors.values().flatten().next().cloned().map_or(Ok(()), Err);
+        }
+        retry_waiting_rows(&finished, errors).await?;
+        for table in finished {
+            match feed.finish(table.name()).await {
+                Err(error) if error.is_about_one_table() => {
+                    errors.entry(table.name().clone()).or_default().get_or_insert(error);
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 
     fn spawn(&self, feed: &Arc<impl Feed>, group: TableGroup, tasks: &mut Tasks, errors: &mut TableErrors) {

@@ -116,6 +116,8 @@ impl Failures {
     /// What follows an attempt that `lasted` until `error`. `None` if the tables are opened again at once.
     fn stop_after(&mut self, error: &Error, lasted: Duration) -> Option<Stop> {
         self.quick_reopens = if lasted > QUICK { 0 } else { self.quick_reopens + 1 };
+        // After so long a run the table had recovered, and the same cause is news again.
+        self.last_stop.take_if(|_| lasted > LONGEST_STOP);
         if error.class == Class::Changed && self.quick_reopens <= MOST_QUICK_REOPENS {
             return None;
         }
@@ -197,5 +199,7 @@ mod tests {
         assert_eq!(stop("no key"), Stop { time: Duration::from_millis(1_500), is_news: false });
         assert_eq!((0..20).map(|_| stop("no key").time).max(), Some(LONGEST_STOP));
         assert_eq!(stop("no grant"), Stop { time: SHORTEST_STOP, is_news: true });
+        let after_recovering = failures.stop_after(&Error::new(Class::NeedsPerson, "no grant"), 2 * LONGEST_STOP);
+        assert_eq!(after_recovering, Some(Stop { time: SHORTEST_STOP, is_news: true }));
     }
 }

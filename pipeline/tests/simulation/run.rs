@@ -193,7 +193,7 @@ pub fn execute(link: &Link, command: Command) -> LocalBoxFuture<'_, Result<Vec<T
 pub async fn start(link: &Link) -> Result<Arc<Engine>> {
     let settings = link.world.lock().scenario.settings();
     let models = Arc::new(link.clone());
-    Engine::start(Servers::new(models.clone(), models.clone(), models), settings, &link.signal).await
+    Engine::connect(Servers::new(models.clone(), models.clone(), models), settings, &link.signal).await
 }
 
 async fn start_and_run(link: &Link, command: Command) -> Result<Vec<TableReport>> {

@@ -10,7 +10,7 @@ mod verify;
 
 pub(crate) use extras::Foreign;
 pub(crate) use narrow::Comparison;
-pub(crate) use reconcile::{Resume, compare_in_full, reconcile, remove_extras, repair_unstamped_rows, sweep};
+pub(crate) use reconcile::{Resume, compare_in_full, reconcile, remove_extras, repair_rows_beyond_cursor, sweep};
 pub(crate) use same_source::require_most_rows;
 pub(crate) use verify::{History, verify_table};
 pub use verify::{Listed, Verdict};

@@ -129,7 +129,7 @@ async fn clear_vanished_parked_rows(table: &Arc<Table>, pace: &mut Pace<'_>) -> 
 }
 
 /// Compares the rows that no pass reaches: those whose stamp is NULL or in the future.
-pub(crate) async fn repair_unstamped_rows(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
+pub(crate) async fn repair_rows_beyond_cursor(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
     let Some(cursor) = &table.spec.cursor else { return Ok(()) };
     let future = future_window(cursor, table.spec.rules.lag, table.clock().await?);
     let unstamped = cursor.column.nullable.then(|| Route::Unstamped(KeyRange::default()));

@@ -58,7 +58,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         state.request_backfill();
         return Some("it has new or changed columns, and old rows' stamps do not show that");
     }
-    // Changing a type can rewrite values without versioning them.
+    // Changing a type can rewrite values without changing their stamps.
     let retyped = |column: &SpecColumn| {
         !before.iter().any(|old| old.source.name == column.source.name && old.source.declared == column.source.declared)
     };

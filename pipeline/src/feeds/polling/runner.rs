@@ -14,7 +14,7 @@ use crate::delivery::{Pace, Table, retry_parked};
 use crate::error::Result;
 use crate::feeds::backfill::complete_backfill;
 use crate::feeds::backfill_bound::BackfillBound;
-use crate::feeds::compare::{Resume, compare_in_full, remove_extras, repair_unstamped_rows, sweep};
+use crate::feeds::compare::{Resume, compare_in_full, remove_extras, repair_rows_beyond_cursor, sweep};
 use crate::feeds::cursor::{Capture, Poller};
 use crate::latest::Latest;
 use crate::state::{HeldLease, LeaseKeeper, Parked, Role, TableState, Urgency};
@@ -104,7 +104,7 @@ impl TableRunner<'_> {
             if table.relies_on_comparison() {
                 self.lease.update(Urgency::Idle, TableState::request_comparison);
             }
-            repair_unstamped_rows(table, pace).await?;
+            repair_rows_beyond_cursor(table, pace).await?;
             // A comparison that is resumed has passed some keys already, so it cannot stand for the sweep.
             let resumed = self.lease.read(|state| state.comparison.is_some() && !state.comparison_due);
             let compares = self.comparison_is_due(now);

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::runner::{CHECK_PER_TABLE, SECOND, TARGET_CHECK_PER_TABLE, TableRunner};
 use crate::delivery::{Pace, retry_parked};
 use crate::error::Result;
-use crate::feeds::compare::{Resume, compare_in_full, repair_unstamped_rows, sweep};
+use crate::feeds::compare::{Resume, compare_in_full, repair_rows_beyond_cursor, sweep};
 use crate::state::{Parked, Urgency};
 
 impl TableRunner<'_> {
@@ -28,7 +28,7 @@ impl TableRunner<'_> {
             retry.unless_stopped(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked))).await?.ok();
             // A repair that read its rows before the request must not land after the answer.
             drop(retry.unless_stopped(table.repairing.write()).await?);
-            repair_unstamped_rows(table, pace).await?;
+            repair_rows_beyond_cursor(table, pace).await?;
             if request.thorough > served {
                 if table.relies_on_comparison() || self.owes_comparison.load(Ordering::Relaxed) {
                     compare_in_full(table, pace, Resume::Never).await?;
@@ -57,7 +57,7 @@ impl TableRunner<'_> {
             table.retry.sleep(wait.max(self.shared.poller.every)).await?;
             wait = rules.sweep_every;
             if rules.compare_every.is_some() {
-                repair_unstamped_rows(table, &mut pace).await?;
+                repair_rows_beyond_cursor(table, &mut pace).await?;
             }
             if sweeps {
                 sweep(table, &mut pace).await?;

@@ -1,18 +1,19 @@
 //! The feed for a source that is a log. It relies on no lease: the log's group divides the partitions among processes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use rowtide_schemas::TableName;
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::Instant;
+use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::time::{Instant, sleep};
 
-use super::open::open_consumed;
+use super::open::{ConsumedTable, open_consumed};
 use super::reader::SharedReader;
 use crate::delivery::{Table, TableOpener};
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Result};
 use crate::feeds::feed::Feed;
 use crate::planning::{CatalogCache, Planned};
 use crate::ports::Group;
@@ -20,6 +21,8 @@ use crate::retry::Retry;
 use crate::state::{LeaseKeeper, Role, being_restored, edit};
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+/// A table that takes longer to open, as behind a lock, lets the next one begin.
+const LONGEST_TURN: Duration = Duration::from_secs(3);
 
 pub(crate) struct TopicFeed {
     opener: TableOpener,
@@ -28,7 +31,10 @@ pub(crate) struct TopicFeed {
     reader: SharedReader,
     /// Opening a table asks the log several questions, so only a few are opened at once.
     opening: Semaphore,
+    /// Held by the one table that builds its indexes.
     indexing: Mutex<()>,
+    /// The tables that have been read to their ends, until `finish`.
+    finished: parking_lot::Mutex<BTreeMap<TableName, Arc<ConsumedTable>>>,
 }
 
 impl TopicFeed {
@@ -39,16 +45,31 @@ impl TopicFeed {
             reader: SharedReader::new(opener.clone(), keeper.role, group.clone(), names),
             opening: Semaphore::new(opener.load.workers),
             indexing: Mutex::default(),
+            finished: Default::default(),
             opener,
             keeper,
             group,
         }
     }
 
+    async fn open(&self, opener: &TableOpener, name: &TableName) -> Result<ConsumedTable> {
+        let turn = opener.retry.unless_stopped(self.opening.acquire()).await?;
+        let give_up_turn = async move {
+            sleep(LONGEST_TURN).await;
+            drop(turn);
+            std::future::pending().await
+        };
+        let open = async {
+            let consumed = open_consumed(opener, self.reader.log()?, name).await?;
+            consumed.require_unchanged().await.map(|()| consumed)
+        };
+        tokio::select! { biased; opened = open => opened, never = give_up_turn => never }
+    }
+
     async fn keep_checkpointing(&self) -> Result<()> {
         loop {
             self.opener.retry.sleep(CHECKPOINT_EVERY).await?;
-            self.opener.retry.run(|| self.checkpoint()).await?;
+            self.opener.retry.run(|| self.checkpoint().map_err(being_restored)).await?;
         }
     }
 
@@ -68,35 +89,42 @@ impl Feed for TopicFeed {
     async fn claim(&self, table: &TableName) -> Result<Option<TableName>> {
         let TableOpener { servers, retry, .. } = &self.opener;
         // Only so that the table has an entry, and `status` a process to show for it. Another may have the lease.
-        retry.run(|| async { servers.store.claim(table, &self.keeper.id()).await.map_err(being_restored) }).await?;
+        let claim = || async { servers.store.claim(table, &self.keeper.id()).await.map_err(being_restored) };
+        retry.run(claim).await.map_err(for_all_tables)?;
         Ok(Some(table.clone()))
     }
 
     /// The catalog is always read afresh, so that it is never older than the shape that another consumer has stored.
     async fn run(&self, name: &TableName, retry: &Retry, _: Instant) -> Result<Arc<Table>> {
-        let opener = &self.opener.under(retry);
-        let log = self.reader.log()?;
-        let expected = self.reader.expect(name);
-        let turn = opener.retry.unless_stopped(self.opening.acquire()).await?;
-        let consumed = Arc::new(open_consumed(opener, log, name).await?);
-        consumed.watch().await?;
-        drop(turn);
-
-        let read = self.reader.read(&consumed, expected);
+        let opening = self.reader.begin_opening(name);
+        let consumed = Arc::new(self.open(&self.opener.under(retry), name).await?);
+        let read = self.reader.read(&consumed, opening);
         if self.keeper.role == Role::Follow {
-            let upkeep = consumed.keep_up(log, &self.indexing, || self.reader.tables());
-            consumed.table.retry.together([read.boxed(), upkeep.boxed(), consumed.watch_shape().boxed()]).await?;
+            let caught_up = Notify::new();
+            let parts = [
+                read.boxed(),
+                consumed.keep_up(self.reader.log()?, &caught_up, || self.reader.tables()).boxed(),
+                consumed.keep_indexing(&caught_up, &self.indexing).boxed(),
+                consumed.watch_shape().boxed(),
+            ];
+            consumed.table.retry.together(parts).await?;
         } else {
             read.await?;
-            consumed.finish(log, &self.indexing).await?;
+            self.finished.lock().insert(name.clone(), consumed.clone());
         }
         Ok(consumed.table.clone())
     }
 
     async fn close(&self, name: &TableName, stopped_by: Option<&Error>) -> Result<()> {
         let Some(error) = stopped_by else { return Ok(()) };
-        let stop = || edit(&*self.opener.servers.store, name, |state| state.mark_stopped(error));
-        self.opener.retry.drain(stop).await.map(drop)
+        let store = &*self.opener.servers.store;
+        let stop = || edit(store, name, |state| state.mark_stopped(error)).map_err(being_restored);
+        self.opener.retry.drain(stop).await.map(drop).map_err(for_all_tables)
+    }
+
+    async fn finish(&self, name: &TableName) -> Result<()> {
+        let Some(consumed) = self.finished.lock().remove(name) else { return Ok(()) };
+        consumed.finish(self.reader.log()?).await
     }
 
     async fn serve(&self) -> Result<()> {
@@ -108,6 +136,11 @@ impl Feed for TopicFeed {
             tracing::debug!(%error, "the last checkpoint was not stored");
         }
     }
+}
+
+/// A consumer that gave a table up would still be given its partitions, and nobody would read them. So it ends.
+fn for_all_tables(error: Error) -> Error {
+    if error.is_about_one_table() { error.classed(Class::Refused) } else { error }
 }
 
 /// Returns once the log has a table. A run that is meant to end does not wait for that.

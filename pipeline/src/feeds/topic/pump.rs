@@ -20,6 +20,8 @@ pub(super) struct Pump<'a> {
     pub log: &'a dyn Log,
     pub load: &'a LoadControl,
     pub retry: &'a Retry,
+    /// How many tables depend on this read, with those that may join the next one.
+    pub tables: usize,
 }
 
 impl Pump<'_> {
@@ -34,7 +36,7 @@ impl Pump<'_> {
     }
 
     async fn read(&self, streams: &mut [TableStream], enough: &CancellationToken) -> Result<()> {
-        let Self { log, load, retry } = *self;
+        let Self { log, load, retry, tables } = *self;
         let from = streams.iter().map(|stream| (stream.table.spec.clone(), stream.unread())).collect();
         let mut deliveries =
             log.read(from, load.batch_rows.min(load.throttle.burst()), PAGE_BYTES.min(load.throttle.burst_bytes()));
@@ -43,7 +45,7 @@ impl Pump<'_> {
             streams.iter().all(TableStream::is_finished) || streams.iter().any(TableStream::has_ended)
         };
         while !is_over(streams) {
-            let stall_after = set_stall_time(streams);
+            let stall_after = set_stall_time(streams, tables);
             let next = async {
                 load.until_unpaused().await;
                 let Ok(memory) = timeout(stall_after, load.lanes.get(Lane::Bulk).page()).await else { return Ok(None) };
@@ -61,9 +63,9 @@ impl Pump<'_> {
             let (busy, messages): (Vec<_>, Vec<_>) =
                 stretches.iter().map(|stretch| (stretch.table, stretch.messages.len())).unzip();
             for stretch in stretches {
-                let share = memory.split(PAGE_BYTES * stretch.messages.len() / messages.iter().sum::<usize>().max(1));
+                let permit = memory.split(PAGE_BYTES * stretch.messages.len() / messages.iter().sum::<usize>().max(1));
                 let stream = &mut streams[stretch.table];
-                let taken = stream.take(stretch, share).await;
+                let taken = stream.take(stretch, permit).await;
                 stream.fail_on(taken);
                 moved = Instant::now();
             }
@@ -83,10 +85,10 @@ impl Pump<'_> {
 }
 
 /// Sets how long a batch may take. That follows the slowest table, so a target that is slow for all stalls none.
-fn set_stall_time(streams: &mut [TableStream]) -> Duration {
+fn set_stall_time(streams: &mut [TableStream], tables: usize) -> Duration {
     let usual = streams.iter().map(|stream| stream.table.sizing.last_write()).max().unwrap_or_default();
     let stall_after = SHORTEST_STALL.max(usual * 4);
-    let is_shared = streams.len() > 1;
+    let is_shared = tables > 1;
     for stream in streams {
         stream.stall_after = (is_shared && stream.until.is_none()).then_some(stall_after);
     }

@@ -36,7 +36,7 @@ pub(super) struct SharedReader {
     /// Stopped tables stay in it, so that they do not make the group rebalance.
     names: Mutex<BTreeSet<TableName>>,
     /// How many tables are being opened.
-    expected: watch::Sender<usize>,
+    opening: watch::Sender<usize>,
     subscribe: mpsc::UnboundedSender<Subscription>,
     /// Taken by `serve`, so that its end tells every subscriber.
     arrivals: Mutex<Option<mpsc::UnboundedReceiver<Subscription>>>,
@@ -71,7 +71,7 @@ impl SharedReader {
             role,
             group,
             names: Mutex::new(names),
-            expected: watch::Sender::default(),
+            opening: watch::Sender::default(),
             subscribe,
             arrivals: Mutex::new(Some(arrivals)),
             ends: Mutex::default(),
@@ -91,20 +91,20 @@ impl SharedReader {
     }
 
     /// Counts the table as being opened until the result is dropped.
-    pub fn expect(&self, table: &TableName) -> impl Send + use<'_> {
+    pub fn begin_opening(&self, table: &TableName) -> impl Send + use<'_> {
         self.names.lock().insert(table.clone());
-        self.expected.send_modify(|tables| *tables += 1);
-        scopeguard::guard((), |()| self.expected.send_modify(|tables| *tables -= 1))
+        self.opening.send_modify(|tables| *tables += 1);
+        scopeguard::guard((), |()| self.opening.send_modify(|tables| *tables -= 1))
     }
 
     /// Subscribes the table, so that `serve` applies its messages. Returns when the table fails or is stopped, or
-    /// with `--once` at the end offsets that were seen at the start. `expected` is what [`expect`](Self::expect) gave.
-    pub async fn read(&self, consumed: &Arc<ConsumedTable>, expected: impl Send) -> Result<()> {
-        let mut expected = Some(expected);
+    /// with `--once` at the end offsets that were seen at the start. `opening` is what `begin_opening` gave.
+    pub async fn read(&self, consumed: &Arc<ConsumedTable>, opening: impl Send) -> Result<()> {
+        let mut opening = Some(opening);
         loop {
             let (reply, ended) = oneshot::channel();
             self.subscribe.send(Subscription { consumed: consumed.clone(), reply }).ok();
-            drop(expected.take());
+            drop(opening.take());
             match ended.await.map_err(|_| Error::interrupted())?? {
                 Unsubscribed::Finished => return Ok(()),
                 Unsubscribed::Stalled(batch) => batch.await?,
@@ -118,14 +118,21 @@ impl SharedReader {
         let mut arrivals = self.arrivals.lock().take().ok_or_else(|| Error::bug("the log has two readers"))?;
         let mut subscribed = Vec::new();
         let mut attempts = Attempts::default();
+        let mut changes_in_a_row = 0;
         loop {
             if subscribed.is_empty() {
                 retry.unless_stopped(self.gather(&mut arrivals, &mut subscribed)).await?;
             }
             subscribed.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
             match self.round(&mut subscribed, &mut arrivals).await {
-                Ok(()) => attempts = Attempts::default(),
-                Err(error) if error.class == Class::Changed => self.reopen_changed(&mut subscribed, &error).await?,
+                Ok(()) => {
+                    attempts = Attempts::default();
+                    changes_in_a_row = 0;
+                }
+                Err(error) if error.class == Class::Changed => {
+                    changes_in_a_row += 1;
+                    self.reopen_changed(&mut subscribed, &error, changes_in_a_row).await?;
+                }
                 Err(error) if self.role == Role::Follow => retry.back_off(&mut attempts, error).await?,
                 Err(error) => return Err(error),
             }
@@ -135,7 +142,7 @@ impl SharedReader {
     /// Waits for a table to subscribe, and then a little for the others that are about to.
     async fn gather(&self, arrivals: &mut mpsc::UnboundedReceiver<Subscription>, subscribed: &mut Vec<Subscription>) {
         subscribed.extend(arrivals.recv().await);
-        timeout(GATHER, self.expected.subscribe().wait_for(|tables| *tables == 0)).await.ok();
+        timeout(GATHER, self.opening.subscribe().wait_for(|tables| *tables == 0)).await.ok();
     }
 
     /// Leaves in `subscribed` the tables for the next round.
@@ -163,7 +170,7 @@ impl SharedReader {
         }
 
         let enough = CancellationToken::new();
-        let pump = Pump { log: self.log()?, load: &self.opener.load, retry: &self.opener.retry };
+        let pump = Pump { log: self.log()?, load: &self.opener.load, retry: &self.opener.retry, tables: names.len() };
         let read = async {
             let pumped = pump.run(&mut streams, &enough).await;
             // A follower that was given no partitions has nothing to read, and waits for a change.
@@ -235,16 +242,17 @@ impl SharedReader {
         Ok(ends)
     }
 
-    /// The log does not say which table has changed. If the catalog does not either, all are opened again.
-    async fn reopen_changed(&self, subscribed: &mut Vec<Subscription>, cause: &Error) -> Result<()> {
+    /// The log does not say which table has changed. The catalog shows a new shape, and the next round a position that
+    /// is gone. Only if the read keeps failing without either are all tables opened again.
+    async fn reopen_changed(&self, subscribed: &mut Vec<Subscription>, cause: &Error, in_a_row: u32) -> Result<()> {
         let TableOpener { planner, retry, .. } = &self.opener;
         tracing::info!(reason = cause.cause, "reading the log anew");
         retry.sleep(Duration::from_millis(100)).await?;
         let asked = Instant::now();
         let catalog = retry.run(|| planner.catalog.since(asked)).await?;
         let is_reshaped = |subscription: &Subscription| subscription.consumed.require_shape(&catalog.value).is_err();
-        let is_explained = subscribed.iter().any(is_reshaped);
-        for subscription in subscribed.extract_if(.., |subscription| !is_explained || is_reshaped(subscription)) {
+        let reopens_all = in_a_row > 1 && !subscribed.iter().any(is_reshaped);
+        for subscription in subscribed.extract_if(.., |subscription| reopens_all || is_reshaped(subscription)) {
             subscription.end(Err(cause.clone()));
         }
         Ok(())

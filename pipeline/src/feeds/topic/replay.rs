@@ -66,6 +66,6 @@ pub(crate) async fn replay_log(
         None => ends,
     };
     let mut streams = [TableStream::new(table.clone(), start, Some(end), None)];
-    Pump { log, load: &table.load, retry }.run(&mut streams, &CancellationToken::new()).await?;
+    Pump { log, load: &table.load, retry, tables: 1 }.run(&mut streams, &CancellationToken::new()).await?;
     streams[0].failure.take().map_or(Ok(()), Err)
 }

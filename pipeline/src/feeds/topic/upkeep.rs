@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 
 use super::open::{ConsumedTable, start_over};
@@ -22,37 +22,44 @@ const LONGEST_CHECK: Duration = Duration::from_secs(30);
 const IDLE_EVERY: Duration = Duration::from_secs(5);
 
 impl ConsumedTable {
-    /// Ends only with an error. `tables` counts those of the process, and `indexing` lets one build indexes at a time.
-    pub async fn keep_up(&self, log: &dyn Log, indexing: &Mutex<()>, tables: impl Fn() -> usize) -> Result<()> {
+    /// Notifies `caught_up` when the indexes are due. `tables` counts those of the process. Ends only with an error.
+    pub async fn keep_up(&self, log: &dyn Log, caught_up: &Notify, tables: impl Fn() -> usize) -> Result<()> {
         let mut wait = SHORTEST_CHECK;
         let mut purged = Instant::now();
-        // Jitter on the second check, so that the tables do not all query the servers together from then on.
-        let mut share = fastrand::f64();
+        // Only on the second check, so that the tables do not all query the servers together from then on.
+        let mut jitter = fastrand::f64();
         loop {
             self.table.retry.sleep(wait).await?;
-            self.watch().await?;
-            if self.note_caught_up(log).await? {
-                self.build_indexes(indexing).await?;
-            }
             let began = Instant::now();
+            self.require_unchanged().await?;
+            if self.note_caught_up(log).await? {
+                caught_up.notify_one();
+            }
             retry_parked(&self.table, Parked::Waiting).await?;
             if purged.elapsed() >= PURGE_EVERY {
                 self.purge_tombstones(log).await?;
                 purged = Instant::now();
             }
-            let spacing = (CHECK_PER_TABLE * tables() as u32).mul_f64(std::mem::replace(&mut share, 1.0));
+            let spacing = (CHECK_PER_TABLE * tables() as u32).mul_f64(std::mem::replace(&mut jitter, 1.0));
             wait = spacing.max(began.elapsed() * 10).clamp(SHORTEST_CHECK, LONGEST_CHECK);
         }
     }
 
-    /// The same chores once, after a run that is meant to end has read all its messages.
-    pub async fn finish(&self, log: &dyn Log, indexing: &Mutex<()>) -> Result<()> {
-        self.note_caught_up(log).await?;
-        if !self.stored().await?.0.is_backfilled() {
-            self.build_indexes(indexing).await?;
+    /// Builds the indexes once the table has `caught_up` and it is its `turn`. Ends only with an error.
+    pub async fn keep_indexing(&self, caught_up: &Notify, turn: &Mutex<()>) -> Result<()> {
+        loop {
+            self.table.retry.unless_stopped(caught_up.notified()).await?;
+            let _turn = self.table.retry.unless_stopped(turn.lock()).await?;
+            self.build_indexes().await?;
         }
+    }
+
+    /// The same chores once, after a run that is meant to end has read all its messages.
+    pub async fn finish(&self, log: &dyn Log) -> Result<()> {
+        self.note_caught_up(log).await?;
+        self.build_indexes().await?;
         self.purge_tombstones(log).await?;
-        self.watch().await
+        self.require_unchanged().await
     }
 
     /// Ends with `Changed` once the log has a new shape for the table.
@@ -74,7 +81,7 @@ impl ConsumedTable {
 
     /// Fails as `Changed` if the offset was moved, or the target table is no longer what it was.
     /// An emptied one starts over.
-    pub async fn watch(&self) -> Result<()> {
+    pub async fn require_unchanged(&self) -> Result<()> {
         let state = self.stored().await?.0;
         let (new, lost) = self.table.read_sentinel_keys(&state.witnesses).await?;
         if lost {
@@ -90,7 +97,7 @@ impl ConsumedTable {
         }
     }
 
-    /// Notes the partitions that have nothing more to give. True if all have been so, and the indexes are due.
+    /// Advances the time of the partitions that are fully read. True if all are, and the indexes are not built yet.
     async fn note_caught_up(&self, log: &dyn Log) -> Result<bool> {
         let (table, (state, sample), now) = (&self.table, self.stored().await?, self.table.clock().await?);
         let is_recent = now.since(sample.time) < IDLE_EVERY;
@@ -110,11 +117,13 @@ impl ConsumedTable {
         Ok(is_current && !state.is_backfilled())
     }
 
-    async fn build_indexes(&self, indexing: &Mutex<()>) -> Result<()> {
-        let _turn = self.table.retry.unless_stopped(indexing.lock()).await?;
+    async fn build_indexes(&self) -> Result<()> {
+        if self.stored().await?.0.is_backfilled() {
+            return Ok(());
+        }
         let (table, no_position) = (&self.table, ReadPosition::default());
-        // The last chance to notice that a dump was loaded, as the table is accepted afterwards as it is found.
-        self.watch().await?;
+        // Check for a restore now, as after the build `accept_target` records the table's identity unchecked.
+        self.require_unchanged().await?;
         self.store(&no_position, |state| state.backfill = Backfill::Finishing).await?;
         table.retry.run(|| table.target.finish_backfill()).await?;
         let incarnation = table.retry.run(|| table.target.incarnation()).await?;
@@ -123,7 +132,7 @@ impl ConsumedTable {
             state.backfill = Backfill::Done;
         };
         self.store(&no_position, finish).await?;
-        self.watch().await
+        self.require_unchanged().await
     }
 
     /// A target inserts no row that is older than a delete which it has forgotten, and a consumer cannot read that

@@ -1,6 +1,7 @@
 //! What the engine asks of a state store, as one trait for each job. One store value serves one pipeline.
 //!
-//! Every change is durable on return, and may be made again after an unknown outcome. Times are by the store's own clock.
+//! Every change is durable on return, and may be made again after an unknown outcome. Times are by the store's
+//! own clock.
 //!
 //! A lease, on a table or a range, is no longer current once the store may have been restored or failed over since it
 //! was taken. Its holder's memory would otherwise be stored over an older state, and claim rows that were taken back.
