@@ -73,7 +73,7 @@ impl App {
     pub async fn engine_to_fill(&self, patience: Patience) -> Result<Arc<Engine>> {
         let engine = self.engine(patience).await?;
         let (source, target, options) = (self.config.source()?, self.config.target()?, self.options());
-        if !source.is_kafka() && !target.is_kafka() {
+        if source.is_readable_database() && target.is_readable_database() {
             let within_source = rowtide_connectors::state_within(&source, &options)?;
             refuse_swap(&engine, &*within_source, &*rowtide_connectors::open_source(&target, &options)?).await?;
         }

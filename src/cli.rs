@@ -63,7 +63,7 @@ pub struct Common {
     /// The database to read, such as postgres://user:password@host/database; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_SOURCE", hide_env_values = true)]
     pub source: Option<String>,
-    /// The database to write, such as mysql://user:password@host/database; or kafka://host:9092/prefix
+    /// The database to write, such as mysql://user:password@host/database; sqlite:FILE; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_TARGET", hide_env_values = true)]
     pub target: Option<String>,
     /// Where offsets and parked rows are kept [default: the target; for Kafka, sqlite:rowtide.sqlite]

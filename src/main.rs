@@ -42,6 +42,7 @@ fn run(cli: Cli) -> Result<Exit> {
         let stop = signals::stop_on_signal().map_err(cannot_start)?;
         cli.command.run(&cli.common, stop).await
     });
+    rowtide_connectors::before_exit();
     // The runtime's threads end with the process. To wait for them could hang on a name lookup, and
     // `shutdown_background` detaches them as they end, which can crash in glibc's `pthread_detach`.
     std::mem::forget(runtime);

@@ -24,6 +24,7 @@ mod selection;
 mod server_settings;
 mod snapshot;
 mod sources;
+mod sqlite;
 mod support;
 mod targets;
 mod values;

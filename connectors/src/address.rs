@@ -57,6 +57,11 @@ impl Address {
         matches!(self.scheme, Scheme::Kafka)
     }
 
+    /// Whether this is a database that rowtide can read tables from.
+    pub fn is_readable_database(&self) -> bool {
+        matches!(self.scheme, Scheme::Sql(server) if server.source.is_ok())
+    }
+
     /// The file of `sqlite:FILE` or `sqlite://FILE`.
     pub(crate) fn file(&self) -> String {
         decoded(&[self.url.host_str().unwrap_or_default(), self.url.path()].concat())

@@ -28,7 +28,6 @@ use rowtide_pipeline::{Error, Result, Sink, SourceConnector, Stopwatch, Store};
 pub use address::Address;
 use address::Scheme;
 pub use compat::*;
-use servers::Server;
 use sink::StatePlace;
 use sql::{Driver, Pool, Usage};
 #[cfg(not(feature = "kafka"))]
@@ -65,7 +64,12 @@ impl Options {
 /// Nothing connects until it is first used.
 pub fn open_source(address: &Address, options: &Options) -> Result<Arc<dyn SourceConnector>> {
     let Scheme::Sql(server) = address.scheme else { return kafka::source(address, options) };
-    let flavor = server.source.ok_or_else(|| unfit_for_role(server, address))?;
+    let flavor = server.source.map_err(|why| {
+        Error::usage(
+            format!("{} cannot be the {}: {why}", server.name, address.role),
+            "Give a postgres://, mysql:// or kafka:// URL",
+        )
+    })?;
     let pin = source::Pin::new(flavor);
     let driver = pin.guard(driver(address, Usage::Source)?);
     let rows = options.rows_pool(driver, CONTROL_CONNECTIONS);
@@ -78,10 +82,9 @@ pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc
     let Scheme::Sql(server) = address.scheme else {
         return kafka::sink(address, options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1), options);
     };
-    let flavor = server.sink.ok_or_else(|| unfit_for_role(server, address))?;
     let place = if state.url == address.url { StatePlace::InTarget } else { StatePlace::Elsewhere };
     Ok(Arc::new(sink::SqlSink::new(
-        flavor,
+        server.sink,
         options.rows_pool(driver(address, Usage::Target)?, STATE_CONNECTIONS + 1),
         place,
         options,
@@ -109,11 +112,9 @@ fn driver(address: &Address, usage: Usage) -> Result<Arc<dyn Driver>> {
     }
 }
 
-fn unfit_for_role(server: &Server, address: &Address) -> Error {
-    Error::usage(
-        format!("{} can hold the state, but cannot be the {}", server.name, address.role),
-        "Give a postgres://, mysql:// or kafka:// URL",
-    )
+/// Leaves each local file whole by itself, so that it can be copied. Dropping every connector does that too.
+pub fn before_exit() {
+    servers::SERVERS.iter().filter_map(|server| server.before_exit).for_each(|tidy| tidy());
 }
 
 /// Runs a driver's blocking call off the runtime's threads.

@@ -10,14 +10,17 @@ use crate::{Address, mysql, postgres, sink, sqlite};
 
 pub(crate) const SERVERS: &[Server] = &[postgres::SERVER, mysql::SERVER, sqlite::SERVER];
 
-/// Any server can hold the state.
+/// Any server can be a target, and hold the state.
 pub(crate) struct Server {
     pub name: &'static str,
     pub schemes: &'static [&'static str],
     pub place: Place,
     pub driver: fn(&Address, Usage) -> Result<Arc<dyn Driver>>,
-    pub source: Option<&'static dyn SourceFlavor>,
-    pub sink: Option<&'static dyn sink::SinkFlavor>,
+    /// `Err` says why it cannot be a source.
+    pub source: Result<&'static dyn SourceFlavor, &'static str>,
+    pub sink: &'static dyn sink::SinkFlavor,
+    /// See [`before_exit`](crate::before_exit).
+    pub before_exit: Option<fn()>,
 }
 
 /// What a URL names.

@@ -2,7 +2,7 @@
 
 pub mod orders;
 
-use self::orders::{TIGHT, create_orders, outlast_the_lag, stamped};
+use self::orders::{TIGHT, allow_refunds, create_orders, forbid_refunds, outlast_the_lag, stamped};
 use crate::support::{World, on_every_pair};
 
 on_every_pair!(
@@ -76,7 +76,7 @@ async fn a_replay_respects_newer_versions_and_a_repair_mends_the_rest(world: Wor
 async fn a_refused_row_is_parked_until_it_fits(world: World) {
     create_orders(&world, 10).await;
     world.run("sync --once").await.succeeds();
-    world.target.execute("ALTER TABLE orders ADD CONSTRAINT no_refunds CHECK (amount >= 0)").await;
+    forbid_refunds(&world).await;
     world.source.execute(&stamped("amount = 8 - id", "id <= 9")).await;
 
     world.run("sync --once").await.exits_with(3);
@@ -84,7 +84,7 @@ async fn a_refused_row_is_parked_until_it_fits(world: World) {
     let amounts = world.target.lines("SELECT amount FROM orders WHERE id IN (1, 8, 9) ORDER BY id").await;
     assert_eq!(amounts, ["7.00", "0.00", "11.25"]);
     world.run("errors list").await.succeeds().prints("no_refunds");
-    world.target.execute("ALTER TABLE orders DROP CONSTRAINT no_refunds").await;
+    allow_refunds(&world).await;
     world.run("errors retry").await.succeeds();
     world.assert_equal("orders").await;
 }

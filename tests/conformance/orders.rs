@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::support::World;
+use crate::support::{Flavor, World};
+
+const NO_REFUNDS: &str = "CONSTRAINT no_refunds CHECK (amount >= 0)";
 
 /// Flags that leave capture nothing to fall back on: no lag to speak of, and no comparison.
 pub const TIGHT: &str = "--lag 10ms --compare-every off --deletes off";
@@ -36,4 +38,25 @@ pub fn stamped(assignments: &str, condition: &str) -> String {
 /// Lets more time go by than the lag of [`TIGHT`].
 pub async fn outlast_the_lag() {
     tokio::time::sleep(Duration::from_millis(30)).await;
+}
+
+/// Has the target refuse negative amounts.
+pub async fn forbid_refunds(world: &World) {
+    match world.flavor {
+        Flavor::Sqlite => edit_definition(world, "PRIMARY KEY", &format!("{NO_REFUNDS}, PRIMARY KEY")).await,
+        _ => world.target.execute(&format!("ALTER TABLE orders ADD {NO_REFUNDS}")).await,
+    }
+}
+
+pub async fn allow_refunds(world: &World) {
+    match world.flavor {
+        Flavor::Sqlite => edit_definition(world, &format!("{NO_REFUNDS}, "), "").await,
+        _ => world.target.execute("ALTER TABLE orders DROP CONSTRAINT no_refunds").await,
+    }
+}
+
+/// SQLite's `ALTER TABLE` does not add or drop constraints. No other process may have the file open.
+async fn edit_definition(world: &World, old: &str, new: &str) {
+    let edit = format!("UPDATE sqlite_schema SET sql = replace(sql, '{old}', '{new}') WHERE name = 'orders'");
+    world.target.execute(&format!("PRAGMA writable_schema = ON; {edit}; PRAGMA writable_schema = RESET")).await;
 }

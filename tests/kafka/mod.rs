@@ -2,6 +2,7 @@
 
 mod broker;
 mod commands;
+mod conformance;
 mod continuity;
 mod crashes;
 mod exit;

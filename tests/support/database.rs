@@ -14,13 +14,17 @@ pub(super) struct Database<'a> {
 impl Database<'_> {
     pub fn admin_url(&self) -> Url {
         let mut url = self.server.clone();
-        url.set_path(self.name);
+        if self.flavor != Flavor::Sqlite {
+            url.set_path(self.name);
+        }
         url
     }
 
     pub fn account_url(&self, password: &str) -> Url {
         let mut url = self.admin_url();
-        url.set_username(self.name).and(url.set_password(Some(password))).expect("a URL with a host");
+        if self.flavor != Flavor::Sqlite {
+            url.set_username(self.name).and(url.set_password(Some(password))).expect("a URL with a host");
+        }
         url
     }
 
@@ -51,6 +55,9 @@ impl Database<'_> {
 
     /// The account may do anything in this database, and nothing elsewhere.
     pub async fn create_target(&self, password: &str) -> Session {
+        if self.flavor == Flavor::Sqlite {
+            return Session::open(self.server).await;
+        }
         let (name, admin) = (self.name, self.create(password).await);
         let grants = self.flavor.either(
             format!(
@@ -81,6 +88,10 @@ impl Database<'_> {
     }
 
     pub async fn remove(&self) {
+        // A file goes with the world's directory.
+        if self.flavor == Flavor::Sqlite {
+            return;
+        }
         let (name, server) = (self.name, Session::open(self.server).await);
         if self.flavor == Flavor::Postgres {
             // Even FORCE won't drop a database that has prepared transactions.

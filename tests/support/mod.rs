@@ -14,6 +14,7 @@ mod process;
 mod proxy;
 mod server;
 mod session;
+mod sqlite;
 mod wait;
 mod world;
 

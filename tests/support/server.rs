@@ -10,6 +10,8 @@ pub enum Flavor {
     Postgres,
     MySql,
     MariaDb,
+    /// Only as a target: a file in the world's directory.
+    Sqlite,
 }
 
 impl Flavor {
@@ -21,6 +23,7 @@ impl Flavor {
             Self::Postgres => "ROWTIDE_TEST_POSTGRES",
             Self::MySql => "ROWTIDE_TEST_MYSQL",
             Self::MariaDb => "ROWTIDE_TEST_MARIADB",
+            Self::Sqlite => panic!("SQLite has no server"),
         })
     }
 
@@ -122,7 +125,7 @@ macro_rules! from_both_mysql_sources {
 }
 pub(crate) use from_both_mysql_sources;
 
-/// Runs each `async fn(World)` on all nine pairs.
+/// Runs each `async fn(World)` from every source into every target.
 #[allow(unused_macros, reason = "the benchmark has no tests")]
 macro_rules! on_every_pair {
     ($($test:ident),+ $(,)?) => {$(
@@ -137,6 +140,9 @@ macro_rules! on_every_pair {
             mariadb_to_postgres: MariaDb -> Postgres,
             mariadb_to_mysql: MariaDb -> MySql,
             mariadb_to_mariadb: MariaDb -> MariaDb,
+            postgres_to_sqlite: Postgres -> Sqlite,
+            mysql_to_sqlite: MySql -> Sqlite,
+            mariadb_to_sqlite: MariaDb -> Sqlite,
         );
     )+};
 }

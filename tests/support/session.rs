@@ -1,11 +1,11 @@
-//! One connection to either kind of server, which reads everything as text.
+//! One connection to any kind of server, which reads everything as text.
 
 use mysql_async::{Opts, OptsBuilder, Value, prelude::Queryable};
 use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row as _, postgres::PgConnectOptions};
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::wait::holds_in_time;
+use super::{sqlite::SqliteFile, wait::holds_in_time};
 
 /// A session in UTC. A transaction begun on it stays open until it is ended or the session is dropped.
 pub struct Session(Mutex<Connection>);
@@ -13,9 +13,10 @@ pub struct Session(Mutex<Connection>);
 enum Connection {
     Postgres(PgConnection),
     MySql(mysql_async::Conn),
+    Sqlite(SqliteFile),
 }
 
-type RawRow = Vec<Option<Vec<u8>>>;
+pub(super) type RawRow = Vec<Option<Vec<u8>>>;
 
 impl Session {
     pub async fn open(url: &Url) -> Self {
@@ -31,6 +32,10 @@ impl Session {
 
     pub async fn is_postgres(&self) -> bool {
         matches!(*self.0.lock().await, Connection::Postgres(_))
+    }
+
+    pub async fn is_sqlite(&self) -> bool {
+        matches!(*self.0.lock().await, Connection::Sqlite(_))
     }
 
     /// Asks the server, because MariaDB stands in for MySQL on a machine that has none.
@@ -77,7 +82,7 @@ impl Session {
 
     /// Waits until `count(from)` is as expected, also through errors such as a table not created yet.
     pub async fn wait_count(&self, from: &str, expected: u64) {
-        let sql = format!("SELECT 1 FROM {from} HAVING count(*) = {expected}");
+        let sql = format!("SELECT count(*) FROM {from} HAVING count(*) = {expected}");
         if !holds_in_time(async || self.query(&sql).await.is_ok_and(|rows| !rows.is_empty())).await {
             assert_eq!(self.count(from).await, expected, "gave up waiting for the rows of {from}");
         }
@@ -95,7 +100,7 @@ impl Session {
         self.query(sql).await.unwrap_or_else(|error| panic!("{error}\nin: {sql:.2000}"))
     }
 
-    /// Both drivers use their text protocol here, so values arrive as the server prints them.
+    /// Both servers' drivers use their text protocol here, so values arrive as the server prints them.
     async fn query(&self, sql: &str) -> Result<Vec<RawRow>, Box<dyn std::error::Error + Send + Sync>> {
         let mut rows = Vec::new();
         match &mut *self.0.lock().await {
@@ -105,6 +110,7 @@ impl Session {
                     rows.push((0..row.len()).map(|index| text(index).map(String::into_bytes)).collect());
                 }
             }
+            Connection::Sqlite(file) => rows = file.query(sql)?,
             Connection::MySql(connection) => {
                 let bytes = |value| match value {
                     Value::Bytes(bytes) => Some(bytes),
@@ -125,6 +131,9 @@ impl Session {
 }
 
 async fn connect(url: &Url) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
+    if url.scheme() == "sqlite" {
+        return Ok(Connection::Sqlite(SqliteFile::at(url.path())));
+    }
     if url.scheme().starts_with("postgres") {
         // PgBouncer refuses that parameter, and the servers' default already prints every digit.
         let options = url.as_str().parse::<PgConnectOptions>()?.extra_float_digits(None);

@@ -46,10 +46,21 @@ impl World {
     }
 
     pub async fn between(source_flavor: Flavor, flavor: Flavor) -> Self {
-        Self::at([source_flavor, flavor], [source_flavor.admin_url(), flavor.admin_url()]).await
+        let directory = TempDir::new().expect("a working directory");
+        let target = match flavor {
+            Flavor::Sqlite => {
+                format!("sqlite:{}", directory.path().join("target.sqlite").display()).parse().expect("a URL")
+            }
+            _ => flavor.admin_url(),
+        };
+        Self::within(directory, [source_flavor, flavor], [source_flavor.admin_url(), target]).await
     }
 
-    pub(super) async fn at([source_flavor, flavor]: [Flavor; 2], servers: [Url; 2]) -> Self {
+    pub(super) async fn at(flavors: [Flavor; 2], servers: [Url; 2]) -> Self {
+        Self::within(TempDir::new().expect("a working directory"), flavors, servers).await
+    }
+
+    async fn within(directory: TempDir, [source_flavor, flavor]: [Flavor; 2], servers: [Url; 2]) -> Self {
         let name = format!("rowtide_test_{:012x}", fastrand::u64(..1 << 48));
         let password = format!("secret-{:016x}", fastrand::u64(..));
         let one_server = servers[0] == servers[1];
@@ -76,7 +87,7 @@ impl World {
             source_lock,
             servers,
             cleans_up: true,
-            directory: TempDir::new().expect("a working directory"),
+            directory,
         }
     }
 

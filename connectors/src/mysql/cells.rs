@@ -10,7 +10,8 @@ use crate::sql::{Cells, Dialect, Digested, Ident, Syntax, WrittenBy, list};
 use crate::values::{Calendar, Limits};
 
 const MYSQL_LIMITS: Limits = Limits {
-    special_numbers: false,
+    nan: false,
+    infinity: false,
     negative_zero: true,
     may_alter_tiny_floats: true,
     nul_in_text: true,

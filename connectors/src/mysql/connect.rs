@@ -19,7 +19,9 @@ use super::login::log_in;
 use super::{MARIADB, MYSQL};
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{
+    BulkLoad, Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, Scan, TextRow, Usage,
+};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
 const LARGEST_PACKET: usize = 1 << 30;
@@ -209,6 +211,16 @@ impl Connection for My {
         query(&mut self.inner, sql).await.map_err(|error| classify(&self.address, error))
     }
 
+    fn scanner(&mut self) -> Option<&mut dyn Scan> {
+        Some(self)
+    }
+
+    fn loader(&mut self) -> Option<&mut dyn BulkLoad> {
+        Some(self)
+    }
+}
+
+impl Scan for My {
     fn scan<'a>(
         &'a mut self,
         sql: String,
@@ -224,7 +236,10 @@ impl Connection for My {
             }
         })
     }
+}
 
+#[async_trait]
+impl BulkLoad for My {
     async fn load(&mut self, sql: &str, data: Bytes) -> Result<Reply, Failure> {
         let size = LOAD_PACKET.min(self.facts.statement_bytes);
         let packets: Vec<_> = data.chunks(size).map(|packet| Ok(data.slice_ref(packet))).collect();

@@ -43,6 +43,7 @@ pub(crate) const SERVER: Server = Server {
     schemes: &["mysql", "mariadb"],
     place: Place::Host,
     driver: |address, usage| Ok(Arc::new(MyDriver::new(address, usage)?)),
-    source: Some(&MySql),
-    sink: Some(&MySql),
+    source: Ok(&MySql),
+    sink: &MySql,
+    before_exit: None,
 };

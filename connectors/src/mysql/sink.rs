@@ -7,7 +7,9 @@ use rowtide_schemas::TableName;
 use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MARIADB, MYSQL, MySql, defaults, names};
-use crate::sink::{Existing, Reference, SinkFlavor, TargetColumn, TargetForeignKey, Trigger, WideRows};
+use crate::sink::{
+    Alteration, Existing, Names, Reference, SinkFlavor, TargetColumn, TargetForeignKey, Trigger, WideRows,
+};
 use crate::sql::{Facts, Ident, Reply, Session, TextRow};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
@@ -194,30 +196,17 @@ impl SinkFlavor for MySql {
         Ok(true)
     }
 
-    fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
-        let lower = new_type.to_lowercase();
-        let (wanted, mut attributes) = (Type::parse(&lower), column.attributes.as_str());
-        let is_text = wanted.name.ends_with("char") || wanted.name.ends_with("text");
-        if !is_text || lower.contains(" character set ") {
-            for clause in [" CHARACTER SET ", " COLLATE "] {
-                attributes = attributes
-                    .strip_prefix(clause)
-                    .map_or(attributes, |rest| &rest[rest.find(' ').unwrap_or(rest.len())..]);
-            }
-        }
-        let is_long = wanted.long_bytes().is_some();
-        let attributes = if is_long { with_default_as_expression(attributes) } else { attributes.to_owned() };
-        format!("MODIFY {} {new_type}{attributes}", MYSQL.name(&column.column.name))
+    fn alter(&self, names: &Names, _: &Existing, alterations: Vec<Alteration>) -> Vec<String> {
+        let statement = |alteration| match alteration {
+            Alteration::Statement(statement) => statement,
+            Alteration::Retype(column, new_type) => names.alter(&retype(&column, &new_type)),
+            Alteration::MakeNullable(column) => names.alter(&make_nullable(&column)),
+        };
+        alterations.into_iter().map(statement).collect()
     }
 
-    fn make_nullable(&self, column: &TargetColumn) -> String {
-        self.retype(
-            &TargetColumn { attributes: column.attributes.replacen(" NOT NULL", " NULL", 1), ..column.clone() },
-            &column.column.declared,
-        )
-    }
-
-    fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+        let table = &names.quoted;
         Some(format!("CREATE INDEX {} ON {table} ({});", MYSQL.name(name), defaults::index_parts(columns)?))
     }
 
@@ -273,4 +262,29 @@ fn signature(definition: &str, triggers: &[String]) -> String {
         .chain(triggers.iter().map(String::as_str))
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+/// What follows `ALTER TABLE name` to give `column` another type.
+fn retype(column: &TargetColumn, new_type: &str) -> String {
+    let lower = new_type.to_lowercase();
+    let (wanted, mut attributes) = (Type::parse(&lower), column.attributes.as_str());
+    let is_text = wanted.name.ends_with("char") || wanted.name.ends_with("text");
+    if !is_text || lower.contains(" character set ") {
+        for clause in [" CHARACTER SET ", " COLLATE "] {
+            attributes = attributes
+                .strip_prefix(clause)
+                .map_or(attributes, |rest| &rest[rest.find(' ').unwrap_or(rest.len())..]);
+        }
+    }
+    let is_long = wanted.long_bytes().is_some();
+    let attributes = if is_long { with_default_as_expression(attributes) } else { attributes.to_owned() };
+    format!("MODIFY {} {new_type}{attributes}", MYSQL.name(&column.column.name))
+}
+
+/// What follows `ALTER TABLE name` to let `column` be NULL.
+fn make_nullable(column: &TargetColumn) -> String {
+    retype(
+        &TargetColumn { attributes: column.attributes.replacen(" NOT NULL", " NULL", 1), ..column.clone() },
+        &column.column.declared,
+    )
 }

@@ -49,6 +49,10 @@ impl Syntax for Product {
         format!("VALUES({column})")
     }
 
+    fn greatest(&self) -> &'static str {
+        "GREATEST"
+    }
+
     fn table_options(&self) -> &'static str {
         match self {
             Self::MySql => " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_0900_bin",

@@ -9,22 +9,29 @@ use rowtide_schemas::{Column, Kind};
 use super::{MARIADB, MYSQL, MySql};
 use crate::postgres::POSTGRES;
 use crate::sink::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
-use crate::sql::{Dialect, Facts, Ident, all_of, list};
+use crate::sql::{Dialect, Facts, Ident, KeyColumn, all_of, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {
+    version_type: "bigint",
     instant: "datetime(6)",
+    current_instant: "CURRENT_TIMESTAMP(6)",
     immediate_constraints: "",
-    for_share: "LOCK IN SHARE MODE",
+    for_share: " LOCK IN SHARE MODE",
     overriding: "",
     bulk_bytes_prefix: b"",
+    literal_function: None,
     prefers_bare_integers: true,
+    needs_number_literals: false,
     prefers_short_statements: true,
     // Under REPEATABLE READ, which a binary log of statements requires.
     reads_must_lock: true,
     failure_ends_transaction: false,
     index_build_blocks_writes: false,
+    index_build_blocks_database: false,
     indexes_depend_on_types: true,
+    can_add_foreign_keys: true,
     foreign_keys_need_equal_types: true,
+    table_names_ignore_case: false,
 };
 
 impl Writing for MySql {
@@ -61,6 +68,14 @@ impl Writing for MySql {
             mapping.table,
             list(names)
         ))
+    }
+
+    fn any_key(&self, columns: &[KeyColumn<'_>], keys: &[Vec<String>]) -> String {
+        any_key(columns, keys)
+    }
+
+    fn user_table_options(&self, dialect: Dialect) -> &'static str {
+        dialect.table_options()
     }
 
     fn invisible(&self, dialect: Dialect) -> &'static str {
@@ -105,15 +120,19 @@ impl Writing for MySql {
         dialect == MARIADB || !["longtext", "longblob", "json"].iter().any(|long| column.declared.starts_with(long))
     }
 
-    fn set_default(&self, dialect: Dialect, target: &TargetColumn, value: &str) -> String {
+    fn add_unique(&self, dialect: Dialect, names: &Names, columns: &[String]) -> String {
+        names.alter(&format!("ADD UNIQUE ({})", list(columns.iter().map(|name| dialect.name(name)))))
+    }
+
+    fn set_default(&self, dialect: Dialect, target: &TargetColumn, value: &str) -> Option<String> {
         let name = dialect.name(&target.column.name);
         let declared = target.column.declared.split(' ').next().unwrap_or_default();
         // MySQL gives such a column a default only as part of its whole definition.
         if dialect == MYSQL && (declared.ends_with("text") || declared == "json") {
             let attributes = target.attributes.replacen(" DEFAULT NULL", "", 1);
-            return format!("MODIFY {name} {declared}{attributes} DEFAULT {value}");
+            return Some(format!("MODIFY {name} {declared}{attributes} DEFAULT {value}"));
         }
-        format!("ALTER COLUMN {name} SET DEFAULT {value}")
+        Some(format!("ALTER COLUMN {name} SET DEFAULT {value}"))
     }
 
     fn make_serial(

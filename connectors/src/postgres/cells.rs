@@ -9,7 +9,8 @@ use crate::sql::{Cells, Digested, Ident, Syntax, WrittenBy, list};
 use crate::values::{Calendar, Limits};
 
 const LIMITS: Limits = Limits {
-    special_numbers: true,
+    nan: true,
+    infinity: true,
     negative_zero: true,
     may_alter_tiny_floats: false,
     nul_in_text: false,

@@ -16,7 +16,9 @@ use super::POSTGRES;
 use super::errors::classify;
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, TextRow, Usage};
+use crate::sql::{
+    BulkLoad, Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, Scan, TextRow, Usage,
+};
 
 const PARAMETERS: &[&str] = &[
     "sslmode",
@@ -177,6 +179,16 @@ impl Connection for Pg {
         Ok(reply)
     }
 
+    fn scanner(&mut self) -> Option<&mut dyn Scan> {
+        Some(self)
+    }
+
+    fn loader(&mut self) -> Option<&mut dyn BulkLoad> {
+        Some(self)
+    }
+}
+
+impl Scan for Pg {
     fn scan<'a>(
         &'a mut self,
         sql: String,
@@ -195,7 +207,10 @@ impl Connection for Pg {
             sqlx::Connection::shrink_buffers(&mut self.inner);
         })
     }
+}
 
+#[async_trait]
+impl BulkLoad for Pg {
     async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
         let copied = async {
             let mut copy = self.inner.copy_in_raw(sql).await?;

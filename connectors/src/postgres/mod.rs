@@ -36,6 +36,7 @@ pub(crate) const SERVER: Server = Server {
     schemes: &["postgres", "postgresql"],
     place: Place::Host,
     driver: |address, usage| Ok(Arc::new(PgDriver::new(address, usage)?)),
-    source: Some(&Postgres),
-    sink: Some(&Postgres),
+    source: Ok(&Postgres),
+    sink: &Postgres,
+    before_exit: None,
 };

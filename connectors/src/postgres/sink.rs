@@ -9,7 +9,8 @@ use super::types::Types;
 use super::{POSTGRES, Postgres, defaults};
 use crate::names::shortened;
 use crate::sink::{
-    Existing, Reference, Sequence, SinkFlavor, TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
+    Alteration, Existing, Names, Reference, Sequence, SinkFlavor, TargetColumn, TargetForeignKey, TargetIndex, Trigger,
+    WideRows,
 };
 use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
 use crate::values::ColumnCapacity;
@@ -208,6 +209,7 @@ impl SinkFlavor for Postgres {
             alter_prefix: "",
             is_transcoded: about.flag(4),
             foreign_keys: each("foreign").map(foreign_key).collect(),
+            definition: Vec::new(),
             signature,
         }))
     }
@@ -348,16 +350,18 @@ impl SinkFlavor for Postgres {
         if types.iter().any(has_parts) { super::namesakes::are_alike(session, &types).await } else { Ok(true) }
     }
 
-    fn retype(&self, column: &TargetColumn, new_type: &str) -> String {
-        format!("ALTER COLUMN {0} TYPE {new_type} USING {0}::{new_type}", POSTGRES.name(&column.column.name))
-    }
-
-    fn make_nullable(&self, column: &TargetColumn) -> String {
-        format!("ALTER COLUMN {} DROP NOT NULL", POSTGRES.name(&column.column.name))
+    fn alter(&self, names: &Names, _: &Existing, alterations: Vec<Alteration>) -> Vec<String> {
+        let statement = |alteration| match alteration {
+            Alteration::Statement(statement) => statement,
+            Alteration::Retype(column, new_type) => names.alter(&retype(&column, &new_type)),
+            Alteration::MakeNullable(column) => names.alter(&make_nullable(&column)),
+        };
+        alterations.into_iter().map(statement).collect()
     }
 
     /// Index names are shared by a whole schema, so each gets a mark of its table.
-    fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+        let table = &names.quoted;
         let name =
             self.legal_name(&format!("{name}_{:06x}", xxhash_rust::xxh3::xxh3_64(table.to_string().as_bytes()) >> 40));
         Some(format!(
@@ -384,4 +388,14 @@ impl SinkFlavor for Postgres {
     async fn complaint(&self, _: &mut Session, _: &Reply) -> Result<Option<String>> {
         Ok(None)
     }
+}
+
+/// What follows `ALTER TABLE name` to give `column` another type.
+fn retype(column: &TargetColumn, new_type: &str) -> String {
+    format!("ALTER COLUMN {0} TYPE {new_type} USING {0}::{new_type}", POSTGRES.name(&column.column.name))
+}
+
+/// What follows `ALTER TABLE name` to let `column` be NULL.
+fn make_nullable(column: &TargetColumn) -> String {
+    format!("ALTER COLUMN {} DROP NOT NULL", POSTGRES.name(&column.column.name))
 }

@@ -46,6 +46,10 @@ impl Syntax for Postgres {
         format!("excluded.{column}")
     }
 
+    fn greatest(&self) -> &'static str {
+        "GREATEST"
+    }
+
     fn table_options(&self) -> &'static str {
         ""
     }

@@ -7,21 +7,28 @@ use rowtide_schemas::{Column, Kind};
 
 use super::{POSTGRES, Postgres};
 use crate::sink::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
-use crate::sql::{Dialect, Facts, Ident, list};
+use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {
+    version_type: "bigint",
     instant: "timestamptz",
+    current_instant: "CURRENT_TIMESTAMP(6)",
     immediate_constraints: "SET CONSTRAINTS ALL IMMEDIATE; ",
-    for_share: "FOR SHARE",
+    for_share: " FOR SHARE",
     overriding: " OVERRIDING SYSTEM VALUE",
     bulk_bytes_prefix: br"\\x",
+    literal_function: None,
     prefers_bare_integers: false,
+    needs_number_literals: false,
     prefers_short_statements: false,
     reads_must_lock: false,
     failure_ends_transaction: true,
     index_build_blocks_writes: true,
+    index_build_blocks_database: false,
     indexes_depend_on_types: false,
+    can_add_foreign_keys: true,
     foreign_keys_need_equal_types: false,
+    table_names_ignore_case: false,
 };
 
 impl Writing for Postgres {
@@ -46,6 +53,14 @@ impl Writing for Postgres {
     fn bulk_statement(&self, mapping: &Mapping) -> Option<String> {
         let needs_cast = mapping.written().any(|(_, column)| column.cast.is_some());
         (!needs_cast).then(|| format!("COPY {} ({}) FROM STDIN", mapping.table, list(mapping.column_names())))
+    }
+
+    fn any_key(&self, columns: &[KeyColumn<'_>], keys: &[Vec<String>]) -> String {
+        any_key(columns, keys)
+    }
+
+    fn user_table_options(&self, dialect: Dialect) -> &'static str {
+        dialect.table_options()
     }
 
     fn invisible(&self, _: Dialect) -> &'static str {
@@ -82,8 +97,12 @@ impl Writing for Postgres {
         true
     }
 
-    fn set_default(&self, dialect: Dialect, target: &TargetColumn, value: &str) -> String {
-        format!("ALTER COLUMN {} SET DEFAULT {value}", dialect.name(&target.column.name))
+    fn add_unique(&self, dialect: Dialect, names: &Names, columns: &[String]) -> String {
+        names.alter(&format!("ADD UNIQUE ({})", list(columns.iter().map(|name| dialect.name(name)))))
+    }
+
+    fn set_default(&self, dialect: Dialect, target: &TargetColumn, value: &str) -> Option<String> {
+        Some(format!("ALTER COLUMN {} SET DEFAULT {value}", dialect.name(&target.column.name)))
     }
 
     fn make_serial(&self, dialect: Dialect, names: &Names, _: &Existing, target: &TargetColumn) -> Option<String> {
@@ -103,7 +122,7 @@ impl Writing for Postgres {
                 Some(format!(
                     "CREATE SEQUENCE IF NOT EXISTS {sequence}; \
                      SELECT setval({quoted}, GREATEST(MAX({name}), 1)::bigint) FROM {table}; {}",
-                    names.alter(&self.set_default(dialect, target, &format!("nextval({quoted})")))
+                    names.alter(&self.set_default(dialect, target, &format!("nextval({quoted})"))?)
                 ))
             }
             _ => None,

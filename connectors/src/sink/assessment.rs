@@ -35,12 +35,16 @@ pub(super) async fn assess(
     let (mut statements, wide_rows) = (sink.flavor.missing_types(session, spec).await?, design.wide_rows);
     let Some(existing) = existing else {
         statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create());
+        let mut indexes = design.indexes(None);
+        if sink.flavor.behaviour().index_build_blocks_database {
+            statements.append(&mut indexes);
+        }
         return Ok(Assessment {
             existing: None,
             claim: Err(Origin::Created),
             refusal: None,
             statements,
-            indexes: design.indexes(None),
+            indexes,
             wide_rows,
         });
     };
@@ -147,6 +151,9 @@ pub(super) fn require_safe(
         }
         let unusable = if converter.is_key {
             !converter.can_be_key()
+        } else if dialect.sorts_text_by_bytes() && matches!(source.source.kind, Kind::Date | Kind::Timestamp { .. }) {
+            // The text of a time sorts as the time does.
+            matches!(converter.capacity, ColumnCapacity::Bytes { .. } | ColumnCapacity::Parsed)
         } else {
             matches!(
                 converter.capacity,

@@ -72,7 +72,7 @@ impl Copied<'_> {
             Some(if columns.iter().any(is_long) {
                 self.by_hand(&format!("UNIQUE ({}), which needs a VARCHAR here", self.quoted(&columns)))
             } else {
-                self.alter(&format!("ADD UNIQUE ({})", self.quoted(&columns)))
+                self.existing.altering(self.flavor.add_unique(self.dialect, &self.names, &columns))
             })
         })
     }
@@ -92,7 +92,8 @@ impl Copied<'_> {
         };
         let link = parent.and_then(|parent| Some((parent, parent.columns(&key.parent_columns)?)));
         let link = link.filter(|(parent, theirs)| {
-            theirs.len() == columns.len()
+            self.flavor.behaviour().can_add_foreign_keys
+                && theirs.len() == columns.len()
                 && (!self.flavor.behaviour().foreign_keys_need_equal_types
                     || declared(self, &columns) == declared(parent, theirs))
         });
@@ -117,8 +118,11 @@ impl Copied<'_> {
         let position = self.spec.position_of(source)?;
         let target = self.existing.column(self.dialect, &self.names.columns[position]);
         let target = target.filter(|target| !target.has_default && !target.generated)?;
-        let set = |value: String| self.alter(&self.flavor.set_default(self.dialect, target, &value));
         let by_hand = |sql: &str| self.by_hand(&format!("{source} DEFAULT {sql}"));
+        let set = |value: String| match self.flavor.set_default(self.dialect, target, &value) {
+            Some(change) => self.alter(&change),
+            None => by_hand(if let ColumnDefault::Constant(text) = default { text } else { &value }),
+        };
         Some(match (default, &target.column.kind) {
             (ColumnDefault::Serial, _) => (self.flavor.make_serial(self.dialect, &self.names, &self.existing, target))
                 .unwrap_or_else(|| by_hand("the next number of a sequence")),

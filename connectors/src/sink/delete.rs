@@ -102,8 +102,9 @@ impl Transaction<'_> {
                         .filter(|(_, column)| column.set_on_update)
                         .map(|(_, column)| format!(", {0} = {0}", column.name));
                     format!(
-                        "UPDATE {} SET {deleted_at} = CURRENT_TIMESTAMP(6){} WHERE {rows}",
+                        "UPDATE {} SET {deleted_at} = {}{} WHERE {rows}",
                         mapping.table,
+                        mapping.flavor.behaviour().current_instant,
                         version.chain(stamps).collect::<String>()
                     )
                 }

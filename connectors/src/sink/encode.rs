@@ -153,6 +153,9 @@ fn push_literal(text: &mut Vec<u8>, behaviour: &Behaviour, column: &Mapped, valu
         {
             text.extend_from_slice(value);
         }
+        Kind::Int { .. } | Kind::Float64 if behaviour.needs_number_literals => {
+            text.extend_from_slice(dialect.literal(&column.converter.target, value).as_bytes());
+        }
         Kind::Bits { .. } => text.extend_from_slice(dialect.literal(&column.converter.target, value).as_bytes()),
         _ if Inexact::parse(kind, value).is_some() => {
             text.extend_from_slice(dialect.literal(&column.converter.target, value).as_bytes());

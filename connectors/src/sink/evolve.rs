@@ -4,7 +4,7 @@
 use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 
 use super::mapping::{Names, room};
-use super::{DELETED_COLUMN, Existing, SinkFlavor, TargetColumn, TargetIndex, WideRows};
+use super::{Behaviour, DELETED_COLUMN, Existing, SinkFlavor, TargetColumn, TargetIndex, WideRows};
 use crate::sql::{Dialect, Facts, list};
 use crate::values::Room;
 
@@ -17,6 +17,15 @@ pub(super) struct TableDesign<'a> {
     pub types: Vec<String>,
     /// Set if its rows may be too wide for the server.
     pub wide_rows: Option<&'static WideRows>,
+}
+
+/// A change to an existing table.
+pub(crate) enum Alteration {
+    /// One that all servers spell alike.
+    Statement(String),
+    /// The column, and its new type.
+    Retype(TargetColumn, String),
+    MakeNullable(TargetColumn),
 }
 
 /// What is known of an existing table's past.
@@ -72,10 +81,13 @@ impl<'a> TableDesign<'a> {
     /// rowtide's own columns, with their definitions.
     fn own_columns(&self) -> impl Iterator<Item = (&'static str, String)> {
         let hidden = self.flavor.invisible(self.dialect);
-        let moment = self.flavor.behaviour().instant;
-        let version =
-            self.spec.version_column.is_none().then(|| (VERSION_COLUMN, format!("bigint NOT NULL DEFAULT 0{hidden}")));
-        self.spec.rules.mark_deleted.then(|| (DELETED_COLUMN, format!("{moment} NULL"))).into_iter().chain(version)
+        let Behaviour { instant, version_type, .. } = self.flavor.behaviour();
+        let version = self
+            .spec
+            .version_column
+            .is_none()
+            .then(|| (VERSION_COLUMN, format!("{version_type} NOT NULL DEFAULT 0{hidden}")));
+        self.spec.rules.mark_deleted.then(|| (DELETED_COLUMN, format!("{instant} NULL"))).into_iter().chain(version)
     }
 
     fn constant_columns(&self) -> impl Iterator<Item = String> {
@@ -100,7 +112,7 @@ impl<'a> TableDesign<'a> {
             "CREATE TABLE IF NOT EXISTS {} (\n  {}\n){};",
             self.names.quoted,
             lines.join(",\n  "),
-            self.dialect.table_options()
+            self.flavor.user_table_options(self.dialect)
         )
     }
 
@@ -119,19 +131,19 @@ impl<'a> TableDesign<'a> {
             format!(
                 "{}Run: {}",
                 if has_all { "" } else { "Add those columns. " },
-                existing.altering(self.names.alter(&format!("ADD UNIQUE ({})", self.key())))
+                existing.altering(self.flavor.add_unique(self.dialect, self.names, &self.names.key))
             ),
         ))
     }
 
     /// The statements that are due. Fails, naming the statement, if one is due that only a person should run.
     pub fn changes(&self, existing: &Existing, history: TableHistory<'_>) -> Result<Vec<String>> {
-        let mut statements = Vec::new();
+        let mut alterations = Vec::new();
         for (position, name) in self.names.columns.iter().enumerate() {
             match existing.column(self.dialect, name) {
-                None => statements.push(self.add(position, existing, history)?),
+                None => alterations.push(Alteration::Statement(self.add(position, existing, history)?)),
                 Some(target) if target.generated => {}
-                Some(target) => statements.extend(self.adapt(position, target, existing, history)?),
+                Some(target) => alterations.extend(self.adapt(position, target, existing, history)?),
             }
         }
         let is_fed = |name: &str| {
@@ -143,24 +155,30 @@ impl<'a> TableDesign<'a> {
             .filter(|target| !target.column.nullable && !target.generated && !is_fed(&target.column.name))
         {
             let name = &target.column.name;
-            let statement = self.names.alter(&self.flavor.make_nullable(target));
+            let alteration = Alteration::MakeNullable(target.clone());
             let was_fed =
                 history.columns.iter().any(|old| self.dialect.same_column(&self.flavor.legal_name(&old.target), name));
             if was_fed || history.created_here && !target.has_default {
-                statements.push(statement);
+                alterations.push(alteration);
             } else if !target.has_default {
                 return Err(Error::needs_person(
                     format!(
                         "the target's column {name:?} is NOT NULL without a default, and no source column fills it"
                     ),
-                    format!("Give it a default, or run: {}", existing.altering(statement)),
+                    format!("Give it a default, or run: {}", existing.altering(self.spell(existing, alteration))),
                 ));
             }
         }
         for (name, definition) in self.own_columns().filter(|(name, _)| existing.column(self.dialect, name).is_none()) {
-            statements.push(self.names.alter(&format!("ADD COLUMN {} {definition}", self.dialect.name(name))));
+            let add = self.names.alter(&format!("ADD COLUMN {} {definition}", self.dialect.name(name)));
+            alterations.push(Alteration::Statement(add));
         }
-        Ok(statements)
+        Ok(self.flavor.alter(self.names, existing, alterations))
+    }
+
+    /// The SQL for one alteration, for a person to run.
+    fn spell(&self, existing: &Existing, alteration: Alteration) -> String {
+        self.flavor.alter(self.names, existing, vec![alteration]).join(" ")
     }
 
     fn add(&self, position: usize, existing: &Existing, history: TableHistory<'_>) -> Result<String> {
@@ -197,13 +215,13 @@ impl<'a> TableDesign<'a> {
         target: &TargetColumn,
         existing: &Existing,
         history: TableHistory<'_>,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<Alteration>> {
         let (column, wanted) = (&self.spec.columns[position], &self.types[position]);
         let old = history.columns.iter().find(|old| old.target == column.target);
-        let mut statements = Vec::new();
+        let mut alterations = Vec::new();
         let mut target = target.clone();
         if let Some(old) = old.filter(|old| is_retyped(old, column) && !is_spelt(wanted, &target.column.declared))
-            && self.follows(old, column, wanted, &target, history)?
+            && self.follows(old, column, wanted, &target, existing, history)?
         {
             let is_stale = |index: &&Index| {
                 let is_carried = |found: &TargetIndex| found.name == self.index_name(index) && !found.unique;
@@ -217,19 +235,19 @@ impl<'a> TableDesign<'a> {
             let drop = |index: &&Index| {
                 self.names.alter(&format!("DROP INDEX {}", self.dialect.name(&self.index_name(index))))
             };
-            statements.extend(stale.iter().map(drop));
-            statements.push(self.names.alter(&self.flavor.retype(&target, wanted)));
-            statements.extend(stale.iter().filter_map(|index| self.index(index, None)));
+            alterations.extend(stale.iter().map(drop).map(Alteration::Statement));
+            alterations.push(Alteration::Retype(target.clone(), wanted.clone()));
+            alterations.extend(stale.iter().filter_map(|index| self.index(index, None)).map(Alteration::Statement));
             target.column.declared.clone_from(wanted);
         }
         if old.is_none() && history.created_here && !history.columns.is_empty() {
-            self.require_room_for_return(position, &target)?;
+            self.require_room_for_return(position, &target, existing)?;
         }
         let was_required = history.created_here || old.is_some_and(|old| !old.source.nullable);
         if self.may_be_null(position) && !target.column.nullable && was_required {
-            statements.push(self.names.alter(&self.flavor.make_nullable(&target)));
+            alterations.push(Alteration::MakeNullable(target));
         }
-        Ok(statements)
+        Ok(alterations)
     }
 
     /// Whether the target column should take the type `wanted`, now that its source has changed from `old` to `new`.
@@ -239,6 +257,7 @@ impl<'a> TableDesign<'a> {
         new: &SpecColumn,
         wanted: &str,
         target: &TargetColumn,
+        existing: &Existing,
         history: TableHistory<'_>,
     ) -> Result<bool> {
         let room = |column: &SpecColumn| room(self.dialect, self.spec, column, target);
@@ -256,11 +275,11 @@ impl<'a> TableDesign<'a> {
             return Ok(false);
         }
         let (name, from, to) = (&new.source.name, &old.source.declared, &new.source.declared);
-        Err(self.retype_by_hand(format!("the column {name:?} changed from {from} to {to}"), target, wanted))
+        Err(self.retype_by_hand(format!("the column {name:?} changed from {from} to {to}"), target, wanted, existing))
     }
 
     /// A column that was dropped and added again meets the target column that it left behind.
-    fn require_room_for_return(&self, position: usize, target: &TargetColumn) -> Result<()> {
+    fn require_room_for_return(&self, position: usize, target: &TargetColumn, existing: &Existing) -> Result<()> {
         let (SpecColumn { source, target_type, .. }, wanted) = (&self.spec.columns[position], &self.types[position]);
         let has_room = target.capacity.room_for(&source.kind) > Room::Some || is_spelt(wanted, &target.column.declared);
         if has_room || target_type.is_some() {
@@ -270,14 +289,14 @@ impl<'a> TableDesign<'a> {
             format!("the column {:?} came back as {}", source.name, source.declared),
             target,
             wanted,
+            existing,
         ))
     }
 
-    fn retype_by_hand(&self, cause: String, target: &TargetColumn, wanted: &str) -> Error {
+    fn retype_by_hand(&self, cause: String, target: &TargetColumn, wanted: &str, existing: &Existing) -> Error {
         let attributes = if target.column.nullable { "" } else { " NOT NULL" };
-        let statement = self
-            .names
-            .alter(&self.flavor.retype(&TargetColumn { attributes: attributes.into(), ..target.clone() }, wanted));
+        let column = TargetColumn { attributes: attributes.into(), ..target.clone() };
+        let statement = self.spell(existing, Alteration::Retype(column, wanted.to_owned()));
         Error::needs_person(
             cause,
             format!("Keep the old type with the column's `type` setting, or run on the target: {statement}"),

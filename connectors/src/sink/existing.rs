@@ -28,6 +28,8 @@ pub(crate) struct Existing {
     /// Its database stores text in another encoding than UTF-8.
     pub is_transcoded: bool,
     pub foreign_keys: Vec<TargetForeignKey>,
+    /// The statements that created it and then its indexes and triggers, for servers that alter a table by rebuilding it.
+    pub definition: Vec<String>,
     pub signature: String,
 }
 

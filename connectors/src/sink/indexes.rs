@@ -55,6 +55,6 @@ impl<'a> TableDesign<'a> {
             Some((self.dialect.name(name), found.map_or(&self.types[position], |found| &found.column.declared)))
         };
         let columns: Option<Vec<_>> = index.columns.iter().map(column).collect();
-        self.flavor.create_index(&self.names.quoted, &self.index_name(index), &columns?)
+        self.flavor.create_index(self.names, &self.index_name(index), &columns?)
     }
 }

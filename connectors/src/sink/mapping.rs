@@ -4,7 +4,7 @@ use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::{Key, KeyRange, Kind, Record};
 
 use super::{DELETED_COLUMN, Existing, Sequence, SinkFlavor, SqlSink, TargetColumn, TargetForeignKey};
-use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, any_key, key_bound, list};
+use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, key_bound, list};
 use crate::values::{ColumnCapacity, ColumnConverter, Room};
 
 /// The names that a table and its columns have in the target.
@@ -39,7 +39,7 @@ impl Names {
         }
         let key = constants.iter().chain(spec.key.iter().map(|&position| &columns[position])).cloned().collect();
         let table = sink.table_name(facts, spec);
-        if table.starts_with("_rowtide_") {
+        if sink.comparable_name(&table).starts_with("_rowtide_") {
             return Err(Error::needs_person(
                 format!("the target name {table:?} is kept for rowtide's own tables"),
                 "Choose another `target`",
@@ -242,6 +242,23 @@ impl Mapping {
         self.dialect.printed(&column.converter.target, &self.table.dot(&column.name).to_string(), WrittenBy::Rowtide)
     }
 
+    /// What to select for a column that only the target has, so that its value can be written again.
+    pub fn printed_extra(&self, extra: &TargetColumn) -> String {
+        let name = self.dialect.name(&extra.column.name).to_string();
+        match self.flavor.behaviour().literal_function {
+            Some(function) => format!("{function}({name})"),
+            None => self.dialect.read_expression(&extra.column.kind, &name),
+        }
+    }
+
+    /// The literal for what [`printed_extra`](Self::printed_extra) selected.
+    pub fn extra_literal(&self, extra: &TargetColumn, printed: &[u8]) -> String {
+        match self.flavor.behaviour().literal_function {
+            Some(_) => String::from_utf8_lossy(printed).into_owned(),
+            None => self.dialect.literal(&extra.column, &self.dialect.decode(&extra.column.kind, printed)),
+        }
+    }
+
     pub fn key_order(&self, direction: &str) -> String {
         list(self.ordered_key().iter().map(|column| format!("{column}{direction}")))
     }
@@ -307,7 +324,7 @@ impl Mapping {
             .map(|column| KeyColumn { sql: of.dot(&column.name).to_string(), order: column.order.as_ref() })
             .collect();
         let keys: Vec<_> = keys.into_iter().filter_map(|key| self.key_literals(key)).collect();
-        format!("{} AND {}", self.own_rows(of), any_key(&columns, &keys))
+        format!("{} AND {}", self.own_rows(of), self.flavor.any_key(&columns, &keys))
     }
 
     /// True of the live rows of `range`. A bound that the target cannot hold is left out, which only widens the range.

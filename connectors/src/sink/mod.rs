@@ -39,6 +39,7 @@ use rowtide_pipeline::{
 use tokio::sync::OnceCell;
 
 pub(crate) use cross_writes::Trigger;
+pub(crate) use evolve::Alteration;
 pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 pub(crate) use mapping::{Mapping, Names};
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
@@ -84,12 +85,10 @@ pub(crate) trait SinkFlavor: Writing + Send + Sync {
     /// False if a type that users defined has the name of one of the source's, and may alter its values.
     /// Fails if reading them back would not show that.
     async fn defines_types_alike(&self, session: &mut Session, table: &TableSpec) -> Result<bool>;
-    /// What follows `ALTER TABLE name` to give `column` another type.
-    fn retype(&self, column: &TargetColumn, new_type: &str) -> String;
-    /// What follows `ALTER TABLE name` to let `column` be NULL.
-    fn make_nullable(&self, column: &TargetColumn) -> String;
+    /// The statements that make `alterations`, each of which is run by itself.
+    fn alter(&self, names: &Names, existing: &Existing, alterations: Vec<Alteration>) -> Vec<String>;
     /// An index over columns given by name and type. `None` if the server cannot index them.
-    fn create_index(&self, table: &Ident, name: &str, columns: &[(Ident, &str)]) -> Option<String>;
+    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String>;
 
     /// Runs one statement of DDL.
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()>;
@@ -135,6 +134,11 @@ impl SqlSink {
         let name = self.flavor.legal_table_name(&table.target);
         if facts.folds_table_names { name.to_lowercase() } else { name }
     }
+
+    /// A table's `name`, in a form that is equal for names which the server cannot tell apart.
+    fn comparable_name(&self, name: &str) -> String {
+        if self.flavor.behaviour().table_names_ignore_case { name.to_ascii_lowercase() } else { name.to_owned() }
+    }
 }
 
 #[async_trait]
@@ -157,7 +161,7 @@ impl Sink for SqlSink {
     }
 
     async fn name_for(&self, table: &TableSpec) -> Result<String> {
-        Ok(self.table_name(self.pool.facts().await?, table))
+        Ok(self.comparable_name(&self.table_name(self.pool.facts().await?, table)))
     }
 
     async fn plan(&self, table: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {

@@ -50,14 +50,10 @@ impl SqlTable {
         items.push(mapping.is_live());
         match projection {
             Projection::Values => items.extend(mapping.written().map(|(_, column)| mapping.printed(column))),
-            Projection::Extras => items.extend(mapping.extras.iter().map(|extra| {
-                mapping
-                    .dialect
-                    .read_expression(&extra.column.kind, &mapping.dialect.name(&extra.column.name).to_string())
-            })),
+            Projection::Extras => items.extend(mapping.extras.iter().map(|extra| mapping.printed_extra(extra))),
             Projection::Versions | Projection::VersionsToChange => {}
         }
-        let lock = if projection.locks() { " FOR UPDATE" } else { "" };
+        let lock = if projection.locks() { mapping.dialect.for_update() } else { "" };
         format!("SELECT {} FROM {} WHERE {condition}{lock}", list(items), mapping.table)
     }
 
@@ -96,7 +92,13 @@ impl SqlTable {
         let behaviour = self.mapping.flavor.behaviour();
         if behaviour.reads_must_lock {
             return self
-                .look_up(session, keys, projection, if projection.locks() { "" } else { " FOR UPDATE" }, None)
+                .look_up(
+                    session,
+                    keys,
+                    projection,
+                    if projection.locks() { "" } else { self.mapping.dialect.for_update() },
+                    None,
+                )
                 .await;
         }
         let may_fail = |Mapped { converter, .. }: &Mapped| {

@@ -101,15 +101,14 @@ impl Transaction<'_> {
         rows: &[&EncodedRow<'r>],
         stored: &HashMap<Key, StoredRow>,
     ) -> Encoded<'r> {
-        let (mapping, dialect) = (&self.table.mapping, self.table.mapping.dialect);
+        let mapping = &self.table.mapping;
         let mut whole = Encoded { text: Vec::new(), rows: Vec::new() };
         for row in rows {
             let start = whole.text.len();
             whole.text.extend_from_slice(&encoded.text[row.span.clone()]);
             let values = stored.get(&row.record.key).into_iter().flat_map(StoredRow::values);
             for (extra, printed) in mapping.extras.iter().zip(values) {
-                let literal =
-                    printed.map(|printed| dialect.literal(&extra.column, &dialect.decode(&extra.column.kind, printed)));
+                let literal = printed.map(|printed| mapping.extra_literal(extra, printed));
                 whole.text.push(b',');
                 whole.text.extend_from_slice(literal.as_deref().unwrap_or("NULL").as_bytes());
             }

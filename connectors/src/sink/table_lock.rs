@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Class, Error, Result, TableSpec};
 use rowtide_schemas::{Key, Version};
 
-use super::SqlSink;
+use super::{Mapping, SqlSink};
 use crate::sql::{Dialect, Reply, Session, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
@@ -112,10 +112,13 @@ impl TableLock {
     }
 
     /// The statement that takes the lock. Give its reply to [`check`](Self::check).
-    pub fn statement(&self, behaviour: &super::Behaviour, mode: LockMode) -> String {
-        let mode = if mode == LockMode::Exclusive { "FOR UPDATE" } else { behaviour.for_share };
+    pub fn statement(&self, mapping: &Mapping, mode: LockMode) -> String {
+        let mode = match mode {
+            LockMode::Shared => mapping.flavor.behaviour().for_share,
+            LockMode::Exclusive => mapping.dialect.for_update(),
+        };
         format!(
-            "SELECT instance, sealed, newest_tombstone, purged_below FROM _rowtide_targets WHERE id = {} {mode}",
+            "SELECT instance, sealed, newest_tombstone, purged_below FROM _rowtide_targets WHERE id = {}{mode}",
             self.id
         )
     }
@@ -153,8 +156,9 @@ impl TableLock {
     pub async fn write_tombstones(&self, session: &mut Session, deleted: &[(&Key, Version)]) -> Result<()> {
         let Some(Version(newest)) = deleted.iter().map(|(_, version)| *version).max() else { return Ok(()) };
         let (id, dialect) = (&self.id, session.dialect());
+        let greatest = dialect.greatest();
         let keep_higher = format!(
-            "{} version = GREATEST(_rowtide_tombstones.version, {})",
+            "{} version = {greatest}(_rowtide_tombstones.version, {})",
             dialect.on_conflict("target_id, key_id"),
             dialect.incoming("version")
         );
@@ -164,7 +168,7 @@ impl TableLock {
         }
         session
             .run(format!(
-                "UPDATE _rowtide_targets SET newest_tombstone = GREATEST(newest_tombstone, {newest}) WHERE id = {id}"
+                "UPDATE _rowtide_targets SET newest_tombstone = {greatest}(newest_tombstone, {newest}) WHERE id = {id}"
             ))
             .await?;
         Ok(())
@@ -189,10 +193,11 @@ impl TableLock {
         );
         let oldest = session.run(oldest).await?.rows;
         let Some(last) = oldest.last().map(|row| row.number::<i64>(1)).transpose()? else { return Ok(false) };
+        let greatest = session.dialect().greatest();
         let ids = list(oldest.iter().map(|row| session.dialect().text(&row.text(0))));
         session
             .begin(&format!(
-                "UPDATE _rowtide_targets SET purged_below = GREATEST(purged_below, {last}) WHERE id = {id}"
+                "UPDATE _rowtide_targets SET purged_below = {greatest}(purged_below, {last}) WHERE id = {id}"
             ))
             .await?;
         session

@@ -114,10 +114,7 @@ impl<'a> Transaction<'a> {
         // A deferred constraint would fail the commit, where no row can be blamed.
         let at_once = table.mapping.flavor.behaviour().immediate_constraints;
         let locked = session
-            .begin(&format!(
-                "{at_once}{}; SAVEPOINT rowtide",
-                table.lock.statement(table.mapping.flavor.behaviour(), mode)
-            ))
+            .begin(&format!("{at_once}{}; SAVEPOINT rowtide", table.lock.statement(&table.mapping, mode)))
             .await?;
         Ok(Self {
             table,

@@ -5,7 +5,7 @@ use rowtide_schemas::{Column, Kind};
 use super::mapping::{Mapping, Names};
 use super::upsert::{Guard, Upsert};
 use super::{Existing, TargetColumn};
-use crate::sql::{Dialect, Facts, Ident};
+use crate::sql::{Dialect, Facts, Ident, KeyColumn};
 
 pub(crate) trait Writing {
     fn behaviour(&self) -> &'static Behaviour;
@@ -16,7 +16,11 @@ pub(crate) trait Writing {
     fn upsert(&self, facts: &Facts, mapping: &Mapping, existing: &Existing, guard: &Guard<'_>) -> Upsert;
     /// The statement that loads lines of fields, with tabs between them. `None` if a column cannot be loaded so.
     fn bulk_statement(&self, mapping: &Mapping) -> Option<String>;
+    /// True of the rows that have one of `keys`, each given as literals.
+    fn any_key(&self, columns: &[KeyColumn<'_>], keys: &[Vec<String>]) -> String;
 
+    /// Ends the `CREATE TABLE` of a synced table.
+    fn user_table_options(&self, dialect: Dialect) -> &'static str;
     /// What follows a column's type to hide it from `SELECT *`.
     fn invisible(&self, dialect: Dialect) -> &'static str;
     /// A type or collation under which different texts are different keys.
@@ -30,8 +34,10 @@ pub(crate) trait Writing {
 
     /// Whether a unique key can cover all of `column`.
     fn can_be_unique(&self, dialect: Dialect, column: &Column) -> bool;
-    /// What follows `ALTER TABLE name` to give `column` the default `value`.
-    fn set_default(&self, dialect: Dialect, column: &TargetColumn, value: &str) -> String;
+    /// The statement that makes `columns` a unique key.
+    fn add_unique(&self, dialect: Dialect, names: &Names, columns: &[String]) -> String;
+    /// What follows `ALTER TABLE name` to give `column` the default `value`. `None` if nothing can.
+    fn set_default(&self, dialect: Dialect, column: &TargetColumn, value: &str) -> Option<String>;
     /// Statements after which `column` numbers new rows, from past those that it has. `None` if it cannot.
     fn make_serial(
         &self,
@@ -43,8 +49,12 @@ pub(crate) trait Writing {
 }
 
 pub(crate) struct Behaviour {
+    /// The type of the version column.
+    pub version_type: &'static str,
     /// The type for an instant, to the microsecond.
     pub instant: &'static str,
+    /// SQL for the present time, in that type.
+    pub current_instant: &'static str,
     /// What begins a transaction so that constraints are checked at once, and not at the commit.
     pub immediate_constraints: &'static str,
     /// Ends a query that locks its rows against writers only.
@@ -53,8 +63,12 @@ pub(crate) struct Behaviour {
     pub overriding: &'static str,
     /// What stands before the hexadecimal digits of a binary field in a bulk load.
     pub bulk_bytes_prefix: &'static [u8],
+    /// A function that prints any value as its literal, where a column's type does not fix the type of its values.
+    pub literal_function: Option<&'static str>,
     /// It parses a bare number faster than a quoted one.
     pub prefers_bare_integers: bool,
+    /// A quoted number may be stored as text, or as a neighbouring double.
+    pub needs_number_literals: bool,
     /// It is quicker with many short statements in a round trip than with one long one.
     pub prefers_short_statements: bool,
     /// A plain read within a transaction may see an older row than a write would.
@@ -62,10 +76,16 @@ pub(crate) struct Behaviour {
     /// A statement that fails ends the transaction, back to its last savepoint.
     pub failure_ends_transaction: bool,
     pub index_build_blocks_writes: bool,
+    /// It blocks every table, the state's too, so that a long build would cost the leases. A new table therefore gets its
+    /// indexes before its rows.
+    pub index_build_blocks_database: bool,
     /// An index over a long type needs another definition, so it is made again when a column's type changes.
     pub indexes_depend_on_types: bool,
+    pub can_add_foreign_keys: bool,
     /// A foreign key links only columns of one type, so `=` compares as the key does.
     pub foreign_keys_need_equal_types: bool,
+    /// A table's name keeps its ASCII letters' case, but names that differ only in that are one name.
+    pub table_names_ignore_case: bool,
 }
 
 /// How a server takes a table whose longest possible row is past its limits.

@@ -33,6 +33,8 @@ pub(crate) trait Syntax: Send + Sync {
     fn on_conflict(&self, key: &str) -> String;
     /// The value that such an INSERT brought for `column`.
     fn incoming(&self, column: &str) -> String;
+    /// The function that gives the greater of two values.
+    fn greatest(&self) -> &'static str;
     /// Ends a `CREATE TABLE`. Names in rowtide's own tables must not be merged by a collation.
     fn table_options(&self) -> &'static str;
     /// Ends a query that locks its rows.
@@ -45,7 +47,6 @@ pub(crate) trait Syntax: Send + Sync {
     /// Selects the names of the tables that exist. `schema` is a literal, and `names` a list of them.
     fn existing_tables(&self, schema: &str, names: &str) -> String;
     /// Whether a text column of rowtide's own tables sorts as its bytes do.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     fn sorts_text_by_bytes(&self) -> bool;
     /// What an error's code means, among the conditions that shared code handles.
     fn condition(&self, code: &Code) -> Option<Condition>;

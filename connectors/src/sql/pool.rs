@@ -63,6 +63,14 @@ pub(crate) trait Connection: Send {
     /// Runs one or more statements.
     async fn run(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure>;
 
+    /// Set for a server that can be a source.
+    fn scanner(&mut self) -> Option<&mut dyn Scan>;
+
+    /// Set for a server that has a bulk loader.
+    fn loader(&mut self) -> Option<&mut dyn BulkLoad>;
+}
+
+pub(crate) trait Scan: Send {
     /// Feeds a query's rows to `builder`, and yields each chunk that fills.
     fn scan<'a>(
         &'a mut self,
@@ -70,7 +78,10 @@ pub(crate) trait Connection: Send {
         context: Context,
         builder: &'a mut ChunkBuilder,
     ) -> BoxStream<'a, Result<Chunk, Failure>>;
+}
 
+#[async_trait]
+pub(crate) trait BulkLoad: Send {
     /// Runs the server's bulk statement over `data`, within a transaction.
     async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure>;
 }

@@ -75,9 +75,8 @@ pub(crate) struct Failure {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
-    /// PostgreSQL's.
     SqlState(String),
-    /// MySQL's and MariaDB's, which say more than their SQLSTATEs.
+    /// The server's own number, where that says more than an SQLSTATE.
     Number(u16),
 }
 

@@ -116,7 +116,8 @@ impl Session {
 
     pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
-        let outcome = self.within_deadline(connection.load(sql, data)).await?;
+        let loader = connection.loader().ok_or_else(|| Error::bug("this server has no bulk loader"))?;
+        let outcome = self.within_deadline(loader.load(sql, data)).await?;
         self.ended(connection, began, outcome.as_ref().err());
         outcome
     }
@@ -124,7 +125,8 @@ impl Session {
     pub fn scan<'a>(&'a mut self, sql: String, builder: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk>> {
         Box::pin(try_stream! {
             let (mut connection, began) = (self.take().await?, Instant::now());
-            let mut chunks = connection.scan(sql, self.context, builder);
+            let scanner = connection.scanner().ok_or_else(|| Error::bug("this server is no source"))?;
+            let mut chunks = scanner.scan(sql, self.context, builder);
             let failure = loop {
                 match self.within_deadline(chunks.next()).await? {
                     Some(Ok(chunk)) => yield chunk,

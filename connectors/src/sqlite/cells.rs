@@ -1,24 +1,26 @@
-//! How SQLite takes and prints values. It keeps text as it is given, and has no hash for a digest.
+//! How SQLite takes and prints values. It keeps text as it is given.
 
 use std::borrow::Cow;
 
-use rowtide_schemas::{Column, Kind};
+use rowtide_schemas::{Column, Kind, Number};
 
-use super::{SQLITE, Sqlite};
-use crate::sql::{Cells, Digested, Ident, Syntax, WrittenBy};
+use super::syntax::text_literal;
+use super::{Sqlite, functions};
+use crate::sql::{Cells, Digested, Ident, Syntax, WrittenBy, list};
 use crate::values::{Calendar, Limits};
 
 const LIMITS: Limits = Limits {
-    special_numbers: false,
+    nan: false,
+    infinity: true,
     negative_zero: false,
-    may_alter_tiny_floats: true,
+    may_alter_tiny_floats: false,
     nul_in_text: true,
     surrogates_in_text: false,
     prints_padding: true,
     calendar: Calendar::FourDigitYears,
     json_levels: None,
     parses_json_scalars: false,
-    reparses_own_values: true,
+    reparses_own_values: false,
     lookups_parse_strictly: false,
 };
 
@@ -28,7 +30,17 @@ impl Cells for Sqlite {
     }
 
     fn exact_literal(&self, column: &Column, cell: &[u8]) -> String {
-        if column.kind == Kind::Bytes { self.bytes(cell) } else { SQLITE.text(&String::from_utf8_lossy(cell)) }
+        let text = str::from_utf8(cell).unwrap_or_default();
+        let number = match column.kind {
+            Kind::Bytes => return self.bytes(cell),
+            // In a column without a type, a quoted number would stay text.
+            Kind::Int { .. } => text.parse::<i64>().ok().map(|number| number.to_string()),
+            Kind::Float64 if Number::parse(text).is_some() || text.ends_with("Infinity") => {
+                text.parse().ok().map(functions::float_literal)
+            }
+            _ => None,
+        };
+        number.unwrap_or_else(|| text_literal(cell))
     }
 
     fn encoded_literal(&self, _: &Column, hex: &str) -> String {
@@ -71,11 +83,31 @@ impl Cells for Sqlite {
         "INTEGER"
     }
 
-    fn digest_pieces(&self, _: &Digested<'_>) -> Option<Vec<String>> {
-        None
+    /// A TEXT column holds the source's own spelling.
+    fn digest_pieces(&self, column: &Digested<'_>) -> Option<Vec<String>> {
+        use Kind::{
+            Bits, Bool, Bytes, Date, Decimal, Duration, Float32, Float64, Int, Json, Other, Text, Time, Timestamp, Uuid,
+        };
+        let value = &column.value;
+        let spelt = match (column.spelt_as, column.kind) {
+            (Text { .. } | Other, Text { .. }) => {
+                return Some(vec![format!("octet_length({value})"), "':'".into(), value.clone()]);
+            }
+            (Bytes, Bytes) => return Some(vec![format!("rowtide_sha256({value})")]),
+            (Decimal(None), Text { .. }) => {
+                format!("iif(instr({value}, '.'), rtrim(rtrim({value}, '0'), '.'), {value})")
+            }
+            (Bool | Int { .. }, Int { .. } | Text { .. } | Other)
+            | (Float32 | Float64, Float64)
+            | (Decimal(Some(_)) | Bits { .. } | Json { .. }, Text { .. })
+            | (Uuid | Date | Time { .. } | Duration { .. } | Timestamp { .. }, Text { .. } | Other) => value.clone(),
+            _ => return None,
+        };
+        // Any column can hold an empty text, which must not pass for NULL.
+        Some(vec![format!("iif({value} = '', '?', {spelt})")])
     }
 
-    fn digest_hash(&self, _: &[String]) -> Option<String> {
-        None
+    fn digest_hash(&self, pieces: &[String]) -> Option<String> {
+        (pieces.len() <= functions::MOST_ARGUMENTS).then(|| format!("rowtide_hash({})", list(pieces)))
     }
 }

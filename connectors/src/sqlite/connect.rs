@@ -1,40 +1,53 @@
-//! A local file for the state, for pipelines whose target cannot hold it.
+//! Connections. Whatever is not a query runs in a transaction, which has the whole file to itself.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
-use rowtide_pipeline::{Chunk, Class, Error, Result};
+use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::RowBuilder;
+use rusqlite::Batch;
+use rusqlite::config::DbConfig;
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
-use rusqlite::{Batch, ErrorCode};
+use tokio::sync::OwnedMutexGuard;
 
-use super::SQLITE;
-use crate::source::ChunkBuilder;
-use crate::sql::{Connection, Context, Driver, Facts, Failure, History, Reply, TextRow};
+use super::errors::classify;
+use super::file::{DatabaseFile, LogWriter, Schema};
+use super::{SQLITE, functions};
+use crate::sql::{BulkLoad, Connection, Context, Driver, Facts, Failure, History, Reply, Scan, TextRow, Usage};
 use crate::{Address, blocking};
 
-pub(crate) struct SqliteDriver(Address);
+/// Foreign keys are off, as they are for any connection that does not ask for them. So rows can arrive in any order,
+/// and no delete cascades.
+const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA foreign_keys = OFF; PRAGMA journal_size_limit = 67108864";
+/// How many of SQLite's instructions run between two looks at the time limit.
+const STEPS_PER_LOOK: i32 = 100_000;
+
+pub(crate) struct SqliteDriver {
+    address: Address,
+    file: Arc<DatabaseFile>,
+}
 
 impl SqliteDriver {
     pub fn new(address: &Address) -> Result<Self> {
         address.refuse_parameters_other_than(&[])?;
-        if address.file().is_empty() || address.file().starts_with(':') {
-            return Err(Error::usage("the state URL names no file", "Write it as sqlite:rowtide.sqlite"));
+        let no_file =
+            || Error::usage(format!("the {} URL names no file", address.role), "Write it as sqlite:shop.sqlite");
+        let name = address.file();
+        if name.starts_with(':') || address.url.fragment().is_some() {
+            return Err(no_file());
         }
-        Ok(Self(address.clone()))
+        Ok(Self { address: address.clone(), file: DatabaseFile::at(Path::new(&name)).map_err(|_| no_file())? })
     }
 }
 
 #[async_trait]
 impl Driver for SqliteDriver {
     fn address(&self) -> &Address {
-        &self.0
+        &self.address
     }
 
     async fn connect(&self, _: History) -> Result<Box<dyn Connection>> {
@@ -46,17 +59,35 @@ impl Driver for SqliteDriver {
             grantee: String::new(),
             statement_bytes: 1 << 29,
             can_load: false,
-            folds_table_names: true,
-            run: "''".into(),
+            folds_table_names: false,
+            run: functions::RUN.into(),
         };
-        Ok(Box::new(FileConnection { file: self.0.file(), inner: Arc::default(), facts: Arc::new(facts) }))
+        let handle =
+            Handle { address: self.address.clone(), file: self.file.clone(), open: None, disturbances: 0, turn: None };
+        Ok(Box::new(FileConnection {
+            handle: Arc::new(Mutex::new(handle)),
+            file: self.file.clone(),
+            facts: Arc::new(facts),
+            limit: Duration::ZERO,
+        }))
     }
 }
 
 struct FileConnection {
-    file: String,
-    inner: Arc<Mutex<Option<rusqlite::Connection>>>,
+    /// Shared with the blocking call, which runs to its end even if its caller is dropped.
+    handle: Arc<Mutex<Handle>>,
+    file: Arc<DatabaseFile>,
     facts: Arc<Facts>,
+    limit: Duration,
+}
+
+type Turn = OwnedMutexGuard<()>;
+
+enum Call {
+    /// It checks the file if it has the turn. If not, whoever has it does.
+    Query(Option<Turn>),
+    Write(Turn),
+    InTransaction,
 }
 
 #[async_trait]
@@ -65,73 +96,214 @@ impl Connection for FileConnection {
         &self.facts
     }
 
-    async fn limit(&mut self, _: Duration) -> Result<(), Failure> {
+    async fn limit(&mut self, limit: Duration) -> Result<(), Failure> {
+        self.limit = limit;
         Ok(())
     }
 
-    async fn run(&mut self, sql: &[u8], _context: Context) -> Result<Reply, Failure> {
-        let (inner, file, sql) = (self.inner.clone(), self.file.clone(), String::from_utf8_lossy(sql).into_owned());
-        let reply = blocking(move || match &mut *inner.lock() {
-            Some(connection) => run(connection, &sql),
-            // A command that only looks must not leave a file behind.
-            None if sql.starts_with("SELECT") && !Path::new(&file).exists() => {
-                run(&rusqlite::Connection::open_in_memory()?, &sql)
+    async fn run(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure> {
+        let sql =
+            String::from_utf8(sql.to_vec()).map_err(|why| Error::bug(format!("a statement is not UTF-8: {why}")))?;
+        let writer = self.file.writer.clone();
+        let call = match context {
+            Context::InTransaction => Call::InTransaction,
+            _ if sql.starts_with("SELECT") || sql.starts_with("EXPLAIN") => Call::Query(writer.try_lock_owned().ok()),
+            _ => Call::Write(writer.lock_owned().await),
+        };
+        let deadline = Instant::now().checked_add(self.limit).filter(|_| !self.limit.is_zero());
+        let handle = self.handle.clone();
+        blocking(move || handle.lock().call(call, &sql, deadline)).await?
+    }
+
+    fn scanner(&mut self) -> Option<&mut dyn Scan> {
+        None
+    }
+
+    fn loader(&mut self) -> Option<&mut dyn BulkLoad> {
+        None
+    }
+}
+
+struct Handle {
+    address: Address,
+    file: Arc<DatabaseFile>,
+    open: Option<rusqlite::Connection>,
+    /// The file's count when `open` was opened. After another, its cached pages cannot be trusted.
+    disturbances: u64,
+    /// Held during a transaction. It comes after `open`, so that a dropped transaction is rolled back first.
+    turn: Option<Turn>,
+}
+
+/// Why a call failed.
+enum Stop {
+    Sqlite(rusqlite::Error),
+    Other(Error),
+}
+
+impl From<rusqlite::Error> for Stop {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl Handle {
+    fn call(&mut self, call: Call, sql: &str, deadline: Option<Instant>) -> Result<Reply, Failure> {
+        let was_in_transaction = matches!(call, Call::InTransaction);
+        self.require_same_file()?;
+        let outcome = match call {
+            Call::Query(turn) => self.query(turn, sql, deadline),
+            Call::Write(turn) => self.write(turn, sql, deadline),
+            Call::InTransaction => self.continue_transaction(sql, deadline),
+        };
+        // A commit to a file that has just left its path must not count.
+        self.require_same_file()?;
+        let is_in_transaction = self.open.as_ref().is_some_and(|connection| !connection.is_autocommit());
+        if !is_in_transaction {
+            self.turn = None;
+        }
+        let failure = match outcome {
+            Ok(reply) => return Ok(reply),
+            Err(Stop::Sqlite(error)) => classify(&self.address, &error),
+            Err(Stop::Other(error)) => error.into(),
+        };
+        if was_in_transaction && !is_in_transaction && failure.error.class == Class::Row {
+            let cause = format!("a trigger rolled the whole transaction back: {}", failure.error.cause);
+            return Err(Error::needs_person(cause, "Have it use RAISE(ABORT), which parks the one row").into());
+        }
+        Err(failure)
+    }
+
+    fn require_same_file(&mut self) -> Result<()> {
+        self.file.require_same_file().inspect_err(|_| {
+            self.open = None;
+            self.turn = None;
+            self.file.empty_log();
+        })
+    }
+
+    fn connection(&mut self) -> rusqlite::Result<&rusqlite::Connection> {
+        let disturbances = self.file.disturbances();
+        let connection = match self.open.take().filter(|_| self.disturbances == disturbances) {
+            Some(connection) => connection,
+            None => functions::add_to(open(&self.file.path)?, &self.file)?,
+        };
+        self.disturbances = disturbances;
+        Ok(self.open.insert(connection))
+    }
+
+    fn query(&mut self, turn: Option<Turn>, sql: &str, deadline: Option<Instant>) -> Result<Reply, Stop> {
+        let file = self.file.clone();
+        // A command that only looks must not leave a file behind.
+        if !file.path.exists() {
+            return Ok(run(&functions::add_to(rusqlite::Connection::open_in_memory()?, &file)?, sql, deadline)?);
+        }
+        if let Some(_turn) = turn {
+            file.check_contents(LogWriter::Others);
+            file.check_schema(Schema::of(self.connection()?)?);
+        }
+        Ok(run(self.connection()?, sql, deadline)?)
+    }
+
+    /// Begins a transaction, and commits it unless `sql` asks for one that stays open.
+    fn write(&mut self, turn: Turn, sql: &str, deadline: Option<Instant>) -> Result<Reply, Stop> {
+        self.turn = Some(turn);
+        let file = self.file.clone();
+        file.check_contents(LogWriter::Others);
+        file.start_log(|| open(&file.path))?;
+        let connection = self.connection()?;
+        connection.execute_batch(SQLITE.begin())?;
+        let outcome = (|| {
+            // Again, as another process may have written while this one waited for the lock.
+            file.check_contents(LogWriter::Others);
+            file.check_schema(Schema::of(connection)?);
+            match sql.strip_prefix(SQLITE.begin()) {
+                Some(first) => Ok(run(connection, first, deadline)?),
+                None => {
+                    let reply = run(connection, sql, deadline)?;
+                    commit(connection, &file).map(|()| reply)
+                }
             }
-            closed => run(closed.insert(open(&file)?), &sql),
-        });
-        Ok(reply.await?.map_err(|error| classify(&self.file, &error))?)
+        })();
+        if outcome.is_err() {
+            // Closing it rolls back, and forgets any PRAGMA that a failed script has set.
+            self.open = None;
+        }
+        outcome
     }
 
-    fn scan<'a>(&'a mut self, _: String, _: Context, _: &'a mut ChunkBuilder) -> BoxStream<'a, Result<Chunk, Failure>> {
-        stream::iter([Err(only_state().into())]).boxed()
-    }
-
-    async fn load(&mut self, _: &str, _: bytes::Bytes) -> Result<Reply, Failure> {
-        Err(only_state().into())
+    fn continue_transaction(&mut self, sql: &str, deadline: Option<Instant>) -> Result<Reply, Stop> {
+        match (self.open.as_ref().filter(|connection| !connection.is_autocommit()), sql) {
+            (None, "ROLLBACK") => Ok(Reply::default()),
+            (None, _) => Err(Stop::Other(Error::new(Class::Transient, "SQLite has rolled the transaction back"))),
+            (Some(connection), "COMMIT") => commit(connection, &self.file).map(|()| Reply::default()),
+            (Some(connection), _) => Ok(run(connection, sql, deadline)?),
+        }
     }
 }
 
-fn only_state() -> Error {
-    Error::usage("SQLite holds only the state", "Give the source and the target another URL")
+fn commit(connection: &rusqlite::Connection, file: &DatabaseFile) -> Result<(), Stop> {
+    let disturbances = file.disturbances();
+    file.check_contents(LogWriter::ThisProcess);
+    if file.disturbances() != disturbances {
+        return Err(Stop::Other(Error::new(Class::Transient, "the SQLite file was overwritten during a transaction")));
+    }
+    let schema = Schema::of(connection)?;
+    connection.execute_batch("COMMIT")?;
+    file.accept_schema(schema);
+    file.accept_contents();
+    Ok(())
 }
 
-fn open(file: &str) -> rusqlite::Result<rusqlite::Connection> {
-    let connection = rusqlite::Connection::open(file)?;
-    connection.busy_timeout(Duration::from_secs(5))?;
-    run(&connection, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+fn open(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
+    let connection = rusqlite::Connection::open(path)?;
+    connection.busy_handler(Some(wait_for_other_process))?;
+    // Otherwise the quoted name of a column that was dropped would be read as a string.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+    connection.execute_batch(SETTINGS)?;
     Ok(connection)
 }
 
-fn run(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Reply> {
-    let (mut reply, mut buffer) = (Reply::default(), RowBuilder::default());
+/// SQLite's own handler sleeps for up to 100 ms at a time, and would miss the gaps between another rowtide's batches.
+fn wait_for_other_process(attempts: i32) -> bool {
+    std::thread::sleep(Duration::from_millis(1));
+    attempts < i32::from(Usage::Target.lock_wait_seconds()) * 1_000
+}
+
+fn run(connection: &rusqlite::Connection, sql: &str, deadline: Option<Instant>) -> rusqlite::Result<Reply> {
+    connection.progress_handler(STEPS_PER_LOOK, deadline.map(|deadline| move || Instant::now() >= deadline));
+    let reply = run_each(connection, sql);
+    connection.progress_handler(0, None::<fn() -> bool>);
+    reply
+}
+
+fn run_each(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Reply> {
+    let mut reply = Reply::default();
+    let mut buffer = RowBuilder::default();
     let mut statements = Batch::new(connection, sql);
     while let Some(mut statement) = statements.next()? {
         let columns = statement.column_count();
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next()? {
             for position in 0..columns {
-                match row.get_ref(position)? {
-                    ValueRef::Null => buffer.push(None),
-                    ValueRef::Integer(number) => buffer.push(Some(number.to_string().as_bytes())),
-                    ValueRef::Real(number) => buffer.push(Some(number.to_string().as_bytes())),
-                    ValueRef::Text(bytes) | ValueRef::Blob(bytes) => buffer.push(Some(bytes)),
-                }
+                push_value(&mut buffer, row.get_ref(position)?);
             }
             reply.rows.push(TextRow(buffer.finish()));
         }
+        if columns == 0 {
+            reply.earlier.push(Reply { affected: connection.changes(), ..Reply::default() });
+        }
     }
-    Ok(Reply { affected: connection.changes(), ..reply })
+    reply.affected = reply.earlier.pop().map_or(0, |last| last.affected);
+    Ok(reply)
 }
 
-fn classify(file: &str, error: &rusqlite::Error) -> Error {
-    // The error's own text may repeat the whole statement.
-    let why = error.sqlite_error().map_or_else(|| error.to_string().chars().take(200).collect(), ToString::to_string);
-    let about = |class, next_step| Error::new(class, format!("the state file {file:?}: {why}")).next(next_step);
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => about(Class::Transient, "Run it again"),
-        Some(ErrorCode::CannotOpen | ErrorCode::NotADatabase | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-            about(Class::Usage, "Check --state, and that its folder exists and is writable")
-        }
-        _ => about(Class::Refused, "Check the disk; if the file is damaged, remove it and run again with --adopt"),
+fn push_value(buffer: &mut RowBuilder, value: ValueRef<'_>) {
+    match value {
+        ValueRef::Null => buffer.push(None),
+        ValueRef::Integer(number) => buffer.push(Some(itoa::Buffer::new().format(number).as_bytes())),
+        // With a point, so that the text `1` does not pass for the float that a REAL column makes of it.
+        ValueRef::Real(number) if number.fract() == 0.0 => buffer.push(Some(format!("{number}.0").as_bytes())),
+        ValueRef::Real(number) => buffer.push(Some(functions::float_text(number).as_bytes())),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => buffer.push(Some(bytes)),
     }
 }

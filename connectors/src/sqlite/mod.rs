@@ -1,8 +1,17 @@
-//! SQLite, through rusqlite. It holds the state of pipelines whose target cannot.
+//! SQLite, through rusqlite: a target in a local file, and a place for the state of pipelines whose target has none.
 
+mod catalog;
 mod cells;
 mod connect;
+mod definition;
+mod errors;
+mod file;
+mod functions;
+mod rebuild;
+mod sink;
 mod syntax;
+mod types;
+mod writing;
 
 use std::sync::Arc;
 
@@ -18,6 +27,7 @@ pub(crate) const SERVER: Server = Server {
     schemes: &["sqlite"],
     place: Place::File,
     driver: |address, _| Ok(Arc::new(connect::SqliteDriver::new(address)?)),
-    source: None,
-    sink: None,
+    source: Err("it does not show other processes' open transactions, so their changes could be missed"),
+    sink: &Sqlite,
+    before_exit: Some(file::empty_all_logs),
 };

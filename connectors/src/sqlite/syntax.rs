@@ -1,5 +1,7 @@
 //! SQLite's quoting, and its words for the statements on rowtide's own tables.
 
+use rusqlite::ffi::SQLITE_INTERRUPT;
+
 use super::Sqlite;
 use crate::sql::{Code, Condition, Escapes, Syntax, push_quoted};
 
@@ -17,7 +19,11 @@ impl Syntax for Sqlite {
     }
 
     fn push_text(&self, sql: &mut Vec<u8>, text: &[u8]) {
-        push_quoted(sql, text, &Escapes { backslash: br"\", nul: b"'||char(0)||'" });
+        // A statement ends at a NUL, and must be UTF-8.
+        if memchr::memchr(0, text).is_some() || str::from_utf8(text).is_err() {
+            return sql.extend_from_slice(format!("CAST({} AS TEXT)", self.bytes(text)).as_bytes());
+        }
+        push_quoted(sql, text, &Escapes { backslash: br"\", nul: b"" });
     }
 
     fn bytes(&self, bytes: &[u8]) -> String {
@@ -43,6 +49,10 @@ impl Syntax for Sqlite {
 
     fn incoming(&self, column: &str) -> String {
         format!("excluded.{column}")
+    }
+
+    fn greatest(&self) -> &'static str {
+        "MAX"
     }
 
     fn table_options(&self) -> &'static str {
@@ -73,8 +83,13 @@ impl Syntax for Sqlite {
         true
     }
 
-    /// Its failures carry no code.
-    fn condition(&self, _: &Code) -> Option<Condition> {
-        None
+    fn condition(&self, code: &Code) -> Option<Condition> {
+        matches!(code, Code::Number(number) if i32::from(*number) == SQLITE_INTERRUPT).then_some(Condition::TimeLimit)
     }
+}
+
+pub(super) fn text_literal(text: &[u8]) -> String {
+    let mut literal = Vec::with_capacity(text.len() + 2);
+    Sqlite.push_text(&mut literal, text);
+    String::from_utf8_lossy(&literal).into_owned()
 }

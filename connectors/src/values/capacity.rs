@@ -43,6 +43,10 @@ pub(crate) enum ColumnCapacity {
         element: Kind,
         delimiter: char,
     },
+    /// Text that spells a number becomes a 64-bit integer or a double. Other text is kept.
+    NumberOrText,
+    /// Each value keeps the type that it is sent with: a 64-bit integer, a double, bytes or text.
+    Untyped,
     /// Whatever the server makes of the text, so every value is doubtful.
     Parsed,
 }
@@ -91,13 +95,22 @@ impl ColumnCapacity {
         }
     }
 
+    /// The kind that an [`Untyped`](Self::Untyped) column stores values of `source` as.
+    pub(super) fn stored_kind(source: &Kind) -> Kind {
+        match source {
+            Kind::Bool | Kind::Int { .. } => Kind::Int { bits: 64, unsigned: false },
+            Kind::Float32 | Kind::Float64 => Kind::Float64,
+            Kind::Bytes => Kind::Bytes,
+            _ => Kind::Text { length: None, padded: false },
+        }
+    }
+
     /// Whether values of `kind` mean here what they mean in the source, and so can be judged without the server.
     pub(super) fn understands(&self, kind: &Kind) -> bool {
         match self {
-            Self::Everything | Self::Text(_) | Self::Bytes { .. } | Self::Parsed => true,
-            Self::Int(_) | Self::Year | Self::Decimal(_) | Self::Float { .. } => {
-                matches!(kind, Kind::Bool | Kind::Int { .. } | Kind::Decimal(_) | Kind::Float32 | Kind::Float64)
-            }
+            Self::Everything | Self::Text(_) | Self::Bytes { .. } | Self::Untyped | Self::Parsed => true,
+            Self::NumberOrText => is_number(kind) || never_spells_a_number(kind),
+            Self::Int(_) | Self::Year | Self::Decimal(_) | Self::Float { .. } => is_number(kind),
             Self::Uuid => matches!(kind, Kind::Uuid | Kind::Text { .. } | Kind::Other),
             Self::Date | Self::Timestamp { .. } => matches!(kind, Kind::Date | Kind::Timestamp { .. }),
             Self::Time { .. } | Self::Duration { .. } => matches!(kind, Kind::Time { .. } | Kind::Duration { .. }),
@@ -112,6 +125,13 @@ impl ColumnCapacity {
         let most_if = |most: bool| if most { Room::Most } else { Room::Some };
         match (self, kind) {
             (Self::Everything, _) | (Self::Uuid, Kind::Uuid) => Room::All,
+            (Self::Untyped, _)
+            | (Self::NumberOrText, Kind::Bool | Kind::Int { .. } | Kind::Float32 | Kind::Float64) => {
+                Self::of(&Self::stored_kind(kind)).room_for(kind)
+            }
+            // A double keeps any 15 digits.
+            (Self::NumberOrText, Kind::Decimal(Some(digits))) => most_if(digits.whole + digits.fraction <= 15),
+            (Self::NumberOrText, _) => all_if(never_spells_a_number(kind)),
             (Self::Int(_) | Self::Decimal(_), Kind::Bool) | (Self::Float { rounds: false, .. }, Kind::Bool) => {
                 Room::All
             }
@@ -153,4 +173,12 @@ impl ColumnCapacity {
             _ => Room::Some,
         }
     }
+}
+
+pub(super) fn is_number(kind: &Kind) -> bool {
+    matches!(kind, Kind::Bool | Kind::Int { .. } | Kind::Decimal(_) | Kind::Float32 | Kind::Float64)
+}
+
+fn never_spells_a_number(kind: &Kind) -> bool {
+    matches!(kind, Kind::Uuid | Kind::Date | Kind::Time { .. } | Kind::Duration { .. } | Kind::Timestamp { .. })
 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use rowtide_pipeline::Misfit;
 use rowtide_schemas::{Cell, Column, Kind, Number};
 
+use super::capacity::is_number;
 use super::json::{self, Json};
 use super::{ColumnCapacity, Fit, Fitted, Unfit, array, exact, json_numbers, numbers, respelt, text, times};
 use crate::sql::{Dialect, Inexact};
@@ -25,12 +26,19 @@ impl ColumnConverter {
     pub fn new(
         dialect: Dialect,
         source: Kind,
-        target: Column,
+        mut target: Column,
         capacity: ColumnCapacity,
         misfit: Misfit,
         is_key: bool,
     ) -> Self {
-        let capacity = if capacity.understands(&source) { capacity } else { ColumnCapacity::Parsed };
+        let capacity = match capacity {
+            ColumnCapacity::Untyped => {
+                target.kind = ColumnCapacity::stored_kind(&source);
+                ColumnCapacity::of(&target.kind)
+            }
+            _ if capacity.understands(&source) => capacity,
+            _ => ColumnCapacity::Parsed,
+        };
         Self { dialect, source, target, capacity, misfit, is_key, is_transcoded: false }
     }
 
@@ -114,9 +122,12 @@ impl ColumnConverter {
             ColumnCapacity::Array { element, delimiter } => {
                 Ok(respelt(array::from_json(text, element, *delimiter).map_err(Unfit::because)?)?.doubted(true))
             }
-            ColumnCapacity::Everything | ColumnCapacity::Bytes { .. } | ColumnCapacity::Parsed => {
-                Ok(exact(text)?.doubted(true))
-            }
+            ColumnCapacity::NumberOrText if is_number(kind) => numbers::integer_or_double(text, kind, dialect),
+            ColumnCapacity::NumberOrText => exact(text),
+            ColumnCapacity::Everything
+            | ColumnCapacity::Bytes { .. }
+            | ColumnCapacity::Untyped
+            | ColumnCapacity::Parsed => Ok(exact(text)?.doubted(true)),
         }
     }
 
@@ -153,7 +164,10 @@ impl ColumnConverter {
         let (Ok(written), Ok(held)) = (std::str::from_utf8(written), std::str::from_utf8(held)) else { return false };
         let form = |text: &str| self.target.kind.key_form(text.as_bytes()).into_owned();
         match &self.capacity {
-            ColumnCapacity::Int(_) | ColumnCapacity::Year | ColumnCapacity::Decimal(_) => {
+            ColumnCapacity::Int(_)
+            | ColumnCapacity::Year
+            | ColumnCapacity::Decimal(_)
+            | ColumnCapacity::NumberOrText => {
                 Number::parse(written).is_some_and(|written| Number::parse(held) == Some(written))
             }
             ColumnCapacity::Float { .. } => form(written) == form(held),
@@ -210,7 +224,7 @@ impl ColumnConverter {
     pub fn keeps_order(&self) -> bool {
         match self.capacity {
             ColumnCapacity::Text(_) | ColumnCapacity::Bytes { .. } => matches!(self.source, Kind::Uuid | Kind::Bytes),
-            ColumnCapacity::Parsed => false,
+            ColumnCapacity::NumberOrText | ColumnCapacity::Parsed => false,
             _ => self.source.has_one_order(),
         }
     }
@@ -251,6 +265,8 @@ mod tests {
         let special = [
             ColumnCapacity::Everything,
             ColumnCapacity::Year,
+            ColumnCapacity::NumberOrText,
+            ColumnCapacity::Untyped,
             ColumnCapacity::Text(LIMITS),
             ColumnCapacity::Bytes { most: 16, fixed: true },
             ColumnCapacity::Timestamp { precision: 0, narrow: true },

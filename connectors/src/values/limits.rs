@@ -2,8 +2,9 @@
 
 #[derive(Debug)]
 pub(crate) struct Limits {
-    /// NaN and the infinities, in floats and decimals.
-    pub special_numbers: bool,
+    /// In floats and decimals, as is `infinity`.
+    pub nan: bool,
+    pub infinity: bool,
     pub negative_zero: bool,
     /// It may drop the sign of zero, or flush the smallest floats to zero, so those are read back.
     pub may_alter_tiny_floats: bool,
@@ -21,6 +22,17 @@ pub(crate) struct Limits {
     pub reparses_own_values: bool,
     /// One value that the column's type cannot parse fails a whole lookup.
     pub lookups_parse_strictly: bool,
+}
+
+impl Limits {
+    /// Whether `text` is NaN or an infinity, and the server has that value.
+    pub(super) fn has_special_number(&self, text: &str) -> bool {
+        match text {
+            "NaN" => self.nan,
+            "Infinity" | "-Infinity" => self.infinity,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

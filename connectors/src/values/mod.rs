@@ -78,7 +78,7 @@ pub(crate) fn is_value_of(kind: &Kind, dialect: Dialect, cell: &[u8]) -> bool {
     let Ok(text) = std::str::from_utf8(cell) else {
         return *kind == Kind::Bytes || limits.surrogates_in_text && matches!(kind, Kind::Text { .. });
     };
-    let special = limits.special_numbers && numbers::is_special(text);
+    let special = limits.has_special_number(text);
     match kind {
         Kind::Bytes => true,
         Kind::Bool => matches!(text, "0" | "1"),

@@ -12,10 +12,6 @@ pub(super) fn range_of(bits: u8, unsigned: bool) -> RangeInclusive<i128> {
     if unsigned { 0..=2 * half - 1 } else { -half..=half - 1 }
 }
 
-pub(super) fn is_special(text: &str) -> bool {
-    matches!(text, "NaN" | "Infinity" | "-Infinity")
-}
-
 /// `text` is too large, or no finite number. NaN has no nearest.
 fn beyond(text: &str, least: impl ToString, greatest: impl ToString) -> Unfit {
     let unfit = Unfit::because(format!("{} is out of range", shown(text)));
@@ -52,7 +48,7 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
         return exact(text);
     }
     match Number::parse(text).filter(|number| number.whole_digits() <= whole.into()) {
-        None if text == "NaN" && dialect.limits().special_numbers => exact(text),
+        None if text == "NaN" && dialect.limits().nan => exact(text),
         None => {
             let greatest = format!("0{}.{}0", "9".repeat(whole as usize), "9".repeat(fraction as usize));
             let greatest = Number::parse(&greatest).map(|number| number.plain(fraction.into())).unwrap_or_default();
@@ -67,7 +63,7 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
 /// Always spelt as a double, because MySQL reads a FLOAT through one, and must not round twice.
 pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Dialect) -> Fit<'a> {
     let limits = dialect.limits();
-    if is_special(text) && limits.special_numbers {
+    if limits.has_special_number(text) {
         return exact(text);
     }
     let double = if *kind == Kind::Float32 { text.parse::<f32>().map(f64::from) } else { text.parse::<f64>() };
@@ -90,6 +86,15 @@ pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Diale
         return Err(Unfit::because("-0 would lose its sign").near("0"));
     }
     Ok(respelt(spelt)?.doubted(limits.may_alter_tiny_floats && !stored.is_normal() && stored.to_bits() != 0))
+}
+
+/// For [`NumberOrText`](super::ColumnCapacity::NumberOrText). The server parses a fraction itself, so that is read back.
+pub(super) fn integer_or_double<'a>(text: &'a str, kind: &Kind, dialect: Dialect) -> Fit<'a> {
+    let is_float = matches!(kind, Kind::Float32 | Kind::Float64);
+    match int(text, &range_of(64, false)) {
+        Ok(whole) if !is_float => Ok(whole),
+        _ => Ok(float(text, kind, false, dialect)?.doubted(true)),
+    }
 }
 
 #[cfg(test)]

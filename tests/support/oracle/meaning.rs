@@ -25,6 +25,11 @@ pub fn of_mysql(kind: &Kind, bytes: &[u8]) -> String {
     }
 }
 
+/// An array stays in PostgreSQL's own syntax.
+pub fn of_sqlite(kind: &Kind, text: &str) -> String {
+    if matches!(kind, Kind::Array { .. }) { of_postgres(kind, text) } else { of_either(kind, text) }
+}
+
 fn of_either(kind: &Kind, text: &str) -> String {
     match kind {
         Kind::Decimal | Kind::Money => decimal(text),

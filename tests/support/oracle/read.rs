@@ -55,6 +55,9 @@ async fn postgres_columns(source: &Session, table: &str) -> Vec<Column> {
 }
 
 pub async fn target_column_names(target: &Session, table: &str) -> Vec<String> {
+    if target.is_sqlite().await {
+        return target.lines(&format!("SELECT name FROM pragma_table_xinfo({})", quote(table, '\''))).await;
+    }
     let (schema, name) = if target.is_postgres().await {
         ("current_schema()", quote(table, '\''))
     } else {
@@ -72,6 +75,8 @@ pub async fn quoted_name(server: &Session, name: &str) -> String {
 pub async fn rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
     if server.is_postgres().await {
         postgres_rows(server, table, columns).await
+    } else if server.is_sqlite().await {
+        sqlite_rows(server, table, columns).await
     } else {
         mysql_rows(server, table, columns).await
     }
@@ -96,6 +101,15 @@ async fn mysql_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Ro
     });
     let rows = server.raw_rows(&format!("SELECT {list} FROM {table}")).await;
     reduce(rows, columns, |kind, bytes| meaning::of_mysql(kind, &bytes))
+}
+
+/// Any column can hold any type, so bytes are spelt out: they must not pass for text, nor text for them.
+async fn sqlite_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
+    let list = select_list(columns, '`', |name, _| {
+        format!(r"iif(typeof({name}) = 'blob', '\x' || lower(hex({name})), {name})")
+    });
+    let rows = server.rows(&format!("SELECT {list} FROM {table}")).await;
+    reduce(rows, columns, |kind, text| meaning::of_sqlite(kind, &text))
 }
 
 fn quote(name: &str, mark: char) -> String {

@@ -10,7 +10,7 @@ use crate::servers::SERVERS;
 use crate::source::SourceFlavor;
 
 fn sources() -> impl Iterator<Item = &'static dyn SourceFlavor> {
-    SERVERS.iter().filter_map(|server| server.source)
+    SERVERS.iter().filter_map(|server| server.source.ok())
 }
 
 /// The column with its type printed anew, or why it is not one that a server can have.

@@ -1,0 +1,135 @@
+//! What is SQLite's own about being a target.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use rowtide_pipeline::{Error, Finding, Pressure, Result, TableSpec};
+
+use super::{SQLITE, Sqlite, catalog, functions, rebuild, types};
+use crate::sink::{Alteration, Existing, Names, Reference, SinkFlavor, Trigger, WideRows};
+use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
+
+#[async_trait]
+impl SinkFlavor for Sqlite {
+    /// Readers never wait for a writer, so there is nobody to back off for.
+    async fn pressure(&self, _: &mut Session) -> Result<Pressure> {
+        Ok(Pressure::default())
+    }
+
+    async fn review(&self, session: &mut Session, _: bool) -> Result<Vec<Finding>> {
+        let file = session.address().file();
+        let folder = Path::new(&file).parent().filter(|folder| !folder.as_os_str().is_empty());
+        let missing = folder.filter(|folder| !folder.is_dir()).map(|folder| {
+            Error::needs_person(
+                format!("the target's folder {folder:?} does not exist"),
+                "Create it, or check --target",
+            )
+        });
+        Ok(missing.map(Finding::from).into_iter().collect())
+    }
+
+    fn legal_name(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    /// Names that begin with `sqlite_` are SQLite's own.
+    fn legal_table_name(&self, name: &str) -> String {
+        let mark = if name.to_ascii_lowercase().starts_with("sqlite_") { "_" } else { "" };
+        [mark, name].concat()
+    }
+
+    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
+        catalog::inspect(session, table).await
+    }
+
+    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
+        Ok(catalog::signature(&catalog::objects(session, table).await?))
+    }
+
+    async fn sees_triggers(&self, _: &mut Session, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
+        let query = format!(
+            "SELECT name, iif(tbl_name = {0} COLLATE NOCASE, {0}, tbl_name), sql FROM sqlite_schema \
+             WHERE type = 'trigger' AND instr(lower(sql), lower({0})) > 0",
+            SQLITE.text(table)
+        );
+        // Without its conflict clause, a statement is spelt as on other servers.
+        let plain = |code: String| {
+            let clauses = ["or rollback", "or abort", "or replace", "or fail", "or ignore"];
+            clauses.iter().fold(code.to_lowercase(), |code, clause| code.replace(&format!(" {clause} "), " "))
+        };
+        let trigger = |row: &TextRow| Trigger { name: row.text(0), table: row.text(1), code: plain(row.text(2)) };
+        Ok(session.run(query).await?.rows.iter().map(trigger).collect())
+    }
+
+    async fn free_name(&self, session: &mut Session, table: &str) -> Result<String> {
+        let query = format!(
+            "SELECT 1 FROM sqlite_schema WHERE type = 'index' AND name = {} COLLATE NOCASE",
+            SQLITE.text(table)
+        );
+        if session.run(query).await?.rows.is_empty() {
+            return Ok(String::new());
+        }
+        Err(Error::needs_person(
+            format!("the name {table:?} belongs to an index in the target"),
+            "Drop that index, or choose another `target`",
+        ))
+    }
+
+    /// A new table usually gets another place in the schema, or another first page.
+    fn incarnation(&self, _: &Facts, table: &str) -> String {
+        format!(
+            "(SELECT rowid || ' ' || rootpage || {} FROM sqlite_schema WHERE type = 'table' AND name = {} COLLATE NOCASE)",
+            functions::DISTURBED_RUN,
+            SQLITE.text(table)
+        )
+    }
+
+    /// rowtide's connections do not enforce foreign keys.
+    async fn references(&self, _: &mut Session, _: &str) -> Result<Vec<Reference>> {
+        Ok(Vec::new())
+    }
+
+    fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {
+        Ok(table.columns.iter().map(|column| types::default_type(&column.source.kind).to_owned()).collect())
+    }
+
+    fn fit_row(&self, _: &mut [&mut String], _: &[&str]) -> Option<&'static WideRows> {
+        None
+    }
+
+    async fn missing_types(&self, _: &mut Session, _: &TableSpec) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn defines_types_alike(&self, _: &mut Session, _: &TableSpec) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn alter(&self, names: &Names, existing: &Existing, alterations: Vec<Alteration>) -> Vec<String> {
+        rebuild::statements(names, existing, alterations)
+    }
+
+    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+        let (index, table) = (index_name(names, name), SQLITE.name(&names.table));
+        Some(format!("CREATE INDEX IF NOT EXISTS {index} ON {table} ({});", list(columns.iter().map(|(name, _)| name))))
+    }
+
+    async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
+        session.lift_time_limit();
+        Ok(session.run(statement).await.map(drop)?)
+    }
+
+    async fn complaint(&self, _: &mut Session, _: &Reply) -> Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// Tables and indexes share one set of names, so each index gets a mark of its table.
+pub(super) fn index_name(names: &Names, name: &str) -> Ident {
+    let mark = xxhash_rust::xxh3::xxh3_64(names.table.as_bytes()) >> 40;
+    SQLITE.name(&Sqlite.legal_table_name(&format!("{name}_{mark:06x}")))
+}

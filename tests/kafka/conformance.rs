@@ -1,0 +1,88 @@
+//! The cases of the conformance suite, with a producer and a consumer in place of one process, into SQLite.
+
+use super::Route;
+use crate::conformance::orders::{TIGHT, allow_refunds, create_orders, forbid_refunds, outlast_the_lag, stamped};
+use crate::support::Flavor;
+
+async fn with_orders(rows: u64) -> Route {
+    let route = Route::to(Flavor::Sqlite).await;
+    create_orders(&route.world, rows).await;
+    route.sync().await;
+    route
+}
+
+#[tokio::test]
+async fn a_backfill_is_followed_by_changes_and_deletes() {
+    let route = with_orders(300).await;
+    let world = &route.world;
+    world.assert_equal("orders").await;
+
+    let changes = [
+        stamped("note = NULL, amount = -amount", "id % 7 = 0"),
+        stamped("id = 1000", "id = 2"),
+        "INSERT INTO orders (id, note) VALUES (0, 'é🌊')".into(),
+        "DELETE FROM orders WHERE id % 50 = 1".into(),
+        "ALTER TABLE orders ADD paid boolean DEFAULT true".into(),
+    ];
+    world.source.execute(&changes.join(";")).await;
+    route.sync().await;
+
+    world.assert_equal("orders").await;
+    assert_eq!(world.target.count("orders").await, 295);
+    world.run("verify").await.succeeds();
+}
+
+#[tokio::test]
+async fn slow_transactions_lose_nothing_and_delay_nothing() {
+    let route = with_orders(10).await;
+    let world = &route.world;
+    let producer = route.producer(&format!("sync --poll 20ms {TIGHT}")).spawn();
+    let consumer = route.consumer("sync").spawn();
+    let slow = world.begin(&stamped("note = 'slow'", "id = 2")).await;
+    outlast_the_lag().await;
+    world.source.execute(&stamped("note = 'quick'", "id = 3")).await;
+    world.target.wait_count("orders WHERE note = 'quick'", 1).await;
+
+    slow.execute(&stamped("note = 'slow'", "id = 3")).await;
+    slow.execute("COMMIT").await;
+
+    world.wait_equal("orders").await;
+    producer.stop().await.succeeds();
+    consumer.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_replay_respects_newer_versions_and_a_repair_mends_the_rest() {
+    let route = with_orders(10).await;
+    let world = &route.world;
+    let damage = "UPDATE orders SET note = 'damaged' WHERE id <= 2;
+        UPDATE orders SET _rowtide_version = _rowtide_version * 2 WHERE id = 2;
+        DELETE FROM orders WHERE id = 4";
+    world.target.execute(damage).await;
+
+    route.consume("replay --since 1h").await.succeeds();
+
+    let first = world.target.lines("SELECT note FROM orders WHERE id <= 4 ORDER BY id").await;
+    assert_eq!(first, ["order 1", "damaged", "order 3", "order 4"]);
+    world.run("verify").await.exits_with(3).prints("note");
+    world.run("verify --repair").await.succeeds();
+    world.assert_equal("orders").await;
+}
+
+#[tokio::test]
+async fn a_refused_row_is_parked_until_it_fits() {
+    let route = with_orders(10).await;
+    let world = &route.world;
+    forbid_refunds(world).await;
+    world.source.execute(&stamped("amount = 8 - id", "id <= 9")).await;
+    route.send().await;
+
+    route.consume("sync --once").await.exits_with(3);
+
+    let amounts = world.target.lines("SELECT amount FROM orders WHERE id IN (1, 8, 9) ORDER BY id").await;
+    assert_eq!(amounts, ["7.00", "0.00", "11.25"]);
+    route.consume("errors list").await.succeeds().prints("no_refunds");
+    allow_refunds(world).await;
+    route.consume("errors retry").await.succeeds();
+    world.assert_equal("orders").await;
+}
