@@ -4,6 +4,7 @@
 //! and `values` decides what fits. Each server's folder holds only what is its own, and `servers` lists them.
 
 mod address;
+mod append_only;
 mod compat;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rowtide_pipeline::{Error, Result, Sink, SourceConnector};
 
-use crate::sql::{Dialect, Pool};
+use crate::sql::Pool;
 use crate::{Address, Options};
 
 pub(crate) fn source(address: &Address, _: &Options) -> Result<Arc<dyn SourceConnector>> {
@@ -15,11 +15,6 @@ pub(crate) fn source(address: &Address, _: &Options) -> Result<Arc<dyn SourceCon
 
 pub(crate) fn sink(address: &Address, _: Pool, _: &Options) -> Result<Arc<dyn Sink>> {
     Err(left_out(address))
-}
-
-#[cfg_attr(feature = "kafka", expect(dead_code))]
-pub(crate) fn state_tables(_: Dialect) -> Vec<(&'static str, String)> {
-    Vec::new()
 }
 
 fn left_out(address: &Address) -> Error {

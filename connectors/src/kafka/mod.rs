@@ -11,7 +11,6 @@ mod history;
 mod producer;
 mod reader;
 mod review;
-mod sent;
 mod settings;
 mod shapes;
 mod sink;
@@ -23,7 +22,6 @@ use std::sync::Arc;
 
 use rowtide_pipeline::{Result, Sink, SourceConnector};
 
-pub(crate) use self::sent::definitions as state_tables;
 use self::sink::KafkaSink;
 use self::source::KafkaSource;
 use crate::sql::Pool;

@@ -17,10 +17,10 @@ use super::continuity::{announced, has_lost_messages};
 use super::history::{Announcement, shape_of};
 use super::producer::Producers;
 use super::review;
-use super::sent::{self, Claim, Sent};
 use super::shapes::Shapes;
 use super::topic::Topic;
-use crate::sql::{Execution, Pool, create_missing, removal, run_removal, seal};
+use crate::append_only::{self, Claim, Sent};
+use crate::sql::{Execution, Pool, create_missing, run_removal};
 use crate::{Address, Options};
 
 pub(crate) struct KafkaSink {
@@ -94,7 +94,7 @@ impl KafkaSink {
             return Err(Error::needs_person(format!("the topic {name} is rowtide's own"), "Choose another `target`"));
         }
         let cluster_id = self.cluster.id().await?;
-        let sent = Sent::new(self.state.clone(), &cluster_id, &name);
+        let sent = Sent::new(self.state.clone(), "topic", &cluster_id, &name);
         let (ends, ownership) = self.ownership(spec, &name, &sent).await?;
         Ok(TopicStatus { name, cluster_id, sent, ends, ownership })
     }
@@ -152,7 +152,7 @@ impl KafkaSink {
 
     async fn create_state(&self) -> Result<()> {
         let session = &mut self.state.session().await?;
-        create_missing(session, &sent::definitions(session.dialect()), self.options.ddl).await.map(drop)
+        create_missing(session, &append_only::definitions(session.dialect()), self.options.ddl).await.map(drop)
     }
 
     async fn create_shapes_topic(&self) -> Result<()> {
@@ -262,10 +262,7 @@ impl Sink for KafkaSink {
     /// The topics stay.
     async fn remove(&self, really: bool) -> Result<Vec<String>> {
         let session = &mut self.state.session().await?;
-        let own = sent::rows_of(session.dialect(), &self.options.pipeline);
-        let entries = ["_rowtide_sent", "_rowtide_sending"].map(|table| (table, own.clone()));
-        let statements =
-            removal(session, &self.options.pipeline, "_rowtide_topics", &entries, self.options.ddl).await?;
+        let statements = append_only::removal(session, &self.options.pipeline, self.options.ddl).await?;
         run_removal(session, statements, Execution::run_if(really)).await
     }
 
@@ -282,7 +279,7 @@ impl Sink for KafkaSink {
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {
-        seal(&mut self.state.session().await?, "_rowtide_topics", &self.options.pipeline, sealed).await
+        Sent::seal(&mut self.state.session().await?, &self.options.pipeline, sealed).await
     }
 
     async fn cutover(&self, _: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {

@@ -24,7 +24,7 @@ pub(crate) struct SqlStore {
     heartbeat: Pool,
     pipeline: String,
     ddl: bool,
-    for_kafka: bool,
+    target_is_append_only: bool,
     restore_guard: restore_guard::RestoreGuard,
 }
 
@@ -35,7 +35,7 @@ impl SqlStore {
             heartbeat,
             pipeline: options.pipeline.clone(),
             ddl: options.ddl,
-            for_kafka: options.into_kafka,
+            target_is_append_only: options.into_kafka,
             restore_guard: Default::default(),
         }
     }

@@ -6,7 +6,7 @@ use rowtide_schemas::SourceTime;
 
 use super::format::{FORMAT, pipeline_query, pipeline_state};
 use super::{PipelineScope, SqlStore, tables};
-use crate::kafka;
+use crate::append_only;
 use crate::sql::{Execution, create_missing, existing, removal, run_removal};
 
 #[async_trait]
@@ -62,8 +62,8 @@ impl PipelineStore for SqlStore {
 
     async fn setup(&self) -> Result<Vec<String>> {
         let dialect = self.pool.dialect().await?;
-        let for_kafka = if self.for_kafka { kafka::state_tables(dialect) } else { Vec::new() };
-        Ok(tables::definitions(dialect).into_iter().chain(for_kafka).map(|(_, statement)| statement).collect())
+        let sent = if self.target_is_append_only { append_only::definitions(dialect) } else { Vec::new() };
+        Ok(tables::definitions(dialect).into_iter().chain(sent).map(|(_, statement)| statement).collect())
     }
 
     async fn remove(&self, really: bool) -> Result<Vec<String>> {

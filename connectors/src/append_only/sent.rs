@@ -1,18 +1,14 @@
-//! The version and a hash of what was last sent for each key, kept beside the state.
+//! The tables that hold what was sent, and their statements. They call a stream a topic, as the first stored format did.
 //!
-//! It stands in for the target's rows: it is the guard that keeps each key's messages in order, and
-//! what sweeps and comparisons look at. A batch is entered before it is sent and confirmed after. An
-//! unconfirmed entry may or may not be in the topic, so it counts as a live row that differs.
-//!
-//! Where the topic's partitions end is kept in the same table, under an id of its own: a row for each
-//! partition, with the offset as its version.
+//! Where a stream's partitions end is kept among its entries, under an id of its own: a row for each partition, with the
+//! offset as its version.
 
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::{Key, Positions, Row, Version};
 
-use crate::sql::{Dialect, Pool, Session, TextRow, existing, list, own_tables};
+use crate::sql::{self, Dialect, Pool, Session, TextRow, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
 /// A longer key is indexed by its hash.
@@ -32,19 +28,19 @@ pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
 }
 
 #[derive(Clone)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     pub pipeline: String,
     /// With its key, which gives the entries their meaning.
     pub source_table: String,
     pub instance: String,
-    /// The topic has messages that are not entered here.
+    /// The stream has messages that are not entered here.
     pub adopted: bool,
     /// The fingerprint of the shape that was published last.
     pub shape: String,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub version: Version,
     /// `None` for a delete.
     pub hash: Option<i64>,
@@ -57,7 +53,7 @@ impl Entry {
     }
 }
 
-pub(super) fn hash_of(row: &Row) -> i64 {
+pub(crate) fn hash_of(row: &Row) -> i64 {
     xxhash_rust::xxh3::xxh3_64(row.packed()).cast_signed()
 }
 
@@ -72,24 +68,30 @@ fn id_of(key: &Key) -> String {
     String::from_utf8(digits).expect("digits are text")
 }
 
-/// True of the rows of `_rowtide_sent` and `_rowtide_sending` that are `pipeline`'s.
-pub(super) fn rows_of(dialect: Dialect, pipeline: &str) -> String {
-    format!("SUBSTR(topic_id, 1, 12) IN (SELECT id FROM _rowtide_topics WHERE pipeline = {})", dialect.text(pipeline))
+/// The statements that remove `pipeline`'s entries and claims.
+pub(crate) async fn removal(session: &mut Session, pipeline: &str, ddl: bool) -> Result<Vec<String>> {
+    let name = session.dialect().text(pipeline);
+    let own = format!("SUBSTR(topic_id, 1, 12) IN (SELECT id FROM _rowtide_topics WHERE pipeline = {name})");
+    let entries = ["_rowtide_sent", "_rowtide_sending"].map(|table| (table, own.clone()));
+    sql::removal(session, pipeline, "_rowtide_topics", &entries, ddl).await
 }
 
-/// One topic's entries.
-pub(super) struct Sent {
+/// One stream's entries.
+pub(crate) struct Sent {
     pub pool: Pool,
     /// As a literal.
     id: String,
     /// The same for the rows that hold the partitions' ends.
     ends_id: String,
+    /// What the target calls a stream, for messages.
+    noun: &'static str,
 }
 
 impl Sent {
-    pub fn new(pool: Pool, cluster: &str, topic: &str) -> Self {
-        let id = &Key::new(&[cluster, topic]).id()[..12];
-        Self { pool, id: format!("'{id}'"), ends_id: format!("'{id}ends'") }
+    /// `target` identifies the server that has the stream.
+    pub fn new(pool: Pool, noun: &'static str, target: &str, stream: &str) -> Self {
+        let id = &Key::new(&[target, stream]).id()[..12];
+        Self { pool, id: format!("'{id}'"), ends_id: format!("'{id}ends'"), noun }
     }
 
     pub async fn claim(&self) -> Result<Option<Claim>> {
@@ -114,11 +116,11 @@ impl Sent {
 
     /// Stores a new claim. Another table's entries go. This table's stay, but if their messages are gone they
     /// become unconfirmed: consumers may still hold those rows, and must hear of their deletes.
-    pub async fn take(&self, topic: &str, claim: &Claim, ends: &Positions) -> Result<()> {
+    pub async fn take(&self, stream: &str, claim: &Claim, ends: &Positions) -> Result<()> {
         let is_same_table = self.claim().await?.is_some_and(|old| old.source_table == claim.source_table);
         let (mut session, id) = (self.pool.session().await?, &self.id);
         let texts = list(
-            [&claim.pipeline, topic, &claim.source_table, &claim.instance].map(|text| session.dialect().text(text)),
+            [&claim.pipeline, stream, &claim.source_table, &claim.instance].map(|text| session.dialect().text(text)),
         );
         session.begin(&format!("DELETE FROM _rowtide_topics WHERE id = {id}")).await?;
         if !is_same_table {
@@ -136,6 +138,11 @@ impl Sent {
         Ok(session.commit().await?)
     }
 
+    /// See [`Sink::seal`](rowtide_pipeline::Sink::seal). It applies to all of the pipeline's streams.
+    pub async fn seal(session: &mut Session, pipeline: &str, sealed: bool) -> Result<()> {
+        sql::seal(session, "_rowtide_topics", pipeline, sealed).await
+    }
+
     pub async fn note_shape(&self, fingerprint: u64) -> Result<()> {
         self.pool
             .run(format!("UPDATE _rowtide_topics SET shape = '{fingerprint:016x}' WHERE id = {}", self.id))
@@ -143,7 +150,7 @@ impl Sent {
             .map(drop)
     }
 
-    /// Begins a transaction that has the topic's entries to itself.
+    /// Begins a transaction that has the stream's entries to itself.
     /// Gives the version below which deletes are forgotten.
     pub async fn lock(&self, session: &mut Session, instance: &str) -> Result<Version> {
         let query = format!(
@@ -152,7 +159,10 @@ impl Sent {
             session.dialect().for_update()
         );
         match session.begin(&query).await?.rows.first().filter(|row| row.text(0) == instance) {
-            None => Err(Error::new(Class::Changed, "the topic was replaced, or taken over by another pipeline")),
+            None => Err(Error::new(
+                Class::Changed,
+                format!("the {} was replaced, or taken over by another pipeline", self.noun),
+            )),
             Some(row) if row.flag(1) => Err(Error::new(Class::Refused, "this pipeline was sealed by `rowtide finish`")
                 .next("`rowtide finish --undo` opens it again")),
             Some(row) => row.number(2).map(Version),
