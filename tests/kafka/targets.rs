@@ -86,3 +86,25 @@ async fn what_the_target_refuses_or_skips_is_parked() {
     assert_eq!(labels, ["5:null", "70:v", "Ł:k"]);
     assert_eq!(world.differences("t").await.len(), 3);
 }
+
+#[tokio::test]
+async fn a_table_whose_rows_all_waited_for_a_parent_is_filled_again_when_emptied() {
+    let route = Route::to(Flavor::Postgres).await;
+    let world = &route.world;
+    let tables = "CREATE TABLE parents (id int PRIMARY KEY, updated_at timestamptz DEFAULT now());
+        CREATE TABLE children (id int PRIMARY KEY, parent int REFERENCES parents, updated_at timestamptz DEFAULT now())";
+    world
+        .source
+        .execute(&format!("{tables}; INSERT INTO parents VALUES (1); INSERT INTO children VALUES (1, 1)"))
+        .await;
+    prepare(world, tables).await;
+    route.produce("sync --once").await.succeeds();
+    let _parked = route.consume("sync --once --table children").await;
+    assert_eq!(world.target.count("_rowtide_errors").await, 1);
+    route.consume("sync --once").await.succeeds();
+
+    world.target.execute("TRUNCATE children").await;
+
+    route.consume("sync --once").await.succeeds().logs("emptied");
+    world.assert_equal("children").await;
+}
