@@ -13,7 +13,7 @@ pub struct Session(Mutex<Connection>);
 enum Connection {
     Postgres(PgConnection),
     MySql(mysql_async::Conn),
-    Sqlite(SqliteFile),
+    Sqlite(Box<SqliteFile>),
 }
 
 pub(super) type RawRow = Vec<Option<Vec<u8>>>;
@@ -132,7 +132,7 @@ impl Session {
 
 async fn connect(url: &Url) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
     if url.scheme() == "sqlite" {
-        return Ok(Connection::Sqlite(SqliteFile::at(url.path())));
+        return Ok(Connection::Sqlite(Box::new(SqliteFile::at(url.path()))));
     }
     if url.scheme().starts_with("postgres") {
         // PgBouncer refuses that parameter, and the servers' default already prints every digit.
