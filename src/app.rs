@@ -74,7 +74,7 @@ impl App {
         let engine = self.engine(patience).await?;
         let (source, target, options) = (self.config.source()?, self.config.target()?, self.options());
         if source.is_readable_database() && target.is_readable_database() {
-            let within_source = rowtide_connectors::state_within(&source, &options)?;
+            let within_source = rowtide_connectors::open_store_in_source(&source, &options)?;
             refuse_swap(&engine, &*within_source, &*rowtide_connectors::open_source(&target, &options)?).await?;
         }
         Ok(engine)

@@ -99,7 +99,7 @@ pub fn open_store(address: &Address, options: &Options) -> Result<Arc<dyn Store>
 }
 
 /// Whatever state a source's database holds. It can only be read.
-pub fn state_within(source: &Address, options: &Options) -> Result<Arc<dyn Store>> {
+pub fn open_store_in_source(source: &Address, options: &Options) -> Result<Arc<dyn Store>> {
     let pool = Pool::new(driver(source, Usage::Source)?, 1, options);
     Ok(Arc::new(state::SqlStore::new(pool.clone(), pool, options)))
 }

@@ -38,6 +38,7 @@ async fn slow_transactions_lose_nothing_and_delay_nothing() {
     let world = &route.world;
     let producer = route.producer(&format!("sync --poll 20ms {TIGHT}")).spawn();
     let consumer = route.consumer("sync").spawn();
+    let across_a_restart = world.begin(&stamped("note = 'slowest'", "id = 1")).await;
     let slow = world.begin(&stamped("note = 'slow'", "id = 2")).await;
     outlast_the_lag().await;
     world.source.execute(&stamped("note = 'quick'", "id = 3")).await;
@@ -49,6 +50,12 @@ async fn slow_transactions_lose_nothing_and_delay_nothing() {
     world.wait_equal("orders").await;
     producer.stop().await.succeeds();
     consumer.stop().await.succeeds();
+    across_a_restart.execute("COMMIT").await;
+    route.produce(&format!("sync --once {TIGHT}")).await.succeeds();
+    route.consume("sync --once").await.succeeds();
+
+    let first = world.target.lines("SELECT note FROM orders WHERE id <= 3 ORDER BY id").await;
+    assert_eq!(first, ["slowest", "slow", "slow"]);
 }
 
 #[tokio::test]

@@ -94,6 +94,21 @@ async fn a_restore_under_a_running_process_is_made_good() {
 }
 
 #[tokio::test]
+async fn a_restore_that_brings_a_table_back_is_made_good_too() {
+    for state in ["", "--state sqlite:state.sqlite"] {
+        let world = new_world().await;
+        let sync = backed_up_and_running(&world, &format!("--lag 0s {state}")).await;
+        beside(&world, ".backup").await.execute("CREATE TABLE since_dropped (id)").await;
+
+        let mut file = rusqlite::Connection::open(path(&world, "")).expect("the target");
+        file.restore(rusqlite::MAIN_DB, path(&world, ".backup"), None::<fn(_)>).expect("a restore");
+
+        world.wait_equal("items").await;
+        sync.stop().await.succeeds();
+    }
+}
+
+#[tokio::test]
 async fn a_backup_that_is_copied_over_the_file_is_noticed() {
     let world = new_world().await;
     let mut sync = backed_up_and_running(&world, "--lag 0s").await;

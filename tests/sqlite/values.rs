@@ -109,3 +109,22 @@ async fn a_comparison_finds_one_changed_value_of_any_type() {
     world.run("sync --once").await.succeeds();
     world.assert_equal("t").await;
 }
+
+#[tokio::test]
+async fn bytes_stay_a_blob_and_a_blob_does_not_pass_for_text() {
+    let world = new_world().await;
+    let sql =
+        r"CREATE TABLE t (id int PRIMARY KEY, v text, x bytea); INSERT INTO t VALUES (1, 'a', 'b'), (2, '', '\xff')";
+    world.source.execute(sql).await;
+    world.target.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT, x VARBINARY(16))").await;
+    world.run("sync --once").await.succeeds();
+    let types = "SELECT DISTINCT typeof(v), typeof(x) FROM t";
+    assert_eq!(world.target.lines(types).await, ["text|blob"]);
+
+    for damage in ["v = CAST(v AS BLOB)", "x = CAST(x AS TEXT)"] {
+        world.target.execute(&format!("UPDATE t SET {damage} WHERE id = 1")).await;
+        world.run("verify").await.exits_with(3);
+        world.run("verify --repair").await.succeeds();
+        assert_eq!(world.target.lines(types).await, ["text|blob"]);
+    }
+}

@@ -11,7 +11,7 @@ const READ_AGAIN: &str = "it was read before a later message that may not have b
 
 /// A batch that is entered as unconfirmed.
 pub(crate) struct Admitted {
-    /// What it comes to once it is confirmed.
+    /// The counts and refusals to report once the batch is confirmed.
     pub outcome: Outcome,
     pub number: i64,
     /// Where the partitions ended after the last confirmed batch.

@@ -84,6 +84,10 @@ impl Cells for Product {
         has_labels(column)
     }
 
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
+        declared.rsplit_once(" COLLATE ").map_or(declared, |(bare, _)| bare).trim_end_matches(" CHARACTER SET utf8mb4")
+    }
+
     fn read_expression(&self, kind: &Kind, value: &str) -> String {
         match kind {
             // FLOAT prints six digits, and FLOAT(M,D) and ZEROFILL print as declared.

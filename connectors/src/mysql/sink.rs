@@ -70,6 +70,20 @@ impl SinkFlavor for MySql {
         names::of_table(name)
     }
 
+    /// `wanted` may leave its character set out.
+    fn is_same_type(&self, wanted: &str, declared: &str) -> bool {
+        let bare = declared.split_once(" CHARACTER SET ").map_or(declared, |(bare, _)| bare);
+        // MariaDB shows a display width.
+        let widthless = bare
+            .split_once("int(")
+            .map(|(size, rest)| format!("{size}int{}", rest.split_once(')').unwrap_or_default().1));
+        [declared, bare].into_iter().chain(widthless.as_deref()).any(|spelling| spelling.eq_ignore_ascii_case(wanted))
+    }
+
+    fn merges_only_padding(&self, collation: &str) -> bool {
+        collation.ends_with("_bin")
+    }
+
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
         let (dialect, name) = (session.dialect(), own(session, table));
         let only = catalog::only(session, &name);

@@ -20,6 +20,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     overriding: "",
     bulk_bytes_prefix: b"",
     literal_function: None,
+    long_row_remedy: "Raise the target's max_allowed_packet",
     prefers_bare_integers: true,
     needs_number_literals: false,
     prefers_short_statements: true,
@@ -68,6 +69,10 @@ impl Writing for MySql {
             mapping.table,
             list(names)
         ))
+    }
+
+    fn text_rank(&self, _: &Kind) -> Option<&'static str> {
+        None
     }
 
     fn any_key(&self, columns: &[KeyColumn<'_>], keys: &[Vec<String>]) -> String {

@@ -51,6 +51,10 @@ impl Cells for Postgres {
         false
     }
 
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
+        declared.rsplit_once(" COLLATE ").map_or(declared, |(bare, _)| bare)
+    }
+
     fn read_expression(&self, kind: &Kind, value: &str) -> String {
         match kind {
             // Money prints with a currency sign.

@@ -113,6 +113,14 @@ impl SinkFlavor for Postgres {
         self.legal_name(name)
     }
 
+    fn is_same_type(&self, wanted: &str, declared: &str) -> bool {
+        declared.eq_ignore_ascii_case(wanted)
+    }
+
+    fn merges_only_padding(&self, _: &str) -> bool {
+        false
+    }
+
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
         let Some(signature) = self.signature(session, table).await? else { return Ok(None) };
         let oid = oid(session, table);
@@ -150,7 +158,7 @@ impl SinkFlavor for Postgres {
                 insert_only: row.flag(7),
                 merging_collation: row.optional(8).or_else(|| (base == "citext").then(|| base.to_owned())),
                 // Money is read by the rules of a locale.
-                cast: (base == "money").then_some("numeric"),
+                cast: (base == "money").then_some("::numeric"),
                 order: types.order(row.number(1)?),
                 sequence: row.number(9).ok().and_then(sequence),
                 attributes: String::new(),

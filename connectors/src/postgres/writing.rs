@@ -18,6 +18,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     overriding: " OVERRIDING SYSTEM VALUE",
     bulk_bytes_prefix: br"\\x",
     literal_function: None,
+    long_row_remedy: "Shorten the row in the source",
     prefers_bare_integers: false,
     needs_number_literals: false,
     prefers_short_statements: false,
@@ -53,6 +54,10 @@ impl Writing for Postgres {
     fn bulk_statement(&self, mapping: &Mapping) -> Option<String> {
         let needs_cast = mapping.written().any(|(_, column)| column.cast.is_some());
         (!needs_cast).then(|| format!("COPY {} ({}) FROM STDIN", mapping.table, list(mapping.column_names())))
+    }
+
+    fn text_rank(&self, _: &Kind) -> Option<&'static str> {
+        None
     }
 
     fn any_key(&self, columns: &[KeyColumn<'_>], keys: &[Vec<String>]) -> String {
@@ -153,7 +158,7 @@ fn update(mapping: &Mapping, assignments: &str, guard: &str) -> Frame {
     // A first row of NULLs matches nothing, and gives the literals of the others their types.
     let casts = mapping.written().map(|(_, column)| column.cast).chain(std::iter::repeat(None));
     let nulls = names.iter().zip(casts).map(|(name, cast)| match cast {
-        Some(cast) => format!("NULL::{cast}"),
+        Some(cast) => format!("NULL{cast}"),
         None => format!("(NULL::{table}).{name}"),
     });
     Frame {

@@ -131,7 +131,7 @@ pub(super) fn require_safe(
         let is_text = !source.source.kind.has_one_order() || source.source.kind == Kind::Bytes;
         // Padded values of one length cannot differ in trailing spaces alone.
         let spaces_only = |collation: &&String| {
-            collation.ends_with("_bin") && matches!(source.source.kind, Kind::Text { padded: true, .. })
+            flavor.merges_only_padding(collation) && matches!(source.source.kind, Kind::Text { padded: true, .. })
         };
         // The source's own collation merges no keys that the source keeps apart.
         let is_source_s = |collation: &&String| {
@@ -151,8 +151,7 @@ pub(super) fn require_safe(
         }
         let unusable = if converter.is_key {
             !converter.can_be_key()
-        } else if dialect.sorts_text_by_bytes() && matches!(source.source.kind, Kind::Date | Kind::Timestamp { .. }) {
-            // The text of a time sorts as the time does.
+        } else if flavor.text_rank(&source.source.kind).is_some() {
             matches!(converter.capacity, ColumnCapacity::Bytes { .. } | ColumnCapacity::Parsed)
         } else {
             matches!(

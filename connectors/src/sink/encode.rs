@@ -1,7 +1,6 @@
 //! Rows as the text of a statement, or as lines for the server's bulk loader.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::ops::Range;
 
 use rowtide_pipeline::Rejection;
@@ -162,9 +161,7 @@ fn push_literal(text: &mut Vec<u8>, behaviour: &Behaviour, column: &Mapped, valu
         }
         _ => dialect.push_text(text, value),
     }
-    if let Some(cast) = column.cast {
-        write!(text, "::{cast}").ok();
-    }
+    text.extend_from_slice(column.cast.unwrap_or_default().as_bytes());
 }
 
 /// COPY and LOAD DATA share these escapes.

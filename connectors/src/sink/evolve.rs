@@ -220,7 +220,8 @@ impl<'a> TableDesign<'a> {
         let old = history.columns.iter().find(|old| old.target == column.target);
         let mut alterations = Vec::new();
         let mut target = target.clone();
-        if let Some(old) = old.filter(|old| is_retyped(old, column) && !is_spelt(wanted, &target.column.declared))
+        if let Some(old) =
+            old.filter(|old| is_retyped(old, column) && !self.flavor.is_same_type(wanted, &target.column.declared))
             && self.follows(old, column, wanted, &target, existing, history)?
         {
             let is_stale = |index: &&Index| {
@@ -281,7 +282,8 @@ impl<'a> TableDesign<'a> {
     /// A column that was dropped and added again meets the target column that it left behind.
     fn require_room_for_return(&self, position: usize, target: &TargetColumn, existing: &Existing) -> Result<()> {
         let (SpecColumn { source, target_type, .. }, wanted) = (&self.spec.columns[position], &self.types[position]);
-        let has_room = target.capacity.room_for(&source.kind) > Room::Some || is_spelt(wanted, &target.column.declared);
+        let has_room = target.capacity.room_for(&source.kind) > Room::Some
+            || self.flavor.is_same_type(wanted, &target.column.declared);
         if has_room || target_type.is_some() {
             return Ok(());
         }
@@ -310,13 +312,4 @@ fn constant_type(value: &str) -> String {
 
 fn is_retyped(old: &SpecColumn, new: &SpecColumn) -> bool {
     old.source.declared != new.source.declared || old.target_type != new.target_type
-}
-
-/// Whether the catalog's `declared` is the type `wanted`, which may leave its character set out.
-fn is_spelt(wanted: &str, declared: &str) -> bool {
-    let bare = declared.split_once(" CHARACTER SET ").map_or(declared, |(bare, _)| bare);
-    // MariaDB shows a display width.
-    let widthless =
-        bare.split_once("int(").map(|(size, rest)| format!("{size}int{}", rest.split_once(')').unwrap_or_default().1));
-    [declared, bare].into_iter().chain(widthless.as_deref()).any(|spelling| spelling.eq_ignore_ascii_case(wanted))
 }

@@ -47,7 +47,7 @@ pub(crate) struct TargetColumn {
     pub insert_only: bool,
     /// Its collation, if that makes different texts equal.
     pub merging_collation: Option<String>,
-    /// A value must be cast to this type first.
+    /// What must follow a literal, to cast it to another type first.
     pub cast: Option<&'static str>,
     pub order: Option<CustomOrder>,
     pub sequence: Option<Sequence>,

@@ -1,5 +1,7 @@
 //! Which target column each source column goes to, and how keys are spelt there.
 
+use std::fmt::Display;
+
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::{Key, KeyRange, Kind, Record};
 
@@ -301,13 +303,20 @@ impl Mapping {
         all_of(equal.chain([self.own_rows(own)]))
     }
 
+    /// What to compare for a `version`, which is SQL for a value of the version column.
+    pub fn rank(&self, version: impl Display) -> String {
+        let function = self.own_version.and_then(|own| self.flavor.text_rank(&self.columns[own].converter.source));
+        function.map_or_else(|| version.to_string(), |function| format!("{function}({version})"))
+    }
+
     /// True of a row whose version is higher than `record`'s.
     pub fn outranks(&self, record: &Record) -> String {
         let own = || {
             let position = self.own_version?;
             let Mapped { name, converter, .. } = &self.columns[position];
             let version = converter.fit_exactly(record.row.as_ref()?.cells().nth(position)??).ok()?;
-            Some(format!("{name} > {}", self.dialect.literal(&converter.target, &version.value)))
+            let version = self.dialect.literal(&converter.target, &version.value);
+            Some(format!("{} > {}", self.rank(name), self.rank(version)))
         };
         let added = self.version.as_ref().map(|version| format!("{version} > {}", record.version.0));
         added.or_else(own).unwrap_or_else(|| "1 = 0".into())

@@ -60,6 +60,10 @@ pub(crate) trait SinkFlavor: Writing + Send + Sync {
     /// A column's or an index's `name`, changed only if the server would refuse it.
     fn legal_name(&self, name: &str) -> String;
     fn legal_table_name(&self, name: &str) -> String;
+    /// Whether the catalog's `declared` is the type `wanted`, as a person or rowtide would write that.
+    fn is_same_type(&self, wanted: &str, declared: &str) -> bool;
+    /// Whether the only texts that `collation` takes for equal are those that differ in trailing spaces.
+    fn merges_only_padding(&self, collation: &str) -> bool;
 
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>>;
     /// Changes with whatever decides how rows are written. `None` if there is no such table.

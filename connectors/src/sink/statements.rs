@@ -28,9 +28,9 @@ impl Transaction<'_> {
         let (mut rows, too_long): (Vec<_>, Vec<_>) = encoded.rows.iter().partition(|row| row.span.len() + 3 <= room);
         for row in too_long {
             let reason = format!(
-                "the row takes {} bytes, and a statement may take {limit}. \
-                 Raise the target's max_allowed_packet, then run `rowtide errors retry`",
-                row.span.len()
+                "the row takes {} bytes, and a statement may take {limit}. {}, then run `rowtide errors retry`",
+                row.span.len(),
+                table.mapping.flavor.behaviour().long_row_remedy
             );
             self.outcome.rejected.push(table.rejection(row.record, None, reason, Remedy::Person));
         }

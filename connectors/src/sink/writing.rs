@@ -16,6 +16,9 @@ pub(crate) trait Writing {
     fn upsert(&self, facts: &Facts, mapping: &Mapping, existing: &Existing, guard: &Guard<'_>) -> Upsert;
     /// The statement that loads lines of fields, with tabs between them. `None` if a column cannot be loaded so.
     fn bulk_statement(&self, mapping: &Mapping) -> Option<String>;
+    /// The function that orders values of the `source` kind when they are held as text. Text cannot be a version
+    /// without one. It gives NULL for a text that it cannot place, which then outranks nothing.
+    fn text_rank(&self, source: &Kind) -> Option<&'static str>;
     /// True of the rows that have one of `keys`, each given as literals.
     fn any_key(&self, columns: &[KeyColumn<'_>], keys: &[Vec<String>]) -> String;
 
@@ -65,6 +68,8 @@ pub(crate) struct Behaviour {
     pub bulk_bytes_prefix: &'static [u8],
     /// A function that prints any value as its literal, where a column's type does not fix the type of its values.
     pub literal_function: Option<&'static str>,
+    /// What a person can do about a row that is longer than a statement may be.
+    pub long_row_remedy: &'static str,
     /// It parses a bare number faster than a quoted one.
     pub prefers_bare_integers: bool,
     /// A quoted number may be stored as text, or as a neighbouring double.
@@ -76,8 +81,8 @@ pub(crate) struct Behaviour {
     /// A statement that fails ends the transaction, back to its last savepoint.
     pub failure_ends_transaction: bool,
     pub index_build_blocks_writes: bool,
-    /// It blocks every table, the state's too, so that a long build would cost the leases. A new table therefore gets its
-    /// indexes before its rows.
+    /// An index build blocks every table, the state's too, so a long one would let the leases expire. A new table
+    /// therefore gets its indexes before its rows.
     pub index_build_blocks_database: bool,
     /// An index over a long type needs another definition, so it is made again when a column's type changes.
     pub indexes_depend_on_types: bool,

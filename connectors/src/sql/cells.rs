@@ -18,6 +18,8 @@ pub(crate) trait Cells: Syntax {
     fn has_legacy_characters(&self, column: &Column) -> bool;
     /// Whether `column` stores labels by their position, so that two values can have the same text.
     fn has_labels(&self, column: &Column) -> bool;
+    /// A `declared` type as messages show it, without the clauses that nearly every column has.
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str;
 
     /// What to select so that the server prints `value` without loss.
     fn read_expression(&self, kind: &Kind, value: &str) -> String;

@@ -28,7 +28,7 @@ pub(crate) trait Operand: Display {
         let strategy = ["<", "<=", "=", ">=", ">"].iter().position(|known| *known == operator);
         match (self.order(), strategy) {
             (Some(CustomOrder::Operators(own)), Some(strategy)) => format!("{self} {} {value}", own[strategy]),
-            (Some(CustomOrder::Cast(cast)), _) => format!("{self} {operator} {value}::{cast}"),
+            (Some(CustomOrder::Cast(cast)), _) => format!("{self} {operator} CAST({value} AS {cast})"),
             _ => format!("{self} {operator} {value}"),
         }
     }
@@ -48,7 +48,7 @@ pub(crate) struct KeyColumn<'a> {
 impl Display for KeyColumn<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.order {
-            Some(CustomOrder::Cast(cast)) => write!(f, "{}::{cast}", self.sql),
+            Some(CustomOrder::Cast(cast)) => write!(f, "CAST({} AS {cast})", self.sql),
             _ => f.write_str(&self.sql),
         }
     }

@@ -60,30 +60,54 @@ async fn index_parts(session: &mut Session, table: &str) -> Result<Vec<IndexPart
     Ok(session.run(query).await?.rows.iter().map(part).collect())
 }
 
-pub(super) async fn inspect(session: &mut Session, table: &str) -> Result<Option<Existing>> {
-    require_utf8(session).await?;
-    let objects = objects(session, table).await?;
-    let (Some(own), Some(signature)) = (objects.first(), signature(&objects)) else { return Ok(None) };
-    let parts = index_parts(session, table).await?;
+struct ColumnFacts {
+    name: String,
+    declared: String,
+    is_not_null: bool,
+    has_default: bool,
+    is_primary: bool,
+    is_generated: bool,
+    is_strict: bool,
+}
+
+async fn column_facts(session: &mut Session, table: &str) -> Result<Vec<ColumnFacts>> {
     let query = format!(
         "SELECT name, type, \"notnull\", dflt_value IS NOT NULL, pk > 0, hidden > 0, \
          (SELECT strict FROM pragma_table_list({0})) FROM pragma_table_xinfo({0}) ORDER BY cid",
         SQLITE.text(table)
     );
-    let rows = session.run(query).await?.rows;
-    // An INTEGER PRIMARY KEY is the row's own id. It needs no index, and numbers itself.
-    let row_id =
-        rows.iter().find(|row| row.flag(4) && !parts.iter().any(|part| part.is_primary)).map(|row| row.text(0));
+    let facts = |row: &TextRow| ColumnFacts {
+        name: row.text(0),
+        declared: row.text(1),
+        is_not_null: row.flag(2),
+        has_default: row.flag(3),
+        is_primary: row.flag(4),
+        is_generated: row.flag(5),
+        is_strict: row.flag(6),
+    };
+    Ok(session.run(query).await?.rows.iter().map(facts).collect())
+}
+
+pub(super) async fn inspect(session: &mut Session, table: &str) -> Result<Option<Existing>> {
+    require_utf8(session).await?;
+    let objects = objects(session, table).await?;
+    let (Some(own), Some(signature)) = (objects.first(), signature(&objects)) else { return Ok(None) };
+    let parts = index_parts(session, table).await?;
+    let columns = column_facts(session, table).await?;
+    // An INTEGER PRIMARY KEY is the row's own id. It needs no index, and turns a NULL into the next number.
+    let has_key_index = parts.iter().any(|part| part.is_primary);
+    let row_id = columns.iter().find(|column| column.is_primary && !has_key_index).map(|column| column.name.clone());
     let definition = Definition::parse(&own.sql);
-    let column = |(position, row): (usize, &TextRow)| {
-        let (name, declared) = (row.text(0), row.text(1));
-        let (kind, capacity) = types::kind_and_capacity(&declared, row.flag(6));
+    let column = |(position, facts): (usize, ColumnFacts)| {
+        let ColumnFacts { name, declared, .. } = facts;
+        let is_row_id = row_id.as_ref() == Some(&name);
+        let (kind, capacity) = types::kind_and_capacity(&declared, facts.is_strict);
         let in_keys = parts.iter().filter(|part| part.is_unique && part.column.as_ref() == Some(&name));
         let mut collations = definition.collation(position).into_iter().chain(in_keys.map(|part| &*part.collation));
         TargetColumn {
             capacity,
-            generated: row.flag(5),
-            has_default: row.flag(3) || row_id.as_ref() == Some(&name),
+            generated: facts.is_generated,
+            has_default: facts.has_default || is_row_id,
             set_on_update: false,
             insert_only: false,
             merging_collation: collations
@@ -93,7 +117,7 @@ pub(super) async fn inspect(session: &mut Session, table: &str) -> Result<Option
             order: None,
             sequence: None,
             attributes: String::new(),
-            column: Column { name: name.clone(), kind, declared, nullable: !row.flag(2), id: None },
+            column: Column { name: name.clone(), kind, declared, nullable: !facts.is_not_null && !is_row_id, id: None },
         }
     };
     let index = |parts: &[IndexPart]| TargetIndex {
@@ -107,7 +131,7 @@ pub(super) async fn inspect(session: &mut Session, table: &str) -> Result<Option
     let is_ordinary = own.sql.starts_with("CREATE TABLE");
     let triggers = objects.iter().filter(|object| object.kind == "trigger");
     Ok(Some(Existing {
-        columns: rows.iter().enumerate().map(column).collect(),
+        columns: columns.into_iter().enumerate().map(column).collect(),
         indexes: parts.chunk_by(|left, right| left.index == right.index).map(index).chain(by_row_id).collect(),
         unsafe_kind: (!is_ordinary).then(|| "a view or a virtual table".into()),
         triggers: triggers.map(|trigger| trigger.name.clone()).collect(),

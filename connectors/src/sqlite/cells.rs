@@ -6,7 +6,7 @@ use rowtide_schemas::{Column, Kind, Number};
 
 use super::syntax::text_literal;
 use super::{Sqlite, functions};
-use crate::sql::{Cells, Digested, Ident, Syntax, WrittenBy, list};
+use crate::sql::{Cells, Digested, INEXACT_MARK, Ident, Syntax, WrittenBy, list};
 use crate::values::{Calendar, Limits};
 
 const LIMITS: Limits = Limits {
@@ -55,12 +55,18 @@ impl Cells for Sqlite {
         false
     }
 
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
+        declared
+    }
+
     fn read_expression(&self, _: &Kind, value: &str) -> String {
         value.to_owned()
     }
 
-    fn printed(&self, _: &Column, value: &str, _: WrittenBy) -> String {
-        value.to_owned()
+    /// Any column can hold both text and blobs, which print alike. One of the wrong kind must not pass for the right one.
+    fn printed(&self, column: &Column, value: &str, _: WrittenBy) -> String {
+        let wrong = if column.kind == Kind::Bytes { "text" } else { "blob" };
+        format!("iif(typeof({value}) = '{wrong}', x'{INEXACT_MARK:x}' || hex({value}), {value})")
     }
 
     fn decode<'a>(&self, _: &Kind, printed: &'a [u8]) -> Cow<'a, [u8]> {
@@ -75,8 +81,8 @@ impl Cells for Sqlite {
         true
     }
 
-    fn digested(&self, _: &Column, value: &str, _: WrittenBy) -> String {
-        value.to_owned()
+    fn digested(&self, column: &Column, value: &str, origin: WrittenBy) -> String {
+        self.printed(column, value, origin)
     }
 
     fn signed_integer(&self) -> &'static str {

@@ -32,7 +32,7 @@ pub(crate) struct SqliteDriver {
 }
 
 impl SqliteDriver {
-    pub fn new(address: &Address) -> Result<Self> {
+    pub fn new(address: &Address, usage: Usage) -> Result<Self> {
         address.refuse_parameters_other_than(&[])?;
         let no_file =
             || Error::usage(format!("the {} URL names no file", address.role), "Write it as sqlite:shop.sqlite");
@@ -40,7 +40,11 @@ impl SqliteDriver {
         if name.starts_with(':') || address.url.fragment().is_some() {
             return Err(no_file());
         }
-        Ok(Self { address: address.clone(), file: DatabaseFile::at(Path::new(&name)).map_err(|_| no_file())? })
+        let file = DatabaseFile::at(Path::new(&name)).map_err(|_| no_file())?;
+        if usage == Usage::State {
+            file.note_state();
+        }
+        Ok(Self { address: address.clone(), file })
     }
 }
 
@@ -84,7 +88,7 @@ struct FileConnection {
 type Turn = OwnedMutexGuard<()>;
 
 enum Call {
-    /// It checks the file if it has the turn. If not, whoever has it does.
+    /// With the turn to write, a query first checks that the file is undisturbed. Without it, the writer does that.
     Query(Option<Turn>),
     Write(Turn),
     InTransaction,
@@ -128,7 +132,7 @@ struct Handle {
     address: Address,
     file: Arc<DatabaseFile>,
     open: Option<rusqlite::Connection>,
-    /// The file's count when `open` was opened. After another, its cached pages cannot be trusted.
+    /// How many disturbances the file had when `open` was opened. After one more, its cached pages cannot be trusted.
     disturbances: u64,
     /// Held during a transaction. It comes after `open`, so that a dropped transaction is rolled back first.
     turn: Option<Turn>,
@@ -177,7 +181,7 @@ impl Handle {
         self.file.require_same_file().inspect_err(|_| {
             self.open = None;
             self.turn = None;
-            self.file.empty_log();
+            self.file.log.empty();
         })
     }
 

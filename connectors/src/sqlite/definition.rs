@@ -64,7 +64,7 @@ impl<'a> Definition<'a> {
         Some((name.end..old_type.last().unwrap_or(name).end, format!(" {new_type} ")))
     }
 
-    /// `NULL` is a constraint too, so its name and its conflict clause can stay.
+    /// Removes only the word `NOT`. A bare `NULL` is a legal constraint, so a name or conflict clause round it stays valid.
     pub fn make_nullable(&self, column: usize) -> Vec<Edit> {
         let clauses = self.pairs(column).filter(|pair| self.is(&pair[0], "NOT") && self.is(&pair[1], "NULL"));
         clauses.map(|pair| (pair[0].start..pair[1].start, String::new())).collect()
@@ -76,6 +76,36 @@ impl<'a> Definition<'a> {
         edits.into_iter().rev().for_each(|(span, text)| sql.replace_range(span, &text));
         sql
     }
+}
+
+pub(super) fn has_keyword(sql: &str, keyword: &str) -> bool {
+    tokens(sql).into_iter().any(|token| sql[token].eq_ignore_ascii_case(keyword))
+}
+
+pub(super) fn has_row_ids(create: &str) -> bool {
+    let mut options = tokens(create).into_iter().rev().map(|token| &create[token]).take_while(|token| *token != ")");
+    !options.any(|option| option.eq_ignore_ascii_case("WITHOUT"))
+}
+
+/// The same statement with no line break outside quotes, and no comment at its end.
+pub(super) fn on_one_line(sql: &str) -> String {
+    let mut line = String::new();
+    let mut done = 0;
+    for token in tokens(sql) {
+        let gap = sql[done..token.start].split_ascii_whitespace().collect::<Vec<_>>().join(" ");
+        match gap.as_str() {
+            "" if done == token.start => {}
+            "" => line.push(' '),
+            // Such a comment would run on to the end of the line.
+            _ if gap.contains("--") => {
+                line += &format!(" /* {} */ ", gap.replace("--", "").replace("*/", "* /").trim())
+            }
+            _ => line += &format!(" {gap} "),
+        }
+        line += &sql[token.clone()];
+        done = token.end;
+    }
+    line
 }
 
 /// Words, quoted names and texts, and single marks. Spaces and comments are left out.
@@ -121,6 +151,12 @@ mod tests {
     fn a_collation_is_found_past_quotes_and_comments() {
         let definition = Definition::parse(TABLE);
         assert_eq!([0, 1, 2].map(|column| definition.collation(column)), [None, None, Some("NoCase")]);
+    }
+
+    #[test]
+    fn a_statement_on_one_line_keeps_its_comments_and_its_quoted_text() {
+        let sql = "CREATE TABLE t ( -- one */\n  a DEFAULT ' --  ', /* two\n */ b\n) -- end";
+        assert_eq!(on_one_line(sql), "CREATE TABLE t ( /* one * / */ a DEFAULT ' --  ', /* two */ b )");
     }
 
     #[test]

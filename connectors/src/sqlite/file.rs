@@ -3,7 +3,8 @@
 //! No server restarts when the file is restored, so the file itself is watched before each transaction:
 //!
 //! - Another file is at its path, or none. Writes would go to a file that nobody reads, so the process stops.
-//! - Another process has changed the schema without adding to it. SQLite's own restore looks like that.
+//! - Another process has changed the schema. SQLite's own restore looks like that. In a file that holds the state, an
+//!   addition is let pass: if it came from a restore, the state's own guard notices.
 //! - The file has changed, and no write-ahead log explains it. Something was copied over it.
 //!
 //! The last two are *disturbances*. Each starts a new [run](DatabaseFile::run), after which the state is read anew and
@@ -19,10 +20,10 @@ use parking_lot::Mutex;
 use rowtide_pipeline::{Class, Error, Result};
 use rusqlite::Connection;
 
+use super::log::Log;
+
 /// How long after its commit another process may still be moving pages from the log into the file.
 const CHECKPOINT_TAKES: Duration = Duration::from_secs(5);
-/// How long emptying the log waits for readers.
-const READERS_GET: Duration = Duration::from_millis(200);
 
 static OPEN: Mutex<BTreeMap<PathBuf, Weak<DatabaseFile>>> = Mutex::new(BTreeMap::new());
 
@@ -31,8 +32,7 @@ pub(super) struct DatabaseFile {
     pub path: PathBuf,
     /// SQLite has one writer at a time, and no queue. Without this one, batches could starve the lease's renewals.
     pub writer: Arc<tokio::sync::Mutex<()>>,
-    /// Open from the first write on. It still reaches the log after the file has left its path.
-    log_keeper: Mutex<Option<Connection>>,
+    pub log: Arc<Log>,
     seen: Mutex<Seen>,
     process: u64,
 }
@@ -41,6 +41,7 @@ pub(super) struct DatabaseFile {
 struct Seen {
     identity: Option<Identity>,
     is_replaced: bool,
+    holds_state: bool,
     contents: Option<Contents>,
     /// When another process last wrote to the log.
     foreign_write: Option<SystemTime>,
@@ -85,16 +86,14 @@ impl DatabaseFile {
         let known = open.entry(resolved(&path)).or_default();
         let file = known.upgrade().unwrap_or_else(|| {
             let process = fastrand::u64(..);
-            Arc::new(Self {
-                path,
-                writer: Arc::default(),
-                log_keeper: Mutex::default(),
-                seen: Mutex::default(),
-                process,
-            })
+            Arc::new(Self { path, writer: Arc::default(), log: Log::new(), seen: Mutex::default(), process })
         });
         *known = Arc::downgrade(&file);
         Ok(file)
+    }
+
+    pub fn note_state(&self) {
+        self.seen.lock().holds_state = true;
     }
 
     /// Stands for a server's run. Nothing tells what happened to the file before this process, so each has its own.
@@ -141,8 +140,9 @@ impl DatabaseFile {
     /// Notes a disturbance if another process has changed the schema. Needs the turn to write.
     pub fn check_schema(&self, now: Schema) {
         let mut seen = self.seen.lock();
-        if seen.schema.replace(now).is_some_and(|before| before.version != now.version && before.objects >= now.objects)
-        {
+        let Some(before) = seen.schema.replace(now) else { return };
+        let is_harmless = seen.holds_state && now.objects > before.objects;
+        if before.version != now.version && !is_harmless {
             self.disturb(&mut seen, "was restored, vacuumed or altered");
         }
     }
@@ -171,43 +171,21 @@ impl DatabaseFile {
         Contents { file: written(&self.path), log: written(log.as_ref()) }
     }
 
-    /// Puts the file in WAL mode, in which readers and the writer do not wait for each other. Needs the turn to write.
+    /// Needs the turn to write.
     pub fn start_log(&self, open: impl FnOnce() -> rusqlite::Result<Connection>) -> rusqlite::Result<()> {
-        let mut log_keeper = self.log_keeper.lock();
-        if log_keeper.is_none() {
-            let connection = open()?;
-            connection.pragma_update(None, "journal_mode", "WAL")?;
-            // A connection opens the log when it first reads.
-            Schema::of(&connection)?;
-            *log_keeper = Some(connection);
+        if !self.log.is_started() {
+            self.log.start(open()?)?;
             self.accept_contents();
         }
         Ok(())
-    }
-
-    /// Moves the log into the file that it was written for, as far as readers allow. That file is then whole by itself,
-    /// and another file at the same path is not given its pages.
-    pub fn empty_log(&self) {
-        let Some(connection) = &*self.log_keeper.lock() else { return };
-        let emptied = connection
-            .busy_timeout(READERS_GET)
-            .and_then(|()| connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())));
-        if let Err(error) = emptied {
-            tracing::debug!(file = ?self.path, %error, "the write-ahead log was not emptied");
-        }
     }
 }
 
 /// SQLite empties the log by itself only if no other process has the file open.
 impl Drop for DatabaseFile {
     fn drop(&mut self) {
-        self.empty_log();
+        self.log.empty();
     }
-}
-
-pub(super) fn empty_all_logs() {
-    let open: Vec<_> = OPEN.lock().values().filter_map(Weak::upgrade).collect();
-    open.iter().for_each(|file| file.empty_log());
 }
 
 /// `path` without symbolic links, also before the file exists.

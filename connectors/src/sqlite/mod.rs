@@ -7,6 +7,7 @@ mod definition;
 mod errors;
 mod file;
 mod functions;
+mod log;
 mod rebuild;
 mod sink;
 mod syntax;
@@ -26,8 +27,8 @@ pub(crate) const SERVER: Server = Server {
     name: "SQLite",
     schemes: &["sqlite"],
     place: Place::File,
-    driver: |address, _| Ok(Arc::new(connect::SqliteDriver::new(address)?)),
+    driver: |address, usage| Ok(Arc::new(connect::SqliteDriver::new(address, usage)?)),
     source: Err("it does not show other processes' open transactions, so their changes could be missed"),
     sink: &Sqlite,
-    before_exit: Some(file::empty_all_logs),
+    before_exit: Some(log::empty_all),
 };

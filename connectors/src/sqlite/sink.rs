@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Finding, Pressure, Result, TableSpec};
+use rowtide_pipeline::{Error, Finding, Pressure, Result, SpecColumn, TableSpec};
+use rowtide_schemas::Kind;
 
 use super::{SQLITE, Sqlite, catalog, functions, rebuild, types};
 use crate::sink::{Alteration, Existing, Names, Reference, SinkFlavor, Trigger, WideRows};
@@ -36,6 +37,14 @@ impl SinkFlavor for Sqlite {
     fn legal_table_name(&self, name: &str) -> String {
         let mark = if name.to_ascii_lowercase().starts_with("sqlite_") { "_" } else { "" };
         [mark, name].concat()
+    }
+
+    fn is_same_type(&self, wanted: &str, declared: &str) -> bool {
+        declared.eq_ignore_ascii_case(wanted)
+    }
+
+    fn merges_only_padding(&self, collation: &str) -> bool {
+        collation.eq_ignore_ascii_case("RTRIM")
     }
 
     async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
@@ -94,7 +103,14 @@ impl SinkFlavor for Sqlite {
     }
 
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {
-        Ok(table.columns.iter().map(|column| types::default_type(&column.source.kind).to_owned()).collect())
+        let declared = |(position, column): (usize, &SpecColumn)| match column.source.kind {
+            // A version must compare as a number.
+            Kind::Decimal(_) | Kind::Int { bits: 64, unsigned: true } if table.version_column == Some(position) => {
+                "NUMERIC"
+            }
+            ref kind => types::default_type(kind),
+        };
+        Ok(table.columns.iter().enumerate().map(declared).map(str::to_owned).collect())
     }
 
     fn fit_row(&self, _: &mut [&mut String], _: &[&str]) -> Option<&'static WideRows> {

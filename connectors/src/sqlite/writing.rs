@@ -16,6 +16,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     overriding: "",
     bulk_bytes_prefix: b"",
     literal_function: Some("rowtide_literal"),
+    long_row_remedy: "Shorten the row in the source",
     prefers_bare_integers: true,
     needs_number_literals: true,
     prefers_short_statements: true,
@@ -45,16 +46,21 @@ impl Writing for Sqlite {
             _ => format!("{name} = excluded.{name}"),
         };
         let tail = format!(
-            " ON CONFLICT ({}) DO UPDATE SET {} WHERE (excluded.{version} < _rowtide_old.{version}) IS NOT 1",
+            " ON CONFLICT ({}) DO UPDATE SET {} WHERE ({} < {}) IS NOT 1",
             list(mapping.full_key()),
             list(guard.assigned.iter().map(assignment)),
-            version = guard.version,
+            mapping.rank(format_args!("excluded.{}", guard.version)),
+            mapping.rank(format_args!("_rowtide_old.{}", guard.version)),
         );
         Upsert { insert: Frame { tail, ..Frame::insert(mapping, &[]) }, update: None }
     }
 
     fn bulk_statement(&self, _: &Mapping) -> Option<String> {
         None
+    }
+
+    fn text_rank(&self, source: &Kind) -> Option<&'static str> {
+        matches!(source, Kind::Date | Kind::Timestamp { .. }).then_some("rowtide_time_rank")
     }
 
     /// A chain of `OR`s would be deeper than SQLite allows. Without the `SELECT`, it would not use the key's index.

@@ -43,7 +43,7 @@ pub(crate) enum ColumnCapacity {
         element: Kind,
         delimiter: char,
     },
-    /// Text that spells a number becomes a 64-bit integer or a double. Other text is kept.
+    /// Text that spells a number becomes a 64-bit integer or a double. Other text is kept, and so are bytes.
     NumberOrText,
     /// Each value keeps the type that it is sent with: a 64-bit integer, a double, bytes or text.
     Untyped,
@@ -95,7 +95,12 @@ impl ColumnCapacity {
         }
     }
 
-    /// The kind that an [`Untyped`](Self::Untyped) column stores values of `source` as.
+    /// Whether values of `source` keep the type that they are sent with.
+    pub(super) fn takes_own_type_of(&self, source: &Kind) -> bool {
+        matches!((self, source), (Self::Untyped, _) | (Self::NumberOrText, Kind::Bytes))
+    }
+
+    /// The kind that such values are stored as.
     pub(super) fn stored_kind(source: &Kind) -> Kind {
         match source {
             Kind::Bool | Kind::Int { .. } => Kind::Int { bits: 64, unsigned: false },
@@ -126,7 +131,7 @@ impl ColumnCapacity {
         match (self, kind) {
             (Self::Everything, _) | (Self::Uuid, Kind::Uuid) => Room::All,
             (Self::Untyped, _)
-            | (Self::NumberOrText, Kind::Bool | Kind::Int { .. } | Kind::Float32 | Kind::Float64) => {
+            | (Self::NumberOrText, Kind::Bool | Kind::Int { .. } | Kind::Float32 | Kind::Float64 | Kind::Bytes) => {
                 Self::of(&Self::stored_kind(kind)).room_for(kind)
             }
             // A double keeps any 15 digits.

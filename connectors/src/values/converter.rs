@@ -32,7 +32,7 @@ impl ColumnConverter {
         is_key: bool,
     ) -> Self {
         let capacity = match capacity {
-            ColumnCapacity::Untyped => {
+            _ if capacity.takes_own_type_of(&source) => {
                 target.kind = ColumnCapacity::stored_kind(&source);
                 ColumnCapacity::of(&target.kind)
             }
@@ -74,9 +74,7 @@ impl ColumnConverter {
 
     pub fn refusal(&self, why: &str) -> String {
         let rule = if self.is_key { "" } else { " or a `misfit` rule" };
-        let declared = &self.target.declared;
-        let bare = declared.rsplit_once(" COLLATE ").map_or(&**declared, |(bare, _)| bare);
-        let bare = bare.trim_end_matches(" CHARACTER SET utf8mb4");
+        let bare = self.dialect.short_type(&self.target.declared);
         format!("{why} (the target column is {bare}). Mend the value, or give the column another `type`{rule}")
     }
 
