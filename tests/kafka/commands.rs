@@ -4,7 +4,7 @@ use std::fs;
 
 use super::Route;
 use crate::items::create_items;
-use crate::support::Flavor;
+use crate::support::{Flavor, eventually};
 
 #[tokio::test]
 async fn init_check_and_schema_work_on_both_sides_and_change_nothing() {
@@ -96,4 +96,18 @@ async fn a_setting_for_the_other_side_is_refused() {
         route.world.config(&format!("[tables.items]\n{setting}"));
         route.consume("sync --once").await.exits_with(code).logs(words);
     }
+}
+
+#[tokio::test]
+async fn status_shows_the_consumer_that_is_left_as_following() {
+    let route = Route::synced(Flavor::Postgres, "", 1).await;
+    let is_following = async || route.report("status").await["phase"] == "following";
+    let first = route.consumer("sync").spawn();
+    eventually("the first follows", is_following).await;
+    let _second = route.consumer("sync").spawn();
+    route.world.target.wait_count("_rowtide_workers", 2).await;
+
+    first.stop().await.succeeds();
+
+    eventually("the second follows", is_following).await;
 }

@@ -41,6 +41,26 @@ async fn a_table_that_is_locked_in_the_target_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn nor_does_it_in_a_run_that_ends() {
+    let route = with_two_tables().await;
+    route.consume("sync --once").await.succeeds();
+    let world = &route.world;
+    let change =
+        "UPDATE items SET note = 'second', updated_at = now(); INSERT INTO others SELECT generate_series(1, 40)";
+    world.source.execute(change).await;
+    route.send().await;
+    let lock = world.target_session().await;
+    lock.execute("BEGIN; SELECT FROM items FOR UPDATE").await;
+
+    let consumer = route.consumer("sync --once --batch-rows 2").spawn();
+    world.wait_equal("others").await;
+    lock.execute("COMMIT").await;
+
+    consumer.wait().await.succeeds();
+    world.assert_equal("items").await;
+}
+
+#[tokio::test]
 async fn a_long_index_build_holds_up_no_other_table_and_is_not_begun_again() {
     let route = with_two_tables().await;
     let world = &route.world;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Route;
 use crate::changes::while_stopped;
 use crate::items::create_items;
-use crate::support::{Flavor, OwnServers, World};
+use crate::support::{Flavor, OwnServers, Session, World};
 use crate::targets::{encoded_in, prepare};
 
 #[tokio::test]
@@ -107,4 +107,30 @@ async fn a_table_whose_rows_all_waited_for_a_parent_is_filled_again_when_emptied
 
     route.consume("sync --once").await.succeeds().logs("emptied");
     world.assert_equal("children").await;
+}
+
+#[tokio::test]
+async fn a_changed_column_excuses_only_rowtide_s_own_rebuild_of_the_table() {
+    for flavor in [Flavor::Postgres, Flavor::MySql] {
+        let route = Route::synced(flavor, "", 5).await;
+        let world = &route.world;
+        world.source.execute("ALTER TABLE items ADD first int").await;
+        route.send().await;
+        route.consume("sync --once").await.succeeds().never_mentions("may have been restored");
+        let like = flavor.either("(LIKE items INCLUDING ALL)", "LIKE items");
+        let columns = "id, note, updated_at, _rowtide_version";
+        let backup = format!("CREATE TABLE backup {like}; INSERT INTO backup ({columns}) SELECT {columns} FROM items");
+        // MySQL tells tables apart by the second in which they were made.
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        Session::open(&world.target_url).await.execute(&backup).await;
+        world.source.execute("UPDATE items SET note = 'second', updated_at = now()").await;
+        route.sync().await;
+        world.source.execute("ALTER TABLE items ALTER first TYPE bigint").await;
+        route.send().await;
+
+        world.target.execute("DROP TABLE items; ALTER TABLE backup RENAME TO items").await;
+
+        route.consume("sync --once").await.succeeds().logs("may have been restored");
+        world.assert_equal("items").await;
+    }
 }

@@ -1,7 +1,7 @@
 //! Values arrive exactly or are parked, whatever a column's affinity.
 
 use super::new_world;
-use crate::support::{Flavor, World};
+use crate::support::{Flavor, Session, World};
 
 #[tokio::test]
 async fn postgres_values_arrive_exactly() {
@@ -127,4 +127,35 @@ async fn bytes_stay_a_blob_and_a_blob_does_not_pass_for_text() {
         world.run("verify --repair").await.succeeds();
         assert_eq!(world.target.lines(types).await, ["text|blob"]);
     }
+}
+
+#[tokio::test]
+async fn keys_with_several_spellings_are_found_again() {
+    for (flavor, tables) in [
+        (Flavor::Sqlite, "CREATE TABLE n (k BLOB PRIMARY KEY)"),
+        (Flavor::Postgres, "CREATE TABLE n (k bytea PRIMARY KEY); CREATE TABLE f (k float8 PRIMARY KEY)"),
+    ] {
+        let world = World::on(flavor).await;
+        let sql = "CREATE TABLE f (k real PRIMARY KEY); INSERT INTO f VALUES ('Infinity'), ('-Infinity'), (1);
+            CREATE TABLE n (k numeric PRIMARY KEY); INSERT INTO n VALUES (1.50), (2), (3)";
+        world.source.execute(sql).await;
+        Session::open(&world.target_url).await.execute(tables).await;
+        world.run("sync --once").await.succeeds();
+        world.run("verify").await.succeeds();
+
+        world.source.execute("DELETE FROM f WHERE k <> 1; DELETE FROM n WHERE k < 2").await;
+        world.run("sync --once").await.succeeds();
+
+        assert_eq!([world.target.count("f").await, world.target.count("n").await], [1, 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_its_key_does_not_find_fails_the_count() {
+    let world = new_world().await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    world.target.execute("CREATE TABLE t (id PRIMARY KEY); INSERT INTO t VALUES ('2')").await;
+    world.run("sync --once --adopt").await.succeeds();
+
+    world.run("verify").await.exits_with(3).prints("a plain count");
 }

@@ -34,7 +34,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, ConstraintsAndDefaults, Finding, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec, TargetPlan,
+    Access, ConstraintsAndDefaults, Finding, Incarnation, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec,
+    TargetPlan,
 };
 use tokio::sync::OnceCell;
 
@@ -139,6 +140,13 @@ impl SqlSink {
         if facts.folds_table_names { name.to_lowercase() } else { name }
     }
 
+    async fn incarnation(&self, session: &mut Session, table: &str) -> Result<Incarnation> {
+        let table = self.flavor.incarnation(&session.facts, table);
+        let run = if self.state == StatePlace::Elsewhere { &session.facts.run } else { "''" };
+        let reply = session.run(format!("SELECT {table}, {run}")).await?;
+        Ok(Incarnation { table: reply.only_row()?.text(0), run: reply.only_row()?.text(1) })
+    }
+
     /// A table's `name`, in a form that is equal for names which the server cannot tell apart.
     fn comparable_name(&self, name: &str) -> String {
         if self.flavor.behaviour().table_names_ignore_case { name.to_ascii_lowercase() } else { name.to_owned() }
@@ -154,6 +162,12 @@ impl Sink for SqlSink {
 
     async fn pressure(&self) -> Result<Pressure> {
         self.flavor.pressure(&mut self.pool.session().await?).await
+    }
+
+    async fn incarnation_of(&self, table: &TableSpec) -> Result<Option<Incarnation>> {
+        let mut session = self.pool.session().await?;
+        let name = self.table_name(&session.facts, table);
+        self.incarnation(&mut session, &name).await.map(Some)
     }
 
     async fn remove(&self, really: bool) -> Result<Vec<String>> {

@@ -13,12 +13,12 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 use tokio::sync::RwLock;
 
+use super::SqlSink;
 use super::bulk::BulkLoadBackoff;
 use super::mapping::Mapping;
 use super::read::Projection;
 use super::table_lock::TableLock;
 use super::upsert::Upsert;
-use super::{SqlSink, StatePlace};
 use crate::sql::{Session, read_digest};
 
 const SENTINEL_KEYS_AT_EACH_END: usize = 4;
@@ -146,11 +146,7 @@ impl SinkTable for SqlTable {
     }
 
     async fn incarnation(&self) -> Result<Incarnation> {
-        let mut session = self.session().await?;
-        let table = self.sink.flavor.incarnation(&session.facts, &self.name);
-        let run = if self.sink.state == StatePlace::Elsewhere { &session.facts.run } else { "''" };
-        let reply = session.run(format!("SELECT {table}, {run}")).await?;
-        Ok(Incarnation { table: reply.only_row()?.text(0), run: reply.only_row()?.text(1) })
+        self.sink.incarnation(&mut self.session().await?, &self.name).await
     }
 
     async fn count(&self) -> Result<Option<u64>> {

@@ -95,12 +95,13 @@ impl ColumnConverter {
         })?;
         let text = match self.capacity {
             ColumnCapacity::Everything => return exact(cell),
-            ColumnCapacity::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),
-            // A key is looked up by its one spelling, so it is stored in that.
-            ColumnCapacity::Text(limits) if self.is_key && *kind.key_form(cell) != *cell => {
-                let form = String::from_utf8_lossy(&kind.key_form(cell)).into_owned();
-                return respelt(text::text(&form, kind, limits, dialect)?.value);
+            // A key is looked up by its one spelling, so a column that keeps any spelling must be given that one.
+            _ if self.is_key && self.keeps_spelling() && *kind.key_form(cell) != *cell => {
+                let form = kind.key_form(cell);
+                let Fitted { value, doubtful } = self.fit_type(&form)?;
+                return Ok(Fitted { value: Cow::Owned(value.into_owned()), doubtful });
             }
+            ColumnCapacity::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),
             _ => std::str::from_utf8(cell).map_err(|_| Unfit::because("the bytes are not UTF-8 text"))?,
         };
         match &self.capacity {
@@ -126,6 +127,14 @@ impl ColumnConverter {
             | ColumnCapacity::Bytes { .. }
             | ColumnCapacity::Untyped
             | ColumnCapacity::Parsed => Ok(exact(text)?.doubted(true)),
+        }
+    }
+
+    fn keeps_spelling(&self) -> bool {
+        match self.capacity {
+            ColumnCapacity::Text(_) | ColumnCapacity::Bytes { .. } | ColumnCapacity::Parsed => true,
+            ColumnCapacity::NumberOrText => !is_number(&self.source),
+            _ => false,
         }
     }
 

@@ -63,6 +63,12 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
 /// Always spelt as a double, because MySQL reads a FLOAT through one, and must not round twice.
 pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Dialect) -> Fit<'a> {
     let limits = dialect.limits();
+    // As a key spells them.
+    let text = match text {
+        "inf" => "Infinity",
+        "-inf" => "-Infinity",
+        _ => text,
+    };
     if limits.has_special_number(text) {
         return exact(text);
     }

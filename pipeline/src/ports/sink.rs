@@ -38,6 +38,11 @@ pub trait Sink: Send + Sync {
         Ok(Pressure::default())
     }
 
+    /// What [`SinkTable::incarnation`] would give, but before [`open`](Self::open) has altered the table.
+    async fn incarnation_of(&self, _table: &TableSpec) -> Result<Option<Incarnation>> {
+        Ok(None)
+    }
+
     /// Names the state that this pipeline has, by its `id`, which is empty before its first run. Two pipelines with
     /// one name and a state each must not take each other's tables for their own.
     fn serve(&self, _state: &str) {}

@@ -4,9 +4,15 @@
 //! hide the same rows from both. A count uses no key. While rows are written no two counts agree exactly, so a gap is
 //! held against a comparison only if it is larger than all that was seen to move meanwhile.
 
+use std::collections::HashSet;
+
+use rowtide_schemas::Key;
+
 use super::verify::History;
 use crate::delivery::Table;
 use crate::error::{Error, Result};
+
+const SUSPECTS_REMEMBERED: usize = 20_000;
 
 /// Each side's rows, the source's first. `None` where a side cannot count.
 pub(super) struct RowCounts {
@@ -20,8 +26,33 @@ pub(super) struct Walked {
     pub rows: [u64; 2],
     /// Rows that only the target has, as deletes are off.
     pub kept: u64,
-    /// Rows that differed when they were met.
-    pub suspected: u64,
+    /// Rows that differed when they were met, and are taken to have moved since.
+    pub moved: u64,
+}
+
+/// The rows that differed when a walk met them. If none differs at a second look, they have either moved, or cannot be
+/// found by their keys. Those of the second kind differ again in the next walk.
+#[derive(Default)]
+pub(super) struct Suspected {
+    rows: u64,
+    first: HashSet<String>,
+}
+
+impl Suspected {
+    pub fn add(&mut self, key: &Key) {
+        self.rows += 1;
+        if self.first.len() < SUSPECTS_REMEMBERED {
+            self.first.insert(key.id());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn count_not_in(&self, earlier: &Self) -> u64 {
+        self.rows - self.first.intersection(&earlier.first).count() as u64
+    }
 }
 
 impl RowCounts {
@@ -49,7 +80,7 @@ impl RowCounts {
     fn gap(&self, after: &Self, walked: &Walked) -> Option<String> {
         let counts = [0, 1].map(|side| self.rows[side].zip(after.rows[side]));
         let grown: u64 = counts.iter().flatten().map(|(before, after)| before.abs_diff(*after)).sum();
-        let moved = grown + self.delivered.abs_diff(after.delivered) + walked.suspected;
+        let moved = grown + self.delivered.abs_diff(after.delivered) + walked.moved;
         for (side, (counted, met)) in ["source", "target"].into_iter().zip(counts.into_iter().zip(walked.rows)) {
             if let Some((_, rows)) = counted.filter(|(_, rows)| rows.abs_diff(met) > moved) {
                 return Some(format!("a plain count finds {rows} rows in the {side}, but the comparison met {met}"));
@@ -71,7 +102,7 @@ mod tests {
     }
 
     fn has_gap(before: &RowCounts, after: &RowCounts, rows: [u64; 2], kept: u64) -> bool {
-        before.gap(after, &Walked { rows, kept, suspected: 0 }).is_some()
+        before.gap(after, &Walked { rows, kept, moved: 0 }).is_some()
     }
 
     #[test]

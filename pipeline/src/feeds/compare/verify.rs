@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use rowtide_schemas::{Key, Version};
 
 use super::narrow::Comparison;
-use super::row_counts::{RowCounts, Walked};
+use super::row_counts::{RowCounts, Suspected, Walked};
 use super::rows::{look_again, source_states};
 use crate::delivery::{KEYS_AT_ONCE, Table};
 use crate::error::Result;
@@ -62,22 +62,29 @@ pub(crate) enum History {
 /// Compares one table, and lists up to `list` of the rows that differ.
 pub(crate) async fn verify_table(table: &Table, history: History, list: usize) -> Result<Verdict> {
     let mut doubted = false;
+    let mut earlier: Option<Suspected> = None;
     loop {
         let before = RowCounts::take(table, history).await?;
-        let (verdict, walked) = walk(table, history, list).await?;
+        let (verdict, rows, suspected) = walk(table, history, list).await?;
         if !verdict.is_equal() {
             return Ok(verdict);
         }
+        let moved = earlier.as_ref().map_or(0, |earlier| suspected.count_not_in(earlier)).max(verdict.changing);
+        let walked = Walked { rows, kept: verdict.kept, moved };
         let Some(error) = before.refute(table, history, &walked).await? else { return Ok(verdict) };
+        // The first walk cannot tell which of its suspects have moved.
+        let is_judged = earlier.is_some() || suspected.is_empty();
         // Rows that come and go can mislead one walk without moving a count. A blind spot misleads the next one too.
-        if std::mem::replace(&mut doubted, true) {
+        if is_judged && std::mem::replace(&mut doubted, true) {
             return Err(error);
         }
+        earlier = Some(suspected);
     }
 }
 
-async fn walk(table: &Table, history: History, list: usize) -> Result<(Verdict, Walked)> {
-    let (mut verdict, mut suspected) = (Verdict::default(), 0);
+/// Also gives how many rows it met on each side, the source's first.
+async fn walk(table: &Table, history: History, list: usize) -> Result<(Verdict, [u64; 2], Suspected)> {
+    let (mut verdict, mut suspected) = (Verdict::default(), Suspected::default());
     let mut comparison = Comparison::new(table, Scope::Rows);
     let (mut suspects, mut more) = (Vec::new(), true);
     let keeps_deleted = history == History::Synced && !table.spec.rules.deletes && table.spec.version_column.is_none();
@@ -88,8 +95,8 @@ async fn walk(table: &Table, history: History, list: usize) -> Result<(Verdict, 
             if keeps_deleted && suspect.mismatch == Mismatch::Extra && suspect.seen != Version::FOREIGN {
                 verdict.kept += 1;
             } else {
+                suspected.add(&suspect.key);
                 suspects.push(suspect);
-                suspected += 1;
             }
         }
         if suspects.len() >= SUSPECTS_AT_ONCE || !more {
@@ -105,8 +112,8 @@ async fn walk(table: &Table, history: History, list: usize) -> Result<(Verdict, 
     if history == History::Synced {
         verdict.parked = table.retry.run(|| table.store.count_parked(table.name(), u64::MAX)).await?;
     }
-    let walked = Walked { rows: [comparison.source_rows, verdict.target_rows], kept: verdict.kept, suspected };
-    Ok((verdict, walked))
+    let rows = [comparison.source_rows, verdict.target_rows];
+    Ok((verdict, rows, suspected))
 }
 
 /// The suspects that really differ, and how many never stood still.

@@ -1,6 +1,6 @@
 //! The feed for a source that is a log. It relies on no lease: the log's group divides the partitions among processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,9 @@ use crate::retry::Retry;
 use crate::state::{LeaseKeeper, Role, being_restored, edit};
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+const CLAIM_EVERY: Duration = Duration::from_secs(5);
+/// With many tables, each is claimed less often.
+const CLAIM_PER_TABLE: Duration = Duration::from_millis(100);
 /// A table that takes longer to open, as behind a lock, lets the next one begin.
 const LONGEST_TURN: Duration = Duration::from_secs(3);
 
@@ -33,6 +36,8 @@ pub(crate) struct TopicFeed {
     opening: Semaphore,
     /// Held by the one table that builds its indexes.
     indexing: Mutex<()>,
+    /// The tables whose lease another process had.
+    unleased: parking_lot::Mutex<BTreeSet<TableName>>,
     /// The tables that have been read to their ends, until `finish`.
     finished: parking_lot::Mutex<BTreeMap<TableName, Arc<ConsumedTable>>>,
 }
@@ -45,6 +50,7 @@ impl TopicFeed {
             reader: SharedReader::new(opener.clone(), keeper.role, group.clone(), names),
             opening: Semaphore::new(opener.load.workers),
             indexing: Mutex::default(),
+            unleased: Default::default(),
             finished: Default::default(),
             opener,
             keeper,
@@ -64,6 +70,24 @@ impl TopicFeed {
             consumed.require_unchanged().await.map(|()| consumed)
         };
         tokio::select! { biased; opened = open => opened, never = give_up_turn => never }
+    }
+
+    /// Only so that the table has an entry, and `status` a process to show for it. False if another has the lease.
+    async fn take_lease(&self, table: &TableName, retry: &Retry) -> Result<bool> {
+        let claim =
+            || async { self.opener.servers.store.claim(table, &self.keeper.id()).await.map_err(being_restored) };
+        Ok(retry.run(claim).await.map_err(for_all_tables)?.is_some())
+    }
+
+    /// Takes the lease once the process that had it is gone. Ends only with an error.
+    async fn succeed_to_lease(&self, table: &Table) -> Result<()> {
+        while self.unleased.lock().contains(table.name()) {
+            table.retry.sleep(CLAIM_EVERY.max(CLAIM_PER_TABLE * self.reader.tables() as u32)).await?;
+            if self.take_lease(table.name(), &table.retry).await? {
+                self.unleased.lock().remove(table.name());
+            }
+        }
+        table.retry.unless_stopped(std::future::pending()).await
     }
 
     async fn keep_checkpointing(&self) -> Result<()> {
@@ -87,10 +111,9 @@ impl Feed for TopicFeed {
     type Claim = TableName;
 
     async fn claim(&self, table: &TableName) -> Result<Option<TableName>> {
-        let TableOpener { servers, retry, .. } = &self.opener;
-        // Only so that the table has an entry, and `status` a process to show for it. Another may have the lease.
-        let claim = || async { servers.store.claim(table, &self.keeper.id()).await.map_err(being_restored) };
-        retry.run(claim).await.map_err(for_all_tables)?;
+        if !self.take_lease(table, &self.opener.retry).await? {
+            self.unleased.lock().insert(table.clone());
+        }
         Ok(Some(table.clone()))
     }
 
@@ -106,6 +129,7 @@ impl Feed for TopicFeed {
                 consumed.keep_up(self.reader.log()?, &caught_up, || self.reader.tables()).boxed(),
                 consumed.keep_indexing(&caught_up, &self.indexing).boxed(),
                 consumed.watch_shape().boxed(),
+                self.succeed_to_lease(&consumed.table).boxed(),
             ];
             consumed.table.retry.together(parts).await?;
         } else {

@@ -37,6 +37,8 @@ pub(super) async fn open_consumed(opener: &TableOpener, log: &dyn Log, name: &Ta
     stored.binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
 
     planner.reserve_target(&spec).await?;
+    let may_alter = stored.binding.is_some() && stored.columns != spec.columns;
+    let unaltered = if may_alter { retry.run(|| opener.servers.sink.incarnation_of(&spec)).await? } else { None };
     let table = opener.open(spec.clone(), Access::Own { before: &stored.columns }, None).await?;
     let target = table.target.identity();
     let incarnation = retry.run(|| table.target.incarnation()).await?;
@@ -44,8 +46,9 @@ pub(super) async fn open_consumed(opener: &TableOpener, log: &dyn Log, name: &Ta
     let provenance = Provenance { target: incarnation.clone(), ..Provenance::default() };
     let binding = Binding { provenance: Some(provenance), ..Binding::new(fingerprint, &spec, target) };
     let bind = |state: &mut TableState| {
-        // rowtide's own DDL for changed columns can make the table anew, with all its rows.
-        if state.columns != spec.columns {
+        // rowtide's own DDL for changed columns can make the table anew, with all its rows. That excuses nothing
+        // that happened before it.
+        if unaltered.as_ref().is_some_and(|unaltered| !state.target_was_replaced(unaltered)) {
             state.accept_target(&incarnation);
         }
         if state.target_was_replaced(&incarnation) {

@@ -26,7 +26,7 @@ pub(super) struct Pump<'a> {
 
 impl Pump<'_> {
     /// Reads for all `streams` until each is at its end, one fails or stalls, or `enough` is cancelled.
-    /// What was sent is then seen through. Only a read without end, for several tables, lets one stall.
+    /// What was sent is then seen through. Only a read for several tables lets one stall.
     pub async fn run(&self, streams: &mut [TableStream], enough: &CancellationToken) -> Result<()> {
         let read = self.read(streams, enough).await;
         for stream in streams {
@@ -90,7 +90,7 @@ fn set_stall_time(streams: &mut [TableStream], tables: usize) -> Duration {
     let stall_after = SHORTEST_STALL.max(usual * 4);
     let is_shared = tables > 1;
     for stream in streams {
-        stream.stall_after = (is_shared && stream.until.is_none()).then_some(stall_after);
+        stream.stall_after = is_shared.then_some(stall_after);
     }
     stall_after
 }

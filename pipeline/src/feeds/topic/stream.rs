@@ -20,7 +20,7 @@ pub(super) struct TableStream {
     pub table: Arc<Table>,
     next: Positions,
     /// Where to stop, if anywhere.
-    pub until: Option<Positions>,
+    until: Option<Positions>,
     /// `None` for a replay, which moves no offset.
     recorder: Option<PositionRecorder>,
     in_flight: InFlight<Shared<Ack>, ReadPosition>,
