@@ -163,3 +163,17 @@ async fn a_table_guarded_by_its_own_column_is_swept_only_when_asked() {
     world.run("sync --once --deletes sweep").await.succeeds();
     world.assert_equal("items").await;
 }
+
+#[tokio::test]
+async fn rows_that_rowtide_did_not_write_are_warned_of_when_their_number_changes() {
+    const WARNING: &str = "rowtide did not write";
+    let world = World::new().await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    world.run("sync --once").await.succeeds();
+
+    world.target.execute("INSERT INTO t (id) VALUES (2)").await;
+    world.run("sync --once").await.succeeds().logs(WARNING);
+    world.run("sync --once").await.succeeds().never_mentions(WARNING);
+    world.target.execute("DELETE FROM t WHERE id = 2").await;
+    world.run("sync --once").await.succeeds().never_mentions(WARNING);
+}

@@ -183,11 +183,13 @@ fn a_comparison_is_resumed_unless_another_was_asked_for_meanwhile() {
                 until(world, |world| world.witness.steps_asked.len() > 2).await;
             };
             beside(world, Command::Sync(Role::Follow), half_way).await;
+            assert!(world.lock().store.state(0).comparison.is_some());
             spoil(world, [1]);
             world.lock().witness.excused_through = 1;
             world.lock().store.state(0).comparison_due = is_asked_for;
             sync_once(world).await;
             assert_eq!(is_equal(world), is_asked_for);
+            assert!(world.lock().store.state(0).comparison.is_none());
         });
     }
 }

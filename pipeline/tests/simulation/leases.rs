@@ -10,7 +10,7 @@ use crate::link::{Link, Server};
 use crate::run::{Command, execute, until};
 use crate::scenario::{Deleting, Scenario};
 use crate::story::{arrival, beside, sync_once, tell};
-use crate::workload::write_now;
+use crate::workload::{commit, write_now};
 use crate::world::{Shared, table_name};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -23,6 +23,12 @@ fn scenario() -> Scenario {
 
 fn insert(world: &Shared, id: u32) {
     write_now(&mut world.lock(), id..id + 1, Duration::ZERO);
+}
+
+fn delete(world: &Shared, id: u32) {
+    let world = &mut *world.lock();
+    let stamp = world.source_clock().0 / world.scenario.tick();
+    commit(world, &[((0, id), stamp, true)]);
 }
 
 fn has_arrived(world: &Shared, id: u32) -> bool {
@@ -131,6 +137,7 @@ fn an_offset_is_stored_soon_after_a_write_and_every_ten_seconds_without_one() {
 #[test]
 fn a_table_gets_a_checkpoint_for_each_minute_in_which_rows_moved() {
     tell(Scenario { poll: 5 * SECOND, ..scenario() }, async |world| {
+        insert(world, 0);
         let checkpoints_after_a_minute = async || {
             sleep(60 * SECOND).await;
             world.lock().store.checkpoints
@@ -139,7 +146,9 @@ fn a_table_gets_a_checkpoint_for_each_minute_in_which_rows_moved() {
             sleep(SECOND).await;
             assert_eq!(world.lock().store.checkpoints, 0);
             assert_eq!(checkpoints_after_a_minute().await, 1);
-            insert(world, 0);
+            // A delete does not cancel an insert.
+            insert(world, 1);
+            delete(world, 0);
             assert_eq!(checkpoints_after_a_minute().await, 2);
             assert_eq!(checkpoints_after_a_minute().await, 2);
         };
