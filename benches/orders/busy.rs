@@ -19,6 +19,14 @@ const SECONDS: u64 = 30;
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 const LONGEST_DELAY: Duration = Duration::from_secs(120);
 
+// The servers compare, as rows that were loaded into this process would count towards the peak memory of every program
+// that it starts later.
+const POSTGRES_DIGEST: &str = "
+    SELECT count(*), sum(('x' || left(md5(line), 15))::bit(60)::bigint) FROM (
+      SELECT concat_ws('|', id, note, to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')) AS line FROM events) printed";
+const MYSQL_DIGEST: &str = "
+    SELECT count(*), sum(CAST(conv(left(md5(concat_ws('|', id, note, updated_at)), 15), 16, 10) AS UNSIGNED)) FROM events";
+
 /// For each commit that does not show yet: its last row, and when it was sent.
 type Awaited = RefCell<BTreeMap<u64, Instant>>;
 
@@ -46,8 +54,9 @@ pub async fn run(source: Flavor) -> Sample {
         measured
     };
     let ((), (rate, mut delays)) = tokio::join!(waiter.execute("DELETE FROM contended"), load);
-    world.wait_equal("events").await;
     sync.stop().await.succeeds();
+    let digest = |flavor: Flavor| flavor.either(POSTGRES_DIGEST, MYSQL_DIGEST);
+    assert_eq!(world.source.value(digest(source)).await, world.target.value(digest(world.flavor)).await);
 
     delays.sort_by(f64::total_cmp);
     let percentile = |n: usize| delays[(delays.len() - 1) * n / 100];
