@@ -70,7 +70,23 @@ async fn a_parsec_account_logs_in() {
     }
 }
 
-/// A way to the target on which a client must first satisfy `plugin`. Only parsec can be satisfied.
+#[tokio::test]
+async fn a_challenge_that_ends_in_zero_does_not_fail_the_login() {
+    let mut world = World::on(Flavor::MariaDb).await;
+    create_items(&world, 3).await;
+    // MariaDB's ed25519 is the standard one for a password of 32 bytes.
+    world.password = "p".repeat(32);
+    world.target.execute(&format!("ALTER USER {} IDENTIFIED BY '{}'", world.target_name, world.password)).await;
+    for plugin in [ED25519, "parsec"] {
+        let url = with_password(&asking_for(plugin, &world).await, Some(&world.password));
+        world.rowtide("sync --once").target(&url).run().await.succeeds();
+    }
+}
+
+const ED25519: &str = "client_ed25519";
+
+/// A way to the target on which a client must first satisfy `plugin`. Only ed25519 and parsec can be satisfied.
+/// The first challenge ends in zero, as one in 256 does on a real server.
 async fn asking_for(plugin: &'static str, world: &World) -> Url {
     let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
     let mut url = world.target_url.clone();
@@ -78,10 +94,15 @@ async fn asking_for(plugin: &'static str, world: &World) -> Url {
     let address = listener.local_addr().expect("a bound address");
     url.set_ip_host(address.ip()).and(url.set_port(Some(address.port()))).expect("a URL with a host");
     url.set_query(Some("ssl-mode=disabled"));
-    let key = parsec_key(&world.password);
+    let seed = if plugin == ED25519 { world.password.clone().into_bytes() } else { parsec_seed(&world.password) };
+    // The account's Ed25519 key, in PKCS #8.
+    let key = [hex::decode("302e020100300506032b657004220420").expect("hex"), seed].concat();
     tokio::spawn(async move {
+        let mut last_byte = 0;
         while let Ok((client, _)) = listener.accept().await {
-            tokio::spawn(log_in(client, server.clone(), plugin, key.clone()));
+            let nonce = std::array::from_fn(|at| if at == 31 { last_byte } else { fastrand::u8(..) });
+            tokio::spawn(log_in(client, server.clone(), plugin, key.clone(), nonce));
+            last_byte = 1;
         }
     });
     url
@@ -89,23 +110,24 @@ async fn asking_for(plugin: &'static str, world: &World) -> Url {
 
 const SALT: [u8; 18] = *b"eighteen bytes ...";
 
-async fn log_in(mut client: TcpStream, server: String, plugin: &str, key: Vec<u8>) -> io::Result<()> {
+async fn log_in(mut client: TcpStream, server: String, plugin: &str, key: Vec<u8>, nonce: [u8; 32]) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     send(&mut client, 0, &receive(&mut server).await?).await?;
     let response = receive(&mut client).await?;
-    let nonce: [u8; 32] = std::array::from_fn(|_| fastrand::u8(1..));
     send(&mut client, 2, &[&[0xfe], plugin.as_bytes(), &[0], &nonce].concat()).await?;
-    receive(&mut client).await?;
-    // PBKDF2, with 1,024 rounds.
-    send(&mut client, 4, &[&b"\x01P\x00"[..], &SALT].concat()).await?;
-    let answer = receive(&mut client).await?;
-    let (client_nonce, signature) = answer.split_at(32);
+    let (mut answer, mut sequence) = (receive(&mut client).await?, 4);
+    if plugin != ED25519 {
+        // PBKDF2, with 1,024 rounds.
+        send(&mut client, sequence, &[&b"\x01P\x00"[..], &SALT].concat()).await?;
+        (answer, sequence) = (receive(&mut client).await?, 6);
+    }
+    let (client_nonce, signature) = answer.split_at(answer.len().saturating_sub(64));
     if signature != sign(&key, &[&nonce, client_nonce].concat()) {
-        return send(&mut client, 6, b"\xff\x15\x04#28000Access denied").await;
+        return send(&mut client, sequence, b"\xff\x15\x04#28000Access denied").await;
     }
     send(&mut server, 1, &response).await?;
-    send(&mut client, 6, &receive(&mut server).await?).await?;
+    send(&mut client, sequence, &receive(&mut server).await?).await?;
     copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
@@ -124,12 +146,10 @@ fn openssl(folder: &Path, arguments: &str) -> Vec<u8> {
     ran.stdout
 }
 
-/// The account's Ed25519 key, in PKCS #8.
-fn parsec_key(password: &str) -> Vec<u8> {
+fn parsec_seed(password: &str) -> Vec<u8> {
     let options =
         ["digest:SHA512", "iter:1024", &format!("pass:{password}"), &format!("hexsalt:{}", hex::encode(SALT))];
-    let seed = openssl(Path::new("."), &format!("kdf -binary -keylen 32 -kdfopt {} PBKDF2", options.join(" -kdfopt ")));
-    [hex::decode("302e020100300506032b657004220420").expect("hex"), seed].concat()
+    openssl(Path::new("."), &format!("kdf -binary -keylen 32 -kdfopt {} PBKDF2", options.join(" -kdfopt ")))
 }
 
 /// Ed25519 gives one signature for a key and a message.

@@ -110,9 +110,9 @@ impl Driver for MyDriver {
 
     async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
         let failed = |error| super::errors::while_connecting(classify(&self.address, error), history);
-        let mut inner = match log_in(&self.address, self.options()?).await? {
+        let mut inner = match log_in(&self.address, self.options()?, history).await? {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.tls_is_optional => {
-                log_in(&self.address, self.options()?.ssl_opts(None)).await?
+                log_in(&self.address, self.options()?.ssl_opts(None), history).await?
             }
             connected => connected,
         }

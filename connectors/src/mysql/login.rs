@@ -7,20 +7,25 @@ use mysql_async::{Conn, DriverError, OptsBuilder};
 use rowtide_pipeline::{Error, Result};
 
 use crate::Address;
+use crate::sql::History;
 
 /// Begins the packet by which a server asks for another authentication plugin.
 const PLUGIN_SWITCH: u8 = 0xfe;
+const ACCESS_DENIED: u16 = 1045;
 
 /// Fails for a way of logging in that cannot work. Other failures are the driver's, for the caller to classify.
-pub(super) async fn log_in(address: &Address, options: OptsBuilder) -> Result<mysql_async::Result<Conn>> {
+pub(super) async fn log_in(
+    address: &Address,
+    options: OptsBuilder,
+    history: History,
+) -> Result<mysql_async::Result<Conn>> {
     let unusable = |why: &str| {
         Error::usage(
             format!("{address}: the account {why}"),
             "Use an account with one of caching_sha2_password, mysql_native_password, ed25519 and parsec",
         )
     };
-    // The driver panics if parsec is asked for and there is no password.
-    let Ok(outcome) = AssertUnwindSafe(Conn::new(options)).catch_unwind().await else {
+    let Some(outcome) = try_until_accepted(options, history).await else {
         let cause = format!("{address}: the driver could not answer the account's authentication plugin");
         return Err(Error::usage(cause, "Check that the URL has the account's password"));
     };
@@ -37,4 +42,22 @@ pub(super) async fn log_in(address: &Address, options: OptsBuilder) -> Result<my
         ),
         _ => return Ok(outcome),
     })
+}
+
+/// ed25519 and parsec send a random challenge, and the driver cuts off its last byte if that is zero. So one login in
+/// 256 fails with the right password. A password that has not worked yet gets fewer tries, as each may count towards
+/// locking the account.
+///
+/// `None` if the driver panicked, which it does for parsec with such a challenge or with no password.
+async fn try_until_accepted(options: OptsBuilder, history: History) -> Option<mysql_async::Result<Conn>> {
+    let retries = if history == History::HasConnected { 2 } else { 1 };
+    let attempt = || AssertUnwindSafe(Conn::new(options.clone())).catch_unwind().map(Result::ok);
+    for _ in 0..retries {
+        match attempt().await {
+            None => {}
+            Some(Err(mysql_async::Error::Server(error))) if error.code == ACCESS_DENIED => {}
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }
