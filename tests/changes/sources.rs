@@ -66,6 +66,7 @@ async fn another_server_at_the_source_s_address_stops_its_tables_until_the_first
 
 #[tokio::test]
 async fn a_source_that_comes_back_as_a_standby_is_read_as_one() {
+    const STREAMING: &str = "pg_stat_replication WHERE state = 'streaming' AND application_name = 'walreceiver'";
     let servers = OwnServers::new();
     let (first, target) = (servers.start("postgres").await, servers.start("postgres-target").await);
     let mut world = servers.world(&first, &target).await;
@@ -74,12 +75,15 @@ async fn a_source_that_comes_back_as_a_standby_is_read_as_one() {
     world.wait_equal("items").await;
     let mut promoted = servers.start("standby").await;
     promoted.set_path(&world.name);
+    // A standby that misses the primary's shutdown forks the log too early for the old primary to follow it.
+    world.source.wait_count(STREAMING, 1).await;
 
     servers.stop("postgres").await;
     let primary = Session::open(&promoted).await;
     primary.execute("SELECT pg_promote()").await;
     servers.rearrange("demote postgres standby").await;
     servers.start("postgres").await;
+    primary.wait_count(STREAMING, 1).await;
 
     sync.wait_for_log("the source is a standby").await;
     world.reconnect().await;

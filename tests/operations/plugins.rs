@@ -6,8 +6,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use url::Url;
 
-use super::create_items;
-use crate::support::{Flavor, OwnServers, World};
+use super::{change_and_await, create_items};
+use crate::support::{Flavor, OwnServers, Proxy, World};
 
 /// The test servers come without plugins.
 fn mariadb_plugins() -> String {
@@ -35,7 +35,12 @@ async fn an_ed25519_account_logs_in() {
     for user in [&world.name, target] {
         world.source.execute(&format!("ALTER USER {user} IDENTIFIED VIA ed25519 USING PASSWORD('{password}')")).await;
     }
-    world.run("sync --once").await.succeeds();
+    // One first login in 256 is refused: see docs/servers.md.
+    let mut outcome = world.run("sync --once").await;
+    if outcome.stderr.contains("error 1045") {
+        outcome = world.run("sync --once").await;
+    }
+    outcome.succeeds();
     world.assert_equal("items").await;
     for wrong in [Some("secret-wrong"), None] {
         let url = with_password(&world.target_url, wrong);
@@ -78,15 +83,20 @@ async fn a_challenge_that_ends_in_zero_does_not_fail_the_login() {
     world.password = "p".repeat(32);
     world.target.execute(&format!("ALTER USER {} IDENTIFIED BY '{}'", world.target_name, world.password)).await;
     for plugin in [ED25519, "parsec"] {
-        let url = with_password(&asking_for(plugin, &world).await, Some(&world.password));
-        world.rowtide("sync --once").target(&url).run().await.succeeds();
+        let proxy = Proxy::to(&with_password(&asking_for(plugin, &world).await, Some(&world.password))).await;
+        let sync = world.rowtide("sync").target(&proxy.url).spawn();
+        world.wait_equal("items").await;
+        change_and_await(&world, 1, plugin).await;
+        proxy.cut();
+        change_and_await(&world, 2, plugin).await;
+        sync.stop().await.succeeds();
     }
 }
 
 const ED25519: &str = "client_ed25519";
 
 /// A way to the target on which a client must first satisfy `plugin`. Only ed25519 and parsec can be satisfied.
-/// The first challenge ends in zero, as one in 256 does on a real server.
+/// One challenge ends in zero, as one in 256 does on a real server: the earliest that rowtide can recover from.
 async fn asking_for(plugin: &'static str, world: &World) -> Url {
     let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
     let mut url = world.target_url.clone();
@@ -98,11 +108,12 @@ async fn asking_for(plugin: &'static str, world: &World) -> Url {
     // The account's Ed25519 key, in PKCS #8.
     let key = [hex::decode("302e020100300506032b657004220420").expect("hex"), seed].concat();
     tokio::spawn(async move {
-        let mut last_byte = 0;
+        let (mut logins, spoilt) = (0, if plugin == ED25519 { 2 } else { 1 });
         while let Ok((client, _)) = listener.accept().await {
+            logins += 1;
+            let last_byte = u8::from(logins != spoilt);
             let nonce = std::array::from_fn(|at| if at == 31 { last_byte } else { fastrand::u8(..) });
             tokio::spawn(log_in(client, server.clone(), plugin, key.clone(), nonce));
-            last_byte = 1;
         }
     });
     url

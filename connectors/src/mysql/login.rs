@@ -12,6 +12,7 @@ use crate::sql::History;
 /// Begins the packet by which a server asks for another authentication plugin.
 const PLUGIN_SWITCH: u8 = 0xfe;
 const ACCESS_DENIED: u16 = 1045;
+const RETRIES: usize = 2;
 
 /// Fails for a way of logging in that cannot work. Other failures are the driver's, for the caller to classify.
 pub(super) async fn log_in(
@@ -45,17 +46,17 @@ pub(super) async fn log_in(
 }
 
 /// ed25519 and parsec send a random challenge, and the driver cuts off its last byte if that is zero. So one login in
-/// 256 fails with the right password. A password that has not worked yet gets fewer tries, as each may count towards
-/// locking the account.
+/// 256 fails with the right password: ed25519 is refused, and for parsec the driver panics. A refused password is tried
+/// again only if it has worked before, as each refusal may count towards locking the account.
 ///
-/// `None` if the driver panicked, which it does for parsec with such a challenge or with no password.
+/// `None` if the driver panicked every time, which it does for parsec with no password.
 async fn try_until_accepted(options: OptsBuilder, history: History) -> Option<mysql_async::Result<Conn>> {
-    let retries = if history == History::HasConnected { 2 } else { 1 };
     let attempt = || AssertUnwindSafe(Conn::new(options.clone())).catch_unwind().map(Result::ok);
-    for _ in 0..retries {
+    for _ in 0..RETRIES {
         match attempt().await {
             None => {}
-            Some(Err(mysql_async::Error::Server(error))) if error.code == ACCESS_DENIED => {}
+            Some(Err(mysql_async::Error::Server(error)))
+                if error.code == ACCESS_DENIED && history == History::HasConnected => {}
             outcome => return outcome,
         }
     }
