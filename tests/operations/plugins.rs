@@ -1,5 +1,7 @@
 //! The authentication plugins of MariaDB and MySQL.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::{fs, io, path::Path, process::Command};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
@@ -57,7 +59,7 @@ async fn a_plugin_that_the_driver_lacks_is_named() {
     let world = World::new().await;
     create_items(&world, 3).await;
     for (plugin, words) in [("dialog", "\"dialog\", which rowtide lacks"), ("mysql_clear_password", "clear text")] {
-        let url = asking_for(plugin, &world).await;
+        let url = asking_for(plugin, &world, Arc::default()).await;
         world.rowtide("sync").target(url).run().await.exits_with(2).logs(words).logs("ed25519");
     }
 }
@@ -67,7 +69,7 @@ async fn a_plugin_that_the_driver_lacks_is_named() {
 async fn a_parsec_account_logs_in() {
     let world = World::on(Flavor::MariaDb).await;
     create_items(&world, 3).await;
-    let url = asking_for("parsec", &world).await;
+    let url = asking_for("parsec", &world, Arc::default()).await;
     world.rowtide("sync --once").target(&url).run().await.succeeds();
     world.assert_equal("items").await;
     for wrong in [Some("secret-wrong"), None] {
@@ -83,12 +85,17 @@ async fn a_challenge_that_ends_in_zero_does_not_fail_the_login() {
     world.password = "p".repeat(32);
     world.target.execute(&format!("ALTER USER {} IDENTIFIED BY '{}'", world.target_name, world.password)).await;
     for plugin in [ED25519, "parsec"] {
-        let proxy = Proxy::to(&with_password(&asking_for(plugin, &world).await, Some(&world.password))).await;
+        // rowtide recovers from a spoilt first login only with parsec.
+        let to_spoil = Arc::new(AtomicU8::new((plugin != ED25519).into()));
+        let url = asking_for(plugin, &world, Arc::clone(&to_spoil)).await;
+        let proxy = Proxy::to(&with_password(&url, Some(&world.password))).await;
         let sync = world.rowtide("sync").target(&proxy.url).spawn();
         world.wait_equal("items").await;
         change_and_await(&world, 1, plugin).await;
+        to_spoil.store(2, SeqCst);
         proxy.cut();
         change_and_await(&world, 2, plugin).await;
+        assert_eq!(to_spoil.load(SeqCst), 0, "both logins were spoilt");
         sync.stop().await.succeeds();
     }
 }
@@ -96,8 +103,8 @@ async fn a_challenge_that_ends_in_zero_does_not_fail_the_login() {
 const ED25519: &str = "client_ed25519";
 
 /// A way to the target on which a client must first satisfy `plugin`. Only ed25519 and parsec can be satisfied.
-/// One challenge ends in zero, as one in 256 does on a real server: the earliest that rowtide can recover from.
-async fn asking_for(plugin: &'static str, world: &World) -> Url {
+/// The next `to_spoil` challenges end in zero, as one in 256 does on a real server.
+async fn asking_for(plugin: &'static str, world: &World, to_spoil: Arc<AtomicU8>) -> Url {
     let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
     let mut url = world.target_url.clone();
     let server = format!("{}:{}", url.host_str().expect("a host"), url.port().unwrap_or(3306));
@@ -108,10 +115,9 @@ async fn asking_for(plugin: &'static str, world: &World) -> Url {
     // The account's Ed25519 key, in PKCS #8.
     let key = [hex::decode("302e020100300506032b657004220420").expect("hex"), seed].concat();
     tokio::spawn(async move {
-        let (mut logins, spoilt) = (0, if plugin == ED25519 { 2 } else { 1 });
         while let Ok((client, _)) = listener.accept().await {
-            logins += 1;
-            let last_byte = u8::from(logins != spoilt);
+            let is_spoilt = to_spoil.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+            let last_byte = u8::from(!is_spoilt);
             let nonce = std::array::from_fn(|at| if at == 31 { last_byte } else { fastrand::u8(..) });
             tokio::spawn(log_in(client, server.clone(), plugin, key.clone(), nonce));
         }
