@@ -20,13 +20,31 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.table }} needs a person; run `rowtide status`"
-      # Capture's lag. Hard deletes that only a sweep finds can be later than this.
+      # Capture's lag. Deletes and unstamped changes can be later than this, and have the next two rules.
       - alert: RowtideLagging
         expr: min by (pipeline, table) (rowtide_lag_seconds) > 300
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.table }} is {{ $value | humanizeDuration }} behind"
+      # A quiet table is looked at every five minutes. With a soft delete or a delete log, only the hourly comparison looks.
+      - alert: RowtideDeletesOverdue
+        expr: |
+          min by (pipeline, table) (rowtide_deletes_age_seconds) > 7200
+            unless on (pipeline, table) rowtide_table_backfilling == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} was last checked for deletes {{ $value | humanizeDuration }} ago; raise --source-budget"
+      # Where only the hourly comparison finds them, an age of over an hour is usual.
+      - alert: RowtideUnstampedChangesOverdue
+        expr: |
+          min by (pipeline, table) (rowtide_unstamped_age_seconds) > 10800
+            unless on (pipeline, table) rowtide_table_backfilling == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} was last checked for unstamped changes {{ $value | humanizeDuration }} ago; raise --source-budget"
       - alert: RowtideRowsParked
         expr: max by (pipeline, table) (rowtide_parked_rows) > 0
         for: 10m

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, ValueEnum};
-use rowtide_pipeline::{Deletes, Every, Indexes, Interval, TableOptions};
+use rowtide_pipeline::{Capture, Deletes, Every, Indexes, Interval, TableOptions};
 
 use crate::commands::Command;
-use crate::config::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Size, Workers};
+use crate::config::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
 use crate::exit::Exit;
 use crate::{secrets, terminal};
 
@@ -105,7 +105,10 @@ fn table_pattern(text: &str) -> Result<String, &'static str> {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Moving rows")]
 pub struct Tuning {
-    /// The column that every change stamps, in the tables that have it [default: found by its name]
+    /// How inserts and updates are found, in the tables that allow it [default: auto]
+    #[arg(long, global = true, value_name = "auto|cursor|xmin|compare")]
+    pub capture: Option<Capture>,
+    /// The column that every change stamps, or a serial id, in the tables that have it [default: found by its name]
     #[arg(long, global = true, value_name = "COLUMN")]
     pub cursor: Option<String>,
     /// How far a stamp may be from the source's clock [default: 1s; 60s if open transactions cannot be seen]
@@ -126,6 +129,9 @@ pub struct Tuning {
     /// The most bytes to read from the source each second, such as 20MB [default: no limit]
     #[arg(long, global = true, value_name = "SIZE")]
     pub max_bytes_per_second: Option<Size>,
+    /// The share of the source's time for scans and comparisons [default: 5%]
+    #[arg(long, global = true, value_name = "PERCENT")]
+    pub source_budget: Option<Share>,
     /// Each worker's pause after a batch [default: none]
     #[arg(long, global = true, value_name = "DURATION")]
     pub batch_pause: Option<Interval>,
@@ -155,6 +161,7 @@ pub struct Tuning {
 impl Tuning {
     pub fn table_options(&self) -> TableOptions {
         TableOptions {
+            capture: self.capture,
             cursor: self.cursor.clone(),
             lag: self.lag,
             indexes: self.indexes,

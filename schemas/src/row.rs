@@ -39,7 +39,7 @@ impl Row {
     }
 
     /// Reads back what [`packed`](Self::packed) gave.
-    pub(crate) fn unpack(packed: Vec<u8>) -> Self {
+    pub fn unpack(packed: Vec<u8>) -> Self {
         Self(packed.into())
     }
 

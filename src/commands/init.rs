@@ -22,11 +22,13 @@ const SHARED_SETTINGS: &str = r#"
 # poll = "200ms"               # the time between looks for changes
 # batch_rows = 10000
 # max_rows_per_second = 50000  # no limit unless set
+# source_budget = "5%"         # of the source's time, for scans and comparisons
 # ddl = true                   # false: an administrator runs what `rowtide schema` prints
 # new_tables = true            # pick up tables that are added to the source
 
 # For every table, unless its own section says otherwise.
 [defaults]
+# capture = "auto"             # or "cursor", "xmin" or "compare"
 # lag = "1s"                   # how far a stamp may be from the source's clock
 # deletes = "sweep"            # or "off"
 # compare_every = "1h"         # or "off"
@@ -127,11 +129,14 @@ fn section(table: &TableInfo, spec: Result<TableSpec>, is_logged: bool) -> Resul
         Err(error) => return Err(error.about(name)),
         // The producer has chosen the key and the cursor.
         Ok(_) if is_logged => {}
+        Ok(spec) if spec.is_keyless() => {
+            lines.push("# key = []  # none was found, so each change has the whole table read".into());
+        }
         Ok(spec) => {
             lines.push(format!("key = {}", strings(&spec.key_names())));
             lines.push(match &spec.cursor {
                 Some(cursor) => format!("cursor = {}", string(&cursor.column.name)),
-                None => "# cursor = \"updated_at\"  # none was found, so changes are found by comparison".into(),
+                None => "# cursor = \"updated_at\"  # none was found, so changes are found by scans".into(),
             });
         }
     }

@@ -46,6 +46,10 @@ struct TableStatus {
     last_error: Option<String>,
     last_sweep: Option<Time>,
     last_comparison: Option<Time>,
+    /// The age of the last complete look for deleted rows. `None` if nothing looks for them.
+    deletes_age_seconds: Option<f64>,
+    /// The same for changes that no cursor shows.
+    unstamped_age_seconds: Option<f64>,
     oldest_open_transaction: Option<Time>,
 }
 
@@ -102,16 +106,16 @@ async fn table_status(
         Backfill::Done if holder.is_some_and(|holder| holder.role != Role::Backfill) => "following",
         Backfill::Done => "idle",
     };
-    // A table with no cursor is as fresh as its last comparison.
-    let current_as_of =
-        sample.map(|sample| sample.time).or(state.compared_at).filter(|time| *time != SourceTime::BEGINNING);
+    let age = |time: Option<SourceTime>| {
+        time.filter(|time| *time != SourceTime::BEGINNING).map(|time| now.since(time).as_secs_f64())
+    };
     Ok(TableStatus {
         table: name.to_string(),
         phase,
         running: holder.is_some(),
         backfill,
         offset: sample.map(|sample| Time(sample.time)),
-        lag_seconds: current_as_of.map(|time| now.since(time).as_secs_f64()),
+        lag_seconds: age(state.current_as_of()),
         tally: state.tally,
         parked: stored.store.count_parked(name, u64::MAX).await?,
         foreign_rows: state.foreign_rows,
@@ -119,6 +123,8 @@ async fn table_status(
         last_error: state.last_error.clone(),
         last_sweep: state.swept_at.map(Time),
         last_comparison: state.compared_at.map(Time),
+        deletes_age_seconds: age(state.deletes_checked_at()),
+        unstamped_age_seconds: age(state.unstamped_checked_at()),
         oldest_open_transaction: sample.and_then(|sample| sample.open.iter().map(|open| open.bound).min()).map(Time),
     })
 }
@@ -136,6 +142,8 @@ impl Report for PipelineStatus {
             "TABLE",
             "PHASE",
             "LAG",
+            "DELETES",
+            "UNSTAMPED",
             "READ",
             "WRITTEN",
             "STALE",
@@ -156,18 +164,19 @@ impl Report for PipelineStatus {
 }
 
 impl TableStatus {
-    fn cells(&self) -> [String; 10] {
+    fn cells(&self) -> [String; 12] {
         let phase = match self.backfill {
             Some(Copied { copied, expected }) => format!("{} {copied}/{expected}", self.phase),
             None => self.phase.into(),
         };
-        let lag = self.lag_seconds.map_or("-".into(), |seconds| span(Duration::from_secs_f64(seconds)));
+        let [lag, deletes, unstamped] = [self.lag_seconds, self.deletes_age_seconds, self.unstamped_age_seconds]
+            .map(|age| age.map_or("-".into(), |seconds| span(Duration::from_secs_f64(seconds))));
         let Tally { read, written, stale, deleted, .. } = self.tally;
         let [read, written, stale, deleted, parked] =
             [read, written, stale, deleted, self.parked].map(|count| count.to_string());
         let [commit, comparison] =
             [self.last_commit, self.last_comparison].map(|time| time.map_or("-".into(), |time| time.to_string()));
-        [self.table.clone(), phase, lag, read, written, stale, deleted, parked, commit, comparison]
+        [self.table.clone(), phase, lag, deletes, unstamped, read, written, stale, deleted, parked, commit, comparison]
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {

@@ -12,8 +12,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::values::{
-    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Size, StatementTimeout,
-    Threshold, Workers,
+    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Share, Size,
+    StatementTimeout, Threshold, Workers,
 };
 use super::variables::expand;
 use crate::secrets;
@@ -48,6 +48,8 @@ pub struct File {
     pub max_rows_per_second: Option<RowsPerSecond>,
     /// The most bytes to read from the source each second.
     pub max_bytes_per_second: Option<Size>,
+    /// The share of the source's time for scans and comparisons, such as "5%".
+    pub source_budget: Option<Share>,
     /// Each worker's pause after a batch.
     pub batch_pause: Option<Interval>,
     /// How long one read or write should take.

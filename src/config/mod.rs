@@ -14,7 +14,7 @@ use rowtide_pipeline::{Error, Load, Result, Settings};
 
 use crate::cli::{Common, Tuning};
 use file::File;
-pub use values::{BatchRows, Connections, ListenAddress, PipelineName, Poll, RowsPerSecond, Size, Workers};
+pub use values::{BatchRows, Connections, ListenAddress, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
 
 pub const DEFAULT_NAME: &str = "default";
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -71,6 +71,7 @@ impl Config {
             poll: tuning.poll.or(file.poll).map_or(usual.poll, |poll| poll.0),
             batch_rows: tuning.batch_rows.or(file.batch_rows).map_or(usual.batch_rows, |count| count.0 as usize),
             load,
+            source_budget: tuning.source_budget.or(file.source_budget).map_or(usual.source_budget, |share| share.0),
             new_tables: file.new_tables.unwrap_or(usual.new_tables),
             track_transactions: file.track_transactions.unwrap_or(usual.track_transactions),
             lease: file.lease.map_or(usual.lease, |lease| lease.0),

@@ -104,6 +104,31 @@ impl<const MILLIS: u64> TryFrom<String> for AtLeast<MILLIS> {
     }
 }
 
+/// A percentage, from 0.1% to 100%.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Value")]
+#[schemars(with = "String")]
+pub struct Share(pub f64);
+
+impl FromStr for Share {
+    type Err = String;
+
+    /// A bare number is refused, as 0.5 could mean a half or half a percent.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+        let share = percent.filter(|percent| (0.1..=100.0).contains(percent)).map(|percent| Self(percent / 100.0));
+        share.ok_or_else(|| "expected a percentage from 0.1% to 100%, with its sign, such as 5%".into())
+    }
+}
+
+impl TryFrom<toml::Value> for Share {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().unwrap_or_default().parse()
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct PipelineName(pub String);

@@ -74,8 +74,16 @@ impl Scrape<'_> {
         };
         let open_age =
             |table: &TableFigures| table.oldest_open.map_or(Some(Duration::ZERO), |bound| stored.age_of(bound));
-        let ages: [(_, _, Age<'_>); 3] = [
-            ("lag_seconds", "How far capture is behind. Deletes that only a sweep finds can be later.", &lag),
+        let deletes_age = |table: &TableFigures| stored.age_of(table.deletes_checked_at?);
+        let unstamped_age = |table: &TableFigures| stored.age_of(table.unstamped_checked_at?);
+        let ages: [(_, _, Age<'_>); 5] = [
+            ("deletes_age_seconds", "The age of the last complete look for deleted rows.", &deletes_age),
+            (
+                "unstamped_age_seconds",
+                "The age of the last complete look for changes that no cursor shows.",
+                &unstamped_age,
+            ),
+            ("lag_seconds", "How far capture is behind. Deletes and unstamped changes can be later.", &lag),
             ("offset_age_seconds", "The age of the stored offset, from which a restart would read.", &offset_age),
             (
                 "oldest_open_transaction_seconds",

@@ -22,6 +22,8 @@ pub(super) struct TableFigures {
     pub name: TableName,
     pub offset: Option<SourceTime>,
     pub oldest_open: Option<SourceTime>,
+    pub deletes_checked_at: Option<SourceTime>,
+    pub unstamped_checked_at: Option<SourceTime>,
     pub parked: u64,
     pub stopped: bool,
     pub backfilling: bool,
@@ -57,7 +59,9 @@ async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
         let sample = state.offset.as_ref().map(|offset| offset.sample());
         let has_rejected = state.tally.rejected + engine.board.of(&name).tally.rejected > 0;
         tables.push(TableFigures {
-            offset: sample.map(|sample| sample.time).or(state.compared_at),
+            offset: state.current_as_of(),
+            deletes_checked_at: state.deletes_checked_at(),
+            unstamped_checked_at: state.unstamped_checked_at(),
             oldest_open: sample.and_then(|sample| sample.open.iter().map(|open| open.bound).min()),
             parked: if has_rejected { engine.servers.store.count_parked(&name, MOST_PARKED).await? } else { 0 },
             stopped: state.stopped,

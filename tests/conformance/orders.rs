@@ -6,8 +6,8 @@ use crate::support::{Flavor, World};
 
 const NO_REFUNDS: &str = "CONSTRAINT no_refunds CHECK (amount >= 0)";
 
-/// Flags that leave capture nothing to fall back on: no lag to speak of, and no comparison.
-pub const TIGHT: &str = "--lag 10ms --compare-every off --deletes off";
+/// Flags that leave capture nothing to fall back on: no xmin, no lag to speak of, and no comparison.
+pub const TIGHT: &str = "--capture cursor --lag 10ms --compare-every off --deletes off";
 
 /// Order `n` is stamped `n` seconds into 2020.
 pub async fn create_orders(world: &World, rows: u64) {

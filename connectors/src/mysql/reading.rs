@@ -1,11 +1,13 @@
 //! MySQL's and MariaDB's parts of the statements that read a table.
 
-use rowtide_pipeline::{SpecColumn, TableInfo, TableSpec};
+use std::time::Duration;
+
+use rowtide_pipeline::{TableInfo, TableSpec};
 use rowtide_schemas::{Column, Kind};
 
 use super::{MARIADB, MYSQL, MySql};
-use crate::source::{Part, Queries, Reading, TableDetails};
-use crate::sql::{Dialect, KeyColumn, WrittenBy, all_of, list};
+use crate::source::{HeapReading, Part, Queries, Reading, TableDetails};
+use crate::sql::{Dialect, Ident, KeyColumn, WrittenBy, all_of, list};
 
 impl Reading for MySql {
     fn relation(&self, dialect: Dialect, table: &TableInfo) -> String {
@@ -99,6 +101,47 @@ impl Reading for MySql {
         None
     }
 
+    /// InnoDB's `update_time` counts whole seconds, and is NULL until the first write after a restart.
+    fn counters(&self, dialect: Dialect, schemas: &str) -> String {
+        let uncached = uncached(dialect);
+        format!(
+            "{uncached}SELECT table_schema, table_name, update_time, \
+             update_time IS NULL OR update_time < NOW(6) - INTERVAL 1020000 MICROSECOND \
+             FROM information_schema.tables WHERE table_schema IN ({schemas}) AND engine = 'InnoDB'"
+        )
+    }
+
+    fn index_orders(&self, _: Dialect, column: &Column) -> bool {
+        !is_sorted_without_index(column)
+    }
+
+    /// A sum, as the XOR of such checksums is the same for many sets of like keys.
+    fn key_digest(&self, columns: &[Ident]) -> String {
+        let sums = columns.iter().enumerate().map(|(part, column)| format!("CRC32({column}) * {}", 2 * part + 1));
+        match columns {
+            [column] => format!("SUM(CRC32({column}))"),
+            _ => format!("SUM(CRC32({}))", sums.collect::<Vec<_>>().join(" + ")),
+        }
+    }
+
+    fn statistics(&self, dialect: Dialect, table: &TableInfo) -> String {
+        let uncached = uncached(dialect);
+        format!(
+            "{uncached}SELECT table_rows, data_length FROM information_schema.tables \
+             WHERE table_schema = {} AND table_name = {}",
+            dialect.text(&table.name.schema),
+            dialect.text(&table.name.name)
+        )
+    }
+
+    fn scan_time(&self, rows: u64, _: u64, has_integer_key: bool) -> Duration {
+        Duration::from_nanos(rows.saturating_mul(if has_integer_key { 350 } else { 600 }))
+    }
+
+    fn heap(&self) -> Option<&'static dyn HeapReading> {
+        None
+    }
+
     fn begin_snapshot(&self) -> &'static str {
         "COMMIT; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT"
     }
@@ -108,13 +151,19 @@ impl Reading for MySql {
     }
 }
 
-/// Whether MySQL would sort a page with its JSON and spatial values in the sort buffer, which one can outgrow.
+/// What must precede a query for a table's statistics, which MySQL would answer from a cache that is up to a day old.
+fn uncached(dialect: Dialect) -> &'static str {
+    if dialect == MYSQL { "SET SESSION information_schema_stats_expiry = 0; " } else { "" }
+}
+
 /// No index gives the order of an ENUM as text, or of a TEXT or BLOB, which is indexed by a prefix.
+fn is_sorted_without_index(column: &Column) -> bool {
+    matches!(column.kind, Kind::Text { length: None, .. }) || column.declared.ends_with("blob")
+}
+
+/// Whether MySQL would sort a page with its JSON and spatial values in the sort buffer, which one can outgrow.
 fn sorts_documents(table: &TableSpec) -> bool {
-    let is_sorted = |column: &SpecColumn| {
-        matches!(column.source.kind, Kind::Text { length: None, .. }) || column.source.declared.ends_with("blob")
-    };
-    table.key_columns().any(is_sorted)
+    table.key_columns().any(|column| is_sorted_without_index(&column.source))
         && table.source.columns.iter().any(|column| matches!(column.kind, Kind::Json { .. } | Kind::Bytes))
         && table.key_is_enforced()
 }

@@ -8,7 +8,9 @@ use rowtide_schemas::{Column, Kind};
 
 use super::{MARIADB, MYSQL, MySql};
 use crate::postgres::POSTGRES;
-use crate::sink::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
+use crate::sink::{
+    Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+};
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, all_of, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {
@@ -30,6 +32,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     index_build_blocks_writes: false,
     index_build_blocks_database: false,
     indexes_depend_on_types: true,
+    drops_indexed_columns: true,
     can_add_foreign_keys: true,
     foreign_keys_need_equal_types: true,
     table_names_ignore_case: false,
@@ -127,6 +130,10 @@ impl Writing for MySql {
 
     fn add_unique(&self, dialect: Dialect, names: &Names, columns: &[String]) -> String {
         names.alter(&format!("ADD UNIQUE ({})", list(columns.iter().map(|name| dialect.name(name)))))
+    }
+
+    fn drop_index_first(&self, dialect: Dialect, table: &Ident, index: &TargetIndex) -> Option<String> {
+        (index.columns.len() > 1).then(|| format!("ALTER TABLE {table} DROP INDEX {};", dialect.name(&index.name)))
     }
 
     fn set_default(&self, dialect: Dialect, target: &TargetColumn, value: &str) -> Option<String> {

@@ -18,8 +18,8 @@ pub(super) fn run() -> String {
     format!("concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), {DATABASE})")
 }
 
-/// Every rewrite gives a table a new file. A table's rows also change with its children and with the attributes of
-/// its composite types, and a view's with its rule and with what that reads.
+/// Every rewrite gives a table a new file. A table's rows also change with its children, its virtual columns and the
+/// attributes of its composite types, and a view's with its rule and with what that reads.
 const REVISIONS: &str = "
     WITH RECURSIVE edges(whole, part) AS (
         SELECT inhparent, inhrelid FROM pg_inherits UNION ALL
@@ -34,7 +34,9 @@ const REVISIONS: &str = "
         UNION SELECT parts.whole, edges.part FROM parts JOIN edges ON edges.whole = parts.part
     )
     SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin, CASE WHEN c.relkind = 'c'
-        THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped ORDER BY 1) END),
+        THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped ORDER BY 1) END,
+        (SELECT string_agg(adbin::text, '' ORDER BY adnum) FROM pg_attrdef JOIN pg_attribute
+         ON attrelid = adrelid AND attnum = adnum WHERE adrelid = c.oid AND attgenerated = 'v')),
         ' ' ORDER BY c.oid)
     FROM parts JOIN pg_class t ON t.oid = whole JOIN pg_namespace n ON n.oid = t.relnamespace
     JOIN pg_class c ON c.oid = part LEFT JOIN pg_rewrite r ON r.ev_class = c.oid AND r.rulename = '_RETURN'

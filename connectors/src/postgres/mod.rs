@@ -8,6 +8,7 @@ mod defaults;
 mod encoding;
 mod errors;
 mod grammar;
+mod heap;
 mod lineage;
 mod namesakes;
 mod pressure;

@@ -1,11 +1,13 @@
 //! PostgreSQL's parts of the statements that read a table.
 
+use std::time::Duration;
+
 use rowtide_pipeline::TableInfo;
 use rowtide_schemas::{Column, Kind};
 
-use super::{Postgres, encoding};
-use crate::source::{Encoding, Part, Queries, Reading, TableDetails};
-use crate::sql::{Dialect, KeyColumn, Syntax};
+use super::{Postgres, catalog, encoding};
+use crate::source::{Encoding, HeapReading, Part, Queries, Reading, TableDetails};
+use crate::sql::{Dialect, Ident, KeyColumn, Syntax, list};
 
 impl Reading for Postgres {
     fn relation(&self, dialect: Dialect, table: &TableInfo) -> String {
@@ -87,6 +89,49 @@ impl Reading for Postgres {
 
     fn commit_mark(&self) -> Option<&'static str> {
         Some("SELECT pg_current_snapshot()")
+    }
+
+    /// A table's counter includes those of its partitions and children. A standby counts nothing, so there any commit
+    /// moves them all.
+    fn counters(&self, _: Dialect, schemas: &str) -> String {
+        format!(
+            "WITH RECURSIVE parts(nspname, relname, part, kind) AS (
+                 SELECT nspname, relname, c.oid, relkind FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                 WHERE nspname IN ({schemas}) AND relkind IN ('r', 'p') AND NOT relispartition
+                 UNION ALL SELECT nspname, relname, inhrelid, (SELECT relkind FROM pg_class WHERE oid = inhrelid)
+                 FROM parts JOIN pg_inherits ON inhparent = part)
+             SELECT nspname, relname, CASE WHEN pg_is_in_recovery() THEN pg_last_xact_replay_timestamp()::text
+                 WHEN NOT current_setting('track_counts')::bool THEN pg_current_snapshot()::text
+                 ELSE sum(pg_stat_get_tuples_inserted(part) + pg_stat_get_tuples_updated(part)
+                     + pg_stat_get_tuples_deleted(part))::text END, true
+             FROM parts GROUP BY 1, 2 HAVING NOT bool_or(kind = 'f')"
+        )
+    }
+
+    fn index_orders(&self, _: Dialect, _: &Column) -> bool {
+        true
+    }
+
+    fn key_digest(&self, columns: &[Ident]) -> String {
+        format!("bit_xor(hashtextextended(concat_ws(',', {}) COLLATE \"C\", 0))", list(columns))
+    }
+
+    /// Before its first `ANALYZE`, a table has only a size.
+    fn statistics(&self, _: Dialect, table: &TableInfo) -> String {
+        format!(
+            "SELECT sum(CASE WHEN reltuples > 0 AND relpages > 0 THEN reltuples / relpages * bytes / 8192 \
+             ELSE bytes / 100 END)::bigint, sum(bytes) FROM pg_class, pg_relation_size(oid) bytes \
+             WHERE oid IN ({}) AND relkind IN ('r', 'm')",
+            catalog::family(table)
+        )
+    }
+
+    fn scan_time(&self, rows: u64, bytes: u64, _: bool) -> Duration {
+        Duration::from_nanos(rows.saturating_mul(70) + bytes / 3)
+    }
+
+    fn heap(&self) -> Option<&'static dyn HeapReading> {
+        Some(&Postgres)
     }
 
     fn begin_snapshot(&self) -> &'static str {

@@ -6,7 +6,9 @@
 use rowtide_schemas::{Column, Kind};
 
 use super::{POSTGRES, Postgres};
-use crate::sink::{Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
+use crate::sink::{
+    Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+};
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {
@@ -27,6 +29,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     index_build_blocks_writes: true,
     index_build_blocks_database: false,
     indexes_depend_on_types: false,
+    drops_indexed_columns: true,
     can_add_foreign_keys: true,
     foreign_keys_need_equal_types: false,
     table_names_ignore_case: false,
@@ -104,6 +107,10 @@ impl Writing for Postgres {
 
     fn add_unique(&self, dialect: Dialect, names: &Names, columns: &[String]) -> String {
         names.alter(&format!("ADD UNIQUE ({})", list(columns.iter().map(|name| dialect.name(name)))))
+    }
+
+    fn drop_index_first(&self, _: Dialect, _: &Ident, _: &TargetIndex) -> Option<String> {
+        None
     }
 
     fn set_default(&self, dialect: Dialect, target: &TargetColumn, value: &str) -> Option<String> {

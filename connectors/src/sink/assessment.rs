@@ -35,6 +35,7 @@ pub(super) async fn assess(
     let (mut statements, wide_rows) = (sink.flavor.missing_types(session, spec).await?, design.wide_rows);
     let Some(existing) = existing else {
         statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create());
+        statements.extend(design.has_key_apart().then(|| sink.flavor.add_unique(dialect, names, &names.key)));
         let mut indexes = design.indexes(None);
         if sink.flavor.behaviour().index_build_blocks_database {
             statements.append(&mut indexes);
@@ -48,7 +49,9 @@ pub(super) async fn assess(
             wide_rows,
         });
     };
-    design.require_key(&existing)?;
+    if !design.lacks_row_key(&existing) || has_rows(session, spec, names, &existing).await? {
+        design.require_key(&existing)?;
+    }
     require_safe(sink.flavor, dialect, spec, names, &existing)?;
     cross_writes::refuse(sink, session, names).await?;
 

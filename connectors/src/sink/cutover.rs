@@ -6,6 +6,7 @@ use rowtide_pipeline::{ColumnDefault, ConstraintsAndDefaults, ForeignKey, Result
 use rowtide_schemas::Kind;
 
 use super::mapping::{Names, converter};
+use super::row_key::drop_row_key;
 use super::{Existing, SinkFlavor, SqlSink};
 use crate::sql::{Dialect, list};
 
@@ -30,6 +31,7 @@ pub(super) async fn statements(
     }
     let (mut statements, mut foreign_keys) = (Vec::new(), Vec::new());
     for (copy, (_, constraints)) in copies.iter().zip(tables) {
+        statements.extend(drop_row_key(copy.flavor, copy.dialect, &copy.names.quoted, &copy.existing));
         statements.extend(copy.unique_keys());
         statements.extend(constraints.defaults.iter().filter_map(|(column, default)| copy.default(column, default)));
         statements.extend(constraints.others.iter().map(|other| copy.by_hand(other)));

@@ -101,13 +101,16 @@ impl<'a> TableDesign<'a> {
 
     pub fn create(&self) -> String {
         let column = |(position, name): (usize, &String)| {
+            if self.spec.has_row_key() && self.spec.key == [position] {
+                return self.row_key_definition();
+            }
             let null = if self.may_be_null(position) { "NULL" } else { "NOT NULL" };
             format!("{} {} {null}", self.dialect.name(name), self.types[position])
         };
         let mut lines: Vec<_> =
             self.constant_columns().chain(self.names.columns.iter().enumerate().map(column)).collect();
         lines.extend(self.own_columns().map(|(name, definition)| format!("{} {definition}", self.dialect.name(name))));
-        lines.push(format!("PRIMARY KEY ({})", self.key()));
+        lines.extend((!self.has_key_apart()).then(|| format!("PRIMARY KEY ({})", self.key())));
         format!(
             "CREATE TABLE IF NOT EXISTS {} (\n  {}\n){};",
             self.names.quoted,
@@ -118,6 +121,7 @@ impl<'a> TableDesign<'a> {
 
     /// Refuses a table that rows cannot be found in by their key.
     pub fn require_key(&self, existing: &Existing) -> Result<()> {
+        self.require_same_keying(existing)?;
         if existing.has_key(self.dialect, &self.names.key) {
             return Ok(());
         }
@@ -141,6 +145,9 @@ impl<'a> TableDesign<'a> {
         let mut alterations = Vec::new();
         for (position, name) in self.names.columns.iter().enumerate() {
             match existing.column(self.dialect, name) {
+                _ if self.spec.key == [position] && self.lacks_row_key(existing) => {
+                    alterations.extend(self.add_row_key(existing).into_iter().map(Alteration::Statement));
+                }
                 None => alterations.push(Alteration::Statement(self.add(position, existing, history)?)),
                 Some(target) if target.generated => {}
                 Some(target) => alterations.extend(self.adapt(position, target, existing, history)?),

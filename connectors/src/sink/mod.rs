@@ -20,6 +20,7 @@ mod read;
 mod refusals;
 mod remove;
 mod review;
+mod row_key;
 mod savepoint;
 mod statements;
 mod swap;

@@ -7,7 +7,7 @@ use rowtide_schemas::{Key, KeyRange, Kind, Row, Version};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::{Digested, Session, TextRow, WrittenBy, digest_query, in_statements, list};
+use crate::sql::{Digested, Session, TextRow, WrittenBy, digest_query, in_statements, list, row_hash};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Projection {
@@ -193,27 +193,39 @@ impl SqlTable {
         Ok(differences)
     }
 
-    pub fn digest_query(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
+    fn digested(&self, scope: Scope) -> Vec<Digested<'_>> {
         let mapping = &self.mapping;
-        let mut condition = mapping.within(range);
-        let columns: Vec<_> = match of.scope {
+        let columns: Vec<_> = match scope {
             Scope::Rows => mapping.columns.iter().collect(),
-            Scope::Keys => {
-                condition
-                    .extend(mapping.version.iter().map(|version| format!(" AND {version} <> {}", Version::FOREIGN.0)));
-                mapping.key_columns().collect()
-            }
+            Scope::Keys => mapping.key_columns().collect(),
         };
         let digested = columns.into_iter().map(|Mapped { name, converter, .. }| Digested {
             value: mapping.dialect.digested(&converter.target, &name.to_string(), WrittenBy::Rowtide),
             kind: &converter.target.kind,
             spelt_as: &converter.source,
         });
-        digest_query(
-            mapping.dialect,
-            &digested.collect::<Vec<_>>(),
-            of,
-            &format!("{} WHERE {condition}", mapping.table),
-        )
+        digested.collect()
+    }
+
+    pub fn digest_query(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
+        let mapping = &self.mapping;
+        let mut condition = mapping.within(range);
+        if of.scope == Scope::Keys {
+            condition.extend(mapping.version.iter().map(|version| format!(" AND {version} <> {}", Version::FOREIGN.0)));
+        }
+        digest_query(mapping.dialect, &self.digested(of.scope), of, &format!("{} WHERE {condition}", mapping.table))
+    }
+
+    /// Selects each row's key, and then its hash.
+    pub fn row_hashes_query(&self, range: &KeyRange, limit: usize, salt: u32) -> Option<String> {
+        let mapping = &self.mapping;
+        let hash = row_hash(mapping.dialect, &self.digested(Scope::Rows), DigestOf { scope: Scope::Rows, salt })?;
+        Some(format!(
+            "SELECT {}, {hash} FROM {} WHERE {} ORDER BY {} LIMIT {limit}",
+            list(mapping.key_columns().map(|column| mapping.printed(column))),
+            mapping.table,
+            mapping.within(range),
+            mapping.key_order("")
+        ))
     }
 }

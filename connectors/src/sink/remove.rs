@@ -3,6 +3,7 @@
 use rowtide_pipeline::{Class, Error, Result, VERSION_COLUMN};
 
 use super::SqlSink;
+use super::row_key::drop_row_key;
 use crate::sql::{Execution, existing, removal, run_removal};
 
 pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<String>> {
@@ -36,7 +37,8 @@ pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<S
                 // A child can drop the column only after its parents, and may have lost it with theirs.
                 let if_left = if found.ancestors > 0 { "IF EXISTS " } else { "" };
                 let drop = format!("ALTER TABLE {table} DROP COLUMN {if_left}{VERSION_COLUMN};");
-                drops.push((found.ancestors, found.altering(drop)));
+                let row_key = drop_row_key(sink.flavor, facts.dialect, &table, &found);
+                drops.extend(row_key.into_iter().chain([found.altering(drop)]).map(|drop| (found.ancestors, drop)));
             }
         }
         drops.sort_by_key(|(ancestors, _)| *ancestors);

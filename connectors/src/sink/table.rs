@@ -19,7 +19,7 @@ use super::mapping::Mapping;
 use super::read::Projection;
 use super::table_lock::TableLock;
 use super::upsert::Upsert;
-use crate::sql::{Session, read_digest};
+use crate::sql::{Session, TextRow, read_digest};
 
 const SENTINEL_KEYS_AT_EACH_END: usize = 4;
 
@@ -167,6 +167,15 @@ impl SinkTable for SqlTable {
     async fn digest(&self, range: &KeyRange, of: DigestOf) -> Result<Digest> {
         let query = self.digest_query(range, of).ok_or_else(|| Error::bug("the target cannot digest this table"))?;
         read_digest(&self.sink.pool.run(query).await?)
+    }
+
+    async fn row_hashes(&self, range: &KeyRange, limit: usize, salt: u32) -> Result<Option<Vec<(Key, u64)>>> {
+        let Some(query) = self.row_hashes_query(range, limit, salt) else { return Ok(None) };
+        // A row that the server could not hash equals no other.
+        let hash_in = |row: &TextRow| row.number(self.mapping.key.len()).unwrap_or_else(|_| fastrand::u64(..));
+        Ok(Some(
+            self.sink.pool.run(query).await?.rows.iter().map(|row| (self.mapping.key_in(row), hash_in(row))).collect(),
+        ))
     }
 
     async fn purge_tombstones(&self, version: Version) -> Result<()> {

@@ -4,7 +4,7 @@ use rowtide_schemas::{Column, Kind};
 
 use super::mapping::{Mapping, Names};
 use super::upsert::{Guard, Upsert};
-use super::{Existing, TargetColumn};
+use super::{Existing, TargetColumn, TargetIndex};
 use crate::sql::{Dialect, Facts, Ident, KeyColumn};
 
 pub(crate) trait Writing {
@@ -39,6 +39,8 @@ pub(crate) trait Writing {
     fn can_be_unique(&self, dialect: Dialect, column: &Column) -> bool;
     /// The statement that makes `columns` a unique key.
     fn add_unique(&self, dialect: Dialect, names: &Names, columns: &[String]) -> String;
+    /// The statement that drops `index`, if dropping one of its columns would fail or leave it over the others.
+    fn drop_index_first(&self, dialect: Dialect, table: &Ident, index: &TargetIndex) -> Option<String>;
     /// What follows `ALTER TABLE name` to give `column` the default `value`. `None` if nothing can.
     fn set_default(&self, dialect: Dialect, column: &TargetColumn, value: &str) -> Option<String>;
     /// Statements after which `column` numbers new rows, from past those that it has. `None` if it cannot.
@@ -86,6 +88,8 @@ pub(crate) struct Behaviour {
     pub index_build_blocks_database: bool,
     /// An index over a long type needs another definition, so it is made again when a column's type changes.
     pub indexes_depend_on_types: bool,
+    /// A column can be dropped although it is in the primary key.
+    pub drops_indexed_columns: bool,
     pub can_add_foreign_keys: bool,
     /// A foreign key links only columns of one type, so `=` compares as the key does.
     pub foreign_keys_need_equal_types: bool,

@@ -3,12 +3,15 @@
 mod catalog;
 mod chunks;
 mod encoding;
+mod heap;
 mod introspection;
+mod keyless;
 mod pin;
 mod query;
 mod reading;
 mod review;
 mod rows;
+mod scans;
 mod snapshot;
 
 use std::sync::Arc;
@@ -17,8 +20,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use async_trait::async_trait;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
-    ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Introspection, Lineage, Observation,
-    Pressure, Result, RowSource, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
+    ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Heap, Introspection, Lineage, Observation,
+    Pressure, Result, RowSource, Scans, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
     UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
@@ -27,11 +30,13 @@ use tokio::sync::OnceCell;
 pub(crate) use catalog::{Catalog, CatalogDetails, TableDetails};
 pub(crate) use chunks::ChunkBuilder;
 pub(crate) use encoding::Encoding;
+pub(crate) use heap::HeapReading;
 pub(crate) use introspection::foreign_key_change;
 pub(crate) use pin::Pin;
 pub(crate) use query::{Queries, enclosed};
 pub(crate) use reading::{Part, Reading};
 
+use self::keyless::Copies;
 use self::snapshot::Snapshot;
 use crate::sql::{Facts, Pool, Reply, Session, TypeGrammar};
 
@@ -96,6 +101,7 @@ pub(crate) struct SqlSource {
     replayed: AtomicI64,
     snapshot: OnceCell<Snapshot>,
     details: RwLock<CatalogDetails>,
+    copies: Copies,
 }
 
 impl SqlSource {
@@ -108,6 +114,7 @@ impl SqlSource {
             replayed: AtomicI64::new(i64::MIN),
             snapshot: OnceCell::new(),
             details: RwLock::default(),
+            copies: Copies::default(),
         }
     }
 
@@ -213,6 +220,14 @@ impl SourceConnector for SqlSource {
 
     fn introspection(&self) -> Option<&dyn Introspection> {
         Some(self)
+    }
+
+    fn scans(&self) -> Option<&dyn Scans> {
+        Some(self)
+    }
+
+    fn heap(&self) -> Option<&dyn Heap> {
+        self.flavor.heap().and(Some(self))
     }
 }
 

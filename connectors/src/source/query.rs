@@ -8,7 +8,7 @@ use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, TableName, Window};
 
 use super::{Encoding, Part, SourceFlavor, TableDetails};
 use crate::sql::{
-    Dialect, Digested, Ident, Inexact, KeyColumn, WrittenBy, all_of, any_key, digest_query, key_bound, list,
+    Dialect, Digested, Ident, Inexact, KeyColumn, WrittenBy, all_of, any_key, digest_query, key_bound, list, row_hash,
 };
 use crate::values::is_value_of;
 
@@ -96,7 +96,7 @@ impl<'a> Queries<'a> {
         self.keyset(cursor, self.ordered(cursor), self.key())
     }
 
-    fn in_range(&self, range: &KeyRange) -> String {
+    pub fn in_range(&self, range: &KeyRange) -> String {
         let bound = |operator, key: &Option<Key>| {
             Some(key_bound(self.dialect, &self.key(), operator, &self.key_literals(key.as_ref()?)))
         };
@@ -108,7 +108,7 @@ impl<'a> Queries<'a> {
         value.parse::<i128>().map_or_else(|_| self.dialect.text(value), |number| number.to_string())
     }
 
-    fn in_window(&self, cursor: &Column, window: &Window) -> String {
+    pub fn in_window(&self, cursor: &Column, window: &Window) -> String {
         let column = self.column(&cursor.name);
         let literal = |value: &str| self.cursor_literal(value);
         let edge = |edge: &Edge, direction: &str| match edge {
@@ -141,7 +141,7 @@ impl<'a> Queries<'a> {
     }
 
     /// True of the rows that the target should have.
-    fn belongs(&self) -> Option<String> {
+    pub fn belongs(&self) -> Option<String> {
         let passes = self.table.filter.as_deref().map(|filter| format!("{} IS TRUE", enclosed(filter)));
         let alive = self.table.soft_delete.as_ref().map(|deleted| match deleted {
             Value::Sql(condition) => format!("{} IS NOT TRUE", enclosed(condition)),
@@ -183,8 +183,8 @@ impl<'a> Queries<'a> {
         }
     }
 
-    /// The filter is a column of the result and not a condition, so a page costs the same whatever it matches.
-    pub fn select(&self, read: &Read) -> (String, Layout) {
+    /// The select list. The filter is in it and is no condition, so a page costs the same whatever it matches.
+    pub fn items(&self, read: &Read) -> (String, Layout) {
         let table = self.table;
         let mut layout = Layout { is_tagged: self.details.encoding.is_some(), ..Layout::default() };
         let (mut items, mut sizes) = (Vec::new(), Vec::new());
@@ -218,7 +218,12 @@ impl<'a> Queries<'a> {
         layout.writer = add(writer.map(|name| self.column(name).to_string()));
         let start = self.flavor.clock_before_snapshot().filter(|_| read.stamp_start);
         layout.clock = add(read.stamp.then(|| self.flavor.clock_after_snapshot()).or(start.map(str::to_owned)));
+        (list(items), layout)
+    }
 
+    pub fn select(&self, read: &Read) -> (String, Layout) {
+        let (items, layout) = self.items(read);
+        let cursor = self.table.cursor.as_ref().map(|cursor| &cursor.column);
         let (condition, order) = match (&read.selection, cursor) {
             (Selection::Range(range), _) => (self.in_range(range), self.key()),
             (Selection::Keys(keys), _) => (self.among(keys), Vec::new()),
@@ -239,7 +244,7 @@ impl<'a> Queries<'a> {
             _ => (read.limit.and_then(|_| self.flavor.sorted_page(self, &condition, &order, &limit)))
                 .unwrap_or_else(|| format!("{} WHERE {condition} ORDER BY {}{limit}", self.from(), list(&order))),
         };
-        (format!("SELECT {} FROM {rows}", list(items)), layout)
+        (format!("SELECT {items} FROM {rows}"), layout)
     }
 
     fn among(&self, keys: &[Key]) -> String {
@@ -253,8 +258,16 @@ impl<'a> Queries<'a> {
         any_key(&columns, &keys.map(|key| self.key_literals(key)).collect::<Vec<_>>())
     }
 
-    fn printed_key(&self) -> String {
+    pub fn printed_key(&self) -> String {
         list(self.table.key_columns().map(|column| self.printed(column, Part::Key)))
+    }
+
+    /// Selects `items` of the first rows of `range`.
+    pub fn first_of(&self, range: &KeyRange, items: &str, limit: usize) -> String {
+        let (condition, order, limit) = (self.in_range(range), self.key(), format!(" LIMIT {limit}"));
+        let rows = (self.flavor.sorted_page(self, &condition, &order, &limit))
+            .unwrap_or_else(|| format!("{} WHERE {condition} ORDER BY {}{limit}", self.from(), list(&order)));
+        self.flavor.in_index_order(format!("SELECT {items} FROM {rows}"))
     }
 
     pub fn nth_key(&self, range: &KeyRange, n: u64) -> String {
@@ -305,17 +318,24 @@ impl<'a> Queries<'a> {
         )
     }
 
-    pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
+    fn digested(&self, scope: Scope) -> Vec<Digested<'a>> {
         let digested = |column: &'a SpecColumn| {
             let value = self.dialect.digested(&column.source, &self.value(column), WrittenBy::Anyone);
             Digested { value, kind: &column.source.kind, spelt_as: &column.source.kind }
         };
-        let columns: Vec<_> = match of.scope {
+        match scope {
             Scope::Keys => self.table.key_columns().map(digested).collect(),
             Scope::Rows => self.table.columns.iter().map(digested).collect(),
-        };
+        }
+    }
+
+    pub fn row_hash(&self, of: DigestOf) -> Option<String> {
+        row_hash(self.dialect, &self.digested(of.scope), of)
+    }
+
+    pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
         let condition = all_of(std::iter::once(self.in_range(range)).chain(self.belongs()));
-        digest_query(self.dialect, &columns, of, &format!("{} WHERE {condition}", self.from()))
+        digest_query(self.dialect, &self.digested(of.scope), of, &format!("{} WHERE {condition}", self.from()))
     }
 
     pub fn cursor_index(&self) -> Option<String> {

@@ -1,10 +1,12 @@
 //! The parts of the statements that read a table, where servers differ.
 
+use std::time::Duration;
+
 use rowtide_pipeline::TableInfo;
 use rowtide_schemas::{Column, Kind};
 
-use super::{Queries, TableDetails};
-use crate::sql::{Dialect, KeyColumn};
+use super::{HeapReading, Queries, TableDetails};
+use crate::sql::{Dialect, Ident, KeyColumn};
 
 pub(crate) trait Reading {
     /// The table as something to lock, with the tables whose rows it gathers.
@@ -45,6 +47,20 @@ pub(crate) trait Reading {
     fn clock_after_snapshot(&self) -> String;
     /// A query whose answer changes with every commit.
     fn commit_mark(&self) -> Option<&'static str>;
+
+    /// Selects each table in the list `schemas` that has a counter: its schema, its name, the counter, and whether that
+    /// is settled.
+    fn counters(&self, dialect: Dialect, schemas: &str) -> String;
+    /// Whether an index on `column` gives the order in which it is paged.
+    fn index_orders(&self, dialect: Dialect, column: &Column) -> bool;
+    /// The cheapest aggregate that changes with the set of keys in `columns`.
+    fn key_digest(&self, columns: &[Ident]) -> String;
+    /// Selects the table's rows and bytes, by the server's statistics.
+    fn statistics(&self, dialect: Dialect, table: &TableInfo) -> String;
+    /// Roughly how long a look at so many keys takes, when they are cached.
+    fn scan_time(&self, rows: u64, bytes: u64, has_integer_key: bool) -> Duration;
+    /// `None` if a table's blocks cannot be read.
+    fn heap(&self) -> Option<&'static dyn HeapReading>;
 
     /// Makes the transaction that has just begun keep one snapshot.
     fn begin_snapshot(&self) -> &'static str;

@@ -9,11 +9,12 @@ use rowtide_pipeline::{
 };
 use rowtide_schemas::{Edge, KeyRange, Kind, SourceTime, Window};
 
-use super::{Queries, SqlSource};
+use super::{Queries, SqlSource, keyless};
 use crate::sql::Session;
 
 pub(super) async fn review(source: &SqlSource, table: &TableSpec) -> Result<Vec<Finding>> {
-    let queries = source.queries(table).await?;
+    let plain = table.is_keyless().then(|| keyless::without_row_key(table));
+    let queries = source.queries(plain.as_ref().unwrap_or(table)).await?;
     let page = |selection, rows| Read {
         selection,
         limit: Some(rows),
@@ -54,9 +55,12 @@ pub(super) async fn review(source: &SqlSource, table: &TableSpec) -> Result<Vec<
         )),
         _ => Finding::note(format!("query plan: {plan}")),
     });
-    if !table.source.is_view && !source.flavor.keeps_cursor_current(&mut session, table, name).await? {
+    if !table.source.is_view
+        && !cursor.is_serial()
+        && !source.flavor.keeps_cursor_current(&mut session, table, name).await?
+    {
         findings.push(Finding::warning(
-            format!("nothing in the database keeps {name:?} current; an update that leaves it alone waits for the next comparison"),
+            format!("nothing in the database keeps {name:?} current; an update that leaves it alone waits for the next scan or comparison"),
             "Set it in a trigger, or make sure that every writer does, bulk updates included",
         ));
     }

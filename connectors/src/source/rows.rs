@@ -8,12 +8,13 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use rowtide_pipeline::{
-    Chunk, ConstraintsAndDefaults, Digest, DigestOf, Introspection, Observation, Read, Result, RowSource, TableInfo,
-    TableSpec,
+    Chunk, ConstraintsAndDefaults, Digest, DigestOf, Introspection, Observation, Read, Result, RowSource, Selection,
+    TableInfo, TableSpec,
 };
 use rowtide_schemas::{Key, KeyRange, SourceTime, Window};
 
-use super::{ChunkBuilder, Queries, SqlSource, TransactionVisibility, query};
+use super::query::Layout;
+use super::{ChunkBuilder, Queries, SqlSource, TransactionVisibility, keyless, query};
 use crate::sql::{TextRow, read_digest};
 
 #[async_trait]
@@ -31,32 +32,27 @@ impl RowSource for SqlSource {
     }
 
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
-        let details = self.details_of(table.name());
-        if let Some(snapshot) = self.snapshot.get() {
-            return snapshot.read(table, details, read);
+        if table.is_keyless() {
+            return keyless::read(self.copy_of(&table), read);
         }
-        let pool = self.rows.clone();
-        let flavor = self.flavor;
-        Box::pin(try_stream! {
-            let mut session = pool.session().await?;
-            let (sql, layout) = Queries::new(flavor, session.dialect(), &table, details).read(&read);
-            let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
-            let mut full_chunks = session.scan(sql, &mut builder);
-            while let Some(chunk) = full_chunks.next().await {
-                yield chunk?;
-            }
-            drop(full_chunks);
-            drop(session);
-            yield builder.finish();
-        })
+        match self.snapshot.get() {
+            Some(snapshot) => snapshot.read(table.clone(), self.details_of(table.name()), read),
+            None => self.stream(table, read, |queries, read| Ok(queries.read(read))),
+        }
     }
 
     async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
+        if table.is_keyless() {
+            return self.copy_of(table).await?.nth_key(range, n).await;
+        }
         let queries = self.queries(table).await?;
         Ok(self.ask(queries.nth_key(range, n)).await?.rows.first().map(|row| key_in(&queries, row)))
     }
 
     async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
+        if table.is_keyless() {
+            return self.copy_of(table).await?.last_key(range).await;
+        }
         let queries = self.queries(table).await?;
         let reply = self.ask(queries.last_key(range)).await?;
         reply.rows.first().map(|row| Ok((key_in(&queries, row), row.number(table.key.len())?))).transpose()
@@ -76,7 +72,7 @@ impl RowSource for SqlSource {
     }
 
     async fn digest(&self, table: &TableSpec, range: &KeyRange, of: DigestOf) -> Result<Option<Digest>> {
-        let can_digest = self.described().await?.can_digest;
+        let can_digest = self.described().await?.can_digest && !table.is_keyless();
         let Some(query) = self.queries(table).await?.digest(range, of).filter(|_| can_digest) else { return Ok(None) };
         read_digest(&self.ask(query).await?).map(Some)
     }
@@ -95,7 +91,34 @@ impl RowSource for SqlSource {
     }
 }
 
-fn key_in(queries: &Queries<'_>, row: &TextRow) -> Key {
+impl SqlSource {
+    /// Runs the SELECT that `statement` writes for `read`.
+    pub(super) fn stream(
+        &self,
+        table: Arc<TableSpec>,
+        read: Read,
+        statement: impl FnOnce(&Queries<'_>, &Read) -> Result<(String, Layout)> + Send + 'static,
+    ) -> BoxStream<'static, Result<Chunk>> {
+        let (pool, flavor, details) = (self.rows.clone(), self.flavor, self.details_of(table.name()));
+        Box::pin(try_stream! {
+            let mut session = pool.session().await?;
+            let (sql, layout) = statement(&Queries::new(flavor, session.dialect(), &table, details), &read)?;
+            if read.limit.is_none() && matches!(read.selection, Selection::Range(_)) {
+                session.allow_longest_time();
+            }
+            let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
+            let mut full_chunks = session.scan(sql, &mut builder);
+            while let Some(chunk) = full_chunks.next().await {
+                yield chunk?;
+            }
+            drop(full_chunks);
+            drop(session);
+            yield builder.finish();
+        })
+    }
+}
+
+pub(super) fn key_in(queries: &Queries<'_>, row: &TextRow) -> Key {
     let parts = queries.table.key_columns().zip(row.0.cells()).map(|(column, cell)| {
         let kind = &column.source.kind;
         kind.key_form(&queries.decode(kind, cell.unwrap_or_default())).into_owned()

@@ -17,6 +17,7 @@ use crate::sql::{Reply, Session};
 /// Undoes a failed statement and keeps the snapshot. It fails if the transaction is gone.
 const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
 
+#[derive(Clone)]
 pub(super) struct Snapshot {
     /// The source's clock just before.
     pub time: SourceTime,

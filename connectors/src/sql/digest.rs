@@ -20,6 +20,11 @@ pub(crate) struct Digested<'a> {
 
 /// `None` if a column cannot be spelt as the source spells it. `from` follows `FROM`.
 pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf, from: &str) -> Option<String> {
+    Some(format!("SELECT COUNT(*), COALESCE(BIT_XOR({}), 0) FROM {from}", row_hash(dialect, columns, of)?))
+}
+
+/// What one row adds to a digest: a number that is not negative.
+pub(crate) fn row_hash(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf) -> Option<String> {
     let hash = match columns {
         [Digested { value, spelt_as: Kind::Int { .. }, kind: Kind::Int { .. } | Kind::Decimal(_) }] => {
             // Several times cheaper than a hash. XOR keeps the squares from cancelling as sums would.
@@ -37,7 +42,7 @@ pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: Diges
             dialect.digest_hash(&parts)?
         }
     };
-    Some(format!("SELECT COUNT(*), COALESCE(BIT_XOR({hash}), 0) FROM {from}"))
+    Some(hash)
 }
 
 pub(crate) fn read_digest(reply: &Reply) -> Result<Digest> {

@@ -16,7 +16,7 @@ mod time_limit;
 
 pub(crate) use cells::{Cells, WrittenBy};
 pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_quoted};
-pub(crate) use digest::{Digested, digest_query, read_digest};
+pub(crate) use digest::{Digested, digest_query, read_digest, row_hash};
 pub(crate) use grammar::TypeGrammar;
 pub(crate) use inexact::{INEXACT_MARK, Inexact};
 pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};

@@ -58,9 +58,14 @@ impl Session {
         self.limit = Duration::ZERO;
     }
 
-    /// Counts the rows of `from`. That cannot be resumed, as any bound would rely on the keys, so it gets the longest time.
-    pub async fn plain_count(mut self, from: &str) -> Result<u64> {
+    /// For a statement that cannot be resumed.
+    pub fn allow_longest_time(&mut self) {
         self.limit = self.pool.time_limit().longest();
+    }
+
+    /// Counts the rows of `from` in one statement, as any bound would rely on the keys.
+    pub async fn plain_count(mut self, from: &str) -> Result<u64> {
+        self.allow_longest_time();
         self.run(self.dialect().plain_count(from)).await?.only_row()?.number(0)
     }
 

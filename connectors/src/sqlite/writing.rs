@@ -4,7 +4,7 @@ use rowtide_schemas::{Column, Kind};
 
 use super::sink::index_name;
 use super::{SQLITE, Sqlite};
-use crate::sink::{Behaviour, Existing, Frame, Guard, Mapping, Names, TargetColumn, Upsert, Writing};
+use crate::sink::{Behaviour, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing};
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {
@@ -25,6 +25,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     index_build_blocks_writes: true,
     index_build_blocks_database: true,
     indexes_depend_on_types: false,
+    drops_indexed_columns: false,
     can_add_foreign_keys: false,
     foreign_keys_need_equal_types: false,
     table_names_ignore_case: true,
@@ -105,6 +106,10 @@ impl Writing for Sqlite {
         let index = index_name(names, &format!("{}_key", columns.join("_")));
         let columns = list(columns.iter().map(|name| SQLITE.name(name)));
         format!("CREATE UNIQUE INDEX {index} ON {} ({columns});", SQLITE.name(&names.table))
+    }
+
+    fn drop_index_first(&self, dialect: Dialect, _: &Ident, index: &TargetIndex) -> Option<String> {
+        Some(format!("DROP INDEX {};", dialect.name(&index.name)))
     }
 
     fn set_default(&self, _: Dialect, _: &TargetColumn, _: &str) -> Option<String> {

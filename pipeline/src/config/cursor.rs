@@ -62,11 +62,9 @@ pub(super) fn cursor_of(
             column
         }
     };
-    if !can_stamp(column) {
-        return Err(Error::usage(
-            format!("the cursor {:?} is a {}", column.name, column.declared),
-            "Name a timestamp or date column. For an integer that counts from 1970, also set `cursor_unit`",
-        ));
+    // An integer without a unit is taken for a serial id. The planner asks the source whether it is one.
+    if !can_stamp(column) && !matches!(column.kind, Kind::Int { .. }) {
+        return Err(not_a_cursor(column));
     }
     let zoneless = is_zoneless(column);
     let stated_zone = options.cursor_zone.clone().filter(|_| zoneless);
@@ -97,6 +95,13 @@ pub(super) fn cursor_of(
         // A view has no indexes to show, so a person who chooses its paging vouches for them.
         indexed: !leading.is_empty() || table.is_view && options.paging.is_some_and(|paging| paging != Paging::Stream),
     }))
+}
+
+pub(crate) fn not_a_cursor(column: &Column) -> Error {
+    Error::usage(
+        format!("the cursor {:?} is a {}", column.name, column.declared),
+        "Name a timestamp, a date or a serial id. For an integer that counts from 1970, also set `cursor_unit`",
+    )
 }
 
 fn candidates(defaults: &[String]) -> Vec<TimeZone> {

@@ -3,6 +3,7 @@
 mod columns;
 mod cursor;
 mod inheritance;
+mod key;
 mod names;
 mod options;
 mod plan;
@@ -11,9 +12,12 @@ mod spec;
 mod values;
 
 pub(crate) use columns::leave_out_unreadable;
+pub(crate) use cursor::not_a_cursor;
 pub(crate) use inheritance::gather_children;
+pub(crate) use key::no_key;
 pub use options::{ColumnOptions, Load, Settings, TableOptions};
 pub use plan::plan_table;
+pub(crate) use plan::table_options;
 pub use select::Selector;
-pub use spec::{Cursor, DeleteLog, SpecColumn, TableRules, TableSpec, VERSION_COLUMN, Value};
-pub use values::{CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
+pub use spec::{Cursor, DeleteLog, ROW_KEY_COLUMN, SpecColumn, TableRules, TableSpec, VERSION_COLUMN, Value};
+pub use values::{Capture, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
+use super::{Capture, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
 
 /// Settings of one process.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Settings {
     pub poll: Duration,
     pub batch_rows: usize,
     pub load: Load,
+    /// The share of the source's time for scans and comparisons, above 0 and at most 1.
+    pub source_budget: f64,
     pub new_tables: bool,
     pub track_transactions: bool,
     pub lease: Duration,
@@ -37,6 +39,7 @@ impl Default for Settings {
             poll: Duration::from_millis(200),
             batch_rows: 10_000,
             load: Load::default(),
+            source_budget: 0.05,
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),
@@ -101,7 +104,9 @@ table_options! {
     target: String,
     /// Columns that identify a row. They must be unique together and never NULL.
     key: Vec<String>,
-    /// The column that every change stamps. An empty string means none.
+    /// How inserts and updates are found.
+    capture: Capture,
+    /// The column that every change stamps, or the serial id of a table that only grows. An empty string means none.
     cursor: String,
     /// The time zone in which a zoneless cursor is written.
     cursor_zone: String,
@@ -141,7 +146,7 @@ table_options! {
     allow_mass_delete: bool,
     /// How long a delete is remembered.
     tombstone_retention: Interval,
-    /// The least time between sweeps.
+    /// The time between looks for deletes and unstamped changes. When not set, they follow the source's activity.
     sweep_every: Interval,
     /// The least time between full comparisons, or "off".
     compare_every: Every,

@@ -7,7 +7,8 @@ use std::time::Duration;
 use rowtide_schemas::{Column, Kind, TableName};
 
 use super::columns::{columns_of, plain};
-use super::cursor::cursor_of;
+use super::cursor::{cursor_of, not_a_cursor};
+use super::key::{key_of, row_key};
 use super::names::{column, find_column};
 use super::{
     ColumnOptions, DeleteLog, Deletes, Indexes, Interval, OnError, Selector, SpecColumn, TableOptions, TableRules,
@@ -27,9 +28,8 @@ pub fn plan_table(
     before: &[SpecColumn],
 ) -> Result<TableSpec> {
     let settings = selector.settings;
-    let own = selector.section(catalog, &table.name)?;
-    let options = shared(&settings.flags, table)?.or(&own).or(&shared(&settings.defaults, table)?);
-    let key_names = key_of(table, &options)?;
+    let options = table_options(selector, catalog, table)?;
+    let key_names = key_of(table, &options, before)?;
     let version = options.version_column.as_ref().map(|name| version_column(table, name)).transpose()?;
     let needed: Vec<_> = key_names.iter().chain(&version).collect();
     let columns = columns_of(table, &options, &needed, computed, before)?;
@@ -49,12 +49,26 @@ pub fn plan_table(
         rules: rules_of(&options, tracked),
         columns,
     };
+    if key_names.is_empty() {
+        spec.key = vec![spec.columns.len()];
+        spec.columns.push(row_key());
+        // A stamp cannot tell which row an update has replaced, so every change is a delete and an insert to sweep for.
+        spec.cursor = None;
+        spec.rules.sweep = options.deletes != Some(Deletes::Off);
+        spec.rules.deletes = spec.rules.sweep;
+    }
     if !spec.rules.deletes {
         spec.soft_delete = None;
     } else if let Some(name) = &options.delete_log {
         spec.delete_log = Some(delete_log_of(selector, source, catalog, &spec, name)?);
     }
     Ok(spec)
+}
+
+/// The table's own options, between the flags and the defaults.
+pub(crate) fn table_options(selector: &Selector<'_>, catalog: &[TableInfo], table: &TableInfo) -> Result<TableOptions> {
+    let own = selector.section(catalog, &table.name)?;
+    Ok(shared(&selector.settings.flags, table)?.or(&own).or(&shared(&selector.settings.defaults, table)?))
 }
 
 /// Options that are meant for many tables, less those that name a column this one lacks.
@@ -72,25 +86,6 @@ fn shared(options: &TableOptions, table: &TableInfo) -> Result<TableOptions> {
         names.retain(|name| !matches!(find_column(&table.columns, name), Ok(None)));
     }
     Ok(options)
-}
-
-fn key_of(table: &TableInfo, options: &TableOptions) -> Result<Vec<String>> {
-    if let Some(names) = options.key.as_ref().filter(|names| !names.is_empty()) {
-        return names.iter().map(|name| Ok(column(&table.columns, name, "key")?.name.clone())).collect();
-    }
-    let never_null = |name: &String| table.columns.iter().any(|column| column.name == *name && !column.nullable);
-    let usable = table.indexes.iter().filter(|index| index.unique && index.columns.iter().all(never_null));
-    let best = usable.min_by_key(|index| (!index.primary, index.columns.len()));
-    best.map(|index| index.columns.clone()).ok_or_else(|| {
-        Error::needs_person(
-            "it has no primary key, and no unique index over NOT NULL columns",
-            format!(
-                "Add one, name unique columns with `key = [...]` under [tables.{:?}], or leave the table out \
-                with --exclude",
-                table.name.to_string()
-            ),
-        )
-    })
 }
 
 fn version_column(table: &TableInfo, name: &str) -> Result<String> {
@@ -143,6 +138,9 @@ fn delete_log_of(
         version_column: None,
         rules: table.rules.clone(),
     };
+    if let Some(serial) = spec.cursor.as_ref().filter(|cursor| cursor.is_serial()) {
+        return Err(about_log(not_a_cursor(&serial.column)));
+    }
     Ok(DeleteLog { name: log.name.clone(), spec: Some(Arc::new(spec)) })
 }
 

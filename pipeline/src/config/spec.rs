@@ -12,6 +12,8 @@ use crate::catalog::{Index, TableInfo};
 
 /// Holds each target row's version.
 pub const VERSION_COLUMN: &str = "_rowtide_version";
+/// Is the key of a table that has none: a hash of the row's values, plus the row's number among its equals.
+pub const ROW_KEY_COLUMN: &str = "_rowtide_key";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableSpec {
@@ -55,7 +57,7 @@ pub enum Value {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cursor {
     pub column: Column,
-    /// Set for integer cursors.
+    /// Set for an integer that counts time.
     pub unit: Option<CursorUnit>,
     /// The zones that its values may be written in. Each gets a window of its own.
     pub zones: Vec<TimeZone>,
@@ -67,7 +69,12 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The least step between two of its values.
+    /// Whether it numbers new rows, and so says nothing of time.
+    pub fn is_serial(&self) -> bool {
+        self.unit.is_none() && matches!(self.column.kind, Kind::Int { .. })
+    }
+
+    /// The least time between two of its values. Zero for a serial id.
     pub fn tick(&self) -> Duration {
         match (self.unit, &self.column.kind) {
             (Some(CursorUnit::Seconds), _) => Duration::from_secs(1),
@@ -76,6 +83,7 @@ impl Cursor {
             (None, Kind::Timestamp { precision, .. }) => {
                 Duration::from_micros(10u64.pow(6 - u32::from(*precision.min(&6))))
             }
+            (None, Kind::Int { .. }) => Duration::ZERO,
             (None, _) => Duration::from_secs(24 * 60 * 60),
         }
     }
@@ -128,6 +136,26 @@ impl TableSpec {
         self.key_columns().map(|column| column.source.name.clone()).collect()
     }
 
+    /// The cursor, unless it is a serial id.
+    pub fn stamp(&self) -> Option<&Cursor> {
+        self.cursor.as_ref().filter(|cursor| !cursor.is_serial())
+    }
+
+    /// Whether its key is [`ROW_KEY_COLUMN`], be that made here or by the producer of its messages.
+    pub fn has_row_key(&self) -> bool {
+        matches!(self.key[..], [only] if self.columns[only].source.name == ROW_KEY_COLUMN)
+    }
+
+    /// Whether the source table has no key, so that rowtide makes one.
+    pub fn is_keyless(&self) -> bool {
+        self.has_row_key() && self.source.columns.iter().all(|column| column.name != ROW_KEY_COLUMN)
+    }
+
+    /// Whether the user's SQL has a say in its rows. That can read other tables, or the clock.
+    pub fn has_expressions(&self) -> bool {
+        self.conditions().next().is_some() || self.columns.iter().any(|column| column.sql.is_some())
+    }
+
     /// The copied column that is the source's column `name`, unchanged.
     pub fn position_of(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.sql.is_none() && column.source.name == name)
@@ -145,8 +173,11 @@ impl TableSpec {
         self.rules.sweep || self.rules.deletes && self.version_column.is_none()
     }
 
-    /// Whether the source itself keeps the key unique and never NULL.
+    /// Whether the key is sure to be unique and never NULL.
     pub fn key_is_enforced(&self) -> bool {
+        if self.is_keyless() {
+            return true;
+        }
         let names = self.key_names();
         let within_key = |index: &Index| index.unique && index.columns.iter().all(|name| names.contains(name));
         // A parent's index does not cover the tables that inherit from it.
@@ -155,7 +186,7 @@ impl TableSpec {
             && self.key_columns().all(|column| !column.source.nullable)
     }
 
-    /// The time between background comparisons. They are all that a table without a cursor has.
+    /// The least time between background comparisons, if nothing but its cursor follows the table.
     pub fn comparison_interval(&self) -> Option<Duration> {
         let TableRules { compare_every, sweep_every, .. } = self.rules;
         match self.cursor {

@@ -1,45 +1,159 @@
-//! The share of the source's time that goes to finding nothing.
+//! The share of the source's time that goes to scans, sweeps and comparisons.
+//!
+//! Whoever has kept the source busy rests until its part of the share has paid for that time. Those who rest together
+//! divide the share, so a cheap table never waits for a costly one's debt. While nobody rests the share is saved up, so
+//! that a lone change need not wait for the look before it to be paid.
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-/// Keeps work that finds no changes (unindexed polls, sweeps, comparisons) to about 5% of the source's time.
-///
-/// Whoever has kept the source busy rests 19 times as long, multiplied by the number who are resting.
-/// So the shares add up to the budget, and a cheap table never waits for a costly one's debt.
-#[derive(Default)]
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+/// The share of this long is the most that is saved.
+const SAVES_FOR: Duration = Duration::from_secs(120);
+/// A look runs without a rest for this long, so that what it finds is not held up.
+const BURST: Duration = Duration::from_secs(6);
+/// What background work gets of the share while prompt work rests too.
+const BACKGROUND_PART: f64 = 0.1;
+/// A long rest is taken in parts of at least this length, as others come and go meanwhile.
+const REST_PART: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Priority {
+    /// A change may be waiting for it.
+    Prompt,
+    Background,
+}
+
 pub(crate) struct Budget {
-    resting: AtomicU32,
+    share: f64,
+    account: Mutex<Account>,
+}
+
+struct Account {
+    /// By priority.
+    resting: [u32; 2],
+    saved: Duration,
+    saved_until: Instant,
 }
 
 /// One consumer of the budget.
 pub(crate) struct Pace<'a> {
     budget: Option<&'a Budget>,
+    priority: Priority,
+    /// Busy time that is not paid for yet, and how much of it may stay so.
+    owed: Duration,
+    credit: Duration,
     usual: Duration,
+    spent: Duration,
 }
 
 impl Budget {
-    pub fn pace(&self) -> Pace<'_> {
-        Pace { budget: Some(self), usual: Duration::ZERO }
+    pub fn new(share: f64) -> Self {
+        let share = share.clamp(1e-6, 1.0);
+        Self {
+            share,
+            account: Mutex::new(Account {
+                resting: [0; 2],
+                saved: SAVES_FOR.mul_f64(share),
+                saved_until: Instant::now(),
+            }),
+        }
+    }
+
+    /// For work that rests after each step.
+    pub fn pace(&self, priority: Priority) -> Pace<'_> {
+        Pace { budget: Some(self), priority, ..Pace::flat_out() }
+    }
+
+    /// For a look that is paid for afterwards, by [`Pace::settle`].
+    pub fn burst(&self) -> Pace<'_> {
+        Pace { credit: BURST, ..self.pace(Priority::Prompt) }
+    }
+
+    fn with_account<T>(&self, change: impl FnOnce(&mut Account) -> T) -> T {
+        let account = &mut *self.account.lock();
+        let since = std::mem::replace(&mut account.saved_until, Instant::now()).elapsed();
+        if account.resting == [0; 2] {
+            account.saved = (account.saved + since.mul_f64(self.share)).min(SAVES_FOR.mul_f64(self.share));
+        }
+        change(account)
+    }
+
+    /// The seconds of debt that one of those who rest pays in a second.
+    fn rate(&self, priority: Priority) -> f64 {
+        let [prompt, background] = self.account.lock().resting.map(f64::from);
+        self.share
+            * match priority {
+                Priority::Prompt if background > 0.0 => (1.0 - BACKGROUND_PART) / prompt,
+                Priority::Prompt => 1.0 / prompt,
+                Priority::Background if prompt > 0.0 => BACKGROUND_PART / background,
+                Priority::Background => 1.0 / background,
+            }
+    }
+
+    async fn pay(&self, priority: Priority, busy: Duration) {
+        self.with_account(|account| account.resting[priority as usize] += 1);
+        let _rested = scopeguard::guard((), |()| self.with_account(|account| account.resting[priority as usize] -= 1));
+        // The busy time has itself earned its part of the share.
+        let mut debt = busy.mul_f64(1.0 - self.rate(priority));
+        loop {
+            let rate = self.rate(priority);
+            let whole = debt.div_f64(rate);
+            let part = whole.min(REST_PART.max(whole / 16));
+            sleep(part).await;
+            if part == whole {
+                return;
+            }
+            debt = debt.saturating_sub(part.mul_f64(rate));
+        }
     }
 }
 
 impl Pace<'_> {
     /// For work that a person is waiting for.
     pub fn flat_out() -> Self {
-        Self { budget: None, usual: Duration::ZERO }
+        let zero = Duration::ZERO;
+        Self { budget: None, priority: Priority::Prompt, owed: zero, credit: zero, usual: zero, spent: zero }
     }
 
+    /// Notes that a step has kept the source busy, and rests if that is due.
     pub async fn rest(&mut self, busy: Duration) {
+        self.spent += busy;
         let Some(budget) = self.budget else { return };
-        // One slow statement, as on a new connection, is mostly forgiven; a run of them is not.
-        let charged = busy.min(self.usual * 3 + Duration::from_millis(1));
-        self.usual = charged.max(self.usual * 9 / 10);
-        let sharers = budget.resting.fetch_add(1, Ordering::Relaxed) + 1;
-        let _rested = scopeguard::guard((), |()| {
-            budget.resting.fetch_sub(1, Ordering::Relaxed);
+        if self.credit.is_zero() {
+            // One slow statement, as on a new connection, is mostly forgiven; a run of them is not.
+            let charged = busy.min(self.usual * 3 + Duration::from_millis(1));
+            self.usual = charged.max(self.usual * 9 / 10);
+            return budget.pay(self.priority, charged).await;
+        }
+        self.owed += busy;
+        if self.owed > self.credit {
+            let beyond = std::mem::replace(&mut self.owed, self.credit) - self.credit;
+            budget.pay(self.priority, beyond).await;
+        }
+    }
+
+    /// The source's time so far.
+    pub fn spent(&self) -> Duration {
+        self.spent
+    }
+
+    /// Pays what the savings can of what is owed.
+    pub fn draw_on_savings(&mut self) {
+        let Some(budget) = self.budget else { return };
+        budget.with_account(|account| {
+            let drawn = account.saved.min(self.owed);
+            account.saved -= drawn;
+            self.owed -= drawn;
         });
-        tokio::time::sleep(charged * 19 * sharers).await;
+    }
+
+    /// Rests until all is paid.
+    pub async fn settle(self) {
+        if let Some(budget) = self.budget.filter(|_| !self.owed.is_zero()) {
+            budget.pay(self.priority, self.owed).await;
+        }
     }
 }
 
@@ -47,19 +161,49 @@ impl Pace<'_> {
 mod tests {
     use super::*;
 
+    const STEP: Duration = Duration::from_millis(100);
+
+    /// Works in steps until `end`, and gives its share of the time.
+    async fn work(mut pace: Pace<'_>, end: Duration) -> f64 {
+        let started = Instant::now();
+        while started.elapsed() < end {
+            sleep(STEP).await;
+            pace.rest(STEP).await;
+        }
+        pace.spent().div_duration_f64(started.elapsed())
+    }
+
     #[tokio::test(start_paused = true)]
     async fn several_consumers_together_stay_within_the_budget() {
-        let (budget, step) = (Budget::default(), Duration::from_millis(100));
-        let started = tokio::time::Instant::now();
-        let consume = || async {
-            let mut pace = budget.pace();
-            for _ in 0..200 {
-                tokio::time::sleep(step).await;
-                pace.rest(step).await;
-            }
+        for share in [0.01, 0.05, 0.2] {
+            let budget = Budget::new(share);
+            let consume = || work(budget.pace(Priority::Prompt), STEP * 100_000);
+            let (first, second, third) = tokio::join!(consume(), consume(), consume());
+            assert!((0.85..1.15).contains(&((first + second + third) / share)), "{first} {second} {third} of {share}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn background_work_gets_a_little_beside_prompt_work_and_all_without_it() {
+        let budget = Budget::new(0.05);
+        let consume = |priority| work(budget.pace(priority), STEP * 100_000);
+        let (prompt, background) = tokio::join!(consume(Priority::Prompt), consume(Priority::Background));
+        assert!((0.043..0.047).contains(&prompt) && (0.004..0.009).contains(&background), "{prompt} {background}");
+        assert!((0.049..0.052).contains(&consume(Priority::Background).await));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn savings_pay_for_looks_until_they_run_out_and_grow_back_while_nobody_rests() {
+        let budget = Budget::new(0.05);
+        let rest_after_a_look = async || {
+            let (mut pace, began) = (budget.burst(), Instant::now());
+            pace.rest(Duration::from_secs(3)).await;
+            pace.draw_on_savings();
+            pace.settle().await;
+            began.elapsed().as_secs()
         };
-        tokio::join!(consume(), consume(), consume());
-        let share = (step * 600).div_duration_f64(started.elapsed());
-        assert!((0.04..0.07).contains(&share), "{share}");
+        assert_eq!([rest_after_a_look().await, rest_after_a_look().await, rest_after_a_look().await], [0, 0, 57]);
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(rest_after_a_look().await, 0);
     }
 }

@@ -54,6 +54,7 @@ async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result
         write(&table, lane, &batch, attempts > 1)
     };
     let mut outcome = table.retry.drain(write).await?;
+    table.written_keys.note(&batch.records);
     if !outcome.rejected.is_empty() {
         let mut payloads: HashMap<_, _> = payloads.into_iter().collect();
         outcome.rejected.iter_mut().for_each(|rejection| rejection.payload = payloads.remove(&rejection.key));

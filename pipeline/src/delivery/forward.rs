@@ -171,8 +171,10 @@ pub(crate) async fn refresh(
 ) -> Result<()> {
     let mut flow = Flow::new(table, lane, purpose);
     let mut absent = HashSet::new();
+    // A keyless table's copy can be older than what was seen. Only a version from the future is then surely wrong.
+    let replaceable = if table.spec.is_keyless() { table.clock().await?.into() } else { Version(i64::MIN) };
     for (key, seen) in keys {
-        flow.seen.extend(seen.map(|seen| (key.clone(), seen)));
+        flow.seen.extend(seen.filter(|seen| *seen > replaceable).map(|seen| (key.clone(), seen)));
         absent.insert(key);
     }
     let mut asked: Vec<_> = absent.iter().cloned().collect();

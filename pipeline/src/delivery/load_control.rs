@@ -1,6 +1,7 @@
 //! All that bounds the load which one process puts on its servers.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -15,6 +16,8 @@ pub(crate) struct LoadControl {
     pub lanes: Lanes,
     pub throttle: Arc<Throttle>,
     pub budget: Budget,
+    /// How many keys all tables' `WrittenKeys` hold.
+    pub noted_keys: Arc<AtomicUsize>,
     /// Set by `rowtide pause`.
     pub paused: watch::Sender<bool>,
     pub stopwatch: Stopwatch,
@@ -29,7 +32,8 @@ impl LoadControl {
         Self {
             lanes: Lanes::new(settings.workers),
             throttle,
-            budget: Budget::default(),
+            budget: Budget::new(settings.source_budget),
+            noted_keys: Arc::default(),
             paused: watch::Sender::new(false),
             stopwatch,
             workers: settings.workers,

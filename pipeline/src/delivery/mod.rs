@@ -16,8 +16,9 @@ mod sizing;
 mod table;
 mod throttle;
 mod version_issuer;
+mod written_keys;
 
-pub(crate) use budget::Pace;
+pub(crate) use budget::{Pace, Priority};
 pub(crate) use channel::Ack;
 pub(crate) use forward::{Flow, faulty_key, refresh};
 pub(crate) use in_flight::InFlight;

@@ -65,6 +65,8 @@ pub(crate) struct Pager<'a> {
     fetch: Fetch,
     versioning: Versioning,
     until: Option<String>,
+    /// The route's keys are addresses in the source's heap.
+    by_address: bool,
     /// Set while the route's first window is read by key.
     key_list: Option<KeyList>,
     /// The most keys whose rows are expected to fit in a page.
@@ -83,6 +85,7 @@ impl<'a> Pager<'a> {
             fetch,
             versioning: Versioning::Never,
             until: None,
+            by_address: false,
             key_list: None,
             most_keys: usize::MAX,
             busy: Duration::ZERO,
@@ -96,6 +99,10 @@ impl<'a> Pager<'a> {
 
     pub fn keys_only(self) -> Self {
         Self { fetch: Fetch::KeyOnly, ..self }
+    }
+
+    pub fn by_address(self) -> Self {
+        Self { by_address: true, ..self }
     }
 
     /// Marks the rows whose cursor is above this value as excluded.
@@ -136,7 +143,11 @@ impl<'a> Pager<'a> {
             let limits = load.lanes.get(self.lane);
             let reader = limits.reader().await?;
             let mut memory = limits.page().await?;
-            let rows = if is_capture { sizing.rows(load) } else { load.throttle.batch(sizing.rows(load)) };
+            let rows = match (is_capture, self.fetch) {
+                (true, _) => sizing.rows(load),
+                (false, Fetch::KeyOnly) => load.throttle.batch(load.batch_rows),
+                (false, Fetch::UpTo(_)) => load.throttle.batch(sizing.rows(load)),
+            };
             let bulk_read = (!is_capture).then(|| load.throttle.begin_bulk_read());
             let asked = Instant::now();
             let selection = self.choose(rows).await?;
@@ -239,7 +250,13 @@ impl<'a> Pager<'a> {
             self.table.announce_read(clock).await?;
         }
         let asked = Instant::now();
-        let chunk = self.table.rows()?.read(self.spec.clone(), read.clone()).next().await.ok_or_else(cut_short)??;
+        let mut chunks = if self.by_address {
+            self.table.source.require_heap()?.read_at(self.spec.clone(), read.clone())
+        } else {
+            self.table.rows()?.read(self.spec.clone(), read.clone())
+        };
+        let chunk = chunks.next().await.ok_or_else(cut_short)??;
+        drop(chunks);
         let took = asked.elapsed();
         self.busy += took;
         load.stopwatch.add(Activity::Reading, took);

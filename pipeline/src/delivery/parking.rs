@@ -87,7 +87,9 @@ pub(crate) async fn retry_parked(table: &Arc<Table>, which: Parked) -> Result<u6
         let page: Vec<_> = page.into_iter().map(|parked| parked.rejection).collect();
         let keys: Vec<_> = page.iter().map(|rejection| rejection.key.clone()).collect();
         let Some(last) = keys.last() else { break };
-        after = Some(last.clone());
+        if after.replace(last.clone()).is_none() {
+            table.read_afresh();
+        }
         match log {
             Some(log) => retry_payloads(table, log, &page).await?,
             None => refresh(table, Lane::Bulk, Purpose::Retry, keys.iter().map(|key| (key.clone(), None))).await?,

@@ -13,10 +13,11 @@ use super::lanes::Lane;
 use super::load_control::LoadControl;
 use super::progress::ProgressTracker;
 use super::sizing::Sizing;
+use super::written_keys::WrittenKeys;
 use crate::config::TableSpec;
 use crate::error::{Class, Error, Result};
 use crate::lineage::Incarnation;
-use crate::planning::{CatalogCache, Planner};
+use crate::planning::{CatalogCache, Planner, Tracking};
 use crate::ports::{Access, RowSource, SinkTable, SourceConnector, UntrackedChange};
 use crate::retry::{LogLimiter, Retry};
 use crate::servers::Servers;
@@ -27,6 +28,7 @@ const ANNOUNCE_AHEAD: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) struct Table {
     pub spec: Arc<TableSpec>,
+    pub tracking: Tracking,
     pub source: Arc<dyn SourceConnector>,
     pub target: Arc<dyn SinkTable>,
     pub store: Arc<dyn Store>,
@@ -42,6 +44,7 @@ pub(crate) struct Table {
     pub rejections: Notify,
     /// Each repair holds a read lock from its read to its write, so that a write lock waits for all of them.
     pub repairing: RwLock<()>,
+    pub written_keys: WrittenKeys,
     announced_until: Mutex<SourceTime>,
     untracked: Vec<UntrackedChange>,
     /// The state store's incarnation when a writer without the lease opened the table.
@@ -65,11 +68,20 @@ impl TableOpener {
         Self { retry: retry.clone(), ..self.clone() }
     }
 
+    pub async fn tracking(&self, spec: &TableSpec) -> Result<Tracking> {
+        self.planner.tracking(&self.retry.run(|| self.planner.catalog.any()).await?.value, spec)
+    }
+
     pub async fn open(&self, spec: Arc<TableSpec>, access: Access<'_>, lease: Option<HeldLease>) -> Result<Arc<Table>> {
         let Servers { source, sink, store, .. } = &self.servers;
         let retry = self.retry.for_table(self.load.lanes.slow_turns.clone());
-        let untracked = retry.run(|| self.planner.untracked_changes(&spec)).await?;
-        let spec = if untracked.is_empty() { spec } else { Arc::new(spec.following(&untracked)) };
+        let tracking = self.tracking(&spec).await?;
+        let untracked = retry.run(|| self.planner.untracked_changes(&spec, tracking)).await?;
+        let mut spec = if untracked.is_empty() { spec } else { Arc::new(spec.following(&untracked)) };
+        // A replay still goes by a cursor that the holder does not poll.
+        if lease.is_some() && !tracking.by_cursor && spec.cursor.is_some() {
+            Arc::make_mut(&mut spec).cursor = None;
+        }
         let store_incarnation = match (&lease, access) {
             // A lease ends by itself when the incarnation does, and a reader stores nothing.
             (Some(_), _) | (_, Access::Read) => None,
@@ -78,6 +90,8 @@ impl TableOpener {
         let target = retry.run(|| sink.open(spec.clone(), access)).await?;
         Ok(Arc::new(Table {
             spec,
+            tracking,
+            written_keys: WrittenKeys::new(self.load.noted_keys.clone()),
             source: source.clone(),
             target,
             store: store.clone(),
@@ -111,9 +125,16 @@ impl Table {
         self.source.rows().is_some_and(|rows| rows.names_writers(&spec.source))
     }
 
-    /// Whether catching up takes a full comparison, because there is no cursor or some updates never move it.
+    /// Whether catching up takes a full comparison, because nothing else follows the table or some updates escape that.
     pub fn relies_on_comparison(&self) -> bool {
-        self.spec.cursor.is_none() || self.untracked.iter().any(|change| change.updates)
+        !self.tracking.by_cursor && !self.tracking.by_xmin || self.untracked.iter().any(|change| change.updates)
+    }
+
+    /// Makes what is read from now on no older than this call. Only a table without a key is read from a copy.
+    pub fn read_afresh(&self) {
+        if let Some(scans) = self.source.scans().filter(|_| self.spec.is_keyless()) {
+            scans.forget_copy(self.name());
+        }
     }
 
     /// Fails if two rows share a key that the source does not keep unique. The target would hold only one of them.

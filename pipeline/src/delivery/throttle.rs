@@ -123,6 +123,11 @@ impl Throttle {
         (rows >> self.back_off.lock().level).max(rows.min(LEAST_ROWS)).min(self.burst()).max(1)
     }
 
+    /// The size of a step of a scan, whose rows stay in the source: `size`, made smaller while backing off.
+    pub fn scan_step(&self, size: u32) -> u32 {
+        (size >> self.back_off.lock().level).max(1)
+    }
+
     /// Waits until a batch of bulk work that has been read may go on. `busy` is how long one like it keeps a server.
     pub async fn pay(&self, rows: u64, bytes: u64, busy: Duration) {
         if rows == 0 {

@@ -137,7 +137,7 @@ pub(super) async fn copy_free_ranges(
 async fn copy_range(table: &Arc<Table>, lease: RangeLease, until: Option<SourceTime>) -> Result<bool> {
     let Some(range) = lease.remaining.clone() else { return Ok(true) };
     let mut flow = Flow::new(table, Lane::Bulk, Purpose::Backfill);
-    let until = table.spec.cursor.as_ref().zip(until);
+    let until = table.spec.stamp().zip(until);
     let mut pager = flow.pager(Route::Range(range)).until(until.and_then(|(cursor, time)| cursor_value(cursor, time)));
     let mut copied = lease.copied;
     let read: Result<bool> = async {

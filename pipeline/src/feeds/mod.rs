@@ -1,7 +1,7 @@
 //! The ways to find the rows that must be delivered.
 //!
-//! `backfill`, `cursor` and `compare` find them by key range, by cursor and by comparison. `polling` puts those three
-//! together as one [`Feed`], and `topic` is the other, for a source that is a log.
+//! `backfill`, `cursor`, `scan` and `compare` find them by key range, by cursor, by looking at the source alone, and by
+//! comparing it with the target. `polling` puts those together as one [`Feed`], and `topic` is the other, for a source that is a log.
 
 mod backfill;
 mod backfill_bound;
@@ -11,6 +11,7 @@ mod cursor;
 mod feed;
 mod polling;
 mod replay_from;
+mod scan;
 mod topic;
 mod visit;
 

@@ -52,6 +52,11 @@ impl CatalogCache {
         self.catalog.since(not_before, |previous| self.read(previous)).await
     }
 
+    /// The last reading, however old.
+    pub async fn any(&self) -> Result<CatalogReading> {
+        self.catalog.unless(|_| true, |previous| self.read(previous)).await
+    }
+
     pub async fn recent(&self) -> Result<CatalogReading> {
         const AGE: Duration = Duration::from_secs(1);
         let now = Instant::now();

@@ -5,8 +5,10 @@ mod commit_mark;
 mod planner;
 mod shared_targets;
 mod temporary;
+mod tracking;
 mod untracked;
 
 pub(crate) use catalog_cache::{CatalogCache, CatalogReading};
 pub use planner::Planned;
 pub(crate) use planner::Planner;
+pub use tracking::Tracking;

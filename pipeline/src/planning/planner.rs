@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::catalog_cache::{CatalogCache, CatalogReading};
 use super::shared_targets::Target;
 use crate::catalog::{SourceInfo, TableInfo};
-use crate::config::{Settings, SpecColumn, TableSpec, leave_out_unreadable, plan_table};
+use crate::config::{ROW_KEY_COLUMN, Settings, SpecColumn, TableSpec, leave_out_unreadable, plan_table};
 use crate::error::{Class, Error, Result};
 use crate::retry::Retry;
 use crate::servers::Servers;
@@ -125,6 +125,7 @@ impl Planner {
             // The line break ends any comment in it.
             self.servers.source.type_of(name, &format!("({condition}\n) IS TRUE")).await?;
         }
+        self.require_trackable(&catalog.value, &spec).await?;
         Ok(Arc::new(spec))
     }
 
@@ -138,5 +139,6 @@ impl Planner {
 }
 
 fn has_lost_column(table: &TableInfo, before: &[SpecColumn]) -> bool {
-    before.iter().any(|old| old.sql.is_none() && table.columns.iter().all(|column| column.name != old.source.name))
+    let mut copied = before.iter().filter(|old| old.sql.is_none() && old.source.name != ROW_KEY_COLUMN);
+    copied.any(|old| table.columns.iter().all(|column| column.name != old.source.name))
 }

@@ -1,6 +1,7 @@
 //! Changes that a source makes to a table without moving its cursor, and what is not copied at all.
 
 use super::planner::Planner;
+use super::tracking::Tracking;
 use crate::config::TableSpec;
 use crate::error::Result;
 use crate::finding::Finding;
@@ -8,13 +9,15 @@ use crate::ports::UntrackedChange;
 
 impl Planner {
     /// Those of the table's untracked changes that its settings alone would miss.
-    pub async fn untracked_changes(&self, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
-        let can_miss = !table.source.is_view && (table.cursor.is_some() || table.rules.deletes && !table.rules.sweep);
+    pub async fn untracked_changes(&self, table: &TableSpec, tracking: Tracking) -> Result<Vec<UntrackedChange>> {
+        let misses_updates = tracking.by_cursor && !tracking.by_xmin;
+        let misses_deletes = table.rules.deletes && !table.rules.sweep;
+        let can_miss = !table.source.is_view && (misses_updates || misses_deletes);
         let Some(source) = self.servers.source.introspection().filter(|_| can_miss) else { return Ok(Vec::new()) };
         let mut changes = source.untracked_changes(table).await?;
         for change in &mut changes {
-            change.deletes &= table.rules.deletes && !table.rules.sweep;
-            change.updates &= table.cursor.is_some();
+            change.deletes &= misses_deletes;
+            change.updates &= misses_updates;
         }
         changes.retain(|change| change.deletes || change.updates);
         Ok(changes)

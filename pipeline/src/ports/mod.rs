@@ -1,16 +1,20 @@
 //! The traits that connectors implement, and what passes through them. Those of a state store are in `state`.
 
+mod heap;
 mod introspection;
 mod log;
 mod pressure;
 mod rows;
+mod scans;
 mod sink;
 mod source;
 
+pub use heap::{Heap, Layout, Surveyed, Wanted, XidSnapshot};
 pub use introspection::{Introspection, Listing, UntrackedChange};
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
 pub use pressure::Pressure;
 pub use rows::{Chunk, Content, Fetch, Found, Observation, Read, RowSource, Selection};
+pub use scans::{Counter, Estimate, RowHashes, Scans};
 pub use sink::{
     Access, Batch, Difference, Digest, DigestOf, Mismatch, Outcome, Purpose, Rejection, Scope, Sink, SinkTable,
     TargetIdentity, TargetPlan,

@@ -141,6 +141,11 @@ pub trait SinkTable: Send + Sync {
         Err(Error::bug("a target that has no digests was asked for one"))
     }
 
+    /// As [`keys`](Self::keys), each with the hash that its row adds to a digest. `None` if the rows cannot be hashed.
+    async fn row_hashes(&self, _range: &KeyRange, _limit: usize, _salt: u32) -> Result<Option<Vec<(Key, u64)>>> {
+        Ok(None)
+    }
+
     /// Forgets tombstones below `version`.
     async fn purge_tombstones(&self, version: Version) -> Result<()>;
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
 
+use super::heap::Heap;
 use super::introspection::Introspection;
 use super::log::Log;
 use super::pressure::Pressure;
 use super::rows::RowSource;
+use super::scans::Scans;
 use crate::catalog::{SourceInfo, TableInfo};
 use crate::config::TableSpec;
 use crate::error::{Error, Result};
@@ -72,6 +74,14 @@ pub trait SourceConnector: Send + Sync {
     fn introspection(&self) -> Option<&dyn Introspection> {
         None
     }
+
+    fn scans(&self) -> Option<&dyn Scans> {
+        None
+    }
+
+    fn heap(&self) -> Option<&dyn Heap> {
+        None
+    }
 }
 
 impl dyn SourceConnector + '_ {
@@ -83,6 +93,16 @@ impl dyn SourceConnector + '_ {
                 "Run this with the database that the producer reads as --source",
             )
         })
+    }
+
+    /// For a table whose plan rests on this capability.
+    pub(crate) fn require_scans(&self) -> Result<&dyn Scans> {
+        self.scans().ok_or_else(|| Error::bug("a source that cannot scan was asked to"))
+    }
+
+    /// For a table whose plan rests on this capability.
+    pub(crate) fn require_heap(&self) -> Result<&dyn Heap> {
+        self.heap().ok_or_else(|| Error::bug("a source without xmin was asked for it"))
     }
 
     /// The type that the SQL `expression` has over a row of `table`. Refused by a source that evaluates none.

@@ -15,7 +15,7 @@ use crate::delivery::{LoadControl, PressureWatcher, ProgressTracker, TableOpener
 use crate::error::{Result, never_run};
 use crate::feeds::{Sampler, TransactionVisibility};
 use crate::finding::Finding;
-use crate::planning::{Planned, Planner};
+use crate::planning::{Planned, Planner, Tracking};
 use crate::ports::{Sink, UntrackedChange};
 use crate::retry::Retry;
 use crate::servers::Servers;
@@ -159,7 +159,12 @@ impl Engine {
 
     /// The ways in which the source changes the table's rows that its settings alone would miss.
     pub async fn untracked_changes(&self, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
-        self.opener.planner.untracked_changes(table).await
+        self.opener.planner.untracked_changes(table, self.tracking(table).await?).await
+    }
+
+    /// How the table's inserts and updates are found.
+    pub async fn tracking(&self, table: &TableSpec) -> Result<Tracking> {
+        self.opener.tracking(table).await
     }
 
     /// What a person may take for part of the table, but is not copied.

@@ -44,7 +44,7 @@ pub async fn replay(
             }
             return replay_log(&table, log, from, checkpoint, until).await;
         }
-        let Some(cursor) = &table.spec.cursor else {
+        let Some(cursor) = table.spec.stamp() else {
             announce(table.name(), None);
             return compare_in_full(&table, &mut Pace::flat_out(), Resume::Never).await;
         };

@@ -4,6 +4,7 @@ use rowtide_schemas::TableName;
 use serde::{Deserialize, Serialize};
 
 use super::provenance::{Provenance, SourceMatch};
+use super::scanning::Scanning;
 use crate::config::{TableSpec, Value};
 use crate::error::{Error, Result};
 use crate::lineage::Lineage;
@@ -22,6 +23,8 @@ pub struct Binding {
     /// The ids of keys that a person has dropped from the error table. Sweeps leave them out until the next comparison.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<String>,
+    #[serde(default, skip_serializing_if = "Scanning::is_unused")]
+    pub scanning: Scanning,
 }
 
 impl Binding {
@@ -33,6 +36,7 @@ impl Binding {
             target_definition: target.definition.clone(),
             provenance: None,
             dropped: Vec::new(),
+            scanning: Scanning::default(),
         }
     }
 

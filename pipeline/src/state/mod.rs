@@ -8,6 +8,7 @@ mod lease_keeper;
 mod leased_state;
 mod process;
 mod provenance;
+mod scanning;
 mod store;
 mod table_state;
 mod transitions;
@@ -21,6 +22,8 @@ pub(crate) use lease_keeper::{LeaseKeeper, being_restored, lease_lost};
 pub(crate) use leased_state::Urgency;
 pub use provenance::Provenance;
 pub(crate) use provenance::SourceMatch;
+pub use scanning::Scanning;
+pub(crate) use scanning::{Methods, SerialMark, XminOffset, XminPass};
 pub(crate) use store::edit;
 pub use store::{
     CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
 use super::comparison::Position;
+use super::scanning::{Methods, Scanning};
 use crate::config::SpecColumn;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +45,35 @@ pub struct TableState {
     pub last_commit: Option<SourceTime>,
     pub last_error: Option<String>,
     pub stopped: bool,
+}
+
+impl TableState {
+    /// When the last complete look for deleted rows began. `None` if nothing looks for them.
+    pub fn deletes_checked_at(&self) -> Option<SourceTime> {
+        self.swept_at.filter(|_| self.methods().is_none_or(|methods| methods.deletes))
+    }
+
+    /// When the last complete look for changes that no cursor shows began. `None` if nothing looks for them.
+    pub fn unstamped_checked_at(&self) -> Option<SourceTime> {
+        // A scan does not see what a comparison is owed for.
+        let scanned_at = self.scanning().and_then(|scanning| scanning.scanned_at).filter(|_| !self.owes_comparison());
+        self.compared_at.max(scanned_at).filter(|_| self.methods().is_none_or(|methods| methods.unstamped))
+    }
+
+    /// The time up to which the table's inserts and updates have been captured.
+    pub fn current_as_of(&self) -> Option<SourceTime> {
+        let offset = self.offset.as_ref().map(|offset| offset.sample().time);
+        // A delete log has an offset too, which says nothing of updates.
+        offset.filter(|_| self.methods().is_none_or(|methods| methods.cursor)).or_else(|| self.unstamped_checked_at())
+    }
+
+    pub(crate) fn scanning(&self) -> Option<&Scanning> {
+        self.binding.as_ref().map(|binding| &binding.scanning)
+    }
+
+    fn methods(&self) -> Option<Methods> {
+        self.scanning()?.methods
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

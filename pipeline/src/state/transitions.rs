@@ -5,6 +5,7 @@ use std::time::Duration;
 use rowtide_schemas::{Key, SourceTime, Version};
 
 use super::comparison::Position;
+use super::scanning::Scanning;
 use super::table_state::{Backfill, TableState};
 use crate::error::Error;
 use crate::lineage::Incarnation;
@@ -69,6 +70,17 @@ impl TableState {
 
     pub(crate) fn note_sweep(&mut self, began: SourceTime) {
         self.swept_at = Some(began);
+    }
+
+    pub(crate) fn edit_scanning(&mut self, change: impl FnOnce(&mut Scanning)) {
+        if let Some(binding) = &mut self.binding {
+            change(&mut binding.scanning);
+        }
+    }
+
+    /// Every row that was changed before `began` has been delivered, stamped or not.
+    pub(crate) fn note_scan(&mut self, began: SourceTime) {
+        self.edit_scanning(|scanning| scanning.scanned_at = Some(began));
     }
 
     pub(crate) fn request_comparison(&mut self) {

@@ -1,23 +1,24 @@
 //! What a table is guaranteed, in plain words.
 
-use rowtide_pipeline::{Cursor, Engine, Paging, TableSpec, UntrackedChange, Value};
+use rowtide_pipeline::{Cursor, Engine, Paging, TableSpec, Tracking, UntrackedChange, Value};
 use rowtide_schemas::Kind;
 use serde::Serialize;
 
+use super::delays::Delays;
 use crate::terminal::span;
-
-/// Why a sweep or a comparison has no fixed period.
-const BUDGET: &str = "such reads get about 5% of the source's time, so one can take minutes on a large table";
 
 #[derive(Serialize)]
 pub struct Contract {
     target: String,
     key: Vec<String>,
     cursor: Option<CursorFacts>,
+    /// The ways in which inserts and updates are found.
+    capture: Vec<&'static str>,
     rows: String,
     order: String,
     deletes: String,
     delay: String,
+    estimate: Option<Delays>,
     can_miss: String,
 }
 
@@ -35,23 +36,37 @@ struct CursorFacts {
 }
 
 impl Contract {
-    pub fn of(spec: &TableSpec, untracked: &[UntrackedChange], engine: &Engine) -> Self {
+    pub fn of(
+        spec: &TableSpec,
+        tracking: Tracking,
+        untracked: &[UntrackedChange],
+        estimate: Option<Delays>,
+        engine: &Engine,
+    ) -> Self {
         let tracked = engine.settings.track_transactions && engine.info.blind.is_none();
         let polled = Self {
             target: spec.target.clone(),
             key: spec.key_names(),
             cursor: spec.cursor.as_ref().map(CursorFacts::of),
+            capture: match (tracking.by_cursor, tracking.by_xmin) {
+                (true, true) => vec!["cursor", "xmin"],
+                (true, false) => vec!["cursor"],
+                (false, true) => vec!["xmin"],
+                (false, false) => vec!["compare"],
+            },
             rows: rows(spec),
             order: order(spec),
-            deletes: deletes(spec),
-            delay: delay(spec, untracked, engine),
-            can_miss: can_miss(spec, tracked),
+            deletes: deletes(spec, tracking),
+            delay: delay(spec, tracking, untracked, engine),
+            estimate,
+            can_miss: can_miss(spec, tracking, tracked),
         };
         if engine.servers.source.log().is_none() {
             return polled;
         }
         Self {
             deletes: if spec.rules.deletes { "applied as the producer sends them".into() } else { polled.deletes },
+            capture: vec!["messages"],
             delay: "a message is applied as soon as its producer has committed it".into(),
             can_miss: "what the producer misses, and edits made in the target, until `verify --repair` from the \
                 source database"
@@ -60,17 +75,19 @@ impl Contract {
         }
     }
 
-    pub fn terms(&self) -> [(&'static str, String); 8] {
-        [
+    pub fn terms(&self) -> Vec<(&'static str, String)> {
+        let estimate = self.estimate.as_ref().map(|delays| ("estimate", delays.in_words()));
+        let terms = [
             ("target", self.target.clone()),
             ("key", self.key.join(", ")),
             ("cursor", self.cursor.as_ref().map_or("none".into(), CursorFacts::in_words)),
+            ("capture", self.capture.join(", and behind it ")),
             ("rows", self.rows.clone()),
             ("order", self.order.clone()),
             ("deletes", self.deletes.clone()),
             ("delay", self.delay.clone()),
-            ("can miss", self.can_miss.clone()),
-        ]
+        ];
+        terms.into_iter().chain(estimate).chain([("can miss", self.can_miss.clone())]).collect()
     }
 }
 
@@ -90,7 +107,10 @@ impl CursorFacts {
                 Paging::TimeWindow => "time-window",
                 Paging::Stream => "stream",
             },
-            precision: format!("{:#}", jiff::SignedDuration::try_from(cursor.tick()).unwrap_or_default()),
+            precision: match jiff::SignedDuration::try_from(cursor.tick()).unwrap_or_default() {
+                _ if cursor.is_serial() => "one id".into(),
+                tick => format!("{tick:#}"),
+            },
             zones,
         }
     }
@@ -119,16 +139,25 @@ fn order(spec: &TableSpec) -> String {
     format!("{guard}; states between two reads are skipped, and one transaction's rows can arrive apart")
 }
 
-fn deletes(spec: &TableSpec) -> String {
+/// When a table is looked at.
+fn looks(spec: &TableSpec, tracking: Tracking) -> String {
+    if tracking.has_fixed_interval || spec.source.is_view {
+        format!("{} after the last", span(spec.rules.sweep_every))
+    } else {
+        "when the source's counters move, as far as --source-budget allows".into()
+    }
+}
+
+fn deletes(spec: &TableSpec, tracking: Tracking) -> String {
     let soft = spec.soft_delete.as_ref().map(|value| match value {
         Value::Column(column) => format!("by the column {}, as quickly as other changes", column.name),
         Value::Sql(sql) => format!("where {sql}, as quickly as other changes"),
     });
     let logged = spec.delete_log.as_ref().map(|log| format!("in the delete log {}", log.name));
-    let swept = spec.rules.sweep.then(|| {
-        let pause = span(spec.rules.sweep_every);
-        format!("by a sweep of the keys, in each `sync --once` and {pause} after the last one ended ({BUDGET}, above all with text keys)")
-    });
+    let swept = spec
+        .rules
+        .sweep
+        .then(|| format!("by a sweep of the keys in each `sync --once`, and by a scan {}", looks(spec, tracking)));
     let compared = spec.comparison_interval().filter(|_| spec.removes_extra_rows() && !spec.rules.sweep);
     let compared = compared.map(|interval| format!("by the full comparison, at most every {}", span(interval)));
     let ways: Vec<_> = [soft, logged, swept, compared].into_iter().flatten().collect();
@@ -139,24 +168,38 @@ fn deletes(spec: &TableSpec) -> String {
     }
 }
 
-fn delay(spec: &TableSpec, untracked: &[UntrackedChange], engine: &Engine) -> String {
+fn delay(spec: &TableSpec, tracking: Tracking, untracked: &[UntrackedChange], engine: &Engine) -> String {
     let poll = span(engine.settings.poll);
-    let comparison = format!("the next comparison, at most every {}; {BUDGET}", span(spec.rules.sweep_every));
-    match &spec.cursor {
-        None => format!("a change waits for {comparison}"),
+    let scan = format!("the next scan, {}", looks(spec, tracking));
+    match spec.cursor.as_ref().filter(|_| tracking.by_cursor) {
+        None => format!("a change waits for {scan}"),
         Some(_) if untracked.iter().any(|change| change.updates) => {
-            format!("a change is read about {poll} after its commit, but one by a foreign key waits for {comparison}")
+            format!("a change is read about {poll} after its commit, but one by a foreign key waits for {scan}")
         }
-        Some(cursor) if cursor.is_costly() => format!("a change is read {poll} or more after its commit; {BUDGET}"),
+        Some(cursor) if cursor.is_costly() => {
+            format!("a change is read {poll} or more after its commit, as far as --source-budget allows")
+        }
+        Some(cursor) if cursor.is_serial() => format!("a new row is read about {poll} after its commit"),
         Some(_) => format!("a change is read about {poll} after its commit"),
     }
 }
 
-fn can_miss(spec: &TableSpec, tracked: bool) -> String {
-    let Some(cursor) = &spec.cursor else { return "nothing: every row is compared".into() };
-    let (name, lag) = (&cursor.column.name, span(spec.rules.lag));
-    let late = if tracked { String::new() } else { format!(", or a transaction that stays open for over {lag}") };
-    let missed = format!("a change that leaves {name} alone or stamps it over {lag} off the source's clock{late}");
+fn can_miss(spec: &TableSpec, tracking: Tracking, tracked: bool) -> String {
+    let missed = match spec.cursor.as_ref().filter(|_| tracking.by_cursor) {
+        _ if tracking.by_xmin && spec.has_expressions() => "a change in what its SQL reads besides the row".into(),
+        _ if tracking.by_xmin => return "nothing: xmin shows every row that is written".into(),
+        None => return "nothing: every row is compared".into(),
+        Some(cursor) => {
+            let (name, lag) = (&cursor.column.name, span(spec.rules.lag));
+            let late =
+                if tracked { String::new() } else { format!(", or a transaction that stays open for over {lag}") };
+            if cursor.is_serial() {
+                format!("any update, or a new row whose {name} is lower than an earlier transaction's{late}")
+            } else {
+                format!("a change that leaves {name} alone or stamps it over {lag} off the source's clock{late}")
+            }
+        }
+    };
     match spec.rules.compare_every {
         Some(interval) => format!("until the next full comparison (at most every {}): {missed}", span(interval)),
         None => format!("until `verify --repair`, as comparison is off: {missed}"),

@@ -1,16 +1,18 @@
 //! `rowtide check`. It only reads, on both servers.
 
 mod contract;
+mod delays;
 
 use clap::Args;
-use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec, UntrackedChange};
+use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec, Tracking, UntrackedChange};
 use serde::Serialize;
 
 use crate::app::{App, Patience};
 use crate::cli::{Format, Tuning};
 use crate::exit::Exit;
-use crate::terminal::{Report, counted, printable, span};
+use crate::terminal::{Report, counted, printable};
 use contract::Contract;
+use delays::Delays;
 
 #[derive(Args)]
 pub struct Check {
@@ -72,30 +74,33 @@ async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
 async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
     let state = table.stored.as_ref().map(|stored| &stored.state);
     let mut findings = Vec::new();
-    let mut untracked = Vec::new();
+    let mut contract = None;
     match &table.spec {
         Err(error) => findings.push(error.clone().into()),
         Ok(spec) => {
             let before = state.map_or(&[][..], |state| &state.columns);
+            let tracking = engine.tracking(spec).await?;
+            let (mut untracked, mut estimate) = (Vec::new(), None);
             findings.extend(or_finding(source_findings(engine, spec).await)?);
             findings.extend(or_finding(engine.servers.sink.plan(spec, before).await.map(|plan| plan.findings))?);
             findings.extend(table.admit_offset(&engine.info).err().map(Finding::from));
             findings.extend(or_finding(engine.admit_lineage(table).await.map(|()| Vec::new()))?);
             if engine.servers.source.log().is_none() {
-                findings.extend(setting_findings(spec));
+                findings.extend(setting_findings(spec, tracking));
             }
             if findings.iter().all(|finding| finding.severity != Severity::Error) {
                 untracked = engine.untracked_changes(spec).await?;
                 findings.extend(untracked.iter().map(|change| untracked_finding(spec, change)));
                 findings.extend(or_finding(engine.omissions(spec).await)?);
+                estimate = Delays::of(&spec.following(&untracked), tracking, &untracked, engine).await?;
             }
+            contract = Some(Contract::of(&spec.following(&untracked), tracking, &untracked, estimate, engine));
         }
     }
     if let Some(error) = state.filter(|state| state.stopped).and_then(|state| state.last_error.as_ref()) {
         findings.push(Finding::warning(format!("the last run stopped it: {error}"), "Mend that, and sync again"));
     }
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-    let contract = table.spec.as_ref().ok().map(|spec| Contract::of(&spec.following(&untracked), &untracked, engine));
     Ok(TableReview { table: table.name.to_string(), contract, findings })
 }
 
@@ -131,7 +136,7 @@ async fn source_findings(engine: &Engine, spec: &TableSpec) -> Result<Vec<Findin
 
 fn untracked_finding(spec: &TableSpec, change: &UntrackedChange) -> Finding {
     let cause = &change.cause;
-    let how_often = format!("in each `sync --once`, and {} after the last", span(spec.rules.sweep_every));
+    let how_often = "in each `sync --once`, and whenever it has changed";
     match &spec.cursor {
         _ if change.deletes && spec.version_column.is_some() => Finding::warning(
             format!("{cause} can delete rows unseen, and they stay in the target"),
@@ -148,17 +153,26 @@ fn untracked_finding(spec: &TableSpec, change: &UntrackedChange) -> Finding {
     }
 }
 
-fn setting_findings(spec: &TableSpec) -> Vec<Finding> {
+fn setting_findings(spec: &TableSpec, tracking: Tracking) -> Vec<Finding> {
     let missing_log = spec.delete_log.as_ref().filter(|log| log.spec.is_none()).map(|log| {
         let cause = format!("its delete log {} does not exist", log.name);
         Error::needs_person(cause, "Run what `rowtide schema --for source` prints").into()
     });
     let cursor = match &spec.cursor {
+        _ if spec.is_keyless() && !spec.rules.deletes => Some(Finding::warning(
+            "it has no key and deletes are off, so an update adds a row to the target and leaves the old one",
+            "Name its unique columns in `key`, or set `deletes = \"sweep\"`",
+        )),
+        _ if spec.is_keyless() => Some(Finding::warning(
+            "it has no key, so each look for changes reads the whole table, and the target gets a column for a key",
+            "If the table is large, name its unique columns in `key`, or a serial id in `cursor` if it only grows",
+        )),
+        _ if tracking.by_xmin => None,
         None => Some(Finding::warning(
             "it has no cursor column, so each look for changes compares the whole table",
             "If the table is large, add an indexed `updated_at`, or name its stamp with `cursor`",
         )),
-        Some(cursor) if cursor.column.nullable => Some(Finding::warning(
+        Some(cursor) if cursor.column.nullable && !cursor.is_serial() => Some(Finding::warning(
             format!("the cursor {:?} can be NULL, and no poll sees such a row", cursor.column.name),
             "Make the column NOT NULL, with the current time as its default",
         )),

@@ -35,11 +35,25 @@ pub(super) struct Extras<'a> {
     held: Vec<Difference>,
     /// How many more rows may go before the next count.
     approved: u64,
+    /// In a keyless table an update brings one row and takes another away. So many extra rows are no loss.
+    replaced: u64,
+}
+
+/// Whether `gone` of a table's `rows` may be removed without a sweep, which has the say on mass deletes.
+pub(crate) async fn is_safe_to_remove(table: &Table, gone: u64, rows: u64) -> Result<bool> {
+    if table.spec.rules.allow_mass_delete || gone <= rows / FEW {
+        return Ok(true);
+    }
+    if gone * 2 > rows {
+        return Ok(false);
+    }
+    let source = table.rows()?;
+    Ok(table.ask(|| source.count(&table.spec)).await?.is_some_and(|left| left * 2 >= rows))
 }
 
 impl<'a> Extras<'a> {
     pub fn new(table: &'a Arc<Table>, foreign: Foreign) -> Self {
-        Self { table, foreign, held: Vec::new(), approved: 0 }
+        Self { table, foreign, held: Vec::new(), approved: 0, replaced: 0 }
     }
 
     pub fn may_remove(&self, found: &Difference) -> bool {
@@ -54,10 +68,22 @@ impl<'a> Extras<'a> {
         }
     }
 
+    pub fn note_missing(&mut self, rows: usize) {
+        if self.table.spec.is_keyless() {
+            self.replaced += rows as u64;
+        }
+    }
+
+    /// The rows that the target would lose, and how many it had.
+    fn loss(&self, counts: &Position) -> (u64, u64) {
+        (counts.extra_rows.saturating_sub(self.replaced), counts.target_rows.saturating_sub(self.replaced))
+    }
+
     /// Removes the rows that a finished walk has counted.
     pub async fn remove(mut self, counts: &Position, pace: &mut Pace<'_>) -> Result<()> {
         self.approved = self.slack(counts)?;
-        if counts.extra_rows * 2 > counts.target_rows && !self.table.spec.rules.allow_mass_delete {
+        let (lost_rows, target_rows) = self.loss(counts);
+        if lost_rows * 2 > target_rows && !self.table.spec.rules.allow_mass_delete {
             require_same_source(self.table).await?;
         }
         let held = std::mem::take(&mut self.held);
@@ -96,7 +122,7 @@ impl<'a> Extras<'a> {
 
     /// How many rows may go uncounted. Fails if `counts` are those of a mass delete.
     fn slack(&self, counts: &Position) -> Result<u64> {
-        let Position { extra_rows, target_rows, .. } = *counts;
+        let (extra_rows, target_rows) = self.loss(counts);
         if target_rows < LARGE_TABLE_ROWS || self.table.spec.rules.allow_mass_delete {
             return Ok(u64::MAX);
         }

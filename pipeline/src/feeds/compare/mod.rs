@@ -1,6 +1,8 @@
 //! Finding what no cursor shows. Verify, repair and the sweep are all this one comparison.
 
+mod buckets;
 mod extras;
+mod listing;
 mod narrow;
 mod reconcile;
 mod row_counts;
@@ -8,9 +10,13 @@ mod rows;
 mod same_source;
 mod verify;
 
-pub(crate) use extras::Foreign;
+pub(crate) use extras::{Foreign, is_safe_to_remove};
+pub(crate) use listing::{Entries, KeyListing, PageSize};
 pub(crate) use narrow::Comparison;
-pub(crate) use reconcile::{Resume, compare_in_full, reconcile, remove_extras, repair_rows_beyond_cursor, sweep};
+pub(crate) use reconcile::{
+    Resume, compare_in_full, reconcile, remove_extras, repair, repair_rows_beyond_cursor, sweep,
+};
+pub(crate) use rows::{differences_among, missing_among, parked_among, present_among};
 pub(crate) use same_source::require_most_rows;
 pub(crate) use verify::{History, verify_table};
 pub use verify::{Listed, Verdict};

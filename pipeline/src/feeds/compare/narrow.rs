@@ -1,13 +1,16 @@
 //! Walks a table by key ranges, comparing digests and narrowing to the rows that differ.
 //!
-//! Digests only save work. Where they differ, or the servers order keys differently, each side is
-//! paged in its own order and looked up by key in the other, which assumes nothing about order.
+//! Digests only save work, and so do `buckets`, which stand in for them where the servers order keys differently.
+//! Whatever they leave in doubt, each side pages in its own order and looks up by key in the other.
 
 use std::time::Duration;
 
-use rowtide_schemas::KeyRange;
+use rowtide_schemas::{Key, KeyRange};
+use tokio::time::Instant;
 
-use super::rows::{differences_in, extras_among, missing_in};
+use super::buckets::Buckets;
+use super::listing::PageSize;
+use super::rows::{differences_among, differences_in, extras_among, missing_among};
 use crate::delivery::{KEYS_AT_ONCE, Lane, Pager, Route, Table};
 use crate::error::Result;
 use crate::ports::{Content, Difference, DigestOf, Scope};
@@ -27,6 +30,9 @@ pub(crate) struct Comparison<'a> {
     of: DigestOf,
     /// A comparison of keys also looks for those that the target lacks.
     finds_missing: bool,
+    /// Not part of the position, so a comparison that is resumed looks up every key that is left.
+    buckets: Option<Buckets>,
+    page_size: PageSize,
     pub position: Position,
     /// Source rows passed since the comparison was made or resumed.
     pub source_rows: u64,
@@ -40,6 +46,8 @@ impl<'a> Comparison<'a> {
             table,
             of: DigestOf { scope, salt: fastrand::u32(..1 << 30) },
             finds_missing: false,
+            buckets: None,
+            page_size: PageSize::default(),
             position,
             source_rows: 0,
         }
@@ -51,11 +59,14 @@ impl<'a> Comparison<'a> {
 
     /// Takes one bounded step. Gives what seemed to differ, and the source's time spent.
     pub async fn next(&mut self) -> Result<Option<(Vec<Difference>, Duration)>> {
+        if let Some(buckets) = self.buckets.take_if(|buckets| !buckets.is_filled()) {
+            return Ok(Some((Vec::new(), self.fill(buckets).await?)));
+        }
         Ok(Some(match self.position.todo.pop() {
             None => return Ok(None),
             Some(Step::Digest { range, rows, misses }) => (Vec::new(), self.digest(range, rows, misses).await?),
-            Some(Step::SourceRows(range)) => self.source_rows(range).await?,
-            Some(Step::SourceKeys(range)) => self.source_keys(range).await?,
+            Some(Step::SourceRows(range)) if self.buckets.is_none() => self.source_rows(range).await?,
+            Some(Step::SourceRows(range) | Step::SourceKeys(range)) => self.source_keys(range).await?,
             Some(Step::TargetKeys(range)) => self.target_keys(range).await?,
         }))
     }
@@ -63,7 +74,7 @@ impl<'a> Comparison<'a> {
     async fn digest(&mut self, range: KeyRange, rows: u64, misses: Option<u32>) -> Result<Duration> {
         let (table, of) = (self.table, self.of);
         if !table.target.can_digest(of.scope) || misses.is_some_and(|misses| misses >= MOST_MISSES) {
-            self.row_by_row(range);
+            self.without_digests(range);
             return Ok(Duration::ZERO);
         }
         let spec = &*table.spec;
@@ -78,7 +89,7 @@ impl<'a> Comparison<'a> {
         };
         let ((end, head, source, target), took) = table.ask_timed(both).await?;
         let Some(source) = source else {
-            self.row_by_row(range);
+            self.without_digests(range);
             return Ok(took);
         };
         table.retry.unless_stopped(table.load.throttle.pay(source.rows, 0, took)).await?;
@@ -108,6 +119,29 @@ impl<'a> Comparison<'a> {
         Ok(took)
     }
 
+    fn without_digests(&mut self, range: KeyRange) {
+        if range == KeyRange::default() && self.position.todo.is_empty() {
+            self.buckets = Some(Buckets::new(self.of));
+        }
+        self.row_by_row(range);
+    }
+
+    async fn fill(&mut self, mut buckets: Buckets) -> Result<Duration> {
+        let Some(busy) = buckets.fill(self.table).await? else { return Ok(Duration::ZERO) };
+        if buckets.is_filled() && buckets.are_all_equal() {
+            self.position.todo.clear();
+            self.source_rows += buckets.rows[0];
+            self.position.target_rows += buckets.rows[1];
+        } else if !(buckets.is_filled() && buckets.mostly_differ()) {
+            self.buckets = Some(buckets);
+        }
+        Ok(busy)
+    }
+
+    fn may_differ(&self, key: &Key) -> bool {
+        self.buckets.as_ref().is_none_or(|buckets| buckets.may_differ(key))
+    }
+
     fn row_by_row(&mut self, range: KeyRange) {
         self.position.todo.push(Step::TargetKeys(range.clone()));
         if self.of.scope == Scope::Rows {
@@ -130,22 +164,37 @@ impl<'a> Comparison<'a> {
 
     async fn source_keys(&mut self, range: KeyRange) -> Result<(Vec<Difference>, Duration)> {
         let mut pager = Pager::new(self.table, Lane::Bulk, Route::Range(range)).keys_only();
-        let Some(page) = pager.next().await? else { return Ok(Default::default()) };
-        let missing = missing_in(self.table, page).await?;
+        let Some(rows) = pager.next().await?.map(|page| page.rows) else { return Ok(Default::default()) };
+        let belonging = rows.into_iter().filter(|found| !matches!(found.content, Content::Excluded));
+        let mut keys: Vec<_> = belonging.map(|found| found.key).collect();
+        self.source_rows += keys.len() as u64;
+        keys.retain(|key| self.may_differ(key));
+        let (differences, busy) = match self.of.scope {
+            Scope::Keys => (missing_among(self.table, keys).await?, Duration::ZERO),
+            Scope::Rows => differences_among(self.table, &keys).await?,
+        };
         if let Route::Range(rest) = pager.rest() {
-            self.position.todo.push(Step::SourceKeys(rest.clone()));
+            let step = if self.of.scope == Scope::Rows { Step::SourceRows } else { Step::SourceKeys };
+            self.position.todo.push(step(rest.clone()));
         }
-        Ok((missing, pager.take_busy()))
+        Ok((differences, busy + pager.take_busy()))
     }
 
     async fn target_keys(&mut self, range: KeyRange) -> Result<(Vec<Difference>, Duration)> {
         let table = self.table;
-        let limit = KEYS_AT_ONCE.min(table.load.throttle.burst());
-        let keys = table.retry.run(|| table.target.keys(&range, limit)).await?;
+        let limit = if self.buckets.is_some() {
+            self.page_size.keys(table)
+        } else {
+            KEYS_AT_ONCE.min(table.load.throttle.burst())
+        };
+        let began = Instant::now();
+        let mut keys = table.retry.run(|| table.target.keys(&range, limit)).await?;
+        self.page_size.learn(keys.iter().map(|(key, _)| key), began.elapsed());
         self.position.target_rows += keys.len() as u64;
         if let Some((last, _)) = keys.last().filter(|_| keys.len() == limit) {
             self.position.todo.push(Step::TargetKeys(range.past(last)));
         }
+        keys.retain(|(key, _)| self.may_differ(key));
         extras_among(table, keys).await
     }
 }

@@ -27,10 +27,12 @@ pub(crate) async fn reconcile(
     on_step: impl Fn(&Position),
 ) -> Result<Position> {
     table.require_distinct_keys(pace).await?;
+    table.read_afresh();
     let mut extras = Extras::new(table, foreign);
     while let Some((differences, busy)) = comparison.next().await? {
         let (only_in_target, unequal): (Vec<_>, Vec<_>) =
             differences.into_iter().partition(|found| found.mismatch == Mismatch::Extra);
+        extras.note_missing(unequal.iter().filter(|found| found.mismatch == Mismatch::Missing).count());
         repair(table, &unequal).await?;
         for extra in only_in_target {
             if extras.may_remove(&extra) {
@@ -48,7 +50,7 @@ pub(crate) async fn reconcile(
     Ok(counts)
 }
 
-pub(super) async fn repair(table: &Arc<Table>, differences: &[Difference]) -> Result<()> {
+pub(crate) async fn repair(table: &Arc<Table>, differences: &[Difference]) -> Result<()> {
     for differences in differences.chunks(KEYS_AT_ONCE) {
         let keys = differences.iter().map(|difference| (difference.key.clone(), Some(difference.seen)));
         let _repairing = table.repairing.read().await;
@@ -128,9 +130,9 @@ async fn clear_vanished_parked_rows(table: &Arc<Table>, pace: &mut Pace<'_>) -> 
     }
 }
 
-/// Compares the rows that no pass reaches: those whose stamp is NULL or in the future.
+/// Compares the rows that no pass reaches: those whose stamp is NULL or in the future. xmin finds them by itself.
 pub(crate) async fn repair_rows_beyond_cursor(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
-    let Some(cursor) = &table.spec.cursor else { return Ok(()) };
+    let Some(cursor) = table.spec.stamp().filter(|_| !table.tracking.by_xmin) else { return Ok(()) };
     let future = future_window(cursor, table.spec.rules.lag, table.clock().await?);
     let unstamped = cursor.column.nullable.then(|| Route::Unstamped(KeyRange::default()));
     for route in unstamped.into_iter().chain([Route::Windows(future.into_iter().collect(), Paging::Keyset)]) {

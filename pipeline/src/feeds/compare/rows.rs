@@ -7,7 +7,7 @@ use std::time::Duration;
 use rowtide_schemas::{Key, Version};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::delivery::{Lane, Page, Pager, Route, Table};
+use crate::delivery::{KEYS_AT_ONCE, Lane, Page, Pager, Route, Table};
 use crate::error::Result;
 use crate::ports::{Content, Difference, Found, Mismatch};
 
@@ -53,18 +53,31 @@ async fn compare_page(table: &Table, page: Page) -> Result<(Vec<Difference>, Vec
     ))
 }
 
-/// The keys of a source page that the target lacks. Parked rows are known to be missing, and have their own retries.
-pub(super) async fn missing_in(table: &Table, page: Page) -> Result<Vec<Difference>> {
-    let belonging = page.rows.into_iter().filter(|found| !matches!(found.content, Content::Excluded));
-    let mut keys: Vec<_> = belonging.map(|found| found.key).collect();
+/// As [`differences_in`], for the rows that the source now has under `keys`. Also gives the source's time spent.
+pub(crate) async fn differences_among(table: &Table, keys: &[Key]) -> Result<(Vec<Difference>, Duration)> {
+    let (mut differences, mut busy) = (Vec::new(), Duration::ZERO);
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let mut pager = Pager::new(table, Lane::Bulk, Route::Keys(keys.to_vec()));
+        while let Some(page) = pager.next().await? {
+            differences.extend(differences_in(table, page).await?);
+        }
+        busy += pager.take_busy();
+    }
+    Ok((differences, busy))
+}
+
+/// Those of the source's `keys` that the target lacks. Parked rows are known to be missing, and have their own retries.
+pub(crate) async fn missing_among(table: &Table, mut keys: Vec<Key>) -> Result<Vec<Difference>> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
     let live = table.retry.run(|| table.target.live_among(&keys)).await?;
     let live: HashSet<_> = live.into_iter().map(|(key, _)| key).collect();
     keys.retain(|key| !live.contains(key));
     if keys.is_empty() {
         return Ok(Vec::new());
     }
-    let parked = table.retry.run(|| table.store.parked_among(table.name(), &keys)).await?;
-    let parked: HashSet<_> = parked.into_iter().map(|parked| parked.rejection.key).collect();
+    let parked = parked_among(table, &keys).await?;
     let dropped =
         table.lease.as_ref().and_then(|lease| lease.read(|state| Some(state.binding.as_ref()?.dropped.clone())));
     let dropped = dropped.unwrap_or_default();
@@ -78,21 +91,35 @@ pub(super) async fn missing_in(table: &Table, page: Page) -> Result<Vec<Differen
     Ok(keys.iter().map(missing).collect())
 }
 
+pub(crate) async fn parked_among(table: &Table, keys: &[Key]) -> Result<HashSet<Key>> {
+    let mut parked = HashSet::new();
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let rows = table.retry.run(|| table.store.parked_among(table.name(), keys)).await?;
+        parked.extend(rows.into_iter().map(|parked| parked.rejection.key));
+    }
+    Ok(parked)
+}
+
 /// Those of the target's `keys` that the source lacks or excludes, and the source's time spent.
 pub(super) async fn extras_among(table: &Table, keys: Vec<(Key, Version)>) -> Result<(Vec<Difference>, Duration)> {
-    let asked = keys.iter().map(|(key, _)| key.clone()).collect();
-    let mut pager = Pager::new(table, Lane::Bulk, Route::Keys(asked)).keys_only();
-    let mut present = HashSet::new();
-    while let Some(page) = pager.next().await? {
-        present.extend(
-            page.rows.into_iter().filter(|found| !matches!(found.content, Content::Excluded)).map(|found| found.key),
-        );
+    let asked: Vec<_> = keys.iter().map(|(key, _)| key.clone()).collect();
+    let (present, busy) = present_among(table, &asked).await?;
+    let extras = keys.into_iter().filter(|(key, _)| !present.contains_key(key));
+    Ok((extras.map(|(key, seen)| Difference { key: key.detached(), mismatch: Mismatch::Extra, seen }).collect(), busy))
+}
+
+/// Those of `keys` that the target should have, each with its [`Found::writer`]. Also gives the source's time spent.
+pub(crate) async fn present_among(table: &Table, keys: &[Key]) -> Result<(HashMap<Key, Option<u64>>, Duration)> {
+    let (mut present, mut busy) = (HashMap::new(), Duration::ZERO);
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let mut pager = Pager::new(table, Lane::Bulk, Route::Keys(keys.to_vec())).keys_only();
+        while let Some(page) = pager.next().await? {
+            let belonging = page.rows.into_iter().filter(|found| !matches!(found.content, Content::Excluded));
+            present.extend(belonging.map(|found| (found.key.detached(), found.writer)));
+        }
+        busy += pager.take_busy();
     }
-    let extras = keys.into_iter().filter(|(key, _)| !present.contains(key));
-    Ok((
-        extras.map(|(key, seen)| Difference { key: key.detached(), mismatch: Mismatch::Extra, seen }).collect(),
-        pager.take_busy(),
-    ))
+    Ok((present, busy))
 }
 
 /// A hash of each key's row in the source, with the transaction that wrote it where that is known.

@@ -85,6 +85,7 @@ pub(crate) async fn verify_table(table: &Table, history: History, list: usize) -
 /// Also gives how many rows it met on each side, the source's first.
 async fn walk(table: &Table, history: History, list: usize) -> Result<(Verdict, [u64; 2], Suspected)> {
     let (mut verdict, mut suspected) = (Verdict::default(), Suspected::default());
+    table.read_afresh();
     let mut comparison = Comparison::new(table, Scope::Rows);
     let (mut suspects, mut more) = (Vec::new(), true);
     let keeps_deleted = history == History::Synced && !table.spec.rules.deletes && table.spec.version_column.is_none();
@@ -129,6 +130,7 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, history: History)
             break;
         }
         let began = Version::from(table.clock().await?);
+        table.read_afresh();
         let mut before = HashMap::new();
         for suspects in suspects.chunks(KEYS_AT_ONCE) {
             before.extend(source_states(table, &keys_of(suspects)).await?);
@@ -137,6 +139,7 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, history: History)
         let depth = if thorough { CatchUp::Thorough } else { CatchUp::Changes };
         let live =
             history == History::Synced && await_catch_up(&*table.store, &table.retry, table.name(), depth).await?;
+        table.read_afresh();
         let mut unsettled = Vec::new();
         for suspects in suspects.chunks(KEYS_AT_ONCE) {
             let (differences, during) = look_again(table, suspects).await?;

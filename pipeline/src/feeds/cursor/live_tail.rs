@@ -28,7 +28,7 @@ impl<'a> LiveTail<'a> {
     pub fn of_pass(table: &'a Arc<Table>, poller: &'a Poller, look_back: Duration, end: SourceTime) -> Option<Self> {
         let poll = poller.every;
         let looks_back = look_back > table.spec.rules.lag + poll;
-        let cursor = table.spec.cursor.as_ref().filter(|cursor| looks_back && !cursor.is_costly())?;
+        let cursor = table.spec.stamp().filter(|cursor| looks_back && !cursor.is_costly())?;
         Some(Self { table, poller, cursor, since: end.minus(poll), due: Instant::now() + poll })
     }
 

@@ -9,20 +9,25 @@ use tokio::time::Instant;
 
 use super::live_tail::LiveTail;
 use super::poll::Poller;
+use super::reader::{CaptureReader, Turn};
 use super::rule::low;
 use super::sent_rows::SentRowCache;
+use super::serial::{add_mark, ids_since, read_mark};
 use super::window::windows;
 use crate::config::{Cursor, Paging, TableSpec};
 use crate::delivery::{Flow, KEYS_AT_ONCE, Lane, Page, Pager, Route, Table, refresh};
 use crate::error::Result;
 use crate::ports::Purpose;
-use crate::state::{HeldLease, TableState, Urgency};
+use crate::state::{HeldLease, Scanning, TableState, Urgency};
+
+/// The rest of a pass that has met this many rows is noted as a whole, so that xmin can leave it out.
+const LONG_PASS_ROWS: usize = 20_000;
 
 pub(crate) struct Capture<'a> {
     pub(super) table: &'a Arc<Table>,
     pub(super) lease: &'a HeldLease,
     pub(super) poller: &'a Poller,
-    sent_rows: SentRowCache,
+    reader: &'a CaptureReader,
     sent_deletes: SentRowCache,
     /// The last pass met no row.
     is_idle: bool,
@@ -35,17 +40,10 @@ impl<'a> Capture<'a> {
         table: &'a Arc<Table>,
         lease: &'a HeldLease,
         poller: &'a Poller,
+        reader: &'a CaptureReader,
         caught_up: &'a watch::Sender<Option<Instant>>,
     ) -> Self {
-        Self {
-            table,
-            lease,
-            poller,
-            sent_rows: SentRowCache::default(),
-            sent_deletes: SentRowCache::default(),
-            is_idle: false,
-            caught_up,
-        }
+        Self { table, lease, poller, reader, sent_deletes: SentRowCache::default(), is_idle: false, caught_up }
     }
 
     /// The cursors that a pass reads by: the delete log's and the table's own.
@@ -76,21 +74,31 @@ impl<'a> Capture<'a> {
         }
         let low = low(&from, &to.value);
         let busy = if table.retry.unless_stopped(self.finds_nothing(low, to.value.time)).await? {
-            self.advance_offset(&to.value, Urgency::Idle);
+            let turn = table.retry.unless_stopped(self.reader.turn()).await?;
+            self.advance_offset(turn, &to.value, Urgency::Idle);
             Duration::ZERO
         } else {
-            let windows_to_read =
-                table.spec.cursor.as_ref().map(|cursor| windows(cursor, table.spec.rules.lag, low, to.value.time));
+            let windows_to_read = table.spec.cursor.as_ref().map(|cursor| self.windows(cursor, low, to.value.time));
             self.read_windows(&from, &to.value, windows_to_read.unwrap_or_default()).await?
         };
         self.caught_up.send_replace(Some(to.begun));
-        table.progress.update(table.name(), |progress| progress.caught_up = Some(to.begun));
+        // A delete log alone says nothing of updates.
+        if table.spec.cursor.is_some() {
+            table.progress.update(table.name(), |progress| progress.caught_up = Some(to.begun));
+        }
         Ok((to.begun, busy))
+    }
+
+    fn windows(&self, cursor: &Cursor, low: SourceTime, high: SourceTime) -> Vec<Window> {
+        let lag = self.table.spec.rules.lag;
+        if !cursor.is_serial() {
+            return windows(cursor, lag, low, high);
+        }
+        self.lease.read(|state| vec![ids_since(state.scanning().map_or(&[], |own| &own.serial_marks), low.minus(lag))])
     }
 
     /// Whether a probe that is shared with other idle tables shows no stamp from `low` to `high`.
     async fn finds_nothing(&self, low: SourceTime, high: SourceTime) -> bool {
-        let lag = self.table.spec.rules.lag;
         // The others would wait for a table that is slow to plan or to read.
         let is_quick = |(spec, cursor): (&Arc<TableSpec>, &Cursor)| {
             !cursor.is_costly() && !spec.source.is_view && !spec.source.is_partitioned
@@ -103,7 +111,7 @@ impl<'a> Capture<'a> {
             return false;
         }
         let asked = self.cursors().flat_map(|(spec, cursor)| {
-            windows(cursor, lag, low, high).into_iter().map(|window| (spec.clone(), window))
+            self.windows(cursor, low, high).into_iter().map(|window| (spec.clone(), window))
         });
         let asked: Vec<_> = asked.collect();
         !asked.is_empty() && self.poller.idle_probe.are_empty(asked).await
@@ -114,6 +122,7 @@ impl<'a> Capture<'a> {
     async fn read_windows(&mut self, from: &Sample, to: &Sample, remaining: Vec<Window>) -> Result<Duration> {
         let Self { table, lease, poller, .. } = *self;
         let paging = table.spec.cursor.as_ref().map_or(Paging::Stream, |cursor| cursor.paging);
+        let mut turn = table.retry.unless_stopped(self.reader.turn()).await?;
         let mut flow = Flow::for_capture(table, lease);
         let mut pager = flow.pager(Route::Windows(remaining.into(), paging));
         let note_remaining = |released: Option<Option<Vec<Window>>>| {
@@ -131,17 +140,29 @@ impl<'a> Capture<'a> {
             let others_until = lease.read(|state| state.others_until).unwrap_or(SourceTime::BEGINNING);
             // Without the id of each row's transaction, the cache must rely on what other readers announce.
             let announced = !table.names_writers(&table.spec);
-            self.sent_rows.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
+            turn.rows.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
             sent |= !page.rows.is_empty();
         };
+        let mut delivered = None;
+        let mut rows_met = 0;
         let read: Result<()> = async {
             while let Some(mut page) = pager.next().await? {
+                let rows = page.rows.len();
                 sift(&mut page, to.time);
                 let remaining = |route: &Route| {
                     if let Route::Windows(windows, _) = route { Some(windows.clone().into()) } else { None }
                 };
                 flow.forward(page, pager.rest(), remaining).await?;
                 note_remaining(flow.take_released());
+                rows_met += rows;
+                if let Route::Windows(rest, _) = pager.rest()
+                    && table.tracking.by_xmin
+                    && delivered.is_none()
+                    && rows_met >= LONG_PASS_ROWS
+                {
+                    let heap = table.source.require_heap()?;
+                    delivered = Some((table.retry.run(|| heap.xid_snapshot()).await?.xmin, rest.clone()));
+                }
                 if let Some(live_tail) = live_tail.as_mut().filter(|_| !pager.is_done()) {
                     live_tail.read(&mut flow, &mut sift).await?;
                 }
@@ -154,19 +175,30 @@ impl<'a> Capture<'a> {
         note_remaining(flow.take_released());
         settled.and(read)?;
         let busy = pager.take_busy() + follow_delete_log(table, low, to.time, &mut self.sent_deletes).await?;
-        self.advance_offset(to, if sent { Urgency::Soon } else { Urgency::Idle });
+        if let Some((ended_below, windows)) = delivered {
+            turn.note_delivered(ended_below, windows.into());
+        }
+        if !self.is_idle && table.spec.cursor.as_ref().is_some_and(Cursor::is_serial) {
+            let mark = read_mark(table).await?;
+            let add = |scanning: &mut Scanning| {
+                add_mark(&mut scanning.serial_marks, mark, from.floor(), table.spec.rules.lag)
+            };
+            lease.update(Urgency::Idle, |state| state.edit_scanning(add));
+        }
+        self.advance_offset(turn, to, if sent { Urgency::Soon } else { Urgency::Idle });
         Ok(busy)
     }
 
     /// Makes `to` the offset, once all before it has been delivered.
-    fn advance_offset(&mut self, to: &Sample, urgency: Urgency) {
+    fn advance_offset(&mut self, mut turn: Turn<'_>, to: &Sample, urgency: Urgency) {
         let table = self.table;
         self.lease.update(urgency, |state| state.offset = Some(Offset::at(to.clone())));
         // A row is met again only while a later pass can reach back to its stamp.
         let tick = table.spec.cursor.as_ref().map_or(Duration::ZERO, |cursor| cursor.tick());
         let out_of_reach = to.floor().minus((table.spec.rules.lag + tick) * 2);
-        self.sent_rows.forget_before(out_of_reach);
-        self.sent_deletes.forget_before(out_of_reach);
+        turn.forget_before(out_of_reach);
+        turn.end();
+        self.sent_deletes.forget_before(out_of_reach, None);
     }
 }
 

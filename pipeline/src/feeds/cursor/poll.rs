@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::idle_probe::{IdleProbe, LastSeen};
 use super::pass::Capture;
 use super::sampler::Sampler;
+use crate::delivery::Priority;
 use crate::error::Result;
 use crate::ports::SourceConnector;
 
@@ -31,7 +32,7 @@ impl Capture<'_> {
     pub async fn follow(&mut self, enough: &CancellationToken) -> Result<()> {
         let Self { table, lease, poller, .. } = *self;
         let mut requests = lease.requests.subscribe();
-        let mut pace = table.load.budget.pace();
+        let mut pace = table.load.budget.pace(Priority::Prompt);
         let mut due = Instant::now();
         let mut changed = Instant::now();
         let mut rows_read = 0;

@@ -12,7 +12,7 @@ use crate::catalog::SourceInfo;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::latest::{Latest, Reading};
-use crate::ports::{Observation, SourceConnector};
+use crate::ports::{Observation, SourceConnector, XidSnapshot};
 
 /// How long to wait for transactions that began at an unknown time. One that ends later costs a full read.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
@@ -45,6 +45,7 @@ pub(crate) struct Sampler {
     stored: Mutex<Option<Sample>>,
     latest: Latest<Sample>,
     pinned: OnceLock<Arc<Reading<Sample>>>,
+    pinned_xids: OnceLock<XidSnapshot>,
 }
 
 impl Sampler {
@@ -56,6 +57,7 @@ impl Sampler {
             stored: Mutex::default(),
             latest: Latest::default(),
             pinned: OnceLock::new(),
+            pinned_xids: OnceLock::new(),
         }
     }
 
@@ -72,11 +74,35 @@ impl Sampler {
         instant + every.saturating_sub(Duration::from_nanos(into_interval as u64))
     }
 
-    /// Takes a sample, and gives that one from now on.
+    /// Takes a sample and a snapshot of the xids, and gives those from now on.
     pub async fn pin(&self) -> Result<()> {
+        if let Some(heap) = self.source.heap() {
+            let xids = heap.xid_snapshot().await?;
+            self.pinned_xids.get_or_init(|| xids);
+        }
         let sample = self.since(Instant::now()).await?;
         self.pinned.get_or_init(|| sample);
         Ok(())
+    }
+
+    /// What a table that is opened now starts from.
+    pub async fn xid_snapshot(&self) -> Result<XidSnapshot> {
+        match self.pinned_xids.get() {
+            Some(pinned) => Ok(pinned.clone()),
+            None => self.source.require_heap()?.xid_snapshot().await,
+        }
+    }
+
+    /// A sample without a transaction that began before `time`, unless one outlasts a short wait.
+    pub async fn clear_of(&self, time: SourceTime) -> Result<Arc<Reading<Sample>>> {
+        let give_up = Instant::now() + FIRST_WAIT;
+        loop {
+            let sample = self.since(Instant::now()).await?;
+            if sample.value.floor() >= time || Instant::now() >= give_up || self.pinned.get().is_some() {
+                return Ok(sample);
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub async fn since(&self, not_before: Instant) -> Result<Arc<Reading<Sample>>> {

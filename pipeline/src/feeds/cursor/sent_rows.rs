@@ -15,15 +15,22 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use crate::ports::{Content, Found};
 
-/// For all tables together: about 20 MB.
+/// For all tables together: about 25 MB.
 const MOST_ENTRIES: usize = 400_000;
 static ENTRIES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
-pub(super) struct SentRowCache {
-    /// By the key's hash: the row's fingerprint, and the end of the pass that sent it.
-    sent: HashMap<u64, (u64, SourceTime)>,
+pub(crate) struct SentRowCache {
+    /// By the key's hash.
+    sent: HashMap<u64, SentRow>,
     pruned_below: Option<SourceTime>,
+}
+
+struct SentRow {
+    fingerprint: u64,
+    /// The end of the pass that sent it.
+    at: SourceTime,
+    xmin: u32,
 }
 
 impl SentRowCache {
@@ -46,9 +53,11 @@ impl SentRowCache {
             found.hash(&mut hasher);
             let fingerprint = hasher.finish();
             match self.sent.get(&key) {
-                Some((sent, sent_at)) if *sent == fingerprint && counts(*sent_at) => return false,
+                Some(sent) if sent.fingerprint == fingerprint && counts(sent.at) => return false,
                 None if self.sent.len() >= before + room => {}
-                _ => drop(self.sent.insert(key, (fingerprint, time))),
+                _ => drop(
+                    self.sent.insert(key, SentRow { fingerprint, at: time, xmin: found.writer.unwrap_or(0) as u32 }),
+                ),
             }
             true
         });
@@ -56,13 +65,16 @@ impl SentRowCache {
     }
 
     /// Forgets rows sent by passes that ended before `time`, when that is worth a walk over the map.
-    pub fn forget_before(&mut self, time: SourceTime) {
+    /// Rows with an xid from `xmin_floor` on stay while there is room, as the overlap needs that more.
+    pub fn forget_before(&mut self, time: SourceTime, xmin_floor: Option<u64>) {
         const PRUNE_EVERY: std::time::Duration = std::time::Duration::from_secs(1);
         if self.pruned_below.is_some_and(|pruned| time.since(pruned) < PRUNE_EVERY) {
             return;
         }
         let before = self.sent.len();
-        self.sent.retain(|_, (_, sent_at)| *sent_at >= time);
+        let floor = xmin_floor.filter(|_| ENTRIES.load(Ordering::Relaxed) < MOST_ENTRIES * 3 / 4);
+        let is_ahead = |xmin: u32| floor.is_some_and(|floor| xmin.wrapping_sub(floor as u32).cast_signed() >= 0);
+        self.sent.retain(|_, sent| sent.at >= time || is_ahead(sent.xmin));
         self.sent.shrink_to(2 * self.sent.len());
         self.pruned_below = Some(time);
         self.account_from(before);
@@ -98,8 +110,19 @@ mod tests {
         assert!(is_sent(&mut recent, Some(1), 5, None));
         assert!(!is_sent(&mut recent, Some(1), 5, None));
         assert!(is_sent(&mut recent, Some(2), 5, None));
-        recent.forget_before(SourceTime(6));
+        recent.forget_before(SourceTime(6), None);
         assert!(is_sent(&mut recent, Some(2), 7, None));
+    }
+
+    #[test]
+    fn a_row_is_remembered_until_xmin_has_passed_it_also_across_a_wraparound() {
+        let is_sent_again = |floor| {
+            let mut recent = SentRowCache::default();
+            is_sent(&mut recent, Some(5), 1, None);
+            recent.forget_before(SourceTime(2), Some(floor));
+            is_sent(&mut recent, Some(5), 3, None)
+        };
+        assert_eq!([(1 << 32) - 9, (1 << 32) + 5, (1 << 32) + 6].map(is_sent_again), [false, false, true]);
     }
 
     #[test]

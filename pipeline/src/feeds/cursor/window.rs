@@ -26,6 +26,9 @@ pub(crate) fn windows(cursor: &Cursor, lag: Duration, low: SourceTime, high: Sou
 
 /// A window like that of a poll at `now`, for showing a query plan.
 pub fn recent_window(cursor: &Cursor, now: SourceTime) -> Option<Window> {
+    if cursor.is_serial() {
+        return Some(Window { from: Edge::Excluding(i32::MAX.to_string()), to: Edge::Open });
+    }
     windows(cursor, Duration::from_secs(1), now, now).pop()
 }
 

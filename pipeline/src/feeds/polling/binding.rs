@@ -5,8 +5,10 @@ use std::time::Duration;
 use rowtide_schemas::{Kind, Offset, Sample};
 
 use crate::config::{SpecColumn, TableSpec};
-use crate::ports::TargetIdentity;
-use crate::state::{Binding, Fingerprint, Provenance, TableState};
+use crate::feeds::cursor::add_mark;
+use crate::feeds::scan::xids_between;
+use crate::ports::{TargetIdentity, XidSnapshot};
+use crate::state::{Binding, Fingerprint, Methods, Provenance, Scanning, SerialMark, TableState, XminOffset};
 
 /// How far an offset goes back when the source's role or zones change. It is a replica's default lag, on which an
 /// offset that was stored for a replica relies.
@@ -21,14 +23,33 @@ pub(super) struct Opened<'a> {
     pub target_is_empty: bool,
     /// Taken after the table was opened.
     pub sample: &'a Sample,
+    /// The same, if the table is followed by xmin.
+    pub xids: Option<XidSnapshot>,
+    /// Read before the sample, if the cursor is a serial id.
+    pub serial_mark: Option<SerialMark>,
 }
 
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
-    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample } = opened;
+    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark } = opened;
     let target_was_replaced = state.target_was_replaced(&provenance.target);
     let dropped = state.binding.as_ref().map(|old| old.dropped.clone()).unwrap_or_default();
-    let binding = Binding { provenance: Some(provenance.clone()), dropped, ..Binding::new(fingerprint, spec, target) };
+    let scanning = Scanning {
+        methods: Some(Methods {
+            cursor: spec.cursor.is_some(),
+            deletes: spec.removes_extra_rows() && (spec.rules.sweep || spec.comparison_interval().is_some()),
+            unstamped: xids.is_some() || spec.comparison_interval().is_some(),
+        }),
+        xmin: xids.map(XminOffset::at),
+        scanned_at: None,
+        // No id is known from before that, so the lag cannot reach further back.
+        serial_marks: serial_mark
+            .iter()
+            .map(|mark| SerialMark { time: mark.time.minus(spec.rules.lag), ..mark.clone() })
+            .collect(),
+    };
+    let binding =
+        Binding { provenance: Some(provenance.clone()), dropped, scanning, ..Binding::new(fingerprint, spec, target) };
     let before = std::mem::replace(&mut state.columns, spec.columns.clone());
     let old = state.binding.replace(binding);
     let start_over = match &old {
@@ -51,10 +72,20 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         state.comparison_due |= target_was_replaced;
         follow_source(state, spec, then, &provenance);
     }
-    if state.offset.is_none() && spec.delete_log.is_some() {
+    if let Some(old) = old {
+        resume_scanning(state, spec, old.scanning, serial_mark);
+    }
+    if spec.cursor.is_none() && spec.delete_log.is_none() {
+        state.offset = None;
+    } else if state.offset.is_none() {
         (state.offset, state.comparison_due) = (Some(Offset::at(sample.clone())), true);
     }
     if !spec.columns.iter().all(|column| before.iter().any(|old| holds_same_values(old, column))) {
+        // Other values are other keys there, and only a comparison also removes the old ones.
+        if spec.is_keyless() {
+            state.request_comparison();
+            return None;
+        }
         state.request_backfill();
         return Some("it has new or changed columns, and old rows' stamps do not show that");
     }
@@ -64,6 +95,27 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
     };
     state.comparison_due |= spec.columns.iter().any(retyped);
     None
+}
+
+/// Goes on from the `old` positions where they still hold, and has the table compared where they leave a gap.
+fn resume_scanning(state: &mut TableState, spec: &TableSpec, old: Scanning, serial_mark: Option<SerialMark>) {
+    let Some(Binding { scanning, .. }) = &mut state.binding else { return };
+    let mut has_gap = spec.cursor.is_some() && old.methods.is_some_and(|methods| !methods.cursor);
+    if let Some(now) = &scanning.xmin {
+        match old.xmin.filter(|stored| xids_between(&stored.snapshot, &now.snapshot).is_some()) {
+            Some(stored) => {
+                scanning.xmin = Some(stored);
+                scanning.scanned_at = old.scanned_at;
+            }
+            // Behind a cursor, only unstamped changes are in the gap, and the user may have switched comparisons off.
+            None => has_gap |= spec.comparison_interval().is_some(),
+        }
+    }
+    if let (Some(mark), Some(offset)) = (serial_mark, &state.offset) {
+        scanning.serial_marks = old.serial_marks;
+        add_mark(&mut scanning.serial_marks, mark, offset.sample().floor(), spec.rules.lag);
+    }
+    state.comparison_due |= has_gap;
 }
 
 /// Makes up for what has happened to the source, which no stamp shows.

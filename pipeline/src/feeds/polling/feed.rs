@@ -15,6 +15,7 @@ use crate::feeds::backfill_bound::BackfillBound;
 use crate::feeds::catch_up::await_catch_up;
 use crate::feeds::cursor::Poller;
 use crate::feeds::feed::Feed;
+use crate::feeds::scan::ActivityWatcher;
 use crate::feeds::visit::visit;
 use crate::latest::Latest;
 use crate::retry::Retry;
@@ -72,11 +73,23 @@ impl Feed for PollingFeed {
     async fn until_revoked(&self, claim: &PollingClaim) {
         claim.lease.revoked.cancelled().await;
     }
+
+    async fn serve(&self) -> Result<()> {
+        self.shared.activity.run(&self.opener, self.shared.poller.every).await;
+        Ok(())
+    }
 }
 
 impl PollingFeed {
     pub fn new(opener: TableOpener, keeper: Arc<LeaseKeeper>, poller: Poller, bound: BackfillBound) -> Self {
-        let shared = Shared { keeper, poller, bound, waiting_tables: Latest::default() };
+        let shared = Shared {
+            keeper,
+            poller,
+            activity: ActivityWatcher::default(),
+            key_file: Arc::default(),
+            bound,
+            waiting_tables: Latest::default(),
+        };
         Self { opener, shared, stored: Latest::default() }
     }
 
@@ -130,7 +143,8 @@ impl PollingFeed {
         let helped = async {
             let catalog = retry.run(|| planner.catalog.recent()).await?;
             let spec = retry.run(|| planner.plan_one(&catalog, &lease.table, &state.columns)).await?;
-            if spec.columns == state.columns {
+            // Two processes would read a keyless table at two moments, between which a row can change its key.
+            if spec.columns == state.columns && !spec.is_keyless() {
                 let table = visit(&self.opener, spec, state).await?;
                 copy_free_ranges(&table, &self.shared.keeper, *id, *rows, None).await?;
             }

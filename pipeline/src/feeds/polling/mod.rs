@@ -1,8 +1,10 @@
 //! Keeping a table equal by asking the source for its rows: backfill, capture, sweeps and comparisons, under a lease.
 
+mod audits;
 mod binding;
 mod changes;
 mod feed;
+mod looks;
 mod open;
 mod prepare;
 mod runner;

@@ -7,11 +7,14 @@ use rowtide_schemas::{KeyRange, Offset};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::audits::Audits;
 use super::binding::{Opened, bind_to_opened};
 use super::runner::{Shared, TableRunner};
 use crate::delivery::TableOpener;
 use crate::error::{Error, Result};
 use crate::feeds::compare::require_most_rows;
+use crate::feeds::cursor::{CaptureReader, read_mark};
+use crate::feeds::scan::Hurry;
 use crate::planning::CatalogReading;
 use crate::ports::Access;
 use crate::state::{Backfill, Fingerprint, HeldLease, Provenance, SourceMatch, Urgency};
@@ -48,7 +51,12 @@ impl<'a> TableRunner<'a> {
         // Reading no rows proves the privileges before anything is created.
         let nothing = KeyRange::default();
         let rows = opener.servers.source.require_rows()?;
-        retry.run(|| rows.nth_key(&spec, &nothing, 1)).await?;
+        if let Some(scans) = opener.servers.source.scans().filter(|_| spec.is_keyless()) {
+            scans.forget_copy(name);
+        }
+        if !spec.is_keyless() || binding.is_none() {
+            retry.run(|| rows.nth_key(&spec, &nothing, 1)).await?;
+        }
 
         if binding.is_some() {
             lease.read(|state| sampler.resume(state.offset.iter().map(Offset::sample)));
@@ -62,10 +70,27 @@ impl<'a> TableRunner<'a> {
         // Its sentinel keys are its first and last, so only an empty table has none.
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
         let opened_at = Instant::now();
-        let sample = retry.run(|| sampler.since(opened_at)).await?;
+        let serial_mark = match &table.spec.cursor {
+            Some(cursor) if cursor.is_serial() => Some(read_mark(&table).await?),
+            _ => None,
+        };
+        let sample = match serial_mark.as_ref().filter(|_| binding.is_none()) {
+            // A transaction that is older than the first mark would have the whole table read again.
+            Some(mark) => retry.run(|| sampler.clear_of(mark.time)).await?,
+            None => retry.run(|| sampler.since(opened_at)).await?,
+        };
+        let xids = if table.tracking.by_xmin { Some(retry.run(|| sampler.xid_snapshot()).await?) } else { None };
         let target = table.target.identity();
-        let opened =
-            Opened { spec: &table.spec, fingerprint, provenance, target, target_is_empty, sample: &sample.value };
+        let opened = Opened {
+            spec: &table.spec,
+            fingerprint,
+            provenance,
+            target,
+            target_is_empty,
+            sample: &sample.value,
+            xids,
+            serial_mark,
+        };
         if let Some(reason) = lease.update(Urgency::Soon, |state| bind_to_opened(state, opened)) {
             tracing::info!(table = %name, reason, "backfilling again");
         }
@@ -76,6 +101,9 @@ impl<'a> TableRunner<'a> {
             table: table.clone(),
             lease,
             shared,
+            reader: CaptureReader::default(),
+            hurry: Hurry::default(),
+            audits: Audits::default(),
             caught_up: watch::Sender::default(),
         };
         runner.check_sentinel_keys().await?;
@@ -90,6 +118,11 @@ impl<'a> TableRunner<'a> {
             runner.owes_comparison = state.owes_comparison().into();
         });
         retry.drain(|| lease.commit()).await?;
+        if let Some(offset) = lease.read(|state| state.scanning()?.xmin.clone()) {
+            let mut turn = runner.reader.turn().await;
+            turn.raise_xmin_floor(offset.snapshot.xmin);
+            turn.end();
+        }
         Ok(runner)
     }
 }

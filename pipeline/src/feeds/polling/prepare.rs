@@ -40,7 +40,12 @@ pub(crate) async fn prepare_polling(
         if let Some(gap) = spec.cursor.as_ref().and_then(|cursor| info.zone_finding(cursor)) {
             tracing::warn!(table = %spec.name(), fix = gap.fix, "{}", gap.message);
         }
-        match &spec.cursor {
+        let tracking = opener.tracking(spec).await?;
+        match spec.cursor.as_ref().filter(|_| tracking.by_cursor) {
+            None if spec.is_keyless() => {
+                tracing::info!(table = %spec.name(), "no key; each change has the whole table read")
+            }
+            None if tracking.by_xmin || spec.cursor.is_some() => {}
             None => tracing::info!(table = %spec.name(), "no cursor column; changes are found by comparison"),
             Some(cursor) if cursor.paging == Paging::Stream && !spec.source.is_view => {
                 let fix =

@@ -10,12 +10,14 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::audits::Audits;
 use crate::delivery::{Pace, Table, retry_parked};
 use crate::error::Result;
 use crate::feeds::backfill::complete_backfill;
 use crate::feeds::backfill_bound::BackfillBound;
 use crate::feeds::compare::{Resume, compare_in_full, remove_extras, repair_rows_beyond_cursor, sweep};
-use crate::feeds::cursor::{Capture, Poller};
+use crate::feeds::cursor::{Capture, CaptureReader, Poller};
+use crate::feeds::scan::{ActivityWatcher, Hurry, KeyFile, Look, Scanner};
 use crate::latest::Latest;
 use crate::state::{HeldLease, LeaseKeeper, Parked, Role, TableState, Urgency};
 
@@ -24,11 +26,15 @@ pub(super) const CHECK_PER_TABLE: Duration = Duration::from_millis(60);
 /// The same for a check that takes statements of its own in the target, of a table that has had no writes.
 pub(super) const TARGET_CHECK_PER_TABLE: Duration = Duration::from_millis(500);
 pub(super) const SECOND: Duration = Duration::from_secs(1);
+/// The budget's savings pay for a look or an audit that follows no more changes than this.
+pub(super) const LONE_CHANGES: u64 = 16;
 
 /// What the table runners of one process share.
 pub(super) struct Shared {
     pub keeper: Arc<LeaseKeeper>,
     pub poller: Poller,
+    pub activity: ActivityWatcher,
+    pub key_file: Arc<KeyFile>,
     pub bound: BackfillBound,
     /// The tables that have a parked row which waiting can help.
     pub waiting_tables: Latest<Vec<TableName>>,
@@ -38,6 +44,9 @@ pub(super) struct TableRunner<'a> {
     pub table: Arc<Table>,
     pub lease: &'a HeldLease,
     pub shared: &'a Shared,
+    pub reader: CaptureReader,
+    pub hurry: Hurry,
+    pub audits: Audits,
     /// Everything committed before this instant has been delivered.
     pub caught_up: watch::Sender<Option<Instant>>,
     /// This run copies the table from its start into an empty target, so there is nothing old to find.
@@ -74,19 +83,25 @@ impl TableRunner<'_> {
         let bound = self.shared.bound;
         if bound.until.is_some() && self.lease.read(TableState::is_backfilled) {
             tracing::warn!(table = %table.name(), "it is backfilled already, so --until changes nothing");
-        } else if bound.until.is_some() && table.spec.cursor.is_none() {
+        } else if bound.until.is_some() && table.spec.stamp().is_none() {
             tracing::warn!(table = %table.name(), "it has no cursor, so --until leaves nothing out");
         }
         self.backfill().await?;
-        // An earlier copy may have left rows that the snapshot lacks.
-        if bound.consistent && !self.is_first_copy && table.spec.removes_extra_rows() {
+        // An earlier copy may have left rows that the snapshot lacks, or older states of a keyless table's rows.
+        if table.spec.is_keyless() && !self.is_first_copy {
+            sweep(table, &mut Pace::flat_out()).await?;
+        } else if bound.consistent && !self.is_first_copy && table.spec.removes_extra_rows() {
             remove_extras(table, &mut Pace::flat_out()).await?;
         }
         Ok(())
     }
 
     fn capture(&self) -> Capture<'_> {
-        Capture::new(&self.table, self.lease, &self.shared.poller, &self.caught_up)
+        Capture::new(&self.table, self.lease, &self.shared.poller, &self.reader, &self.caught_up)
+    }
+
+    pub(super) fn scanner(&self) -> Scanner<'_> {
+        Scanner::new(&self.table, self.lease, &self.reader)
     }
 
     async fn once(&self) -> Result<()> {
@@ -100,6 +115,11 @@ impl TableRunner<'_> {
         let table = &self.table;
         let pace = &mut Pace::flat_out();
         if !self.is_first_copy {
+            if table.tracking.by_xmin {
+                let look = &mut Look::new(table, Pace::flat_out(), &self.hurry);
+                let began = self.scanner().look(look, async { Ok(()) }).await?.began;
+                self.lease.update(Urgency::Idle, |state| state.note_scan(began));
+            }
             let now = table.clock().await?;
             if table.relies_on_comparison() {
                 self.lease.update(Urgency::Idle, TableState::request_comparison);
@@ -116,6 +136,7 @@ impl TableRunner<'_> {
             }
             self.purge_tombstones(now).await?;
         }
+        table.read_afresh();
         if self.target_was_altered {
             retry_parked(table, Parked::All).await?;
         }
@@ -131,10 +152,13 @@ impl TableRunner<'_> {
             if copies {
                 self.require_target().await?;
             }
-            self.table
-                .retry
-                .together([self.serve_requests().boxed(), self.keep_sweeping().boxed(), self.keep_comparing().boxed()])
-                .await
+            let chores = [
+                self.serve_requests().boxed(),
+                self.keep_looking().boxed(),
+                self.keep_auditing().boxed(),
+                self.keep_comparing().boxed(),
+            ];
+            self.table.retry.together(chores).await
         };
         self.table.retry.together([capture.follow(&never).boxed(), upkeep.boxed(), self.keep_retrying().boxed()]).await
     }

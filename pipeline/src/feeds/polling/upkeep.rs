@@ -1,4 +1,4 @@
-//! What a followed table needs besides capture: sweeps, comparisons, retries, and answers to other processes.
+//! What a followed table needs besides capture and looks: comparisons, retries, and answers to other processes.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -7,25 +7,27 @@ use rowtide_schemas::SourceTime;
 use tokio::time::{Instant, timeout};
 
 use super::runner::{CHECK_PER_TABLE, SECOND, TARGET_CHECK_PER_TABLE, TableRunner};
-use crate::delivery::{Pace, retry_parked};
+use crate::delivery::{Pace, Priority, retry_parked};
 use crate::error::Result;
 use crate::feeds::compare::{Resume, compare_in_full, repair_rows_beyond_cursor, sweep};
+use crate::ports::Scope;
 use crate::state::{Parked, Urgency};
 
 impl TableRunner<'_> {
     /// Catches up for `sync --once`, `verify` and `finish` in other processes.
     pub(super) async fn serve_requests(&self) -> Result<()> {
         let (table, retry, pace) = (&self.table, &self.table.retry, &mut Pace::flat_out());
-        let (mut requests, mut caught_up) = (self.lease.requests.subscribe(), self.caught_up.subscribe());
+        let mut requests = self.lease.requests.subscribe();
         loop {
             let served = self.lease.read(|state| state.served);
             retry.unless_stopped(requests.wait_for(|requests| requests.latest > served)).await?.ok();
             let request = *requests.borrow();
             let asked = Instant::now();
             self.require_unchanged(asked).await?;
-            // Wakes capture if it is resting.
-            self.lease.requests.send_modify(|_| ());
-            retry.unless_stopped(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked))).await?.ok();
+            self.catch_up_cursor().await?;
+            if table.tracking.by_xmin {
+                retry.unless_stopped(self.hurry.look_since(asked)).await?;
+            }
             // A repair that read its rows before the request must not land after the answer.
             drop(retry.unless_stopped(table.repairing.write()).await?);
             repair_rows_beyond_cursor(table, pace).await?;
@@ -42,46 +44,19 @@ impl TableRunner<'_> {
         }
     }
 
-    pub(super) async fn keep_sweeping(&self) -> Result<()> {
-        let (table, rules) = (&self.table, &self.table.spec.rules);
-        let mut pace = table.load.budget.pace();
-        // Comparing a table sweeps it too.
-        let sweeps = rules.sweep && !table.relies_on_comparison();
-        if !sweeps && !rules.deletes && rules.compare_every.is_none() {
-            return Ok(());
-        }
-        let since_last = self.lease.read(|state| state.swept_at);
-        let since_last = table.clock().await?.since(since_last.unwrap_or(SourceTime::BEGINNING));
-        let (mut wait, mut purged) = (rules.sweep_every.saturating_sub(since_last), None::<Instant>);
-        loop {
-            table.retry.sleep(wait.max(self.shared.poller.every)).await?;
-            wait = rules.sweep_every;
-            if rules.compare_every.is_some() {
-                repair_rows_beyond_cursor(table, &mut pace).await?;
-            }
-            if sweeps {
-                sweep(table, &mut pace).await?;
-            }
-            if rules.deletes && purged.is_none_or(|at| at.elapsed() >= rules.tombstone_retention / 24) {
-                self.purge_tombstones(table.clock().await?).await?;
-                purged = Some(Instant::now());
-            }
-        }
-    }
-
-    pub(super) async fn purge_tombstones(&self, now: SourceTime) -> Result<()> {
-        let before = now.minus(self.table.spec.rules.tombstone_retention).into();
-        self.table.retry.run(|| self.table.target.purge_tombstones(before)).await
-    }
-
+    /// Makes the regular comparisons, and those that are owed. A table whose audits are comparisons needs no others.
     pub(super) async fn keep_comparing(&self) -> Result<()> {
         let table = &self.table;
-        let mut pace = table.load.budget.pace();
+        if self.audit_scope() == Some(Scope::Rows) {
+            return Ok(());
+        }
         let (mut clock, mut read_at) = (table.clock().await?, Instant::now());
-        let interval = table.spec.comparison_interval().unwrap_or(Duration::MAX);
+        let interval = table.spec.rules.compare_every.unwrap_or(Duration::MAX);
         loop {
             if self.comparison_is_due(clock.plus(read_at.elapsed())) {
-                compare_in_full(table, &mut pace, Resume::FromStored).await?;
+                let is_owed = self.owes_comparison.load(Ordering::Relaxed);
+                let pace = &mut table.load.budget.pace(if is_owed { Priority::Prompt } else { Priority::Background });
+                compare_in_full(table, pace, Resume::FromStored).await?;
                 self.owes_comparison.store(false, Ordering::Relaxed);
                 (clock, read_at) = (table.clock().await?, Instant::now());
             }
@@ -93,8 +68,16 @@ impl TableRunner<'_> {
     }
 
     pub(super) fn comparison_is_due(&self, now: SourceTime) -> bool {
-        let interval = self.table.spec.comparison_interval();
-        self.lease.read(|state| state.is_comparison_due(interval, now))
+        self.lease.read(|state| state.is_comparison_due(self.table.spec.rules.compare_every, now))
+    }
+
+    /// Returns once the cursor has delivered all that was committed before this was first awaited.
+    pub(super) async fn catch_up_cursor(&self) -> Result<()> {
+        let (asked, mut caught_up) = (Instant::now(), self.caught_up.subscribe());
+        // Wakes capture if it is resting.
+        self.lease.requests.send_modify(|_| ());
+        let until_caught_up = async { drop(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked)).await) };
+        self.table.retry.unless_stopped(until_caught_up).await
     }
 
     /// Retries the parked rows that waiting can help, less and less often while it does not.

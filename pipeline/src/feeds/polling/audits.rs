@@ -1,0 +1,149 @@
+//! An *audit* is a sweep or a comparison that stands behind a table's looks. It asks the target, which they do not.
+//!
+//! One is due when a look asks for it, and now and then anyway, for what other processes or people did to the target.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rowtide_schemas::SourceTime;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::runner::{LONE_CHANGES, SECOND, TableRunner};
+use crate::delivery::{Pace, Priority};
+use crate::error::Result;
+use crate::feeds::compare::{Resume, compare_in_full, repair_rows_beyond_cursor, sweep};
+use crate::ports::Scope;
+use crate::state::Urgency;
+
+const LONGEST_INTERVAL: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Default)]
+pub(super) struct Audits {
+    /// The number of the last request, and of the last that was for whole rows.
+    requested: watch::Sender<(u64, u64)>,
+    /// The number of the last request that was met, and the source's time that this took.
+    done: watch::Sender<(u64, Duration)>,
+    has_looked: AtomicBool,
+}
+
+impl Audits {
+    /// `scope` is that of the manifest which needs it. Gives the request's number.
+    pub fn request(&self, scope: Option<Scope>) -> u64 {
+        self.requested.send_modify(|(last, of_rows)| {
+            *last += 1;
+            if scope == Some(Scope::Rows) {
+                *of_rows = *last;
+            }
+        });
+        self.requested.borrow().0
+    }
+
+    pub fn is_done(&self, request: u64) -> bool {
+        self.done.borrow().0 >= request
+    }
+
+    /// Gives the source's time that it took.
+    pub async fn until_done(&self, request: u64) -> Duration {
+        self.done.subscribe().wait_for(|(done, _)| *done >= request).await.map_or(Duration::ZERO, |done| done.1)
+    }
+
+    pub fn note_look(&self) {
+        self.has_looked.store(true, Ordering::Relaxed);
+    }
+}
+
+impl TableRunner<'_> {
+    /// What the table's regular audits cover, if it has any. A keyless table's keys stand for its rows.
+    pub(super) fn audit_scope(&self) -> Option<Scope> {
+        let spec = &self.table.spec;
+        if self.table.relies_on_comparison() && !spec.is_keyless() {
+            return Some(Scope::Rows);
+        }
+        (spec.rules.sweep || spec.is_keyless()).then_some(Scope::Keys)
+    }
+
+    pub(super) async fn keep_auditing(&self) -> Result<()> {
+        let (table, rules) = (&self.table, &self.table.spec.rules);
+        let mut requested = self.audits.requested.subscribe();
+        let mut background = table.load.budget.pace(Priority::Background);
+        let (mut last_audit, mut cost, mut done) = (Instant::now(), Duration::ZERO, 0);
+        let (mut last_chores, mut purged) = (Instant::now(), None::<Instant>);
+        let tick = rules.sweep_every.max(self.shared.poller.every);
+        loop {
+            let is_owed = self.audit_scope() == Some(Scope::Rows) && self.lease.read(|state| state.owes_comparison());
+            let wait = if is_owed { Duration::ZERO } else { tick.saturating_sub(last_chores.elapsed()) };
+            let request = async { requested.wait_for(|(last, _)| *last > done).await.is_ok() };
+            let is_requested = table.retry.unless_stopped(timeout(wait, request)).await?.is_ok();
+            let (last, of_rows) = *requested.borrow();
+            if is_requested || is_owed {
+                let mut pace = table.load.budget.burst();
+                let scope = if of_rows > done { Some(Scope::Rows) } else { self.audit_scope() };
+                let delivered_before = table.tally();
+                self.audit(scope, &mut pace).await?;
+                (last_audit, cost, done) = (Instant::now(), pace.spent(), last);
+                self.audits.done.send_replace((done, cost));
+                let delivered = table.tally() - delivered_before;
+                if delivered.written + delivered.deleted <= LONE_CHANGES {
+                    pace.draw_on_savings();
+                }
+                table.retry.unless_stopped(pace.settle()).await?;
+            } else if last_audit.elapsed() >= self.audit_interval(cost) {
+                let spent_before = background.spent();
+                self.audit(self.audit_scope(), &mut background).await?;
+                (last_audit, cost) = (Instant::now(), background.spent() - spent_before);
+            }
+            if last_chores.elapsed() < tick {
+                continue;
+            }
+            if rules.compare_every.is_some() && self.audits.has_looked.swap(false, Ordering::Relaxed) {
+                repair_rows_beyond_cursor(table, &mut background).await?;
+            }
+            if rules.deletes && purged.is_none_or(|at| at.elapsed() >= rules.tombstone_retention / 24) {
+                self.purge_tombstones(table.clock().await?).await?;
+                purged = Some(Instant::now());
+            }
+            last_chores = Instant::now();
+        }
+    }
+
+    /// About a thousandth of the source's time goes to audits that nothing asked for.
+    fn audit_interval(&self, cost: Duration) -> Duration {
+        let least = self.table.spec.rules.sweep_every;
+        if self.table.tracking.has_fixed_interval {
+            return least;
+        }
+        self.lease.keeper.spaced(2 * SECOND, cost * 1_000).min(LONGEST_INTERVAL).max(least)
+    }
+
+    async fn audit(&self, scope: Option<Scope>, pace: &mut Pace<'_>) -> Result<()> {
+        let table = &self.table;
+        match scope {
+            None => {}
+            Some(Scope::Keys) => {
+                sweep(table, pace).await?;
+                if table.spec.is_keyless() {
+                    self.lease
+                        .update(Urgency::Idle, |state| state.swept_at.into_iter().for_each(|at| state.note_scan(at)));
+                }
+            }
+            Some(Scope::Rows) if self.audit_scope() == scope => {
+                // One that is resumed passed its first rows before it was asked for.
+                if self.lease.read(|state| state.comparison.is_some() && !state.comparison_due) {
+                    compare_in_full(table, pace, Resume::FromStored).await?;
+                }
+                compare_in_full(table, pace, Resume::FromStored).await?;
+                self.owes_comparison.store(false, Ordering::Relaxed);
+            }
+            Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await?,
+        }
+        // That frees the room of a keyless table's copy.
+        table.read_afresh();
+        Ok(())
+    }
+
+    pub(super) async fn purge_tombstones(&self, now: SourceTime) -> Result<()> {
+        let before = now.minus(self.table.spec.rules.tombstone_retention).into();
+        self.table.retry.run(|| self.table.target.purge_tombstones(before)).await
+    }
+}

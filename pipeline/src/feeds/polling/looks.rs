@@ -1,0 +1,169 @@
+//! When a followed table is looked at, and what each look leads to.
+
+use std::time::Duration;
+
+use rowtide_schemas::SourceTime;
+use tokio::time::{Instant, sleep};
+
+use super::runner::{LONE_CHANGES, SECOND, TableRunner};
+use crate::error::Result;
+use crate::feeds::scan::{Findings, Look, Reason, Scanner, Seen, Wish};
+use crate::ports::Scope;
+use crate::state::Urgency;
+
+/// A look that takes longer is not made twice for one change.
+const COSTLY: Duration = Duration::from_millis(20);
+const LONGEST_TIMER: Duration = Duration::from_secs(5 * 60);
+
+/// What a table's looks have shown so far.
+struct Schedule {
+    seen: Option<Seen>,
+    last_look: Instant,
+    /// Of the last look.
+    cost: Duration,
+    /// How long after a look a commit that no counter explains leads to another.
+    doubt: Duration,
+    /// The rows that had been written or deleted at the end of the last look.
+    delivered: u64,
+    /// The audit that must have ended before a look is a complete one.
+    audit: u64,
+}
+
+enum Due {
+    /// `None` if the counters had no part in it.
+    Look(Option<Reason>),
+    WrittenKeys,
+}
+
+impl TableRunner<'_> {
+    pub(super) async fn keep_looking(&self) -> Result<()> {
+        let (table, rules) = (&self.table, &self.table.spec.rules);
+        let mut scanner = self.scanner();
+        scanner.choose_manifest(&self.shared.key_file).await?;
+        let mut schedule = Schedule {
+            seen: None,
+            last_look: Instant::now(),
+            cost: Duration::ZERO,
+            doubt: Duration::ZERO,
+            delivered: self.delivered(),
+            audit: 0,
+        };
+        let looks_beyond_cursor = table.spec.stamp().is_some() && rules.compare_every.is_some();
+        if !table.tracking.by_xmin && scanner.scope().is_none() && self.audit_scope().is_none() && !looks_beyond_cursor
+        {
+            return Ok(());
+        }
+        let mut wait = Duration::ZERO;
+        if table.tracking.has_fixed_interval {
+            let last = self.lease.read(|state| state.swept_at).unwrap_or(SourceTime::BEGINNING);
+            wait = rules.sweep_every.saturating_sub(table.clock().await?.since(last));
+        }
+        loop {
+            let due = self.hurry.unless_wanted(self.until_due(&mut schedule, wait));
+            let due = table.retry.unless_stopped(due).await?.unwrap_or(Due::Look(None));
+            let mut look = Look::new(table, table.load.budget.burst(), &self.hurry);
+            match due {
+                Due::Look(reason) => self.look(&mut scanner, &mut look, &mut schedule, reason).await?,
+                Due::WrittenKeys if scanner.check_written_keys(&mut look).await? => {
+                    schedule.audit = self.audits.request(scanner.scope());
+                }
+                Due::WrittenKeys => {}
+            }
+            table.retry.unless_stopped(self.hurry.unless_wanted(look.pace.settle())).await?;
+            wait = if table.tracking.has_fixed_interval { rules.sweep_every } else { Duration::ZERO };
+        }
+    }
+
+    async fn until_due(&self, schedule: &mut Schedule, wait: Duration) -> Due {
+        let (table, keeper) = (&self.table, &self.lease.keeper);
+        if table.tracking.has_fixed_interval {
+            sleep(wait.max(self.shared.poller.every)).await;
+            return Due::Look(None);
+        }
+        let least = table.spec.rules.sweep_every;
+        // A quiet table gets about a thousandth of the source's time.
+        let timer = keeper.spaced(SECOND / 2, schedule.cost * 1_000).min(LONGEST_TIMER).max(least);
+        let wish = Wish {
+            table: table.name().clone(),
+            seen: schedule.seen.clone(),
+            is_costly: schedule.cost > COSTLY,
+            doubt_at: schedule.last_look + schedule.doubt,
+            timer_at: schedule.last_look + if table.spec.has_expressions() { least } else { timer },
+            uncounted_at: schedule.last_look + least,
+        };
+        // A write can land after the look that followed its row's delete.
+        let written = async {
+            table.written_keys.until_any().await;
+            sleep(2 * SECOND).await;
+        };
+        tokio::select! {
+            biased;
+            (reason, seen) = self.shared.activity.until_due(wish) => {
+                schedule.seen = Some(seen);
+                Due::Look(Some(reason))
+            }
+            () = written => Due::WrittenKeys,
+        }
+    }
+
+    async fn look(
+        &self,
+        scanner: &mut Scanner<'_>,
+        look: &mut Look<'_>,
+        schedule: &mut Schedule,
+        reason: Option<Reason>,
+    ) -> Result<()> {
+        let table = &self.table;
+        let (started, delivered_before) = (Instant::now(), self.delivered());
+        let is_first = schedule.cost.is_zero();
+        let Findings { began, needs_audit } = scanner.look(look, self.catch_up_cursor()).await?;
+        self.hurry.note_look(started);
+        self.audits.note_look();
+        let mut cost = look.pace.spent();
+        let scope = scanner.scope();
+        if needs_audit || scope.is_none() && self.audit_scope().is_some() {
+            schedule.audit = self.audits.request(scope);
+        }
+        // Without a manifest the audit is the look. xmin does not wait for it.
+        if scope.is_none() && !table.tracking.by_xmin {
+            cost += table.retry.unless_stopped(self.audits.until_done(schedule.audit)).await?;
+        }
+        let is_complete = self.audits.is_done(schedule.audit);
+        self.lease.update(Urgency::Idle, |state| {
+            if table.tracking.by_xmin || scope == Some(Scope::Rows) && is_complete {
+                state.note_scan(began);
+            }
+            if scope.is_some() && is_complete {
+                state.note_sweep(began);
+            }
+        });
+        tracing::debug!(table = %table.name(), ?reason, ?cost, "looked at the table");
+
+        let delivered = self.delivered();
+        if is_first || delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES {
+            look.pace.draw_on_savings();
+        }
+        // The first look lists every key, and says little of what the next will cost.
+        schedule.cost = if is_first && scope.is_some() { cost / 4 } else { cost }.max(Duration::from_micros(1));
+        schedule.last_look = Instant::now();
+        let keeper = &self.lease.keeper;
+        match reason {
+            Some(Reason::Doubt | Reason::Timer) if delivered > delivered_before => schedule.doubt = Duration::ZERO,
+            Some(Reason::Doubt) => {
+                let longest = keeper.spaced(SECOND / 2, schedule.cost * 200);
+                schedule.doubt = keeper.spaced(SECOND / 10, schedule.doubt * 2).min(longest);
+            }
+            _ => {}
+        }
+        if scanner.has_outgrown_manifest() {
+            scanner.choose_manifest(&self.shared.key_file).await?;
+            schedule.seen = None;
+        }
+        Ok(())
+    }
+
+    fn delivered(&self) -> u64 {
+        let tally = self.table.tally();
+        tally.written + tally.deleted
+    }
+}

@@ -1,0 +1,134 @@
+//! Where the manifests of a process keep their keys, so that its memory does not grow with its tables.
+//!
+//! It is a temporary file without a name, which goes with the process. Its first MiB stays in memory.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use parking_lot::Mutex;
+use rowtide_schemas::Key;
+use tempfile::SpooledTempFile;
+
+use crate::feeds::compare::Entries;
+
+const IN_MEMORY_BYTES: usize = 1 << 20;
+const MOST_BYTES: u64 = 4 << 30;
+
+pub(crate) struct KeyFile(Mutex<Space>);
+
+struct Space {
+    file: SpooledTempFile,
+    end: u64,
+    /// The starts of the slots that were given back, by their size.
+    free: HashMap<u32, Vec<u64>>,
+}
+
+/// One segment's entries. Dropping it frees their slot.
+pub(super) struct StoredKeys {
+    file: Arc<KeyFile>,
+    start: u64,
+    bytes: u32,
+    has_hashes: bool,
+}
+
+/// Slots have few sizes, so that they can be used again. At most a fifth of one is wasted.
+fn slot_size(bytes: u32) -> u32 {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16))
+}
+
+impl Default for KeyFile {
+    fn default() -> Self {
+        Self(Mutex::new(Space { file: SpooledTempFile::new(IN_MEMORY_BYTES), end: 0, free: HashMap::new() }))
+    }
+}
+
+impl KeyFile {
+    pub(super) fn store(self: &Arc<Self>, entries: &[(Key, u64)]) -> io::Result<StoredKeys> {
+        let has_hashes = entries.iter().any(|(_, hash)| *hash != 0);
+        let mut packed = Vec::new();
+        for (key, hash) in entries {
+            packed.put_u32_le(key.packed().len() as u32);
+            packed.put_slice(key.packed());
+            if has_hashes {
+                packed.put_u64_le(*hash);
+            }
+        }
+        let bytes =
+            u32::try_from(packed.len()).ok().filter(|bytes| *bytes < 1 << 30).ok_or(io::ErrorKind::FileTooLarge)?;
+        let stored = StoredKeys { file: self.clone(), start: self.allocate(slot_size(bytes))?, bytes, has_hashes };
+        let written = {
+            let file = &mut self.0.lock().file;
+            file.seek(SeekFrom::Start(stored.start)).and_then(|_| file.write_all(&packed))
+        };
+        written.map(|()| stored)
+    }
+
+    fn allocate(&self, size: u32) -> io::Result<u64> {
+        let space = &mut *self.0.lock();
+        if let Some(start) = space.free.get_mut(&size).and_then(Vec::pop) {
+            return Ok(start);
+        }
+        let end = space.end + u64::from(size);
+        if end > MOST_BYTES {
+            return Err(io::Error::other(format!("the keys of all tables are more than {} GiB", MOST_BYTES >> 30)));
+        }
+        Ok(std::mem::replace(&mut space.end, end))
+    }
+}
+
+impl StoredKeys {
+    pub fn load(&self) -> io::Result<Entries> {
+        let mut packed = vec![0; self.bytes as usize];
+        {
+            let file = &mut self.file.0.lock().file;
+            file.seek(SeekFrom::Start(self.start))?;
+            file.read_exact(&mut packed)?;
+        }
+        let (mut rest, mut entries) = (&packed[..], Vec::new());
+        while rest.has_remaining() {
+            let length = rest.get_u32_le() as usize;
+            let key = Key::unpack(rest[..length].to_vec());
+            rest.advance(length);
+            entries.push((key, if self.has_hashes { rest.get_u64_le() } else { 0 }));
+        }
+        Ok(entries)
+    }
+}
+
+impl Drop for StoredKeys {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.file.0.lock().free.entry(slot_size(self.bytes)).or_default().push(self.start);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entries(count: u64, hash: u64) -> Entries {
+        (0..count).map(|n| (Key::new(&[n.to_string(), "é".repeat(n as usize % 7)]), hash * n)).collect()
+    }
+
+    #[test]
+    fn entries_come_back_from_memory_and_from_the_disk() {
+        let file = Arc::new(KeyFile::default());
+        let lists = [entries(0, 0), entries(3, 0), entries(100_000, 9), entries(5, 1)];
+        let stored = lists.each_ref().map(|list| file.store(list).unwrap());
+        assert!(file.0.lock().file.is_rolled());
+        assert_eq!(stored.map(|stored| stored.load().unwrap()), lists);
+    }
+
+    #[test]
+    fn a_segment_that_is_stored_again_and_again_does_not_grow_the_file() {
+        let file = Arc::new(KeyFile::default());
+        let mut stored = file.store(&entries(300, 0)).unwrap();
+        for round in 0..1_000 {
+            stored = file.store(&entries(295 + round % 10, 0)).unwrap();
+        }
+        assert!(file.0.lock().end < 5 * u64::from(stored.bytes));
+    }
+}

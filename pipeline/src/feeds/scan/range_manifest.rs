@@ -1,0 +1,163 @@
+//! The manifest of a table without `xmin`. Its segments are ranges of keys, in the source's own order.
+//!
+//! Its digests are only ever compared with earlier ones of the same server, so the kind of key makes no difference.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::{Key, KeyRange};
+
+use super::key_file::{KeyFile, StoredKeys};
+use super::look::Look;
+use crate::error::Result;
+use crate::feeds::compare::{Entries, KeyListing, PageSize};
+use crate::ports::{DigestOf, Scope};
+
+const SEGMENT_ROWS: usize = 1_000;
+/// The old keys of this many segments are in memory while they are listed again.
+const MOST_SEGMENTS_AT_ONCE: u32 = 32;
+const STATEMENT_TIME: Duration = Duration::from_millis(500);
+
+pub(super) struct RangeManifest {
+    file: Arc<KeyFile>,
+    pub of: DigestOf,
+    /// Empty until the first look.
+    segments: Vec<Segment>,
+    page_size: PageSize,
+    segments_at_once: u32,
+    /// Digests cost about as much as a listing. So where many segments move, all are listed without asking.
+    is_busy: bool,
+}
+
+struct Segment {
+    /// It begins after the one before it. The last has no end.
+    through: Option<Key>,
+    rows: u64,
+    /// `None` if no digest is known to match its keys.
+    hash: Option<u64>,
+    keys: Option<StoredKeys>,
+}
+
+impl RangeManifest {
+    pub fn new(file: Arc<KeyFile>, of: DigestOf) -> Self {
+        Self { file, of, segments: Vec::new(), page_size: PageSize::default(), segments_at_once: 4, is_busy: false }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.rows).sum()
+    }
+
+    pub async fn update(&mut self, look: &mut Look<'_>) -> Result<()> {
+        let is_first = self.segments.is_empty();
+        if is_first {
+            self.segments = self.list(look, KeyRange::default(), None).await?.0;
+        }
+        let mut first = 0;
+        while first < self.segments.len() && look.failure.is_none() {
+            let count = look.table.load.throttle.scan_step(self.segments_at_once) as usize;
+            let group = first..self.segments.len().min(first + count);
+            let segments_after = self.segments.len() - group.end;
+            let moved = if self.is_busy {
+                self.list_again(look, group.clone()).await?
+            } else {
+                self.digest_and_list(look, group.clone(), is_first).await?
+            };
+            self.is_busy = group.len() >= 4 && moved * 3 > group.len();
+            first = self.segments.len() - segments_after;
+        }
+        Ok(())
+    }
+
+    fn range_of(&self, segments: Range<usize>) -> KeyRange {
+        let after = segments.start.checked_sub(1).and_then(|before| self.segments[before].through.clone());
+        KeyRange { after, through: self.segments[segments.end - 1].through.clone() }
+    }
+
+    /// Gives how many segments have moved.
+    async fn digest_and_list(&mut self, look: &mut Look<'_>, group: Range<usize>, is_first: bool) -> Result<usize> {
+        let table = look.table;
+        let scans = table.source.require_scans()?;
+        let ranges: Vec<_> = group.clone().map(|position| self.range_of(position..position + 1)).collect();
+        let of = self.of;
+        let (digests, took) = look.ask(|| scans.digest_ranges(&table.spec, &ranges, of)).await?;
+        self.segments_at_once = if took > STATEMENT_TIME {
+            self.segments_at_once.div_ceil(2)
+        } else {
+            MOST_SEGMENTS_AT_ONCE.min(self.segments_at_once * 2)
+        };
+        let mut moved = 0;
+        // From the last, as a segment that is listed may become several.
+        for (position, (rows, hash)) in group.zip(digests).rev() {
+            let segment = &mut self.segments[position];
+            if is_first && segment.rows == rows {
+                // It has just been listed. What has changed since then is the first sweep's to find.
+                segment.hash.get_or_insert(hash);
+            }
+            if (segment.rows, segment.hash) == (rows, Some(hash)) {
+                continue;
+            }
+            let count = self.segments.len();
+            moved += usize::from(self.list_again(look, position..position + 1).await? > 0);
+            let is_whole = self.segments.len() == count;
+            let segment = &mut self.segments[position];
+            // The digest is older than the listing. If they differ after all, the next digest differs too.
+            if is_whole && segment.rows == rows {
+                segment.hash.get_or_insert(hash);
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Gives how many keys have come, gone or changed.
+    async fn list_again(&mut self, look: &mut Look<'_>, segments: Range<usize>) -> Result<usize> {
+        let mut old = HashMap::new();
+        for stored in self.segments[segments.clone()].iter_mut().filter_map(|segment| segment.keys.take()) {
+            old.extend(look.unless_failed(stored.load()).unwrap_or_default());
+        }
+        let (listed, moved) = self.list(look, self.range_of(segments.clone()), Some(old)).await?;
+        self.segments.splice(segments, listed);
+        Ok(moved)
+    }
+
+    /// Cuts `range` into segments anew, and notes how its keys differ from the `old` ones.
+    async fn list(
+        &mut self,
+        look: &mut Look<'_>,
+        range: KeyRange,
+        mut old: Option<HashMap<Key, u64>>,
+    ) -> Result<(Vec<Segment>, usize)> {
+        let mut listing = KeyListing::new(range.clone(), self.page_size);
+        let (mut segments, mut pending, mut moved) = (Vec::new(), Entries::new(), 0);
+        while !listing.is_done() && look.failure.is_none() {
+            let Some((entries, busy)) = listing.next_in_source(look.table, self.of).await? else {
+                look.failure = Some(std::io::Error::other("the source cannot hash its rows"));
+                break;
+            };
+            look.rest(busy).await?;
+            moved += old.as_mut().map_or(0, |old| look.note_changed(old, &entries));
+            pending.extend(entries);
+            // A segment may grow by half before it is cut, so that one insert does not do it.
+            while pending.len() > SEGMENT_ROWS * 3 / 2 {
+                let entries: Entries = pending.drain(..SEGMENT_ROWS).collect();
+                segments.push(self.segment(look, &entries, entries.last().map(|(key, _)| key.detached())));
+            }
+        }
+        segments.push(self.segment(look, &pending, range.through));
+        self.page_size = listing.page_size();
+        let gone = old.unwrap_or_default();
+        moved += gone.len();
+        look.note_gone(gone);
+        Ok((segments, moved))
+    }
+
+    fn segment(&self, look: &mut Look<'_>, entries: &[(Key, u64)], through: Option<Key>) -> Segment {
+        Segment {
+            through,
+            rows: entries.len() as u64,
+            hash: (self.of.scope == Scope::Rows).then(|| entries.iter().fold(0, |all, (_, hash)| all ^ hash)),
+            keys: look.unless_failed(self.file.store(entries)),
+        }
+    }
+}

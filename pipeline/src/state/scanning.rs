@@ -1,0 +1,62 @@
+//! How far the looks at a table have come, besides its cursor's offset.
+//!
+//! Whatever is missing here is made up for by a comparison or a second read. So a version of rowtide that does not know
+//! these fields may drop them.
+
+use rowtide_schemas::SourceTime;
+use serde::{Deserialize, Serialize};
+
+use crate::ports::XidSnapshot;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scanning {
+    /// What the table's last holder looked for. `None` if that did not say.
+    pub(crate) methods: Option<Methods>,
+    pub(crate) xmin: Option<XminOffset>,
+    /// When the last complete scan for changed rows began.
+    pub(crate) scanned_at: Option<SourceTime>,
+    /// For a serial cursor, oldest first: a transaction that began after the time gave out only higher ids.
+    pub(crate) serial_marks: Vec<SerialMark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Methods {
+    pub cursor: bool,
+    pub deletes: bool,
+    pub unstamped: bool,
+}
+
+/// Every row that `snapshot` sees as written has been acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct XminOffset {
+    pub snapshot: XidSnapshot,
+    pub pass: Option<XminPass>,
+}
+
+/// A pass under way: the blocks of `files` from `block` on are left to scan before `to` becomes the offset.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct XminPass {
+    pub to: XidSnapshot,
+    pub files: String,
+    pub block: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SerialMark {
+    pub time: SourceTime,
+    /// As text, as JSON's numbers are too short. `None` if the table was empty.
+    pub id: Option<String>,
+}
+
+impl XminOffset {
+    pub fn at(snapshot: XidSnapshot) -> Self {
+        Self { snapshot, pass: None }
+    }
+}
+
+impl Scanning {
+    pub(super) fn is_unused(&self) -> bool {
+        *self == Self::default()
+    }
+}

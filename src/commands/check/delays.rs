@@ -1,0 +1,78 @@
+//! Estimates of how long each kind of change takes to arrive, from a table's size and the source's budget.
+
+use std::time::Duration;
+
+use rowtide_pipeline::{Engine, Estimate, Result, TableSpec, Tracking, UntrackedChange};
+use serde::Serialize;
+
+use crate::terminal::span;
+
+/// To notice that a counter has moved.
+const NOTICE: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+pub struct Delays {
+    /// By the source's statistics.
+    rows: u64,
+    /// `None` if they are not looked for.
+    deletes: Option<Delay>,
+    unstamped: Option<Delay>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Delay {
+    /// For a change in a table that was quiet.
+    lone_seconds: f64,
+    /// Under steady changes, if this is the only table that has them.
+    busy_seconds: f64,
+}
+
+impl Delays {
+    /// `None` if the source has no statistics of the table.
+    pub async fn of(
+        spec: &TableSpec,
+        tracking: Tracking,
+        untracked: &[UntrackedChange],
+        engine: &Engine,
+    ) -> Result<Option<Self>> {
+        let Some(scans) = engine.servers.source.scans() else { return Ok(None) };
+        let Some(Estimate { rows, scan_keys, hash_rows }) = scans.estimate(spec).await? else { return Ok(None) };
+        let paced = |cost: Duration| cost.div_f64(engine.settings.source_budget);
+        let delay = |lone: Duration, busy: Duration| Delay { lone_seconds: tenths(lone), busy_seconds: tenths(busy) };
+        let pause = if tracking.has_fixed_interval || spec.source.is_view { spec.rules.sweep_every } else { NOTICE };
+        let by_look = |cost| delay(pause + cost, pause + cost + paced(cost));
+        let by_comparison =
+            spec.rules.compare_every.map(|every| every + paced(hash_rows)).map(|time| delay(time, time));
+
+        let hashes_rows = !tracking.by_cursor && !tracking.by_xmin
+            || untracked.iter().any(|change| change.updates)
+            || tracking.by_hash_if_small && rows <= Tracking::SMALL_ROWS;
+        let (deletes, unstamped) = if hashes_rows {
+            (Some(by_look(hash_rows)), Some(by_look(hash_rows)))
+        } else {
+            let by_scan = Some(by_look(scan_keys));
+            (
+                if spec.rules.sweep { by_scan } else { by_comparison },
+                if tracking.by_xmin { by_scan } else { by_comparison },
+            )
+        };
+        Ok(Some(Self { rows, deletes: deletes.filter(|_| spec.removes_extra_rows()), unstamped }))
+    }
+
+    pub fn in_words(&self) -> String {
+        let time = |seconds| span(Duration::from_secs_f64(seconds));
+        let words = |what: &str, delay: Option<Delay>| match delay
+            .map(|delay| (time(delay.lone_seconds), time(delay.busy_seconds)))
+        {
+            None => format!("{what} is not looked for"),
+            Some((lone, busy)) if lone == busy => format!("{what} takes about {lone}"),
+            Some((lone, busy)) => format!("{what} takes about {lone}, or {busy} under steady changes"),
+        };
+        let (deletes, unstamped) = (words("a hard delete", self.deletes), words("an unstamped change", self.unstamped));
+        format!("with about {} rows, {deletes}; {unstamped}", self.rows)
+    }
+}
+
+fn tenths(time: Duration) -> f64 {
+    (time.as_secs_f64() * 10.0).round() / 10.0
+}
