@@ -19,7 +19,7 @@ use crate::terminal::{counted, print, printable};
 
 const SHARED_SETTINGS: &str = r#"
 # workers = 4                  # reads and writes at once
-# poll = "200ms"               # the time between looks for changes
+# poll = "200ms"               # the time between polls for changes
 # batch_rows = 10000
 # max_rows_per_second = 50000  # no limit unless set
 # source_budget = "5%"         # of the source's time, for scans and comparisons
@@ -28,7 +28,6 @@ const SHARED_SETTINGS: &str = r#"
 
 # For every table, unless its own section says otherwise.
 [defaults]
-# capture = "auto"             # or "cursor", "xmin" or "compare"
 # lag = "1s"                   # how far a stamp may be from the source's clock
 # deletes = "sweep"            # or "off"
 # compare_every = "1h"         # or "off"

@@ -64,6 +64,7 @@ pub(super) fn classify(address: &Address, code: Code, words: &dyn std::fmt::Disp
         | Code::Resolve
         | Code::NetworkException
         | Code::BrokerNotAvailable
+        | Code::DestroyBroker
         | Code::Retry
         | Code::OperationTimedOut
         | Code::TimedOutQueue

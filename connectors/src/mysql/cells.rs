@@ -157,7 +157,7 @@ impl Cells for Product {
             (Bytes, Bytes) => format!("SHA2({value}, 256)"),
             // A UUID has one length, and JSON shows where it ends.
             (Uuid, Uuid | Text { .. }) | (Json { .. } | Array { .. }, Json { .. }) => utf8(),
-            (Text { .. } | Other, Text { .. }) => {
+            (Text { .. } | Other, Text { .. }) | (Other, Other) => {
                 return Some(vec![format!("octet_length({})", utf8()), "':'".into(), utf8()]);
             }
             _ => return None,

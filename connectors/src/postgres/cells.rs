@@ -127,6 +127,7 @@ impl Cells for Postgres {
                 return Some(vec![format!("nullif(array_lower({value}, 1), 1)"), format!("to_jsonb({value})")]);
             }
             (Text { .. } | Other, Text { .. }) => return with_length(value.clone()),
+            (Other, Uuid) => return with_length(format!("{value}::text")),
             // For a composite, IS NULL would also be true when its fields are.
             (Other, Other) => return with_length(format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END")),
             _ => return None,

@@ -219,6 +219,13 @@ impl SqlTable {
     /// Selects each row's key, and then its hash.
     pub fn row_hashes_query(&self, range: &KeyRange, limit: usize, salt: u32) -> Option<String> {
         let mapping = &self.mapping;
+        // MySQL would sort the rows with their documents, and one of those can outgrow its sort buffer.
+        let is_sorted = |Mapped { name, converter, .. }: &Mapped| {
+            mapping.dialect.ordered(&converter.target, name) != name.to_string()
+        };
+        if mapping.key_columns().any(is_sorted) {
+            return None;
+        }
         let hash = row_hash(mapping.dialect, &self.digested(Scope::Rows), DigestOf { scope: Scope::Rows, salt })?;
         Some(format!(
             "SELECT {}, {hash} FROM {} WHERE {} ORDER BY {} LIMIT {limit}",

@@ -15,6 +15,8 @@ pub struct Tracking {
     pub by_xmin: bool,
     /// While the table is small, its rows are hashed to find the updates that its cursor misses.
     pub by_hash_if_small: bool,
+    /// `sync --once` compares it although xmin follows it, which also undoes edits in the target.
+    pub is_compared_in_each_run: bool,
     /// `sweep_every` is set, and so takes the place of the source's counters.
     pub has_fixed_interval: bool,
 }
@@ -57,6 +59,7 @@ impl Planner {
             by_cursor: has_cursor && matches!(capture, Capture::Auto | Capture::Cursor),
             by_xmin,
             by_hash_if_small: is_auto && has_cursor && !by_xmin && spec.rules.compare_every.is_some(),
+            is_compared_in_each_run: is_auto && !has_cursor && spec.rules.compare_every.is_some(),
             has_fixed_interval: options.sweep_every.is_some(),
         })
     }

@@ -46,7 +46,7 @@ pub async fn replay(
         }
         let Some(cursor) = table.spec.stamp() else {
             announce(table.name(), None);
-            return compare_in_full(&table, &mut Pace::flat_out(), Resume::Never).await;
+            return compare_in_full(&table, &mut Pace::flat_out(), Resume::Never).await.map(drop);
         };
         announce(table.name(), Some(low.minus(table.spec.rules.lag)));
         let mut stretch = windows(cursor, table.spec.rules.lag, low, until.unwrap_or(now));

@@ -16,6 +16,8 @@ pub struct Scanning {
     pub(crate) xmin: Option<XminOffset>,
     /// When the last complete scan for changed rows began.
     pub(crate) scanned_at: Option<SourceTime>,
+    /// When the comparison began whose position is stored.
+    pub(crate) comparing_since: Option<SourceTime>,
     /// For a serial cursor, oldest first: a transaction that began after the time gave out only higher ids.
     pub(crate) serial_marks: Vec<SerialMark>,
 }

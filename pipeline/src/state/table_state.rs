@@ -56,8 +56,11 @@ impl TableState {
     /// When the last complete look for changes that no cursor shows began. `None` if nothing looks for them.
     pub fn unstamped_checked_at(&self) -> Option<SourceTime> {
         // A scan does not see what a comparison is owed for.
-        let scanned_at = self.scanning().and_then(|scanning| scanning.scanned_at).filter(|_| !self.owes_comparison());
-        self.compared_at.max(scanned_at).filter(|_| self.methods().is_none_or(|methods| methods.unstamped))
+        let checked_at = match self.scanning().filter(|_| !self.owes_comparison()) {
+            Some(Scanning { xmin: Some(_), scanned_at, .. }) => scanned_at.or(self.compared_at),
+            scanning => self.compared_at.max(scanning.and_then(|scanning| scanning.scanned_at)),
+        };
+        checked_at.filter(|_| self.methods().is_none_or(|methods| methods.unstamped))
     }
 
     /// The time up to which the table's inserts and updates have been captured.

@@ -98,12 +98,15 @@ impl TableState {
         self.owes_comparison() || interval.is_some_and(is_overdue)
     }
 
-    /// Gives the position to go on from. One that was asked for after the stored one began takes its `start`.
-    pub(crate) fn begin_comparison(&mut self, start: Position) -> Position {
-        if std::mem::take(&mut self.comparison_due) {
+    /// Gives the position to go on from, and when its comparison began. One that was asked for after the stored one
+    /// began takes its `start`, and begins `now`.
+    pub(crate) fn begin_comparison(&mut self, start: Position, now: SourceTime) -> (Position, SourceTime) {
+        if std::mem::take(&mut self.comparison_due) || self.comparison.is_none() {
             self.comparison = None;
+            self.edit_scanning(|scanning| scanning.comparing_since = Some(now));
         }
-        self.comparison.get_or_insert(start).clone()
+        let began = self.scanning().and_then(|scanning| scanning.comparing_since);
+        (self.comparison.get_or_insert(start).clone(), began.map_or(now, |began| began.min(now)))
     }
 
     pub(crate) fn advance_comparison(&mut self, position: &Position) {
@@ -117,6 +120,7 @@ impl TableState {
 
     /// Forgets the position that `begin_comparison` stored.
     pub(crate) fn end_comparison(&mut self) {
+        self.edit_scanning(|scanning| scanning.comparing_since = None);
         self.comparison = None;
     }
 

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rowtide_pipeline::{Backfill, Batch, Error, Purpose, TableState};
-use rowtide_schemas::{Offset, Positions, Version};
+use rowtide_schemas::{Offset, Positions, SourceTime, Version};
 use tokio::time::Instant;
 
 use crate::failover::STRANGERS_VALUE;
 use crate::link::Link;
 use crate::log::Sent;
-use crate::scenario::Deleting;
+use crate::scenario::{Deleting, Stamping};
 use crate::sink::Held;
 use crate::source::Committed;
 use crate::world::{Values, World, id_of};
@@ -25,6 +25,8 @@ const MOST_STEPS: u32 = 100_000;
 pub enum Violation {
     OffsetPassedUndeliveredChange,
     OffsetWentBack,
+    /// A scan by xmin was stored as complete, but a row that was written before it is not delivered.
+    ScanPassedUndeliveredChange,
     OnceLeftUndeliveredChange,
     VersionWentBack,
     /// What capture wrote was replaced with an older state. Other readers' rows may step back for one poll.
@@ -38,6 +40,13 @@ pub enum Violation {
     RateLimitExceeded,
     NeverEqual,
     EngineFailed,
+}
+
+#[derive(Clone, Copy)]
+enum FoundBy {
+    Cursor,
+    Xmin,
+    Any,
 }
 
 /// What the checks need to remember.
@@ -60,6 +69,11 @@ pub struct Witness {
     /// When any worker renewed its registration.
     pub renewals: Vec<Instant>,
     pub looks_at_workers: u32,
+    /// The source's clock at each commit, where it has scans.
+    pub commit_times: Vec<SourceTime>,
+    /// Statements that went over a source table's segments, and over a target table's keys.
+    pub surveys: u32,
+    pub target_searches: u32,
     /// The `n` of each request for a range's `n`th key.
     pub steps_asked: Vec<u64>,
     /// By process: the rows that it has sent to the target, each by table, id and version.
@@ -95,6 +109,10 @@ impl World {
 
     /// A row whose last change is among `commits`, and neither in the target nor parked.
     pub fn undelivered(&self, table: usize, commits: impl Fn(&Committed) -> bool) -> Option<String> {
+        self.undelivered_among(table, |_, row| commits(row))
+    }
+
+    fn undelivered_among(&self, table: usize, is_due: impl Fn(u32, &Committed) -> bool) -> Option<String> {
         let is_delivered = |id: &u32, row: &Committed| {
             let parked = self.store.tables[table].parked.get(id);
             self.target.tables[table].rows.get(id).and_then(|held| held.values) == row.live()
@@ -102,16 +120,40 @@ impl World {
                     .is_some_and(|parked| self.witness.rejected.get(&(table, *id, parked.version)) == Some(&row.live()))
         };
         let (id, row) =
-            self.source.tables[table].rows.iter().find(|(id, row)| commits(row) && !is_delivered(id, row))?;
+            self.source.tables[table].rows.iter().find(|(id, row)| is_due(**id, row) && !is_delivered(id, row))?;
         Some(format!("row {table}.{id} is {row:?}, and the target has {:?}", self.target.tables[table].rows.get(id)))
     }
 
     /// As [`undelivered`](Self::undelivered), for the changes that capture answers for.
-    fn uncaptured(&self, table: usize, after: i64, through: i64) -> Option<String> {
-        let is_swept =
-            |row: &Committed| row.deleted && self.scenario.deleting == Deleting::Swept && !self.scenario.consumes();
-        self.undelivered(table, |row| after < row.commit && row.commit <= through && !is_swept(row))
-            .filter(|_| self.witness.clock_lost.is_zero())
+    fn uncaptured(&self, table: usize, after: i64, through: i64, by: FoundBy) -> Option<String> {
+        let is_due = |id, row: &Committed| {
+            let is_swept = row.deleted && self.scenario.deleting == Deleting::Swept && !self.scenario.consumes();
+            let is_logged = row.deleted && self.scenario.deleting == Deleting::Logged;
+            let is_stamped = self.source.tables[table].tuples.get(&id).is_none_or(|tuple| tuple.is_stamped);
+            let by_cursor = is_logged || is_stamped && self.scenario.stamping != Stamping::NoCursor;
+            let is_found = match by {
+                FoundBy::Cursor => by_cursor,
+                FoundBy::Xmin => !is_logged,
+                FoundBy::Any => by_cursor || self.scenario.has_xmin() || self.scenario.stamping == Stamping::NoCursor,
+            };
+            after < row.commit && row.commit <= through && is_found && !is_swept
+        };
+        self.undelivered_among(table, is_due).filter(|_| self.witness.clock_lost.is_zero())
+    }
+
+    /// What `status` says of unstamped changes must be true.
+    fn check_scan(&mut self, table: usize) {
+        let Some(stored) = self.store.tables[table].stored.as_ref().filter(|_| self.scenario.has_xmin()) else {
+            return;
+        };
+        let state = &stored.state;
+        // After the source has moved, a comparison stands for the scans that were cut off.
+        let is_scanned = state.backfill == Backfill::Done && self.runs.source == 0;
+        let Some(time) = state.unstamped_checked_at().filter(|_| is_scanned) else { return };
+        let passed = self.witness.commit_times.partition_point(|committed| *committed < time) as i64;
+        if let Some(detail) = self.uncaptured(table, self.witness.excused_through, passed, FoundBy::Xmin) {
+            self.fail(Violation::ScanPassedUndeliveredChange, detail);
+        }
     }
 
     /// A message before `positions` that is neither in the target nor parked, and is not outranked in either.
@@ -128,6 +170,7 @@ impl World {
 
     /// Runs after every change to the target, the error table or the state.
     pub fn check_offset(&mut self, table: usize) {
+        self.check_scan(table);
         let Some(stored) = &self.store.tables[table].stored else { return };
         let Some(offset) = &stored.state.offset else { return };
         if let Offset::Logged { sample, .. } = offset {
@@ -141,7 +184,7 @@ impl World {
         let first = *self.witness.first_offsets.entry(table).or_insert(at_its_end);
         let is_backfilled = matches!(stored.state.backfill, Backfill::Finishing | Backfill::Done);
         let after = if is_backfilled { 0 } else { first };
-        if let Some(detail) = self.uncaptured(table, after.max(self.witness.excused_through), passed) {
+        if let Some(detail) = self.uncaptured(table, after.max(self.witness.excused_through), passed, FoundBy::Cursor) {
             self.fail(Violation::OffsetPassedUndeliveredChange, detail);
         }
     }
@@ -188,7 +231,7 @@ impl World {
 
     /// Runs when a `sync --once` that began after `commits` has reported success for `table`.
     pub fn check_once(&mut self, table: usize, commits: i64) {
-        if let Some(detail) = self.uncaptured(table, 0, commits) {
+        if let Some(detail) = self.uncaptured(table, 0, commits, FoundBy::Any) {
             self.fail(Violation::OnceLeftUndeliveredChange, detail);
         }
     }

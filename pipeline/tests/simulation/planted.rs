@@ -38,6 +38,10 @@ pub enum Bug {
     CaptureRests,
     /// A read of the log gives the partition's end as its position.
     PositionAheadOfTheMessages,
+    /// A snapshot lists no open xid, and does not say so.
+    OpenXidsNotListed,
+    /// A scan compares the 32 bits of xids as plain numbers.
+    XidsComparedAsNumbers,
 }
 
 fn assert_caught(bug: Bug, expected: Violation) {
@@ -87,6 +91,14 @@ fn a_target_without_tombstones_is_caught() {
 #[test]
 fn a_store_without_fencing_is_caught() {
     assert_caught(Bug::NoFencing, Violation::OffsetWentBack);
+}
+
+#[test]
+fn passing_over_open_xids_or_a_wraparound_is_caught() {
+    for bug in [Bug::OpenXidsNotListed, Bug::XidsComparedAsNumbers] {
+        let fits = |scenario: &Scenario| scenario.has_xmin() && scenario.upheaval.is_none();
+        assert_caught_where(fits, bug, Violation::ScanPassedUndeliveredChange);
+    }
 }
 
 fn restores(scenario: &Scenario, method: Method, with_state: bool) -> bool {

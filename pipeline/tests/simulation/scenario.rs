@@ -16,6 +16,23 @@ pub enum Deleting {
     Logged,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stamping {
+    Always,
+    Mostly,
+    NoCursor,
+}
+
+/// How a table's counter follows its commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counting {
+    Exactly,
+    Late,
+    /// It names the second of the last one.
+    BySeconds,
+    Never,
+}
+
 /// What happens to a server once, during the storm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upheaval {
@@ -80,6 +97,12 @@ pub struct Scenario {
     pub rate_limit: Option<u32>,
     /// Whether the servers show waiting sessions, busy ones and lagging replicas now and then.
     pub strained: bool,
+
+    /// Whether the source has counters and hashes, and with `names_writers` also xmin. Looks then follow the counters.
+    pub scans: bool,
+    pub stamping: Stamping,
+    pub counting: Counting,
+    pub first_xid: u64,
 }
 
 impl Scenario {
@@ -126,6 +149,10 @@ impl Scenario {
             row_time: Duration::ZERO,
             rate_limit: (rng.u8(..8) == 0).then(|| pick(rng, [10, 40])),
             strained: rng.u8(..5) == 0,
+            scans: false,
+            stamping: Stamping::Always,
+            counting: Counting::Exactly,
+            first_xid: 3,
         };
         if scenario.time_limit.is_some() {
             scenario.row_time = millis(2);
@@ -140,6 +167,13 @@ impl Scenario {
         if scenario.consumes() {
             // The rest is the producer's concern.
             scenario = Self { deleting: Deleting::Swept, clock_steps_back: false, compares: false, ..scenario };
+        } else if rng.bool() {
+            scenario.scans = true;
+            scenario.stamping = pick(rng, [Stamping::Always, Stamping::Mostly, Stamping::Mostly, Stamping::NoCursor]);
+            scenario.counting = pick(rng, [Counting::Exactly, Counting::Late, Counting::BySeconds, Counting::Never]);
+            scenario.first_xid = pick(rng, [1 << 31, 1 << 32, 3 << 32]) - rng.u64(1..20);
+            // Only a comparison is promised to cover xids that the source's move has cut off.
+            scenario.compares |= matches!(scenario.upheaval, Some(Upheaval::Source(_)));
         }
         scenario
     }
@@ -178,12 +212,19 @@ impl Scenario {
             row_time: Duration::ZERO,
             rate_limit: None,
             strained: false,
+            scans: false,
+            stamping: Stamping::Always,
             ..self
         }
     }
 
     pub fn consumes(&self) -> bool {
         self.partitions > 0
+    }
+
+    /// Whether xmin follows the tables. Without a cursor it does not suit one that has a soft delete.
+    pub fn has_xmin(&self) -> bool {
+        self.scans && self.names_writers && (self.stamping != Stamping::NoCursor || self.deleting != Deleting::Soft)
     }
 
     pub fn settings(&self) -> Settings {
@@ -195,8 +236,11 @@ impl Scenario {
             lag: (self.upheaval != Some(Upheaval::Source(Standing::Standby))).then_some(Interval(self.lag)),
             soft_delete_when: (self.deleting == Deleting::Soft).then(|| "deleted".into()),
             tombstone_retention: self.purges_tombstones.then_some(Interval(half_a_second)),
-            sweep_every: Some(Interval(half_a_second)),
-            compare_every: Some(Every(self.compares.then_some(Duration::from_secs(1)))),
+            cursor: (self.stamping == Stamping::NoCursor).then(String::new),
+            sweep_every: (!self.scans).then_some(Interval(half_a_second)),
+            // The default is an hour, and so never due here. Unlike "off", it lets a small table's rows be hashed.
+            compare_every: (self.compares || self.stamping != Stamping::Mostly || self.has_xmin())
+                .then_some(Every(self.compares.then_some(Duration::from_secs(1)))),
             ..TableOptions::default()
         };
         let own = |table| {

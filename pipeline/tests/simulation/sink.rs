@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use crate::link::{Link, Server, unmodelled};
 use crate::planted::Bug;
+use crate::scans::row_hash;
 use crate::scenario::Scenario;
 use crate::source::digest;
 use crate::world::{Values, World, id_of, ids_in, key, numbers, table_of};
@@ -129,6 +130,15 @@ impl OpenTable {
         self.link.call(Server::Target, |world| look(&mut world.target.tables[self.table])).await
     }
 
+    async fn first_rows(&self, range: &KeyRange, limit: usize) -> Result<Vec<(Key, Version)>> {
+        let ids = ids_in(range);
+        self.look(|table| {
+            let within = table.live().filter(|(id, ..)| ids.contains(id));
+            within.take(limit).map(|(id, version, _)| (key(id), version)).collect()
+        })
+        .await
+    }
+
     /// Applies the batch some time from now, even if its process has died by then.
     fn straggle(&self, world: &mut World, batch: &Batch) {
         let (shared, table, delay) = (self.link.world.clone(), self.table, world.millis(1..1_500));
@@ -182,21 +192,27 @@ impl SinkTable for OpenTable {
     }
 
     async fn keys(&self, range: &KeyRange, limit: usize) -> Result<Vec<(Key, Version)>> {
+        self.link.world.lock().witness.target_searches += 1;
+        self.first_rows(range, limit).await
+    }
+
+    async fn row_hashes(&self, range: &KeyRange, limit: usize, _: u32) -> Result<Option<Vec<(Key, u64)>>> {
+        self.link.world.lock().witness.target_searches += 1;
         let ids = ids_in(range);
         self.look(|table| {
             let within = table.live().filter(|(id, ..)| ids.contains(id));
-            within.take(limit).map(|(id, version, _)| (key(id), version)).collect()
+            Some(within.take(limit).map(|(id, _, values)| (key(id), row_hash(id, Some(values)))).collect())
         })
         .await
     }
 
     async fn live_among(&self, keys: &[Key]) -> Result<Vec<(Key, Version)>> {
-        let live = self.keys(&KeyRange::default(), usize::MAX).await?;
+        let live = self.first_rows(&KeyRange::default(), usize::MAX).await?;
         Ok(live.into_iter().filter(|(key, _)| keys.contains(key)).collect())
     }
 
     async fn witnesses(&self) -> Result<Vec<Key>> {
-        Ok(self.keys(&KeyRange::default(), 4).await?.into_iter().map(|(key, _)| key).collect())
+        Ok(self.first_rows(&KeyRange::default(), 4).await?.into_iter().map(|(key, _)| key).collect())
     }
 
     async fn incarnation(&self) -> Result<Incarnation> {
@@ -232,6 +248,7 @@ impl SinkTable for OpenTable {
     }
 
     async fn digest(&self, range: &KeyRange, of: DigestOf) -> Result<Digest> {
+        self.link.world.lock().witness.target_searches += 1;
         let ids = ids_in(range);
         self.look(|table| digest(table.live().filter(|row| ids.contains(&row.0)).map(|row| (row.0, row.2)), of)).await
     }

@@ -1,6 +1,6 @@
 //! A source with snapshots, open and prepared transactions, and a clock of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +9,15 @@ use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use rowtide_pipeline::{
-    ChangeProbe, Chunk, Class, Content, Digest, DigestOf, Error, Expressions, Fetch, Finding, Found, Index, Lineage,
-    Log, Observation, Pressure, Read, Result, RowSource, Scope, Selection, Snapshots, SourceConnector, SourceInfo,
-    SourceNeed, TableInfo, TableSpec,
+    ChangeProbe, Chunk, Class, Content, Digest, DigestOf, Error, Expressions, Fetch, Finding, Found, Heap, Index,
+    Lineage, Log, Observation, Pressure, Read, Result, RowSource, Scans, Scope, Selection, Snapshots, SourceConnector,
+    SourceInfo, SourceNeed, TableInfo, TableSpec,
 };
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Row, SourceTime, TableName, Window};
 use tokio::time::{Instant, sleep};
 
 use crate::failover::Standing;
+use crate::heap::{Tuple, Xids};
 use crate::link::{Link, Server, unmodelled};
 use crate::planted::Bug;
 use crate::scenario::{Deleting, Scenario};
@@ -32,6 +33,7 @@ pub struct Database {
     /// By session.
     pub open: BTreeMap<usize, Transaction>,
     pub commits: i64,
+    pub xids: Xids,
     pub standing: Standing,
     pub strangers_table: SourceTable,
     pub pressure: Pressure,
@@ -49,6 +51,8 @@ pub struct SourceTable {
     pub rows: BTreeMap<u32, Committed>,
     pub last_deleted: BTreeMap<u32, i64>,
     pub log: Vec<(u32, Committed)>,
+    pub tuples: BTreeMap<u32, Tuple>,
+    pub written_at: Vec<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,8 +76,13 @@ pub struct Transaction {
 }
 
 impl Database {
-    pub fn new(tables: usize) -> Self {
-        Self { tables: vec![SourceTable::default(); tables], large_row_bytes: 2 << 20, ..Self::default() }
+    pub fn new(scenario: &Scenario) -> Self {
+        Self {
+            tables: vec![SourceTable::default(); scenario.tables],
+            xids: Xids::starting_at(scenario.first_xid),
+            large_row_bytes: 2 << 20,
+            ..Self::default()
+        }
     }
 
     fn transactions(&self, prepared: bool) -> Vec<String> {
@@ -97,7 +106,7 @@ impl World {
     }
 
     /// The rows of a table or delete log that a statement starting now selects, in its order.
-    fn select(&self, spec: &TableSpec, selection: &Selection) -> Vec<(u32, Committed)> {
+    pub fn select(&self, spec: &TableSpec, selection: &Selection) -> Vec<(u32, Committed)> {
         let table = match self.source.standing {
             Standing::Stranger => &self.source.strangers_table,
             _ => &self.source.tables[table_of(spec.name())],
@@ -116,7 +125,8 @@ impl World {
                 rows.retain(|(id, _)| ids.contains(id));
             }
             Selection::Keys(keys) => {
-                let ids: Vec<_> = keys.iter().map(id_of).collect();
+                let ids: BTreeSet<_> =
+                    keys.iter().filter_map(|key| self.id_under(table_of(spec.name()), key)).collect();
                 rows.retain(|(id, _)| ids.contains(id));
             }
             Selection::Keyset(window) | Selection::Ticks(window) | Selection::Unordered(window) => {
@@ -228,9 +238,13 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<(Vec
         if read.fetch != Fetch::KeyOnly {
             toil += world.scenario.row_time * rows.len() as u32;
         }
-        (rows, world.source_clock(), world.source.commits, toil, Instant::now())
+        let tuples = &world.source.tables[table_of(name)].tuples;
+        let with_xmin = rows.iter().filter(|_| world.scenario.scans && !name.name.starts_with("deleted"));
+        let xids: BTreeMap<_, _> =
+            with_xmin.filter_map(|(id, _)| Some((*id, u64::from(tuples.get(id)?.xid as u32)))).collect();
+        (rows, xids, world.source_clock(), world.source.commits, toil, Instant::now())
     };
-    let (rows, began, commits, toil, opened) = link.call(Server::Source, snapshot).await?;
+    let (rows, xids, began, commits, toil, opened) = link.call(Server::Source, snapshot).await?;
     if !toil.is_zero() {
         sleep(toil).await;
     }
@@ -257,7 +271,7 @@ async fn statement(link: &Link, spec: &TableSpec, mut read: Read) -> Result<(Vec
                 Fetch::UpTo(limit) if is_large && limit < large => Content::Large(large),
                 Fetch::UpTo(_) => Content::Row(Row::from_cells(cells.iter().map(|cell| Some(cell.as_bytes())))),
             };
-            let writer = world.scenario.names_writers.then_some(row.commit as u64);
+            let writer = world.scenario.names_writers.then(|| xids.get(id).copied().unwrap_or(row.commit as u64));
             chunk.push(Found { key: key(*id), content, writer });
             chunk.last_cursor = Some(row.values.stamp.to_string());
         }
@@ -337,6 +351,15 @@ impl SourceConnector for Link {
 
     fn snapshots(&self) -> Option<&dyn Snapshots> {
         Some(self)
+    }
+
+    fn scans(&self) -> Option<&dyn Scans> {
+        self.world.lock().scenario.scans.then_some(self)
+    }
+
+    fn heap(&self) -> Option<&dyn Heap> {
+        let scenario = &self.world.lock().scenario;
+        (scenario.scans && scenario.names_writers).then_some(self)
     }
 
     fn change_probe(&self) -> Option<&dyn ChangeProbe> {

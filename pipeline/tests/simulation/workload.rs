@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rowtide_pipeline::Pressure;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::scenario::{Deleting, pick};
+use crate::heap::{BLOCKS, Tuple};
+use crate::scenario::{Deleting, Stamping, pick};
 use crate::source::{Committed, Transaction};
 use crate::world::{Shared, Values, World};
 
@@ -54,10 +55,11 @@ async fn transact(world: &Shared, session: usize, name: String) {
     }
     let world = &mut *world.lock();
     world.source.open.remove(&session);
+    world.source.xids.end(session);
     let commits = world.rng.u8(..10) > 0;
     world.note(format_args!("transaction {name} {}", if commits { "commits" } else { "rolls back" }));
     if commits {
-        commit(world, &changes);
+        apply(world, &changes);
     }
 }
 
@@ -68,7 +70,7 @@ async fn dawdle(world: &Shared) {
 }
 
 /// `None` if the chosen row is locked.
-fn write(world: &mut World, session: usize, began: i64) -> Option<Change> {
+fn write(world: &mut World, session: usize, began: i64) -> Option<(Change, Tuple)> {
     let row = (world.rng.usize(..world.scenario.tables), world.rng.u32(..world.scenario.keys));
     if world.source.open.values().any(|open| open.locks.contains(&row)) {
         return None;
@@ -84,7 +86,17 @@ fn write(world: &mut World, session: usize, began: i64) -> Option<Change> {
     // Some servers round, and some cut off.
     let stamp = (time + pick(&mut world.rng, [0, tick / 2])) / tick;
     let exists = world.source.tables[row.0].rows.get(&row.1).is_some_and(|row| !row.deleted);
-    Some((row, stamp, exists && world.rng.u8(..4) == 0))
+    let is_deleted = exists && world.rng.u8(..4) == 0;
+    if !world.scenario.scans {
+        return Some(((row, stamp, is_deleted), Tuple { xid: 0, block: 0, is_stamped: true }));
+    }
+    // A delete log's trigger stamps its entry whatever the statement does.
+    let is_logged = is_deleted && world.scenario.deleting == Deleting::Logged;
+    let is_stamped = world.scenario.stamping == Stamping::Always || is_logged || world.rng.bool();
+    let old_stamp = world.source.tables[row.0].rows.get(&row.1).map_or(0, |old| old.values.stamp);
+    let xid = world.source.xids.for_write(session, world.rng.u8(..3) == 0);
+    let tuple = Tuple { xid, block: world.rng.u32(..BLOCKS), is_stamped };
+    Some(((row, if is_stamped { stamp } else { old_stamp }, is_deleted), tuple))
 }
 
 /// One INSERT or UPDATE of the first table's rows `ids`, with a stamp that is `age` old.
@@ -93,18 +105,35 @@ pub fn write_now(world: &mut World, ids: Range<u32>, age: Duration) {
     commit(world, &ids.map(|id| ((0, id), stamp, false)).collect::<Vec<_>>());
 }
 
+/// One transaction that takes no time.
 pub fn commit(world: &mut World, changes: &[Change]) {
+    const SESSION: usize = usize::MAX;
+    let xid = world.source.xids.for_write(SESSION, false);
+    world.source.xids.end(SESSION);
+    let stored = |change @ ((_, id), stamp, _): Change| {
+        (change, Tuple { xid, block: (id * 997 + xid as u32 % 7 * 700) % BLOCKS, is_stamped: stamp > 0 })
+    };
+    apply(world, &changes.iter().copied().map(stored).collect::<Vec<_>>());
+}
+
+fn apply(world: &mut World, changes: &[(Change, Tuple)]) {
     world.source.commits += 1;
     let commit = world.source.commits;
-    for &((table, id), stamp, deleted) in changes {
+    if world.scenario.scans {
+        let time = world.source_clock();
+        world.witness.commit_times.push(time);
+    }
+    for &(((table, id), stamp, deleted), tuple) in changes {
         let value = if world.scenario.values_repeat { world.rng.i64(1..=2) } else { commit };
         let row = Committed { values: Values { stamp, value }, deleted, commit };
-        world.note(format_args!("  source {table}.{id} = {row:?}"));
+        world.note(format_args!("  source {table}.{id} = {row:?} in {tuple:?}"));
         if world.scenario.consumes() {
             world.produce(table, id, row);
         }
         let table = &mut world.source.tables[table];
         table.rows.insert(id, row);
+        table.tuples.insert(id, tuple);
+        table.written_at.push(Instant::now());
         if deleted {
             table.last_deleted.insert(id, commit);
             table.log.extend((world.scenario.deleting == Deleting::Logged).then_some((id, row)));

@@ -55,7 +55,7 @@ impl World {
             rng: Rng::with_seed(!scenario.seed),
             began: Instant::now(),
             stormy: true,
-            source: Database::new(scenario.tables),
+            source: Database::new(&scenario),
             target: Target::new(&scenario),
             store: Stored::new(scenario.tables),
             topics: Topics::new(&scenario),

@@ -171,17 +171,24 @@ fn deletes(spec: &TableSpec, tracking: Tracking) -> String {
 fn delay(spec: &TableSpec, tracking: Tracking, untracked: &[UntrackedChange], engine: &Engine) -> String {
     let poll = span(engine.settings.poll);
     let scan = format!("the next scan, {}", looks(spec, tracking));
-    match spec.cursor.as_ref().filter(|_| tracking.by_cursor) {
-        None => format!("a change waits for {scan}"),
-        Some(_) if untracked.iter().any(|change| change.updates) => {
-            format!("a change is read about {poll} after its commit, but one by a foreign key waits for {scan}")
-        }
-        Some(cursor) if cursor.is_costly() => {
-            format!("a change is read {poll} or more after its commit, as far as --source-budget allows")
-        }
-        Some(cursor) if cursor.is_serial() => format!("a new row is read about {poll} after its commit"),
-        Some(_) => format!("a change is read about {poll} after its commit"),
-    }
+    let Some(cursor) = spec.cursor.as_ref().filter(|_| tracking.by_cursor) else {
+        let why = if spec.cursor.is_none() { "it has no cursor column, so " } else { "" };
+        return format!("{why}a change waits for {scan}");
+    };
+    let polled = if cursor.is_costly() {
+        format!("is read {poll} or more after its commit, as far as --source-budget allows")
+    } else {
+        format!("is read about {poll} after its commit")
+    };
+    let (name, lag) = (&cursor.column.name, span(spec.rules.lag));
+    let scanned = match tracking.by_xmin {
+        true if cursor.is_serial() => "an update".into(),
+        true => format!("one that leaves {name} alone or stamps it over {lag} off the source's clock"),
+        false if untracked.iter().any(|change| change.updates) => "one by a foreign key".into(),
+        false => String::new(),
+    };
+    let exception = if scanned.is_empty() { scanned } else { format!(", but {scanned} waits for {scan}") };
+    format!("{} {polled}{exception}", if cursor.is_serial() { "a new row" } else { "a change" })
 }
 
 fn can_miss(spec: &TableSpec, tracking: Tracking, tracked: bool) -> String {

@@ -167,12 +167,12 @@ fn setting_findings(spec: &TableSpec, tracking: Tracking) -> Vec<Finding> {
             "it has no key, so each look for changes reads the whole table, and the target gets a column for a key",
             "If the table is large, name its unique columns in `key`, or a serial id in `cursor` if it only grows",
         )),
-        _ if tracking.by_xmin => None,
+        None if tracking.by_xmin => None,
         None => Some(Finding::warning(
             "it has no cursor column, so each look for changes compares the whole table",
             "If the table is large, add an indexed `updated_at`, or name its stamp with `cursor`",
         )),
-        Some(cursor) if cursor.column.nullable && !cursor.is_serial() => Some(Finding::warning(
+        Some(cursor) if cursor.column.nullable && tracking.by_cursor && !cursor.is_serial() => Some(Finding::warning(
             format!("the cursor {:?} can be NULL, and no poll sees such a row", cursor.column.name),
             "Make the column NOT NULL, with the current time as its default",
         )),

@@ -60,22 +60,23 @@ pub(crate) async fn repair(table: &Arc<Table>, differences: &[Difference]) -> Re
 }
 
 /// Makes the target's keys the source's. A change of key that skips the stamp takes one away and brings another.
-pub(crate) async fn sweep(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
+/// Gives the target's rows.
+pub(crate) async fn sweep(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<u64> {
     sweep_by(table, Comparison::new(table, Scope::Keys).finding_missing_keys(), pace).await
 }
 
 /// A sweep that brings no row, for a copy that leaves some out on purpose.
 pub(crate) async fn remove_extras(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {
-    sweep_by(table, Comparison::new(table, Scope::Keys), pace).await
+    sweep_by(table, Comparison::new(table, Scope::Keys), pace).await.map(drop)
 }
 
 /// Rows that the source no longer has also leave the error table.
-async fn sweep_by(table: &Arc<Table>, comparison: Comparison<'_>, pace: &mut Pace<'_>) -> Result<()> {
+async fn sweep_by(table: &Arc<Table>, comparison: Comparison<'_>, pace: &mut Pace<'_>) -> Result<u64> {
     let began = table.clock().await?;
-    reconcile(table, comparison, Foreign::Keep, pace, |_| ()).await?;
+    let counts = reconcile(table, comparison, Foreign::Keep, pace, |_| ()).await?;
     clear_vanished_parked_rows(table, pace).await?;
     table.note(Urgency::Idle, |state| state.note_sweep(began));
-    Ok(())
+    Ok(counts.target_rows)
 }
 
 /// Whether a comparison outlasts its process.
@@ -86,13 +87,14 @@ pub(crate) enum Resume {
     Never,
 }
 
-/// Compares every value, and repairs what differs.
-pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, resume: Resume) -> Result<()> {
-    let began = table.clock().await?;
+/// Compares every value, and repairs what differs. Gives the target's rows.
+pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, resume: Resume) -> Result<u64> {
+    let mut began = table.clock().await?;
     let mut comparison = Comparison::new(table, Scope::Rows);
     let lease = table.lease.as_ref().filter(|_| resume == Resume::FromStored);
     if let Some(lease) = lease {
-        comparison.position = lease.update(Urgency::Idle, |state| state.begin_comparison(comparison.position.clone()));
+        (comparison.position, began) =
+            lease.update(Urgency::Idle, |state| state.begin_comparison(comparison.position.clone(), began));
     }
     let store = |position: &Position| {
         lease.inspect(|lease| lease.update(Urgency::Idle, |state| state.advance_comparison(position)));
@@ -113,7 +115,7 @@ pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, res
             state.end_comparison();
         }
     });
-    Ok(())
+    Ok(counts.target_rows)
 }
 
 async fn clear_vanished_parked_rows(table: &Arc<Table>, pace: &mut Pace<'_>) -> Result<()> {

@@ -9,7 +9,7 @@ use rowtide_schemas::SourceTime;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::runner::{LONE_CHANGES, SECOND, TableRunner};
+use super::runner::{LONE_CHANGES, SECOND, TableRunner, usual_cost};
 use crate::delivery::{Pace, Priority};
 use crate::error::Result;
 use crate::feeds::compare::{Resume, compare_in_full, repair_rows_beyond_cursor, sweep};
@@ -80,8 +80,9 @@ impl TableRunner<'_> {
                 let mut pace = table.load.budget.burst();
                 let scope = if of_rows > done { Some(Scope::Rows) } else { self.audit_scope() };
                 let delivered_before = table.tally();
-                self.audit(scope, &mut pace).await?;
-                (last_audit, cost, done) = (Instant::now(), pace.spent(), last);
+                let rows = self.audit(scope, &mut pace).await?;
+                (last_audit, cost, done) = (Instant::now(), usual_cost(pace.spent(), rows), last);
+                tracing::debug!(table = %table.name(), ?scope, rows, "audited the table");
                 self.audits.done.send_replace((done, cost));
                 let delivered = table.tally() - delivered_before;
                 if delivered.written + delivered.deleted <= LONE_CHANGES {
@@ -90,8 +91,8 @@ impl TableRunner<'_> {
                 table.retry.unless_stopped(pace.settle()).await?;
             } else if last_audit.elapsed() >= self.audit_interval(cost) {
                 let spent_before = background.spent();
-                self.audit(self.audit_scope(), &mut background).await?;
-                (last_audit, cost) = (Instant::now(), background.spent() - spent_before);
+                let rows = self.audit(self.audit_scope(), &mut background).await?;
+                (last_audit, cost) = (Instant::now(), usual_cost(background.spent() - spent_before, rows));
             }
             if last_chores.elapsed() < tick {
                 continue;
@@ -116,30 +117,31 @@ impl TableRunner<'_> {
         self.lease.keeper.spaced(2 * SECOND, cost * 1_000).min(LONGEST_INTERVAL).max(least)
     }
 
-    async fn audit(&self, scope: Option<Scope>, pace: &mut Pace<'_>) -> Result<()> {
+    /// Gives the target's rows.
+    async fn audit(&self, scope: Option<Scope>, pace: &mut Pace<'_>) -> Result<u64> {
         let table = &self.table;
         match scope {
-            None => {}
-            Some(Scope::Keys) => {
-                sweep(table, pace).await?;
-                if table.spec.is_keyless() {
-                    self.lease
-                        .update(Urgency::Idle, |state| state.swept_at.into_iter().for_each(|at| state.note_scan(at)));
-                }
+            None => Ok(0),
+            Some(Scope::Keys) if table.spec.is_keyless() => {
+                let began = table.clock().await?;
+                let rows = sweep(table, pace).await?;
+                self.lease.update(Urgency::Idle, |state| state.note_scan(began));
+                // That frees the room of its copy.
+                table.read_afresh();
+                Ok(rows)
             }
+            Some(Scope::Keys) => sweep(table, pace).await,
             Some(Scope::Rows) if self.audit_scope() == scope => {
                 // One that is resumed passed its first rows before it was asked for.
                 if self.lease.read(|state| state.comparison.is_some() && !state.comparison_due) {
                     compare_in_full(table, pace, Resume::FromStored).await?;
                 }
-                compare_in_full(table, pace, Resume::FromStored).await?;
+                let rows = compare_in_full(table, pace, Resume::FromStored).await?;
                 self.owes_comparison.store(false, Ordering::Relaxed);
+                Ok(rows)
             }
-            Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await?,
+            Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await,
         }
-        // That frees the room of a keyless table's copy.
-        table.read_afresh();
-        Ok(())
     }
 
     pub(super) async fn purge_tombstones(&self, now: SourceTime) -> Result<()> {

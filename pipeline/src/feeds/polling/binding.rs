@@ -42,6 +42,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         }),
         xmin: xids.map(XminOffset::at),
         scanned_at: None,
+        comparing_since: None,
         // No id is known from before that, so the lag cannot reach further back.
         serial_marks: serial_mark
             .iter()
@@ -100,6 +101,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
 /// Goes on from the `old` positions where they still hold, and has the table compared where they leave a gap.
 fn resume_scanning(state: &mut TableState, spec: &TableSpec, old: Scanning, serial_mark: Option<SerialMark>) {
     let Some(Binding { scanning, .. }) = &mut state.binding else { return };
+    scanning.comparing_since = old.comparing_since;
     let mut has_gap = spec.cursor.is_some() && old.methods.is_some_and(|methods| !methods.cursor);
     if let Some(now) = &scanning.xmin {
         match old.xmin.filter(|stored| xids_between(&stored.snapshot, &now.snapshot).is_some()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowtide_schemas::SourceTime;
 use tokio::time::{Instant, sleep};
 
-use super::runner::{LONE_CHANGES, SECOND, TableRunner};
+use super::runner::{LONE_CHANGES, SECOND, TableRunner, usual_cost};
 use crate::error::Result;
 use crate::feeds::scan::{Findings, Look, Reason, Scanner, Seen, Wish};
 use crate::ports::Scope;
@@ -119,7 +119,7 @@ impl TableRunner<'_> {
         let Findings { began, needs_audit } = scanner.look(look, self.catch_up_cursor()).await?;
         self.hurry.note_look(started);
         self.audits.note_look();
-        let mut cost = look.pace.spent();
+        let mut cost = usual_cost(look.pace.spent(), look.rows);
         let scope = scanner.scope();
         if needs_audit || scope.is_none() && self.audit_scope().is_some() {
             schedule.audit = self.audits.request(scope);

@@ -29,6 +29,11 @@ pub(super) const SECOND: Duration = Duration::from_secs(1);
 /// The budget's savings pay for a look or an audit that follows no more changes than this.
 pub(super) const LONE_CHANGES: u64 = 16;
 
+/// What a look or an audit that `took` so long should cost next time. A wait for a lock says nothing about that.
+pub(super) fn usual_cost(took: Duration, rows: u64) -> Duration {
+    took.min(Duration::from_micros(rows.saturating_add(1_000).saturating_mul(10)))
+}
+
 /// What the table runners of one process share.
 pub(super) struct Shared {
     pub keeper: Arc<LeaseKeeper>,
@@ -121,7 +126,7 @@ impl TableRunner<'_> {
                 self.lease.update(Urgency::Idle, |state| state.note_scan(began));
             }
             let now = table.clock().await?;
-            if table.relies_on_comparison() {
+            if table.relies_on_comparison() || table.tracking.is_compared_in_each_run {
                 self.lease.update(Urgency::Idle, TableState::request_comparison);
             }
             repair_rows_beyond_cursor(table, pace).await?;

@@ -18,6 +18,8 @@ const MOST_MOVED_KEYS: usize = 50_000;
 pub(crate) struct Look<'a> {
     pub(super) table: &'a Arc<Table>,
     pub pace: Pace<'a>,
+    /// How many it has gone over.
+    pub rows: u64,
     hurry: &'a Hurry,
     /// Keys that have left their segment.
     pub(super) gone: HashSet<Key>,
@@ -57,7 +59,16 @@ impl Hurry {
 
 impl<'a> Look<'a> {
     pub fn new(table: &'a Arc<Table>, pace: Pace<'a>, hurry: &'a Hurry) -> Self {
-        Self { table, pace, hurry, gone: HashSet::new(), changed: HashSet::new(), has_overflowed: false, failure: None }
+        Self {
+            table,
+            pace,
+            rows: 0,
+            hurry,
+            gone: HashSet::new(),
+            changed: HashSet::new(),
+            has_overflowed: false,
+            failure: None,
+        }
     }
 
     /// Asks the source a question that goes over many rows, and pays for it.

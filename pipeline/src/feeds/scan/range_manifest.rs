@@ -67,6 +67,7 @@ impl RangeManifest {
             self.is_busy = group.len() >= 4 && moved * 3 > group.len();
             first = self.segments.len() - segments_after;
         }
+        look.rows += self.rows();
         Ok(())
     }
 

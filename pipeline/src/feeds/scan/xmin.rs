@@ -127,6 +127,7 @@ impl HeapScan<'_> {
             let (surveyed, took) = look.ask(|| heap.survey(&table.spec, &segments, &wanted)).await?;
             most_blocks =
                 if took > STATEMENT_TIME { most_blocks.div_ceil(2) } else { MOST_BLOCKS_AT_ONCE.min(most_blocks * 2) };
+            look.rows += surveyed.iter().map(|segment| segment.rows).sum::<u64>();
             self.send_rows(&surveyed).await?;
             if let Some(manifest) = &mut manifest {
                 manifest.update(look, &segments, &surveyed).await?;
