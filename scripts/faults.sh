@@ -10,6 +10,7 @@
 #   wipe NAME                 removes a stopped server's data, so that another server starts on its port
 #   demote NAME OTHER         makes a stopped PostgreSQL a standby of OTHER
 #   trade NAME OTHER          lets two stopped servers trade ports
+#   wind NAME XID             sets the next transaction id of a stopped PostgreSQL whose rows are all frozen
 #   credentials               answers with the folder of ca.pem, server.pem and server.key
 #
 # The names are any that start with postgres, mysql or mariadb, and standby and pgbouncer, which both serve the one
@@ -81,6 +82,14 @@ rearrange() {
       echo "primary_conninfo = 'host=127.0.0.1 port=$(port_of "$3") user=postgres password=$password'" \
         >>"$data/postgresql.auto.conf"
       ;;
+    wind)
+      local bin libraries
+      bin=$(dirname "$(cut -d ' ' -f 1 "$data/postmaster.opts")")
+      libraries=$(debian_libraries "${bin%/usr/lib/postgresql/*}")
+      # The commit log needs the file for that id.
+      quietly become truncate --size=256K "$data/pg_xact/$(printf %04X $(($3 >> 20)))"
+      quietly become "$bin/pg_resetwal" -x "$3" -u "$3" "$data"
+      ;;
     trade) mv "$data.port" "$work/port" && mv "$work/$3.port" "$data.port" && mv "$work/port" "$work/$3.port" ;;
   esac
 }
@@ -98,7 +107,7 @@ obey() {
         end "${words[1]}" "${words[0]}"
         echo ended
         ;;
-      back-up | restore | wipe | demote | trade)
+      back-up | restore | wipe | demote | wind | trade)
         rearrange "${words[@]}"
         echo 'done'
         ;;

@@ -6,8 +6,8 @@ use tokio::time::sleep;
 
 use crate::support::{Process, Proxy, World, eventually};
 
-/// Leaves capture on its own, so that no comparison can hide a row that it lost.
-pub const CAPTURE_ONLY: &str = "--lag 200ms --compare-every off --deletes off";
+/// Leaves capture on its own, so that neither xmin nor a comparison can hide a row that it lost.
+pub const CAPTURE_ONLY: &str = "--capture cursor --lag 200ms --compare-every off --deletes off";
 
 /// Creates `items` with the ids 1 to `rows`, stamped a day ago.
 pub async fn create_items(world: &World, rows: u32) {

@@ -19,6 +19,7 @@ mod paging;
 mod parking;
 mod postgres_target;
 mod replay;
+mod scans;
 mod schema_changes;
 mod selection;
 mod server_settings;

@@ -46,7 +46,7 @@ async fn a_parked_row_is_listed_retried_and_cleared(world: World) {
 
     // Only a fresh read finds row 8, whose stamp stays.
     world.source.execute("UPDATE t SET v = 0, updated_at = now() WHERE id = 7; UPDATE t SET v = 0 WHERE id = 8").await;
-    world.run("sync --once").await.exits_with(3);
+    world.run("sync --once --capture cursor").await.exits_with(3);
     world.assert_parked("t", &["8:v", "9:v"]).await;
     world.run("errors retry").await.exits_with(3);
     world.assert_parked("t", &["9:v"]).await;

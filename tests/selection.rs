@@ -66,7 +66,7 @@ async fn a_view_is_synced_by_its_configured_key(world: World) {
         SELECT a.id, concat(a.note, ' after ', b.note) AS notes, greatest(a.updated_at, b.updated_at) AS updated_at
         FROM orders a JOIN orders b ON b.id = a.id - 1";
     world.source.execute(view).await;
-    world.run("sync --once --table pairs").await.exits_with(3).prints("key");
+    world.run("check --table pairs").await.succeeds().prints("it has no key");
     world.config("include = [\"pairs\"]\n[tables.pairs]\nkey = [\"id\"]");
     world.run("sync --once --batch-rows 2").await.succeeds();
     world.assert_equal("pairs").await;

@@ -57,7 +57,7 @@ async fn items_and_their_view(world: &World) {
     world.run("sync --once").await.succeeds();
 }
 
-const LONG_OVERLAP: &str = "sync --lag 1h --compare-every off --deletes off";
+const LONG_OVERLAP: &str = "sync --capture cursor --lag 1h --compare-every off --deletes off";
 
 #[tokio::test]
 async fn a_row_met_again_in_the_overlap_is_not_written_again() {

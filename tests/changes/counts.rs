@@ -16,6 +16,8 @@ async fn a_source_row_that_the_walk_cannot_see_fails_verify_and_finish() {
     let world = World::new().await;
     synced_items(&world, 5_000).await;
     world.run("verify").await.succeeds();
+    // xmin needs no index, and would bring the row.
+    world.config("defaults.capture = 'cursor'");
 
     insert_past_the_indexes(&world.source, "id, updated_at", "6000, '2020-01-01'").await;
 

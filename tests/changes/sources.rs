@@ -71,7 +71,7 @@ async fn a_source_that_comes_back_as_a_standby_is_read_as_one() {
     let (first, target) = (servers.start("postgres").await, servers.start("postgres-target").await);
     let mut world = servers.world(&first, &target).await;
     create_items(&world, 3).await;
-    let mut sync = world.spawn("sync --compare-every off --deletes off");
+    let mut sync = world.spawn("sync --capture cursor --compare-every off --deletes off");
     world.wait_equal("items").await;
     let mut promoted = servers.start("standby").await;
     promoted.set_path(&world.name);

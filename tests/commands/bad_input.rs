@@ -90,10 +90,11 @@ async fn a_url_in_the_wrong_place_is_not_echoed() {
 }
 
 #[tokio::test]
-async fn a_table_without_a_key_is_named_and_the_others_arrive() {
+async fn a_table_that_lacks_the_key_it_needs_is_named_and_the_others_arrive() {
     let world = shop().await;
-    world.source.execute("CREATE TABLE notes (body text)").await;
-    world.run("sync --once").await.exits_with(3).prints("public.notes: it has no primary key").prints("--exclude");
+    world.source.execute("CREATE TABLE notes (body text, revision int NOT NULL)").await;
+    world.config("tables.notes.version_column = 'revision'");
+    world.run("sync --once").await.exits_with(3).prints("needs a key: it has no primary key").prints("--exclude");
     assert_eq!(copied_tables(&world).await, ["orders", "tags"]);
     world.run("sync --once --exclude NOTES").await.succeeds();
 }

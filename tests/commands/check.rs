@@ -26,7 +26,8 @@ async fn it_states_each_contract_and_changes_nothing() {
     let contract = &report["tables"][0]["contract"];
     assert_eq!(contract["key"], json!(["id"]));
     assert_eq!(contract["deletes"], "not followed: deleted rows stay in the target");
-    assert!(contract["can_miss"].as_str().unwrap().contains("comparison is off"), "{contract}");
+    assert!(contract["can_miss"].as_str().unwrap().starts_with("nothing: xmin"), "{contract}");
+    world.run("check --capture cursor --compare-every off").await.succeeds().prints("comparison is off");
     assert_target_is_untouched(&world).await;
 }
 
@@ -73,7 +74,6 @@ async fn what_would_stop_a_table_is_an_error_with_its_fix() {
 
     let report = world.run("check --json").await.exits_with(3).json();
     for (table, expected) in [
-        ("public.keyless", "no primary key"),
         ("public.doubled", "(7)"),
         ("public.hidden", "GRANT SELECT"),
         ("public.taken", "--adopt"),
@@ -82,6 +82,7 @@ async fn what_would_stop_a_table_is_an_error_with_its_fix() {
         assert!(findings(&report, table, "error").contains(expected), "{table}: {report:#}");
     }
     assert_eq!(findings(&report, "public.tags", "error"), "");
+    assert!(findings(&report, "public.keyless", "warning").contains("it has no key"));
 }
 
 #[tokio::test]

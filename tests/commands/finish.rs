@@ -53,7 +53,7 @@ async fn no_forgotten_job_writes_until_the_seal_is_undone() {
 async fn nothing_is_sealed_that_was_not_found_equal() {
     let world = synced_shop().await;
     world.run("finish --table tags").await.exits_with(2).logs("public.orders is part of this pipeline");
-    world.source.execute("UPDATE orders SET note = 'unstamped' WHERE id = 2").await;
+    world.target.execute("UPDATE orders SET note = 'edited' WHERE id = 2").await;
     world.run("finish").await.exits_with(3).prints("(2) is different in note").logs("not sealed");
     world.run("verify --repair").await.succeeds();
     world.source.execute("INSERT INTO orders (id, amount) VALUES (4, 'NaN')").await;

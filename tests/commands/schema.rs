@@ -50,7 +50,8 @@ async fn the_sources_statements_can_be_printed_alone() {
 #[tokio::test]
 async fn a_table_that_cannot_be_synced_is_a_comment() {
     let world = shop().await;
-    world.source.execute("CREATE TABLE keyless (id int)").await;
+    world.source.execute("CREATE TABLE keyless (id int, revision int NOT NULL)").await;
+    world.config("tables.keyless.version_column = 'revision'");
     let outcome = world.run("schema").await;
     outcome.exits_with(3).prints("-- public.keyless cannot be synced");
     world.target.execute(outcome.stdout.trim_end()).await;

@@ -1,8 +1,10 @@
 //! What every source must do with every target.
 
 pub mod orders;
+pub mod unstamped;
 
 use self::orders::{TIGHT, allow_refunds, create_orders, forbid_refunds, outlast_the_lag, stamped};
+use self::unstamped::{SYNC, TABLES, await_writes, create_tables, under_live_writes};
 use crate::support::{World, on_every_pair};
 
 on_every_pair!(
@@ -10,6 +12,7 @@ on_every_pair!(
     slow_transactions_lose_nothing_and_delay_nothing,
     a_replay_respects_newer_versions_and_a_repair_mends_the_rest,
     a_refused_row_is_parked_until_it_fits,
+    tables_without_a_cursor_or_a_key_end_equal_after_live_writes_and_kills,
 );
 
 async fn a_backfill_is_followed_by_changes_and_deletes(world: World) {
@@ -87,4 +90,24 @@ async fn a_refused_row_is_parked_until_it_fits(world: World) {
     allow_refunds(&world).await;
     world.run("errors retry").await.succeeds();
     world.assert_equal("orders").await;
+}
+
+async fn tables_without_a_cursor_or_a_key_end_equal_after_live_writes_and_kills(world: World) {
+    create_tables(&world).await;
+    let (mut sync, mut random) = (Some(world.spawn(SYNC)), fastrand::Rng::with_seed(3));
+    let kills = async {
+        for _ in 0..2 {
+            await_writes(&world, &mut random).await;
+            let _killed = sync.take().expect("a process").kill().await;
+            sync = Some(world.spawn(SYNC));
+        }
+        await_writes(&world, &mut random).await;
+    };
+    under_live_writes(&world, kills).await;
+
+    for table in TABLES {
+        world.wait_equal(table).await;
+    }
+    world.run("verify").await.succeeds();
+    sync.expect("a process").stop().await.succeeds();
 }

@@ -15,7 +15,7 @@ async fn a_running_sync_heals_unstamped_updates_and_edits_in_the_target() {
     let before = versions(&world, "items").await;
     drift(&world).await;
 
-    let sync = world.spawn("sync --compare-every 200ms");
+    let sync = world.spawn("sync --capture cursor --compare-every 200ms");
     world.wait_equal("items").await;
     sync.stop().await.succeeds();
 
@@ -30,12 +30,12 @@ async fn a_single_run_compares_only_when_that_is_due() {
     synced_items(&world, 5_000).await;
     drift(&world).await;
 
-    world.run("sync --once").await.succeeds();
+    world.run("sync --once --capture cursor").await.succeeds();
     // The sweep has brought the missing key, and knows nothing of values.
     assert_eq!(world.target.count("items WHERE id = 4500").await, 1);
     assert_eq!(world.differences("items").await.len(), 2);
 
-    world.run("sync --once --compare-every 1ms").await.succeeds();
+    world.run("sync --once --capture cursor --compare-every 1ms").await.succeeds();
     world.assert_equal("items").await;
 }
 

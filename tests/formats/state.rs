@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Fixtures, SETTINGS, lines};
 use crate::items::versions;
-use crate::support::{World, on_pairs};
+use crate::support::{Flavor, World, on_pairs};
 
 macro_rules! on_every_fixture {
     ($($test:ident),+ $(,)?) => {$(
@@ -15,6 +15,7 @@ on_every_fixture!(
     all_of_it_is_shown,
     no_field_is_dropped,
     sync_goes_on_from_it,
+    it_moves_to_scans_without_a_new_backfill,
     a_newer_format_is_refused_and_left_alone
 );
 
@@ -82,7 +83,7 @@ async fn sync_goes_on_from_it(world: World) {
     let changes = "UPDATE orders SET note = 'later', updated_at = '2025-07-01' WHERE id IN (2, 4);
         INSERT INTO orders VALUES (5, 'slow', '2025-06-15 12:30'); INSERT INTO tags VALUES ('newer')";
     source.execute(changes).await;
-    world.run("sync --once --compare-every off").await.succeeds();
+    world.run("sync --once --capture cursor --compare-every off").await.succeeds();
     for table in ["orders", "events", "tags"] {
         world.assert_equal(table).await;
     }
@@ -95,6 +96,43 @@ async fn sync_goes_on_from_it(world: World) {
         world.run("sync --once --compare-every off").await.succeeds();
     }
     assert!(target.value("SELECT version FROM _rowtide_tombstones").await > buried);
+}
+
+/// The stored state has no position for xmin, so one comparison covers all that came before.
+async fn it_moves_to_scans_without_a_new_backfill(world: World) {
+    restore(&world).await;
+    let (source, target) = (&world.source, &world.target);
+    let untouched =
+        "SELECT _rowtide_version FROM orders WHERE id = 1; SELECT _rowtide_version FROM tags WHERE name = 'new'";
+    let before = target.lines(untouched).await;
+    let unstamped = |note: &str| {
+        format!("UPDATE orders SET note = '{note}' WHERE id > 1; UPDATE tags SET name = '{note}' WHERE name <> 'new'")
+    };
+    let all_are_equal = async || {
+        for table in ["orders", "events", "tags"] {
+            world.wait_equal(table).await;
+        }
+    };
+    source.execute(&unstamped("before")).await;
+    world.run("sync --once --compare-every 36500d").await.succeeds();
+    if world.source_flavor == Flavor::Postgres {
+        world.assert_equal("orders").await;
+        let compared =
+            async || lines(&world.run("status --json --table orders").await.json()["tables"], "last_comparison");
+        let first = compared().await;
+        source.execute(&unstamped("after")).await;
+        world.run("sync --once --compare-every 36500d").await.succeeds();
+        world.assert_equal("orders").await;
+        world.assert_equal("tags").await;
+        assert_eq!(compared().await, first, "it was compared again");
+    }
+
+    let sync = world.spawn("sync --compare-every 36500d");
+    all_are_equal().await;
+    source.execute(&format!("{}; DELETE FROM events WHERE id = 3", unstamped("live"))).await;
+    all_are_equal().await;
+    sync.stop().await.succeeds();
+    assert_eq!(target.lines(untouched).await, before, "rows that were in the target were copied again");
 }
 
 async fn a_newer_format_is_refused_and_left_alone(world: World) {

@@ -2,6 +2,7 @@
 
 use super::Route;
 use crate::conformance::orders::{TIGHT, allow_refunds, create_orders, forbid_refunds, outlast_the_lag, stamped};
+use crate::conformance::unstamped::{SYNC, TABLES, await_writes, create_tables, under_live_writes};
 use crate::support::Flavor;
 
 async fn with_orders(rows: u64) -> Route {
@@ -92,4 +93,28 @@ async fn a_refused_row_is_parked_until_it_fits() {
     allow_refunds(world).await;
     route.consume("errors retry").await.succeeds();
     world.assert_equal("orders").await;
+}
+
+#[tokio::test]
+async fn tables_without_a_cursor_or_a_key_end_equal_after_live_writes_and_a_kill() {
+    let route = Route::to(Flavor::Sqlite).await;
+    let world = &route.world;
+    create_tables(world).await;
+    route.sync().await;
+    let (mut producer, mut random) = (Some(route.producer(SYNC).spawn()), fastrand::Rng::with_seed(3));
+    let consumer = route.consumer("sync").spawn();
+    let kill = async {
+        await_writes(world, &mut random).await;
+        let _killed = producer.take().expect("a process").kill().await;
+        producer = Some(route.producer(SYNC).spawn());
+        await_writes(world, &mut random).await;
+    };
+    under_live_writes(world, kill).await;
+
+    for table in TABLES {
+        world.wait_equal(table).await;
+    }
+    producer.expect("a process").stop().await.succeeds();
+    consumer.stop().await.succeeds();
+    world.run("verify").await.succeeds();
 }

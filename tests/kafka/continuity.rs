@@ -7,7 +7,7 @@ use crate::items::create_items;
 use crate::support::{Flavor, Signal, World, eventually};
 
 /// No comparison may hide a row that was lost.
-const FOLLOW: &str = "sync --compare-every off --lag 0s";
+const FOLLOW: &str = "sync --capture cursor --compare-every off --lag 0s";
 
 #[tokio::test]
 async fn a_topic_that_is_made_anew_under_running_processes_is_filled_again() {

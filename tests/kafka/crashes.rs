@@ -7,7 +7,7 @@ use crate::items::create_items;
 use crate::support::{Flavor, Process, Proxy, Signal, World, eventually};
 
 /// No comparison may hide a row that was lost.
-const FOLLOW: &str = "sync --compare-every off";
+const FOLLOW: &str = "sync --capture cursor --compare-every off";
 
 async fn wait_for_share(consumer: &mut Process, partitions: u32) {
     let share = format!("partitions={partitions}");

@@ -11,7 +11,7 @@ on_every_server!(
 );
 
 const ROWS: u64 = 3_000;
-const SYNC: &str = "sync --once --lag 10ms --compare-every off --deletes off --json";
+const SYNC: &str = "sync --once --capture cursor --lag 10ms --compare-every off --deletes off --json";
 
 async fn with_an_index_on_the_cursor_alone_it_resumes_and_writes_each_row_once(world: World) {
     // MySQL would add the key to an index that ends with the cursor.

@@ -19,7 +19,7 @@ async fn odd_names_and_a_unique_key_are_discovered(world: World) {
                INSERT INTO parts VALUES (1), (2), (3); INSERT INTO old VALUES (1)";
     world.source.execute(sql).await;
 
-    world.run("sync --once").await.exits_with(3).prints("keyless: it has no primary key");
+    world.run("sync --once").await.succeeds().logs("no key; each change has the whole table read");
 
     assert_eq!(world.target.value(r#"SELECT "select", "é ""x", xmin_ FROM "Odd `name'""#).await, "1|a|2");
     world.assert_equal("parts").await;

@@ -59,7 +59,7 @@ async fn fall_behind(world: &World, replica: &Session, [pause, resume]: [&str; 2
     world.wait_equal("items").await;
 }
 
-const FROM_A_REPLICA: &str = "sync --lag 1s --compare-every off --deletes off";
+const FROM_A_REPLICA: &str = "sync --capture cursor --lag 1s --compare-every off --deletes off";
 
 #[tokio::test]
 async fn nothing_is_lost_to_a_standby_that_cancels_a_read_pauses_replay_or_is_promoted() {
@@ -149,7 +149,7 @@ async fn nothing_is_lost_to_a_mariadb_replica_that_stops_applying() {
 
 /// With no `--lag`, which only a source that is known for a replica makes long enough.
 async fn a_slow_transaction_arrives_from(replica: &Url, world: &World, primary: &Session) {
-    let mut sync = world.rowtide("sync --compare-every off --deletes off").source(replica).spawn();
+    let mut sync = world.rowtide("sync --capture cursor --compare-every off --deletes off").source(replica).spawn();
     sync.wait_for_log("replica").await;
     primary.wait_equal("items", &world.target, "items").await;
     primary.execute(&format!("BEGIN; {}", change(1, "slow"))).await;
@@ -263,7 +263,7 @@ async fn a_standby_that_does_not_tell_how_far_it_has_replayed_is_still_followed(
     world.source.execute(&format!("REVOKE EXECUTE ON FUNCTION {functions} FROM PUBLIC")).await;
     let source = by_way_of(&servers.start("standby").await, &world.source_url);
 
-    let mut sync = world.rowtide("sync --compare-every off --deletes off").source(source).spawn();
+    let mut sync = world.rowtide("sync --capture cursor --compare-every off --deletes off").source(source).spawn();
 
     sync.wait_for_log("does not tell how far it has replayed").await;
     world.wait_equal("items").await;

@@ -16,7 +16,7 @@ async fn integer_cursors_count_from_1970(world: World) {
     const UNITS: [(&str, &str, u32); 3] =
         [("seconds", "int", 1), ("milliseconds", "bigint", 1_000), ("microseconds", "bigint", 1_000_000)];
     let now = world.source_flavor.either("extract(epoch FROM now())", "unix_timestamp(now(6))");
-    let mut config = String::from("[defaults]\ncompare_every = \"off\"\n");
+    let mut config = String::from("[defaults]\ncapture = \"cursor\"\ncompare_every = \"off\"\n");
     for (unit, declared, _) in UNITS {
         let sql = format!(
             "CREATE TABLE {unit} (id int PRIMARY KEY, n int, at {declared});

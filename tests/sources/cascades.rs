@@ -72,7 +72,11 @@ async fn a_cascade_reaches_a_table_with_a_soft_delete(world: World) {
 async fn set_null_and_a_changed_key_reach_a_table_with_a_cursor(world: World) {
     family(&world, "ON DELETE SET NULL ON UPDATE CASCADE").await;
 
-    world.run("check").await.succeeds().prints("\"of_parent\" (ON DELETE SET NULL, ON UPDATE CASCADE)");
+    world
+        .run("check --capture cursor")
+        .await
+        .succeeds()
+        .prints("\"of_parent\" (ON DELETE SET NULL, ON UPDATE CASCADE)");
     follows(&world, [DELETES[0], "UPDATE parents SET id = 7 WHERE id = 2"]).await;
 }
 

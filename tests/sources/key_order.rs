@@ -68,7 +68,9 @@ async fn an_index_that_is_finer_than_its_column_s_order_is_no_key() {
                INSERT INTO t VALUES ('a'), ('A')";
     world.source.execute(sql).await;
 
-    world.run("sync --once --batch-rows 1").await.exits_with(3).prints("no primary key");
+    world.run("sync --once --batch-rows 1").await.succeeds().logs("no key");
+
+    world.assert_equal("t").await;
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use locks::{hold_global_read_lock, hold_table_lock};
 
 const CONFIG: &str = "lease = '4s'\nstatement_timeout = '4s'\nbatch_rows = 500\n\
     [defaults]\nlag = '300ms'\n\
-    [tables.ledger]\ndeletes = 'off'\ncompare_every = 'off'\n\
+    [tables.ledger]\ncapture = 'cursor'\ndeletes = 'off'\ncompare_every = 'off'\n\
     [tables.items]\nsweep_every = '3s'\n";
 
 #[derive(Default)]
