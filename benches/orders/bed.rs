@@ -34,6 +34,7 @@ pub enum Variant {
     /// A tenth of the rows, each with a note of 4 KiB.
     Wide,
     UuidKeys,
+    TextKeys,
     InMySql,
 }
 
@@ -63,6 +64,13 @@ impl Bed {
                 ),
             ),
             Variant::UuidKeys => (rows, Some("ALTER TABLE orders ALTER id TYPE uuid USING md5(id::text)::uuid")),
+            Variant::TextKeys => (
+                rows,
+                Some(
+                    "ALTER TABLE orders ALTER id TYPE varchar(40) COLLATE \"und-x-icu\" \
+                     USING substr('aBcDeFgH', 1 + id::int % 8, 1) || left(md5(id::text), 23)",
+                ),
+            ),
             Variant::Plain | Variant::InMySql => (rows, None),
         };
         let world = World::new().await;

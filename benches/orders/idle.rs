@@ -1,11 +1,14 @@
 //! What hundreds of idle tables cost, and how soon a change in one of them shows.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
-use procfs::process::{Process, Stat, all_processes};
 use tokio::time::{Instant, sleep};
 
-use crate::{measure::Sample, support::World};
+use crate::{
+    cpu::{percent_of_a_core, server},
+    measure::Sample,
+    support::World,
+};
 
 const TABLES: u64 = 500;
 /// Until the work of starting, in rowtide and in the servers, has died down.
@@ -32,7 +35,11 @@ pub async fn run() -> Sample {
     let sync = world.spawn(&format!("sync {flags}"));
     sleep(SETTLE).await;
 
-    let processes = [sync.id().cast_signed(), postmaster(&world).await, mysqld(&world).await];
+    let processes = [
+        sync.id().cast_signed(),
+        server(world.source_flavor, &world.source).await,
+        server(world.flavor, &world.target).await,
+    ];
     let [own, source, target] = percent_of_a_core(processes, sleep(MEASURE)).await;
     world.source.execute("CREATE SCHEMA unsynced; CREATE TABLE unsynced.log (at timestamptz)").await;
     let commit_elsewhere = async {
@@ -66,12 +73,6 @@ pub async fn run() -> Sample {
     Sample { seconds: delays[CHANGES / 2], longest_delay: delays.last().copied(), figures, ..Sample::default() }
 }
 
-async fn percent_of_a_core(processes: [i32; 3], during: impl Future<Output = ()>) -> [f64; 3] {
-    let (before, began) = (processes.map(cpu_seconds), Instant::now());
-    during.await;
-    [0, 1, 2].map(|n| 100.0 * (cpu_seconds(processes[n]) - before[n]) / began.elapsed().as_secs_f64())
-}
-
 /// MySQL would otherwise still be writing what earlier scenarios left in its buffer pool.
 async fn write_out_dirty_pages(world: &World) {
     let usual = world.target.value("SELECT @@innodb_max_dirty_pages_pct").await;
@@ -81,25 +82,4 @@ async fn write_out_dirty_pages(world: &World) {
     let dirty = "performance_schema.global_status WHERE variable_name = 'Innodb_buffer_pool_pages_dirty' AND variable_value > 0";
     world.target.wait_count(dirty, 0).await;
     world.target.execute(&format!("{}; SET GLOBAL innodb_max_dirty_pages_pct_lwm = {low_mark}", limit(&usual))).await;
-}
-
-async fn postmaster(world: &World) -> i32 {
-    stat(world.source.value("SELECT pg_backend_pid()").await.parse().expect("a process id")).ppid
-}
-
-async fn mysqld(world: &World) -> i32 {
-    let id = fs::read_to_string(world.target.value("SELECT @@pid_file").await).expect("MySQL runs on this machine");
-    id.trim().parse().expect("a process id")
-}
-
-fn stat(id: i32) -> Stat {
-    Process::new(id).and_then(|process| process.stat()).expect("the process runs on this machine")
-}
-
-/// Of a process and its children, ended or running.
-fn cpu_seconds(id: i32) -> f64 {
-    let stats = all_processes().expect("the list of processes").filter_map(|process| process.ok()?.stat().ok());
-    let family = stats.filter(|stat| stat.pid == id || stat.ppid == id);
-    let ticks: u64 = family.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned()).sum();
-    ticks as f64 / procfs::ticks_per_second() as f64
 }

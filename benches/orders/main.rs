@@ -3,6 +3,7 @@
 mod baselines;
 mod bed;
 mod busy;
+mod cpu;
 mod idle;
 mod live;
 mod measure;
@@ -11,6 +12,7 @@ mod scenarios;
 mod sling;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod unstamped;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,6 +13,7 @@ use crate::{
     measure::{self, Sample},
     sling,
     support::{Flavor, Proxy},
+    unstamped::{self, Case, Change, Key, Size},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -61,6 +62,14 @@ pub enum Scenario {
     PipeUuid,
     /// The backfill, with uuid keys
     BackfillUuid,
+    /// The sweep, with uuid keys
+    SweepUuid,
+    /// verify, with uuid keys
+    VerifyUuid,
+    /// The sweep, with text keys that the two servers order differently
+    SweepText,
+    /// verify, with those keys
+    VerifyText,
     /// The floor, for ten times the rows
     #[value(name = "floor-10x")]
     FloorTenfold,
@@ -69,6 +78,40 @@ pub enum Scenario {
     BackfillTenfold,
     /// rowtide sync on 500 idle tables; the time is the median from commit to visible
     Idle,
+    /// Deletes and updates with no cursor; the time is the median for a lone one, as in all that follow
+    Scan,
+    /// Deletes and updates that skip the stamp, with uuid keys
+    ScanUuid,
+    /// The same with text keys
+    ScanText,
+    /// As scan, for ten times the rows
+    #[value(name = "scan-10x")]
+    ScanTenfold,
+    /// Deletes and updates that skip the stamp, in 500 small tables
+    ScanSmall,
+    /// Deletes in MySQL
+    MysqlDelete,
+    /// The same with uuid keys
+    MysqlDeleteUuid,
+    /// The same with text keys
+    MysqlDeleteText,
+    /// As mysql-delete, for ten times the rows
+    #[value(name = "mysql-delete-10x")]
+    MysqlDeleteTenfold,
+    /// Updates with no cursor in MySQL, in a tenth of the rows
+    MysqlUpdate,
+    /// As scan-small, in MySQL
+    MysqlSmall,
+    /// Deletes in MariaDB
+    MariadbDelete,
+    /// The same with uuid keys
+    MariadbDeleteUuid,
+    /// The same with text keys
+    MariadbDeleteText,
+    /// Updates with no cursor in MariaDB, in a tenth of the rows
+    MariadbUpdate,
+    /// As scan-small, in MariaDB
+    MariadbSmall,
 }
 
 const BACKFILL: &str = "backfill --indexes none";
@@ -87,6 +130,10 @@ impl Scenario {
             Self::SlingCatchUp => &[Self::CatchUp],
             Self::BackfillWide => &[Self::PipeWide],
             Self::BackfillUuid => &[Self::PipeUuid],
+            Self::SweepUuid | Self::SweepText => &[Self::Sweep],
+            Self::VerifyUuid | Self::VerifyText => &[Self::Verify],
+            Self::ScanTenfold => &[Self::Scan],
+            Self::MysqlDeleteTenfold => &[Self::MysqlDelete],
             Self::FloorTenfold => &[Self::Floor],
             Self::BackfillTenfold => &[Self::FloorTenfold, Self::Backfill],
             _ => &[],
@@ -97,10 +144,37 @@ impl Scenario {
         match self {
             Self::BackfillReverse => Variant::InMySql,
             Self::PipeWide | Self::BackfillWide => Variant::Wide,
-            Self::PipeUuid | Self::BackfillUuid => Variant::UuidKeys,
+            Self::PipeUuid | Self::BackfillUuid | Self::SweepUuid | Self::VerifyUuid => Variant::UuidKeys,
+            Self::SweepText | Self::VerifyText => Variant::TextKeys,
             Self::FloorTenfold | Self::BackfillTenfold => Variant::TenTimesTheRows,
             _ => Variant::Plain,
         }
+    }
+
+    fn unstamped_case(self) -> Option<Case> {
+        const DELETES: &[Change] = &[Change::Delete];
+        const UPDATES: &[Change] = &[Change::Update];
+        const BOTH: &[Change] = &[Change::Delete, Change::Update];
+        let (source, key, has_cursor, changes, size) = match self {
+            Self::Scan => (Flavor::Postgres, Key::Integer, false, BOTH, Size::Whole),
+            Self::ScanUuid => (Flavor::Postgres, Key::Uuid, true, BOTH, Size::Whole),
+            Self::ScanText => (Flavor::Postgres, Key::Text, true, BOTH, Size::Whole),
+            Self::ScanTenfold => (Flavor::Postgres, Key::Integer, false, BOTH, Size::Tenfold),
+            Self::ScanSmall => (Flavor::Postgres, Key::Integer, true, BOTH, Size::SmallTables),
+            Self::MysqlDelete => (Flavor::MySql, Key::Integer, true, DELETES, Size::Whole),
+            Self::MysqlDeleteUuid => (Flavor::MySql, Key::Uuid, true, DELETES, Size::Whole),
+            Self::MysqlDeleteText => (Flavor::MySql, Key::Text, true, DELETES, Size::Whole),
+            Self::MysqlDeleteTenfold => (Flavor::MySql, Key::Integer, true, DELETES, Size::Tenfold),
+            Self::MysqlUpdate => (Flavor::MySql, Key::Integer, false, UPDATES, Size::Tenth),
+            Self::MysqlSmall => (Flavor::MySql, Key::Integer, true, BOTH, Size::SmallTables),
+            Self::MariadbDelete => (Flavor::MariaDb, Key::Integer, true, DELETES, Size::Whole),
+            Self::MariadbDeleteUuid => (Flavor::MariaDb, Key::Uuid, true, DELETES, Size::Whole),
+            Self::MariadbDeleteText => (Flavor::MariaDb, Key::Text, true, DELETES, Size::Whole),
+            Self::MariadbUpdate => (Flavor::MariaDb, Key::Integer, false, UPDATES, Size::Tenth),
+            Self::MariadbSmall => (Flavor::MariaDb, Key::Integer, true, BOTH, Size::SmallTables),
+            _ => return None,
+        };
+        Some(Case { source, key, has_cursor, changes, size })
     }
 
     pub fn can_run(self) -> bool {
@@ -149,15 +223,18 @@ impl Scenario {
                 sling::catch_up(bed)
             }
             Self::Kafka => through_kafka(bed).await,
-            Self::Verify => verify(bed).await,
-            Self::Sweep => {
+            Self::Verify | Self::VerifyUuid | Self::VerifyText => verify(bed).await,
+            Self::Sweep | Self::SweepUuid | Self::SweepText => {
                 catch_up(bed).await;
                 measure::rowtide(bed.world.rowtide(SWEEP))
+            }
+            _ => {
+                return unstamped::run(self.unstamped_case().expect("every other scenario has an arm"), bed.rows).await;
             }
         };
         bed.assert_equal().await;
         // Dropping a table drops its unwritten pages too, which the next scenario would pay for.
-        if bed.variant != Variant::Plain {
+        if bed.variant != Variant::Plain && !matches!(self, Self::SweepUuid | Self::SweepText) {
             bed.world.reset_target().await;
         }
         sample
