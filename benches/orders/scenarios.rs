@@ -89,6 +89,8 @@ pub enum Scenario {
     ScanTenfold,
     /// Deletes and updates that skip the stamp, in 500 small tables
     ScanSmall,
+    /// The same, with the steady changes spread over all the tables
+    ScanSpread,
     /// Deletes in MySQL
     MysqlDelete,
     /// The same with uuid keys
@@ -161,6 +163,7 @@ impl Scenario {
             Self::ScanText => (Flavor::Postgres, Key::Text, true, BOTH, Size::Whole),
             Self::ScanTenfold => (Flavor::Postgres, Key::Integer, false, BOTH, Size::Tenfold),
             Self::ScanSmall => (Flavor::Postgres, Key::Integer, true, BOTH, Size::SmallTables),
+            Self::ScanSpread => (Flavor::Postgres, Key::Integer, true, BOTH, Size::SpreadOverSmallTables),
             Self::MysqlDelete => (Flavor::MySql, Key::Integer, true, DELETES, Size::Whole),
             Self::MysqlDeleteUuid => (Flavor::MySql, Key::Uuid, true, DELETES, Size::Whole),
             Self::MysqlDeleteText => (Flavor::MySql, Key::Text, true, DELETES, Size::Whole),

@@ -24,6 +24,8 @@ const ALONE: Duration = Duration::from_secs(10);
 const GIVE_UP: Duration = Duration::from_secs(900);
 const SMALL_TABLES: u64 = 500;
 const SMALL_ROWS: u64 = 100;
+/// Of the small table that gets the steady changes, each to another row.
+const BUSY_ROWS: u64 = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Key {
@@ -54,7 +56,10 @@ pub enum Size {
     Tenth,
     Whole,
     Tenfold,
+    /// The lone changes fall on any of them, and the steady ones on one.
     SmallTables,
+    /// All changes fall on any of them.
+    SpreadOverSmallTables,
 }
 
 /// A table's number and a key in it.
@@ -75,17 +80,25 @@ pub async fn run(case: Case, rows: u64) -> Sample {
         Size::Tenth => (1, rows / 10),
         Size::Whole => (1, rows),
         Size::Tenfold => (1, rows * 10),
-        Size::SmallTables => (SMALL_TABLES, SMALL_ROWS),
+        Size::SmallTables | Size::SpreadOverSmallTables => (SMALL_TABLES, SMALL_ROWS),
     };
     let steady = if case.size == Size::Tenfold { STEADY * 6 } else { STEADY };
     let needed = (steady + ALONE).as_secs() * u64::from(CHANGES_A_SECOND) * 6 / 5;
     let mut unchanged = Vec::new();
     for table in 0..tables {
-        create(&world, case, table, rows).await;
-        let some = format!("SELECT id FROM t{table} WHERE n % {} = 0", (rows * tables / needed).max(1));
+        let is_busy = case.size == Size::SmallTables && table == 0;
+        create(&world, case, table, if is_busy { BUSY_ROWS } else { rows }).await;
+        let every = if is_busy { 1 } else { (rows * tables / needed).max(1) };
+        let some = format!("SELECT id FROM t{table} WHERE n % {every} = 0");
         unchanged.extend(world.source.lines(&some).await.into_iter().map(|key| (table, key)));
     }
     fastrand::shuffle(&mut unchanged);
+    if case.size == Size::SmallTables {
+        let others: Vec<_> = unchanged.extract_if(.., |(table, _)| *table > 0).collect();
+        // Rows are taken from the end, and the load without rowtide comes first.
+        let place = unchanged.len() - (ALONE.as_secs() as u32 * CHANGES_A_SECOND) as usize;
+        unchanged.splice(place..place, others.into_iter().take(LONE_CHANGES * case.changes.len()));
+    }
     let load =
         Load { world: &world, case, unchanged: unchanged.into(), awaited: RefCell::default(), made: Cell::new(0) };
     let source = server(case.source, &world.source).await;

@@ -114,7 +114,7 @@ async fn it_moves_to_scans_without_a_new_backfill(world: World) {
         }
     };
     source.execute(&unstamped("before")).await;
-    world.run("sync --once --compare-every 36500d").await.succeeds();
+    world.run("sync --once --compare-every off").await.succeeds();
     if world.source_flavor == Flavor::Postgres {
         world.assert_equal("orders").await;
         let compared =

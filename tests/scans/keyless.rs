@@ -127,3 +127,21 @@ async fn a_setting_that_needs_a_key_and_a_key_that_was_lost_are_refused() {
     world.source.execute("ALTER TABLE keyed DROP CONSTRAINT keyed_pkey").await;
     world.run("sync --once").await.exits_with(3).prints("it has no primary key");
 }
+
+#[tokio::test]
+async fn with_deletes_off_a_new_column_stops_the_table_and_doubles_no_row() {
+    const ONCE: &str = "sync --once --deletes off";
+    let world = World::new().await;
+    world.source.execute("CREATE TABLE bag (n int); INSERT INTO bag VALUES (1), (1), (2)").await;
+    world.run(ONCE).await.succeeds();
+    world.source.execute("ALTER TABLE bag ALTER n TYPE bigint; INSERT INTO bag VALUES (3)").await;
+    world.run(ONCE).await.succeeds();
+    world.source.execute("ALTER TABLE bag ADD note text DEFAULT 'new'").await;
+
+    world.run(ONCE).await.exits_with(3).prints("every row twice");
+
+    assert_eq!(world.target.count("bag").await, 4);
+    world.target.execute("DELETE FROM bag").await;
+    world.run(ONCE).await.succeeds();
+    world.assert_equal("bag").await;
+}

@@ -5,13 +5,15 @@ use crate::support::{Flavor, Process, Proxy, Signal, World, eventually, on_every
 
 on_every_server!(
     deletes_and_unstamped_updates_arrive_with_every_kind_of_key,
+    deletes_arrive_by_digests_of_the_keys_alone,
     a_mass_delete_stops_the_table_and_removes_nothing,
     keys_that_the_servers_order_differently_are_compared_without_moving_the_rows,
 );
 on_pairs!(without_room_for_a_temporary_file_sweeps_take_over, postgres: Postgres -> MySql);
 
-/// Logged for an audit that a look has asked for. Those that only a timer starts are at least 10 s apart.
+/// Logged after an audit that a look has asked for, and before any other.
 const AUDITED: &str = "audited the table";
+const BY_TIMER: &str = "auditing the table by its timer";
 
 /// By name: the key's columns, and their values for row `n`.
 fn kinds_of_key(flavor: Flavor) -> [(&'static str, String, String); 4] {
@@ -57,29 +59,79 @@ async fn deletes_and_unstamped_updates_arrive_with_every_kind_of_key(world: Worl
     for (position, kind) in kinds.iter().enumerate() {
         create(&world, kind, ["updated_at", "seen_at"][position % 2], 2_500).await;
     }
-    let sync = world.spawn("sync --log-level debug --source-budget 50%");
-    await_audits(&sync, kinds.len()).await;
-
-    for (name, ..) in &kinds {
-        let changes = format!(
-            "DELETE FROM {name} WHERE n % 600 = 1; UPDATE {name} SET note = 'unstamped' WHERE n % 600 = 2;
-             UPDATE {name} SET part = 99 WHERE n = 3"
+    let changes = |name: &str, round: u32| {
+        let (deleted, updated) = (format!("n % 600 = {round}"), format!("n % 600 = 10 + {round}"));
+        let sql = format!(
+            "DELETE FROM {name} WHERE {deleted}; UPDATE {name} SET note = 'unstamped' WHERE {updated};
+             UPDATE {name} SET part = 99 WHERE n = 20 + {round}"
         );
-        world.source.execute(&changes).await;
+        let moved = format!("NOT EXISTS (SELECT 1 FROM {name} other WHERE other.n = 20 + {round} AND other.part = 99)");
+        (sql, format!("{deleted} OR {updated} AND note <> 'unstamped' OR n = 20 + {round} AND part <> 99 OR {moved}"))
+    };
+    let tables = kinds.map(|(name, ..)| name);
+    assert_looks_find(&world, "", &tables, changes).await;
+    for table in tables {
+        world.assert_equal(table).await;
     }
+}
 
-    for (name, ..) in &kinds {
-        world
-            .target
-            .wait_count(
-                &format!("{name} WHERE n % 600 = 1 OR n % 600 = 2 AND note <> 'unstamped' OR n = 3 AND part <> 99"),
-                0,
-            )
-            .await;
-        world.wait_equal(name).await;
+/// That is how a table is looked at which is too large to be hashed.
+async fn deletes_arrive_by_digests_of_the_keys_alone(world: World) {
+    let kinds = kinds_of_key(world.source_flavor);
+    for kind in &kinds {
+        create(&world, kind, "updated_at", 2_500).await;
     }
-    assert_eq!(sync.log().matches(AUDITED).count(), kinds.len(), "a look has asked for a further audit");
+    let changes = |name: &str, round: u32| {
+        let deleted = format!("n % 600 = {round}");
+        (format!("DELETE FROM {name} WHERE {deleted}"), deleted)
+    };
+    let tables = kinds.map(|(name, ..)| name);
+    assert_looks_find(&world, "--capture cursor", &tables, changes).await;
+    for table in tables {
+        world.assert_equal(table).await;
+    }
+}
+
+/// `changes` gives a round's statements for a table, and what is true of the target's rows that lack them.
+async fn assert_looks_find(
+    world: &World,
+    flags: &str,
+    tables: &[&str],
+    changes: impl Fn(&str, u32) -> (String, String),
+) {
+    let sync = world.spawn(&format!("sync --log-level debug --source-budget 50% {flags}"));
+    await_audits(&sync, tables.len()).await;
+    let by_timer = || sync.log().matches(BY_TIMER).count();
+    // An audit whose time has come can find the changes first. Then the round proves nothing.
+    for round in 1.. {
+        assert!(round <= 4, "only audits have found the changes");
+        let before = by_timer();
+        for name in tables {
+            world.source.execute(&changes(name, round).0).await;
+        }
+        for name in tables {
+            world.target.wait_count(&format!("{name} WHERE {}", changes(name, round).1), 0).await;
+        }
+        if by_timer() == before {
+            break;
+        }
+    }
+    assert_eq!(sync.log().matches(AUDITED).count(), tables.len(), "a look has asked for a further audit");
     sync.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_row_that_comes_to_meet_its_filter_unwritten_takes_the_place_of_another() {
+    let world = World::new().await;
+    create(&world, &kinds_of_key(Flavor::Postgres)[0], "updated_at", 100).await;
+    world.source.execute("CREATE TABLE hidden (n int PRIMARY KEY); INSERT INTO hidden VALUES (1)").await;
+    world.config("exclude = ['hidden']\ntables.by_integer.filter = 'n NOT IN (SELECT n FROM hidden)'");
+    let changes = |_: &str, round: u32| {
+        let is_missing = format!("NOT EXISTS (SELECT 1 FROM by_integer other WHERE other.n = {round})");
+        ("UPDATE hidden SET n = n + 1".into(), format!("n = {round} + 1 OR {is_missing}"))
+    };
+    assert_looks_find(&world, "--compare-every off", &["by_integer"], changes).await;
+    assert_eq!(world.target.count("by_integer").await, 99);
 }
 
 async fn a_mass_delete_stops_the_table_and_removes_nothing(world: World) {

@@ -57,3 +57,20 @@ async fn it_is_the_key_of_a_table_that_has_none(world: World) {
     world.run("check").await.succeeds().prints("a new row is read");
     world.run("replay --since 2020-01-01").await.succeeds();
 }
+
+#[tokio::test]
+async fn an_id_that_was_open_unseen_at_the_start_arrives_once_the_lag_has_passed() {
+    let world = World::new().await;
+    create_events(&world, ", PRIMARY KEY (id)").await;
+    world.config("track_transactions = false");
+    let once = format!("sync --once --cursor id {TIGHT}");
+    let slow = world.begin(&event("slow")).await;
+    world.source.execute(&event("quick")).await;
+    world.run(&format!("backfill --cursor id {TIGHT}")).await.succeeds();
+    slow.execute("COMMIT").await;
+    outlast_the_lag().await;
+
+    world.run(&once).await.succeeds();
+
+    world.assert_equal("events").await;
+}

@@ -187,3 +187,19 @@ async fn a_consistent_backfill_leaves_no_gap_before_xmin() {
     world.assert_equal("plain").await;
     world.assert_equal("second").await;
 }
+
+/// A table that Citus has sharded has this trigger, and no rows in its own blocks.
+#[tokio::test]
+async fn it_is_not_used_for_rows_that_are_stored_elsewhere() {
+    let world = World::new().await;
+    let create = "CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler;
+        CREATE TABLE columnar (id int PRIMARY KEY) USING other; CREATE TABLE sharded (id int PRIMARY KEY);
+        CREATE FUNCTION citus_truncate_trigger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER truncate_trigger AFTER TRUNCATE ON sharded EXECUTE FUNCTION citus_truncate_trigger()";
+    world.source.execute(create).await;
+    create_plain(&world, 1).await;
+
+    for (table, way) in [("columnar", "compare"), ("sharded", "compare"), ("plain", "xmin")] {
+        assert_eq!(report(&world, &format!("check --table {table}")).await["contract"]["capture"][0], way, "{table}");
+    }
+}

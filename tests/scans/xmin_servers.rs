@@ -3,6 +3,7 @@
 use url::Url;
 
 use super::{XMIN_ONLY, create_plain, report};
+use crate::items::synced_items;
 use crate::support::{OwnServers, Session, eventually};
 
 const WRAPAROUND: u64 = 1 << 32;
@@ -114,4 +115,23 @@ async fn commits_that_a_crashed_backend_takes_back_are_taken_back_in_the_target(
     world.run(&once).await.succeeds();
 
     world.assert_equal("plain").await;
+}
+
+#[tokio::test]
+async fn with_comparisons_off_it_goes_on_across_a_restart() {
+    const ONCE: &str = "sync --once --compare-every off --deletes off";
+    let servers = OwnServers::new();
+    let server = servers.start("postgres").await;
+    let mut world = servers.world(&server, &server).await;
+    synced_items(&world, 100).await;
+    let last_comparison = report(&world, "status").await["last_comparison"].clone();
+    world.source.execute("UPDATE items SET note = 'unstamped' WHERE id = 7").await;
+
+    servers.stop("postgres").await;
+    servers.start("postgres").await;
+    world.reconnect().await;
+
+    world.run(ONCE).await.succeeds();
+    world.assert_equal("items").await;
+    assert_eq!(report(&world, "status").await["last_comparison"], last_comparison);
 }

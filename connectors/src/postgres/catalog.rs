@@ -103,7 +103,12 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
             "SELECT 'encoding', getdatabaseencoding()::text, NULL UNION ALL
              SELECT 'child', inhparent::text, inhrelid::text FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
              WHERE NOT relispartition AND relpersistence <> 't' UNION ALL
-             SELECT 'foreign', pg_partition_root(ftrelid)::oid::text, NULL FROM pg_foreign_table",
+             SELECT 'foreign', pg_partition_root(ftrelid)::oid::text, NULL FROM pg_foreign_table UNION ALL
+             SELECT 'no heap', coalesce(pg_partition_root(oid), oid)::oid::text, NULL FROM pg_class
+             WHERE relkind = 'r' AND relam <> (SELECT oid FROM pg_am WHERE amname = 'heap') UNION ALL
+             SELECT 'sharded', tgrelid::text, NULL FROM pg_trigger
+             WHERE tgfoid = (SELECT min(oid) FROM pg_proc WHERE proname = 'citus_truncate_trigger')
+                 AND EXISTS (SELECT FROM pg_proc WHERE proname = 'citus_truncate_trigger')",
         )
         .await?;
     for row in &rest.rows {
@@ -118,7 +123,8 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
                 parent.into_iter().for_each(|parent| parent.has_children = true);
                 catalog.listing.inheritance.push((row.text(1), row.text(2)));
             }
-            (_, partitioned) => partitioned.into_iter().for_each(|table| table.hides_writers = true),
+            // Some of its rows are not in blocks of this server.
+            (_, table) => table.into_iter().for_each(|table| table.hides_writers = true),
         }
     }
     let encoding = catalog.details.encoding.as_ref().and_then(|(_, limits)| limits.clone());

@@ -26,7 +26,7 @@ pub(crate) struct CatalogDetails {
 /// What decides how a table is read. The default suits an ordinary table.
 #[derive(Debug, Default)]
 pub(crate) struct TableDetails {
-    /// Whether `xmin` may not be read, or means nothing in some partitions.
+    /// Whether `xmin` may not be read, or means nothing for some of its rows.
     pub hides_writers: bool,
     /// Whether other tables inherit from it.
     pub has_children: bool,

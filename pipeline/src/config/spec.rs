@@ -153,7 +153,12 @@ impl TableSpec {
 
     /// Whether the user's SQL has a say in its rows. That can read other tables, or the clock.
     pub fn has_expressions(&self) -> bool {
-        self.conditions().next().is_some() || self.columns.iter().any(|column| column.sql.is_some())
+        self.has_conditions() || self.columns.iter().any(|column| column.sql.is_some())
+    }
+
+    /// Whether the user's SQL decides which rows belong in the target.
+    pub(crate) fn has_conditions(&self) -> bool {
+        self.conditions().next().is_some()
     }
 
     /// The copied column that is the source's column `name`, unchanged.

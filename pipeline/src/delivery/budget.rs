@@ -92,20 +92,22 @@ impl Budget {
             }
     }
 
-    async fn pay(&self, priority: Priority, busy: Duration) {
+    /// If it is cancelled, `debt` is what is left to pay.
+    async fn pay(&self, priority: Priority, debt: &mut Duration) {
         self.with_account(|account| account.resting[priority as usize] += 1);
         let _rested = scopeguard::guard((), |()| self.with_account(|account| account.resting[priority as usize] -= 1));
-        // The busy time has itself earned its part of the share.
-        let mut debt = busy.mul_f64(1.0 - self.rate(priority));
         loop {
             let rate = self.rate(priority);
             let whole = debt.div_f64(rate);
             let part = whole.min(REST_PART.max(whole / 16));
+            let began = Instant::now();
+            let mut debt =
+                scopeguard::guard(&mut *debt, |debt| *debt = debt.saturating_sub(began.elapsed().mul_f64(rate)));
             sleep(part).await;
             if part == whole {
+                **debt = Duration::ZERO;
                 return;
             }
-            debt = debt.saturating_sub(part.mul_f64(rate));
         }
     }
 }
@@ -121,16 +123,19 @@ impl Pace<'_> {
     pub async fn rest(&mut self, busy: Duration) {
         self.spent += busy;
         let Some(budget) = self.budget else { return };
+        // The busy time has itself earned its part of the share.
+        let is_alone = budget.account.lock().resting == [0; 2];
+        let busy = if is_alone { busy.mul_f64(1.0 - budget.share) } else { busy };
         if self.credit.is_zero() {
             // One slow statement, as on a new connection, is mostly forgiven; a run of them is not.
-            let charged = busy.min(self.usual * 3 + Duration::from_millis(1));
+            let mut charged = busy.min(self.usual * 3 + Duration::from_millis(1));
             self.usual = charged.max(self.usual * 9 / 10);
-            return budget.pay(self.priority, charged).await;
+            return budget.pay(self.priority, &mut charged).await;
         }
         self.owed += busy;
         if self.owed > self.credit {
-            let beyond = std::mem::replace(&mut self.owed, self.credit) - self.credit;
-            budget.pay(self.priority, beyond).await;
+            let mut beyond = std::mem::replace(&mut self.owed, self.credit) - self.credit;
+            budget.pay(self.priority, &mut beyond).await;
         }
     }
 
@@ -149,10 +154,22 @@ impl Pace<'_> {
         });
     }
 
+    /// Owes the running `mean` of like debts in place of this one, so that one slow look does not hold up the next.
+    pub fn even_out(&mut self, mean: &mut Duration) {
+        let is_alike = (*mean / 2..*mean * 2).contains(&self.owed);
+        *mean = if is_alike { (*mean * 3 + self.owed) / 4 } else { self.owed };
+        self.owed = *mean;
+    }
+
+    /// Takes over what `other` still owes.
+    pub fn assume_debt(&mut self, other: &mut Pace<'_>) {
+        self.owed += std::mem::take(&mut other.owed);
+    }
+
     /// Rests until all is paid.
-    pub async fn settle(self) {
+    pub async fn settle(&mut self) {
         if let Some(budget) = self.budget.filter(|_| !self.owed.is_zero()) {
-            budget.pay(self.priority, self.owed).await;
+            budget.pay(self.priority, &mut self.owed).await;
         }
     }
 }
@@ -193,6 +210,24 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn rests_that_are_evened_out_or_cut_short_still_pay_for_everything() {
+        let (budget, began) = (Budget::new(0.05), Instant::now());
+        let (mut mean, mut unpaid) = (Duration::ZERO, budget.pace(Priority::Background));
+        for steps in [2, 3].repeat(100) {
+            let mut pace = budget.burst();
+            sleep(STEP * steps).await;
+            pace.rest(STEP * steps).await;
+            pace.even_out(&mut mean);
+            unpaid.assume_debt(&mut pace);
+            tokio::time::timeout(STEP * 30, unpaid.settle()).await.expect_err("a longer rest");
+        }
+        unpaid.settle().await;
+        assert!((STEP * 22..STEP * 26).contains(&(mean * 10)), "{mean:?}");
+        let share = (STEP * 500).div_duration_f64(began.elapsed());
+        assert!((0.047..0.051).contains(&share), "{share}");
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn savings_pay_for_looks_until_they_run_out_and_grow_back_while_nobody_rests() {
         let budget = Budget::new(0.05);
         let rest_after_a_look = async || {
@@ -202,7 +237,7 @@ mod tests {
             pace.settle().await;
             began.elapsed().as_secs()
         };
-        assert_eq!([rest_after_a_look().await, rest_after_a_look().await, rest_after_a_look().await], [0, 0, 57]);
+        assert_eq!([rest_after_a_look().await, rest_after_a_look().await, rest_after_a_look().await], [0, 0, 51]);
         sleep(Duration::from_secs(60)).await;
         assert_eq!(rest_after_a_look().await, 0);
     }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use rowtide_schemas::{Key, Record};
 use tokio::sync::Notify;
 
-/// For all tables together: about 10 MB.
-const MOST_KEYS: usize = 100_000;
+/// For all tables together: about 15 MB.
+const MOST_KEYS: usize = 150_000;
 
 pub(crate) struct WrittenKeys {
     noted: Mutex<Noted>,
@@ -24,6 +24,8 @@ struct Noted {
     is_wanted: bool,
     keys: HashSet<Key>,
     has_overflowed: bool,
+    /// How many of the keys that were taken are still in memory.
+    held: usize,
 }
 
 impl WrittenKeys {
@@ -35,6 +37,7 @@ impl WrittenKeys {
     pub fn set_wanted(&self, is_wanted: bool) {
         self.noted.lock().is_wanted = is_wanted;
         self.take();
+        self.hold(0);
     }
 
     pub(super) fn note(&self, records: &[Record]) {
@@ -60,6 +63,15 @@ impl WrittenKeys {
         (!std::mem::take(&mut noted.has_overflowed)).then_some(keys)
     }
 
+    /// Counts so many taken keys against the limit, in place of those before. False if there is no room for them.
+    pub fn hold(&self, keys: usize) -> bool {
+        let held = &mut self.noted.lock().held;
+        let of_others = self.of_all_tables.fetch_sub(*held, Ordering::Relaxed) - *held;
+        *held = if of_others + keys <= MOST_KEYS { keys } else { 0 };
+        self.of_all_tables.fetch_add(*held, Ordering::Relaxed);
+        *held == keys
+    }
+
     pub async fn until_any(&self) {
         let is_empty = |noted: &Noted| noted.keys.is_empty() && !noted.has_overflowed;
         while is_empty(&self.noted.lock()) {
@@ -70,6 +82,6 @@ impl WrittenKeys {
 
 impl Drop for WrittenKeys {
     fn drop(&mut self) {
-        self.take();
+        self.set_wanted(false);
     }
 }

@@ -69,7 +69,7 @@ impl Planner {
             None => Some("only PostgreSQL has that"),
             Some(_) if spec.is_keyless() => Some("it has no key"),
             Some(heap) if !heap.has_xmin(spec) => {
-                Some("it is a view, has foreign or inheriting tables among its parts, or is granted by single columns")
+                Some("it is a view, is granted by single columns, or has parts that inherit or are stored elsewhere")
             }
             Some(_) => None,
         }

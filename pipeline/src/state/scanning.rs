@@ -18,6 +18,8 @@ pub struct Scanning {
     pub(crate) scanned_at: Option<SourceTime>,
     /// When the comparison began whose position is stored.
     pub(crate) comparing_since: Option<SourceTime>,
+    /// Nothing but the passing of time has led to that comparison.
+    pub(crate) is_routine_comparison: bool,
     /// For a serial cursor, oldest first: a transaction that began after the time gave out only higher ids.
     pub(crate) serial_marks: Vec<SerialMark>,
 }

@@ -56,7 +56,9 @@ impl TableState {
     /// When the last complete look for changes that no cursor shows began. `None` if nothing looks for them.
     pub fn unstamped_checked_at(&self) -> Option<SourceTime> {
         // A scan does not see what a comparison is owed for.
-        let checked_at = match self.scanning().filter(|_| !self.owes_comparison()) {
+        let has_gap =
+            |scanning: &Scanning| self.comparison_due || self.comparison.is_some() && !scanning.is_routine_comparison;
+        let checked_at = match self.scanning().filter(|scanning| !has_gap(scanning)) {
             Some(Scanning { xmin: Some(_), scanned_at, .. }) => scanned_at.or(self.compared_at),
             scanning => self.compared_at.max(scanning.and_then(|scanning| scanning.scanned_at)),
         };

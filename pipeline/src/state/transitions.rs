@@ -101,9 +101,12 @@ impl TableState {
     /// Gives the position to go on from, and when its comparison began. One that was asked for after the stored one
     /// began takes its `start`, and begins `now`.
     pub(crate) fn begin_comparison(&mut self, start: Position, now: SourceTime) -> (Position, SourceTime) {
-        if std::mem::take(&mut self.comparison_due) || self.comparison.is_none() {
+        let is_due = std::mem::take(&mut self.comparison_due);
+        if is_due || self.comparison.is_none() {
             self.comparison = None;
-            self.edit_scanning(|scanning| scanning.comparing_since = Some(now));
+            self.edit_scanning(|scanning| {
+                (scanning.comparing_since, scanning.is_routine_comparison) = (Some(now), !is_due)
+            });
         }
         let began = self.scanning().and_then(|scanning| scanning.comparing_since);
         (self.comparison.get_or_insert(start).clone(), began.map_or(now, |began| began.min(now)))
@@ -120,7 +123,7 @@ impl TableState {
 
     /// Forgets the position that `begin_comparison` stored.
     pub(crate) fn end_comparison(&mut self) {
-        self.edit_scanning(|scanning| scanning.comparing_since = None);
+        self.edit_scanning(|scanning| (scanning.comparing_since, scanning.is_routine_comparison) = (None, false));
         self.comparison = None;
     }
 
@@ -128,7 +131,7 @@ impl TableState {
     pub(crate) fn note_comparison(&mut self, began: SourceTime, foreign_rows: u64) {
         self.compared_at = Some(began);
         self.foreign_rows = foreign_rows;
-        self.note_sweep(began);
+        self.swept_at = self.swept_at.max(Some(began));
         self.binding.iter_mut().for_each(|binding| binding.dropped.clear());
     }
 

@@ -51,8 +51,10 @@ impl Delays {
             (Some(by_look(hash_rows)), Some(by_look(hash_rows)))
         } else {
             let by_scan = Some(by_look(scan_keys));
+            // Without a unique index there is no manifest, so each look is a sweep.
+            let by_sweep = if spec.key_is_enforced() { by_scan } else { Some(by_look(hash_rows)) };
             (
-                if spec.rules.sweep { by_scan } else { by_comparison },
+                if spec.rules.sweep { by_sweep } else { by_comparison },
                 if tracking.by_xmin { by_scan } else { by_comparison },
             )
         };

@@ -15,7 +15,7 @@ use crate::delivery::{KEYS_AT_ONCE, Lane, Pace, Pager, Route, Table, refresh};
 use crate::error::Result;
 use crate::feeds::cursor::future_window;
 use crate::ports::{Content, Difference, Mismatch, Purpose, Scope};
-use crate::state::{Parked, Position, Urgency};
+use crate::state::{Parked, Position, TableState, Urgency};
 
 /// Runs `comparison` to its end and repairs what differs. Returns its final counts.
 /// Extra rows are all counted before the first is removed.
@@ -93,6 +93,10 @@ pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, res
     let mut comparison = Comparison::new(table, Scope::Rows);
     let lease = table.lease.as_ref().filter(|_| resume == Resume::FromStored);
     if let Some(lease) = lease {
+        // Its stored counts do not tell updated rows from deleted ones.
+        if table.spec.is_keyless() {
+            lease.update(Urgency::Idle, TableState::restart_comparison);
+        }
         (comparison.position, began) =
             lease.update(Urgency::Idle, |state| state.begin_comparison(comparison.position.clone(), began));
     }

@@ -16,7 +16,7 @@ use super::serial::{add_mark, ids_since, read_mark};
 use super::window::windows;
 use crate::config::{Cursor, Paging, TableSpec};
 use crate::delivery::{Flow, KEYS_AT_ONCE, Lane, Page, Pager, Route, Table, refresh};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ports::Purpose;
 use crate::state::{HeldLease, Scanning, TableState, Urgency};
 
@@ -72,7 +72,7 @@ impl<'a> Capture<'a> {
             );
             lease.update(Urgency::Soon, TableState::request_comparison);
         }
-        let low = low(&from, &to.value);
+        let low = self.within_serial_marks(low(&from, &to.value), &to.value);
         let busy = if table.retry.unless_stopped(self.finds_nothing(low, to.value.time)).await? {
             let turn = table.retry.unless_stopped(self.reader.turn()).await?;
             self.advance_offset(turn, &to.value, Urgency::Idle);
@@ -87,6 +87,20 @@ impl<'a> Capture<'a> {
             table.progress.update(table.name(), |progress| progress.caught_up = Some(to.begun));
         }
         Ok((to.begun, busy))
+    }
+
+    /// Where open transactions are not seen, one may hold an id below the first mark until the lag has passed. Rather
+    /// than read the whole table in every pass until then, this has it compared afterwards.
+    fn within_serial_marks(&self, low: SourceTime, to: &Sample) -> SourceTime {
+        let first = self.lease.read(|state| Some(state.scanning()?.serial_marks.first()?.time));
+        let Some(usable) = first.map(|time| time.plus(self.table.spec.rules.lag)) else { return low };
+        if to.tracked || low >= usable || self.table.spec.delete_log.is_some() {
+            return low;
+        }
+        if to.time >= usable {
+            self.lease.update(Urgency::Soon, TableState::request_comparison);
+        }
+        usable
     }
 
     fn windows(&self, cursor: &Cursor, low: SourceTime, high: SourceTime) -> Vec<Window> {
@@ -143,6 +157,13 @@ impl<'a> Capture<'a> {
             turn.rows.retain_unsent(&mut page.rows, time, announced.then_some(others_until));
             sent |= !page.rows.is_empty();
         };
+        let ended_below = async || {
+            let heap = table.source.require_heap()?;
+            Ok::<_, Error>(table.retry.run(|| heap.xid_snapshot()).await?.xmin)
+        };
+        // The other ways of paging can list keys long before they fetch the rows.
+        let lists_keys = table.tracking.by_xmin && paging != Paging::Keyset;
+        let before_listing = if lists_keys { Some(ended_below().await?) } else { None };
         let mut delivered = None;
         let mut rows_met = 0;
         let read: Result<()> = async {
@@ -160,8 +181,8 @@ impl<'a> Capture<'a> {
                     && delivered.is_none()
                     && rows_met >= LONG_PASS_ROWS
                 {
-                    let heap = table.source.require_heap()?;
-                    delivered = Some((table.retry.run(|| heap.xid_snapshot()).await?.xmin, rest.clone()));
+                    let xid = if let Some(xid) = before_listing { xid } else { ended_below().await? };
+                    delivered = Some((xid, rest.clone()));
                 }
                 if let Some(live_tail) = live_tail.as_mut().filter(|_| !pager.is_done()) {
                     live_tail.read(&mut flow, &mut sift).await?;
@@ -179,7 +200,7 @@ impl<'a> Capture<'a> {
             turn.note_delivered(ended_below, windows.into());
         }
         if !self.is_idle && table.spec.cursor.as_ref().is_some_and(Cursor::is_serial) {
-            let mark = read_mark(table).await?;
+            let mark = read_mark(table, &poller.sampler).await?;
             let add = |scanning: &mut Scanning| {
                 add_mark(&mut scanning.serial_marks, mark, from.floor(), table.spec.rules.lag)
             };

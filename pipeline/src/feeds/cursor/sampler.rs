@@ -93,6 +93,11 @@ impl Sampler {
         }
     }
 
+    /// Whether it gives fresh samples whose time can be behind the source's clock, as a replica's is.
+    pub fn may_trail_the_clock(&self) -> bool {
+        self.visibility != TransactionVisibility::All && self.pinned.get().is_none()
+    }
+
     /// A sample without a transaction that began before `time`, unless one outlasts a short wait.
     pub async fn clear_of(&self, time: SourceTime) -> Result<Arc<Reading<Sample>>> {
         let give_up = Instant::now() + FIRST_WAIT;

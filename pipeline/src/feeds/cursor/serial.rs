@@ -8,7 +8,9 @@
 use std::time::Duration;
 
 use rowtide_schemas::{Edge, SourceTime, Window};
+use tokio::time::Instant;
 
+use super::sampler::Sampler;
 use crate::delivery::Table;
 use crate::error::Result;
 use crate::state::SerialMark;
@@ -16,10 +18,15 @@ use crate::state::SerialMark;
 /// They are stored with every offset. Fewer marks only mean that more rows are read again.
 const MOST_MARKS: usize = 32;
 
-pub(crate) async fn read_mark(table: &Table) -> Result<SerialMark> {
+pub(crate) async fn read_mark(table: &Table, sampler: &Sampler) -> Result<SerialMark> {
     let scans = table.source.require_scans()?;
     let id = table.retry.run(|| scans.highest_cursor(&table.spec)).await?;
-    Ok(SerialMark { time: table.clock().await?, id: id.map(|id| id.to_string()) })
+    let time = if sampler.may_trail_the_clock() {
+        table.retry.run(|| sampler.since(Instant::now())).await?.value.time
+    } else {
+        table.clock().await?
+    };
+    Ok(SerialMark { time, id: id.map(|id| id.to_string()) })
 }
 
 /// Holds every id that was given out after `low`.

@@ -9,7 +9,7 @@ use rowtide_schemas::SourceTime;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::runner::{LONE_CHANGES, SECOND, TableRunner, usual_cost};
+use super::runner::{SECOND, TableRunner};
 use crate::delivery::{Pace, Priority};
 use crate::error::Result;
 use crate::feeds::compare::{Resume, compare_in_full, repair_rows_beyond_cursor, sweep};
@@ -17,6 +17,13 @@ use crate::ports::Scope;
 use crate::state::Urgency;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(30 * 60);
+/// The budget's savings pay for a look or an audit that follows no more changes than this.
+pub(super) const LONE_CHANGES: u64 = 16;
+
+/// What a look or an audit that `took` so long should cost next time. A wait for a lock says nothing about that.
+pub(super) fn usual_cost(took: Duration, rows: u64) -> Duration {
+    took.min(Duration::from_micros(rows.saturating_add(1_000).saturating_mul(10)))
+}
 
 #[derive(Default)]
 pub(super) struct Audits {
@@ -85,11 +92,20 @@ impl TableRunner<'_> {
                 tracing::debug!(table = %table.name(), ?scope, rows, "audited the table");
                 self.audits.done.send_replace((done, cost));
                 let delivered = table.tally() - delivered_before;
-                if delivered.written + delivered.deleted <= LONE_CHANGES {
+                if done == 1 {
+                    // Every table has one at the start, and looks must not wait until all those are paid for.
+                    background.assume_debt(&mut pace);
+                    let next = async { drop(requested.wait_for(|(last, _)| *last > done).await) };
+                    let rest = async {
+                        tokio::select! { biased; () = background.settle() => {}, () = next => {} }
+                    };
+                    table.retry.unless_stopped(rest).await?;
+                } else if delivered.written + delivered.deleted <= LONE_CHANGES {
                     pace.draw_on_savings();
                 }
                 table.retry.unless_stopped(pace.settle()).await?;
             } else if last_audit.elapsed() >= self.audit_interval(cost) {
+                tracing::debug!(table = %table.name(), "auditing the table by its timer");
                 let spent_before = background.spent();
                 let rows = self.audit(self.audit_scope(), &mut background).await?;
                 (last_audit, cost) = (Instant::now(), usual_cost(background.spent() - spent_before, rows));
@@ -114,7 +130,9 @@ impl TableRunner<'_> {
         if self.table.tracking.has_fixed_interval {
             return least;
         }
-        self.lease.keeper.spaced(2 * SECOND, cost * 1_000).min(LONGEST_INTERVAL).max(least)
+        let regular = self.table.spec.rules.compare_every.filter(|_| self.audit_scope() == Some(Scope::Rows));
+        let longest = regular.unwrap_or(Duration::MAX).min(LONGEST_INTERVAL);
+        self.lease.keeper.spaced(2 * SECOND, cost * 1_000).min(longest).max(least)
     }
 
     /// Gives the target's rows.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rowtide_schemas::{Kind, Offset, Sample};
 
 use crate::config::{SpecColumn, TableSpec};
+use crate::error::{Error, Result};
 use crate::feeds::cursor::add_mark;
 use crate::feeds::scan::xids_between;
 use crate::ports::{TargetIdentity, XidSnapshot};
@@ -43,11 +44,12 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         xmin: xids.map(XminOffset::at),
         scanned_at: None,
         comparing_since: None,
-        // No id is known from before that, so the lag cannot reach further back.
-        serial_marks: serial_mark
-            .iter()
-            .map(|mark| SerialMark { time: mark.time.minus(spec.rules.lag), ..mark.clone() })
-            .collect(),
+        is_routine_comparison: false,
+        serial_marks: Vec::from_iter(serial_mark.clone().map(|mark| match sample.tracked {
+            // The sample shows any transaction that is older, so the lag need not reach further back.
+            true => SerialMark { time: mark.time.minus(spec.rules.lag), ..mark },
+            false => mark,
+        })),
     };
     let binding =
         Binding { provenance: Some(provenance.clone()), dropped, scanning, ..Binding::new(fingerprint, spec, target) };
@@ -101,16 +103,23 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
 /// Goes on from the `old` positions where they still hold, and has the table compared where they leave a gap.
 fn resume_scanning(state: &mut TableState, spec: &TableSpec, old: Scanning, serial_mark: Option<SerialMark>) {
     let Some(Binding { scanning, .. }) = &mut state.binding else { return };
-    scanning.comparing_since = old.comparing_since;
+    (scanning.comparing_since, scanning.is_routine_comparison) = (old.comparing_since, old.is_routine_comparison);
     let mut has_gap = spec.cursor.is_some() && old.methods.is_some_and(|methods| !methods.cursor);
     if let Some(now) = &scanning.xmin {
-        match old.xmin.filter(|stored| xids_between(&stored.snapshot, &now.snapshot).is_some()) {
+        let mut stored = old.xmin;
+        // A restart changes the history, but gives an xid out twice only if it has also lost commits. With comparisons
+        // off, those are the user's to look out for.
+        if let Some(stored) = stored.as_mut().filter(|stored| stored.snapshot.history != now.snapshot.history)
+            && spec.comparison_interval().is_none()
+        {
+            *stored = XminOffset::at(XidSnapshot { history: now.snapshot.history.clone(), ..stored.snapshot.clone() });
+        }
+        match stored.filter(|stored| xids_between(&stored.snapshot, &now.snapshot).is_some()) {
             Some(stored) => {
                 scanning.xmin = Some(stored);
                 scanning.scanned_at = old.scanned_at;
             }
-            // Behind a cursor, only unstamped changes are in the gap, and the user may have switched comparisons off.
-            None => has_gap |= spec.comparison_interval().is_some(),
+            None => has_gap = true,
         }
     }
     if let (Some(mark), Some(offset)) = (serial_mark, &state.offset) {
@@ -132,6 +141,23 @@ fn follow_source(state: &mut TableState, spec: &TableSpec, then: &Provenance, no
         // Nothing tells since when the source was misread: a stopped replica can pass for a primary.
         state.request_comparison();
     }
+}
+
+/// A keyless table's rows get other keys when their text changes, so the old ones must be removed.
+pub(super) fn require_same_row_keys(spec: &TableSpec, before: &[SpecColumn]) -> Result<()> {
+    let is_spelt_alike = |(old, new): (&SpecColumn, &SpecColumn)| {
+        let kinds = (&old.source.kind, &new.source.kind);
+        let is_plain = matches!(kinds, (Kind::Int { .. }, Kind::Int { .. }) | (Kind::Text { .. }, Kind::Text { .. }));
+        holds_same_values(old, new) && (is_plain || kinds.0 == kinds.1)
+    };
+    let is_unchanged = before.len() == spec.columns.len() && before.iter().zip(&spec.columns).all(is_spelt_alike);
+    if !spec.is_keyless() || spec.removes_extra_rows() || before.is_empty() || is_unchanged {
+        return Ok(());
+    }
+    Err(Error::needs_person(
+        "it has no key and its columns have changed, so with deletes off the target would get every row twice",
+        "Leave a new column out with `exclude_columns`, or empty the target table, or set `deletes = \"sweep\"`",
+    ))
 }
 
 /// Whether what was copied for `old` is still right for `new`.

@@ -5,7 +5,9 @@ use std::time::Duration;
 use rowtide_schemas::SourceTime;
 use tokio::time::{Instant, sleep};
 
-use super::runner::{LONE_CHANGES, SECOND, TableRunner, usual_cost};
+use super::audits::{LONE_CHANGES, usual_cost};
+use super::runner::{SECOND, TableRunner};
+use crate::delivery::Priority;
 use crate::error::Result;
 use crate::feeds::scan::{Findings, Look, Reason, Scanner, Seen, Wish};
 use crate::ports::Scope;
@@ -21,6 +23,8 @@ struct Schedule {
     last_look: Instant,
     /// Of the last look.
     cost: Duration,
+    /// Of the last few looks that followed many changes.
+    mean_debt: Duration,
     /// How long after a look a commit that no counter explains leads to another.
     doubt: Duration,
     /// The rows that had been written or deleted at the end of the last look.
@@ -29,6 +33,7 @@ struct Schedule {
     audit: u64,
 }
 
+#[derive(Clone, Copy)]
 enum Due {
     /// `None` if the counters had no part in it.
     Look(Option<Reason>),
@@ -44,6 +49,7 @@ impl TableRunner<'_> {
             seen: None,
             last_look: Instant::now(),
             cost: Duration::ZERO,
+            mean_debt: Duration::ZERO,
             doubt: Duration::ZERO,
             delivered: self.delivered(),
             audit: 0,
@@ -58,23 +64,48 @@ impl TableRunner<'_> {
             let last = self.lease.read(|state| state.swept_at).unwrap_or(SourceTime::BEGINNING);
             wait = rules.sweep_every.saturating_sub(table.clock().await?.since(last));
         }
+        // A look that nothing asked for, and that found nothing, is paid for while the table waits for its counter.
+        let mut unpaid = table.load.budget.pace(Priority::Background);
         loop {
-            let due = self.hurry.unless_wanted(self.until_due(&mut schedule, wait));
-            let due = table.retry.unless_stopped(due).await?.unwrap_or(Due::Look(None));
+            let due = async {
+                if !table.tracking.has_fixed_interval {
+                    tokio::select! {
+                        biased;
+                        () = unpaid.settle() => {}
+                        due = self.until_due(&mut schedule, wait, false) => return due,
+                    }
+                }
+                self.until_due(&mut schedule, wait, true).await
+            };
+            let due = table.retry.unless_stopped(self.hurry.unless_wanted(due)).await?.unwrap_or(Due::Look(None));
             let mut look = Look::new(table, table.load.budget.burst(), &self.hurry);
+            let delivered_before = self.delivered();
             match due {
                 Due::Look(reason) => self.look(&mut scanner, &mut look, &mut schedule, reason).await?,
                 Due::WrittenKeys if scanner.check_written_keys(&mut look).await? => {
+                    // The manifest must have the forgotten keys first, or their deletes after the audit would be missed.
+                    self.look(&mut scanner, &mut look, &mut schedule, None).await?;
                     schedule.audit = self.audits.request(scanner.scope());
                 }
                 Due::WrittenKeys => {}
+            }
+            let delivered = self.delivered();
+            if matches!(due, Due::Look(Some(Reason::Doubt | Reason::Timer))) && delivered == delivered_before {
+                unpaid.assume_debt(&mut look.pace);
+            } else if matches!(due, Due::Look(_)) {
+                if delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES {
+                    look.pace.draw_on_savings();
+                } else {
+                    look.pace.even_out(&mut schedule.mean_debt);
+                }
             }
             table.retry.unless_stopped(self.hurry.unless_wanted(look.pace.settle())).await?;
             wait = if table.tracking.has_fixed_interval { rules.sweep_every } else { Duration::ZERO };
         }
     }
 
-    async fn until_due(&self, schedule: &mut Schedule, wait: Duration) -> Due {
+    /// Until the last looks are paid for, only the table's counter leads to another.
+    async fn until_due(&self, schedule: &mut Schedule, wait: Duration, is_paid: bool) -> Due {
         let (table, keeper) = (&self.table, &self.lease.keeper);
         if table.tracking.has_fixed_interval {
             sleep(wait.max(self.shared.poller.every)).await;
@@ -83,13 +114,14 @@ impl TableRunner<'_> {
         let least = table.spec.rules.sweep_every;
         // A quiet table gets about a thousandth of the source's time.
         let timer = keeper.spaced(SECOND / 2, schedule.cost * 1_000).min(LONGEST_TIMER).max(least);
+        let after = |interval| schedule.last_look + if is_paid { interval } else { LONGEST_TIMER };
         let wish = Wish {
             table: table.name().clone(),
             seen: schedule.seen.clone(),
             is_costly: schedule.cost > COSTLY,
-            doubt_at: schedule.last_look + schedule.doubt,
-            timer_at: schedule.last_look + if table.spec.has_expressions() { least } else { timer },
-            uncounted_at: schedule.last_look + least,
+            doubt_at: after(schedule.doubt),
+            timer_at: after(if table.spec.has_expressions() { least } else { timer }),
+            uncounted_at: after(least),
         };
         // A write can land after the look that followed its row's delete.
         let written = async {
@@ -140,9 +172,6 @@ impl TableRunner<'_> {
         tracing::debug!(table = %table.name(), ?reason, ?cost, "looked at the table");
 
         let delivered = self.delivered();
-        if is_first || delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES {
-            look.pace.draw_on_savings();
-        }
         // The first look lists every key, and says little of what the next will cost.
         schedule.cost = if is_first && scope.is_some() { cost / 4 } else { cost }.max(Duration::from_micros(1));
         schedule.last_look = Instant::now();

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::audits::Audits;
-use super::binding::{Opened, bind_to_opened};
+use super::binding::{Opened, bind_to_opened, require_same_row_keys};
 use super::runner::{Shared, TableRunner};
 use crate::delivery::TableOpener;
 use crate::error::{Error, Result};
@@ -69,9 +69,12 @@ impl<'a> TableRunner<'a> {
         provenance.revision = provenance.revision.or_else(|| binding.as_ref()?.provenance.as_ref()?.revision.clone());
         // Its sentinel keys are its first and last, so only an empty table has none.
         let target_is_empty = retry.run(|| table.target.witnesses()).await?.is_empty();
+        if !target_is_empty {
+            require_same_row_keys(&table.spec, &before)?;
+        }
         let opened_at = Instant::now();
         let serial_mark = match &table.spec.cursor {
-            Some(cursor) if cursor.is_serial() => Some(read_mark(&table).await?),
+            Some(cursor) if cursor.is_serial() => Some(read_mark(&table, sampler).await?),
             _ => None,
         };
         let sample = match serial_mark.as_ref().filter(|_| binding.is_none()) {

@@ -26,13 +26,6 @@ pub(super) const CHECK_PER_TABLE: Duration = Duration::from_millis(60);
 /// The same for a check that takes statements of its own in the target, of a table that has had no writes.
 pub(super) const TARGET_CHECK_PER_TABLE: Duration = Duration::from_millis(500);
 pub(super) const SECOND: Duration = Duration::from_secs(1);
-/// The budget's savings pay for a look or an audit that follows no more changes than this.
-pub(super) const LONE_CHANGES: u64 = 16;
-
-/// What a look or an audit that `took` so long should cost next time. A wait for a lock says nothing about that.
-pub(super) fn usual_cost(took: Duration, rows: u64) -> Duration {
-    took.min(Duration::from_micros(rows.saturating_add(1_000).saturating_mul(10)))
-}
 
 /// What the table runners of one process share.
 pub(super) struct Shared {

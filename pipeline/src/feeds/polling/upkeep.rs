@@ -32,7 +32,8 @@ impl TableRunner<'_> {
             drop(retry.unless_stopped(table.repairing.write()).await?);
             repair_rows_beyond_cursor(table, pace).await?;
             if request.thorough > served {
-                if table.relies_on_comparison() || self.owes_comparison.load(Ordering::Relaxed) {
+                let is_owed = self.owes_comparison.load(Ordering::Relaxed);
+                if table.relies_on_comparison() || table.tracking.is_compared_in_each_run || is_owed {
                     compare_in_full(table, pace, Resume::Never).await?;
                 } else if table.spec.rules.sweep {
                     sweep(table, pace).await?;

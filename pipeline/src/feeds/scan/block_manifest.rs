@@ -1,4 +1,4 @@
-//! The manifest of a table whose rows have an `xmin`. Its segments are ranges of blocks.
+//! The manifest of a table whose rows have an `xmin`, and need meet no condition. Its segments are ranges of blocks.
 //!
 //! A row enters a segment only by being written. So one with as many rows as before, none of them written since, has
 //! the same keys, and nothing need be hashed.
@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::ports::{Layout, Surveyed, XidSnapshot};
 
 /// A segment with a change is listed whole, and each one costs a little in every survey.
-const SEGMENT_ROWS: f64 = 256.0;
-const LISTED_AT_ONCE: usize = 64;
+const SEGMENT_ROWS: f64 = 128.0;
+const LISTED_AT_ONCE: usize = 128;
 
 pub(super) struct BlockManifest {
     file: Arc<KeyFile>,

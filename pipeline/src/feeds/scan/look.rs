@@ -90,8 +90,8 @@ impl<'a> Look<'a> {
     /// Takes the entries of `new` out of `old`, and notes those that are not the same there. Gives their number.
     pub(super) fn note_changed(&mut self, old: &mut HashMap<Key, u64>, new: &[(Key, u64)]) -> usize {
         let changed: Vec<_> = new.iter().filter(|(key, hash)| old.remove(key) != Some(*hash)).collect();
-        // xmin brings those by itself.
-        if !self.table.tracking.by_xmin && self.has_room_for(changed.len()) {
+        // xmin brings those by itself, but for a row that has come to meet a condition without being written.
+        if (!self.table.tracking.by_xmin || self.table.spec.has_conditions()) && self.has_room_for(changed.len()) {
             self.changed.extend(changed.iter().map(|(key, _)| key.detached()));
         }
         changed.len()

@@ -67,6 +67,8 @@ impl RangeManifest {
             self.is_busy = group.len() >= 4 && moved * 3 > group.len();
             first = self.segments.len() - segments_after;
         }
+        // An empty segment's range passes to the next, whose digest that leaves as it is.
+        self.segments.retain(|segment| segment.rows > 0 || segment.through.is_none());
         look.rows += self.rows();
         Ok(())
     }

@@ -84,7 +84,7 @@ impl<'a> Scanner<'a> {
             Some(of_rows)
         } else if !spec.rules.sweep {
             None
-        } else if table.source.heap().is_some_and(|heap| heap.has_xmin(spec)) {
+        } else if table.source.heap().is_some_and(|heap| heap.has_xmin(spec)) && !spec.has_conditions() {
             Some(Manifest::Blocks(BlockManifest::new(file.clone())))
         } else {
             self.by_ranges(file, Scope::Keys).await?
@@ -130,9 +130,11 @@ impl<'a> Scanner<'a> {
         let heap_scan = HeapScan { table, lease: self.lease, reader: self.reader, began };
         match &mut self.manifest {
             Some(Manifest::Blocks(manifest)) => heap_scan.run(look, Some(manifest)).await?,
-            Some(Manifest::Ranges(manifest)) => manifest.update(look).await?,
-            None if table.tracking.by_xmin => heap_scan.run(look, None).await?,
-            None => {}
+            _ if table.tracking.by_xmin => heap_scan.run(look, None).await?,
+            _ => {}
+        }
+        if let Some(Manifest::Ranges(manifest)) = &mut self.manifest {
+            manifest.update(look).await?;
         }
         if let Some(error) = look.failure.take() {
             tracing::warn!(

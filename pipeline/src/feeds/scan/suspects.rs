@@ -27,7 +27,7 @@ pub(super) struct Evidence {
 }
 
 impl Suspects {
-    /// False if it has left rows to a sweep, as they may be a mass delete.
+    /// False if it has left rows to a sweep, as they may be a mass delete or are too many to remember.
     pub async fn check(&mut self, look: &mut Look<'_>, evidence: Evidence) -> Result<bool> {
         let Evidence { scope, written, rows_before, rows_now } = evidence;
         let table = look.table;
@@ -69,6 +69,10 @@ impl Suspects {
         self.0.extend(
             present.into_iter().filter(|(key, writer)| fresh.contains(key) || earlier.get(key) != Some(writer)),
         );
+        if !table.written_keys.hold(self.0.len()) {
+            self.0 = HashMap::new();
+            return Ok(false);
+        }
         Ok(is_safe)
     }
 }

@@ -19,8 +19,8 @@ use crate::feeds::cursor::CaptureReader;
 use crate::ports::{Layout, Surveyed, Wanted, XidSnapshot};
 use crate::state::{HeldLease, Urgency, XminOffset, XminPass};
 
-/// In all files together: 16 MiB.
-const MOST_BLOCKS_AT_ONCE: u32 = 2_048;
+/// In all files together: 64 MiB.
+const MOST_BLOCKS_AT_ONCE: u32 = 8_192;
 const STATEMENT_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct HeapScan<'a> {
