@@ -63,14 +63,14 @@ async fn an_id_that_was_open_unseen_at_the_start_arrives_once_the_lag_has_passed
     let world = World::new().await;
     create_events(&world, ", PRIMARY KEY (id)").await;
     world.config("track_transactions = false");
-    let once = format!("sync --once --cursor id {TIGHT}");
+    let flags = "--cursor id --capture cursor --lag 10s --compare-every off --deletes off";
     let slow = world.begin(&event("slow")).await;
     world.source.execute(&event("quick")).await;
-    world.run(&format!("backfill --cursor id {TIGHT}")).await.succeeds();
+    let sync = world.spawn(&format!("sync {flags}"));
+    world.target.wait_count("events", 201).await;
+
     slow.execute("COMMIT").await;
-    outlast_the_lag().await;
 
-    world.run(&once).await.succeeds();
-
-    world.assert_equal("events").await;
+    world.wait_equal("events").await;
+    sync.stop().await.succeeds();
 }

@@ -85,7 +85,9 @@ impl TableRunner<'_> {
             let (last, of_rows) = *requested.borrow();
             if is_requested || is_owed {
                 let mut pace = table.load.budget.burst();
-                let scope = if of_rows > done { Some(Scope::Rows) } else { self.audit_scope() };
+                // To a sweep, a row that a killed process may have sent to a log is there. No offset would send it again.
+                let may_be_unsent = done == 0 && table.spec.is_keyless();
+                let scope = if of_rows > done || may_be_unsent { Some(Scope::Rows) } else { self.audit_scope() };
                 let delivered_before = table.tally();
                 let rows = self.audit(scope, &mut pace).await?;
                 (last_audit, cost, done) = (Instant::now(), usual_cost(pace.spent(), rows), last);
@@ -158,7 +160,7 @@ impl TableRunner<'_> {
                 self.owes_comparison.store(false, Ordering::Relaxed);
                 Ok(rows)
             }
-            Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await,
+            Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await.inspect(|_| table.read_afresh()),
         }
     }
 

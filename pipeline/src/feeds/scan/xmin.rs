@@ -111,7 +111,7 @@ impl HeapScan<'_> {
         };
         let mut wanted = Wanted { xids, addresses: table.tracking.by_xmin, delivered: Vec::new() };
         let mut start = stretch.first_block;
-        let mut most_blocks = MOST_BLOCKS_AT_ONCE;
+        let mut most_blocks = MOST_BLOCKS_AT_ONCE / 8;
         while start < end {
             let files = layout.blocks.iter().filter(|blocks| **blocks > start).count().max(1);
             let step = (table.load.throttle.scan_step(most_blocks) / files as u32).max(1);
