@@ -9,7 +9,7 @@ use std::{
 use tokio::time::{Instant, interval, sleep};
 
 use crate::{
-    cpu::{peak_bytes, percent_of_a_core, server},
+    cpu::{peak_bytes, percent_for_user, percent_of_a_core},
     measure::{self, Sample},
     support::{Flavor, World},
 };
@@ -19,8 +19,6 @@ const LONE_CHANGES: usize = 7;
 const QUIET: Duration = Duration::from_secs(3);
 const CHANGES_A_SECOND: u32 = 100;
 const STEADY: Duration = Duration::from_secs(45);
-/// The same load without rowtide, to tell its cost from rowtide's.
-const ALONE: Duration = Duration::from_secs(10);
 const GIVE_UP: Duration = Duration::from_secs(900);
 const SMALL_TABLES: u64 = 500;
 const SMALL_ROWS: u64 = 100;
@@ -83,7 +81,7 @@ pub async fn run(case: Case, rows: u64) -> Sample {
         Size::SmallTables | Size::SpreadOverSmallTables => (SMALL_TABLES, SMALL_ROWS),
     };
     let steady = if case.size == Size::Tenfold { STEADY * 6 } else { STEADY };
-    let needed = (steady + ALONE).as_secs() * u64::from(CHANGES_A_SECOND) * 6 / 5;
+    let needed = steady.as_secs() * u64::from(CHANGES_A_SECOND) * 6 / 5;
     let mut unchanged = Vec::new();
     for table in 0..tables {
         let is_busy = case.size == Size::SmallTables && table == 0;
@@ -95,23 +93,19 @@ pub async fn run(case: Case, rows: u64) -> Sample {
     fastrand::shuffle(&mut unchanged);
     if case.size == Size::SmallTables {
         let others: Vec<_> = unchanged.extract_if(.., |(table, _)| *table > 0).collect();
-        // Rows are taken from the end, and the load without rowtide comes first.
-        let place = unchanged.len() - (ALONE.as_secs() as u32 * CHANGES_A_SECOND) as usize;
-        unchanged.splice(place..place, others.into_iter().take(LONE_CHANGES * case.changes.len()));
+        // Rows are taken from the end.
+        unchanged.extend(others.into_iter().take(LONE_CHANGES * case.changes.len()));
     }
     let load =
         Load { world: &world, case, unchanged: unchanged.into(), awaited: RefCell::default(), made: Cell::new(0) };
-    let source = server(case.source, &world.source).await;
     if case.source == Flavor::Postgres {
         world.source.execute("VACUUM (FREEZE, ANALYZE)").await;
         world.source.execute("CHECKPOINT").await;
     }
     measure::rowtide(world.rowtide("backfill --indexes none"));
-    let [writer] = percent_of_a_core([source], load.write(ALONE)).await;
 
     let sync = world.spawn("sync --indexes none");
-    load.watch(&Cell::new(true)).await;
-    // The first audit has paid for itself by then.
+    // The first look and audit have ended by then.
     sleep(if case.size == Size::Tenfold { QUIET * 40 } else { QUIET * 3 }).await;
     let mut lone = Vec::new();
     for _ in 0..LONE_CHANGES * case.changes.len() {
@@ -122,9 +116,11 @@ pub async fn run(case: Case, rows: u64) -> Sample {
     }
     let is_over = Cell::new(false);
     let write = async {
-        let shares = percent_of_a_core([source, sync.id().cast_signed()], load.write(steady)).await;
+        let mut own = [0.0];
+        let write = async { own = percent_of_a_core([sync.id().cast_signed()], load.write(steady)).await };
+        let in_source = percent_for_user(case.source, &world.source, &world.name, write).await;
         is_over.set(true);
-        shares
+        [in_source, own[0]]
     };
     let ([in_source, own], mut delays) = tokio::join!(write, load.watch(&is_over));
     let peak_bytes = Some(peak_bytes(sync.id().cast_signed()));
@@ -144,7 +140,7 @@ pub async fn run(case: Case, rows: u64) -> Sample {
     delays.sort_by(f64::total_cmp);
     let figures = vec![
         (delays[(delays.len() - 1) * 99 / 100], "s p99 under steady changes"),
-        (in_source - writer, "% of a core in the source"),
+        (in_source, "% of a core in the source"),
         (own, "% rowtide"),
     ];
     let seconds = (0..case.changes.len()).map(median_of).fold(0.0, f64::max);

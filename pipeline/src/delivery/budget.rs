@@ -144,11 +144,15 @@ impl Pace<'_> {
         self.spent
     }
 
-    /// Pays what the savings can of what is owed.
+    /// Pays what the savings can of what is owed. Background work leaves half of them for changes.
     pub fn draw_on_savings(&mut self) {
         let Some(budget) = self.budget else { return };
+        let kept = match self.priority {
+            Priority::Prompt => Duration::ZERO,
+            Priority::Background => SAVES_FOR.mul_f64(budget.share / 2.0),
+        };
         budget.with_account(|account| {
-            let drawn = account.saved.min(self.owed);
+            let drawn = account.saved.saturating_sub(kept).min(self.owed);
             account.saved -= drawn;
             self.owed -= drawn;
         });

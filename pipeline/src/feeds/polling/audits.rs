@@ -97,6 +97,7 @@ impl TableRunner<'_> {
                 if done == 1 {
                     // Every table has one at the start, and looks must not wait until all those are paid for.
                     background.assume_debt(&mut pace);
+                    background.draw_on_savings();
                     let next = async { drop(requested.wait_for(|(last, _)| *last > done).await) };
                     let rest = async {
                         tokio::select! { biased; () = background.settle() => {}, () = next => {} }

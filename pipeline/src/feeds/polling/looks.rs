@@ -92,6 +92,7 @@ impl TableRunner<'_> {
             let delivered = self.delivered();
             if matches!(due, Due::Look(Some(Reason::Doubt | Reason::Timer))) && delivered == delivered_before {
                 unpaid.assume_debt(&mut look.pace);
+                unpaid.draw_on_savings();
             } else if matches!(due, Due::Look(_)) {
                 if delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES {
                     look.pace.draw_on_savings();
@@ -114,13 +115,15 @@ impl TableRunner<'_> {
         let least = table.spec.rules.sweep_every;
         // A quiet table gets about a thousandth of the source's time.
         let timer = keeper.spaced(SECOND / 2, schedule.cost * 1_000).min(LONGEST_TIMER).max(least);
+        // Many tables that looked at one moment would hold up the one that has changed.
+        let spread = keeper.spaced(SECOND / 10, Duration::ZERO).mul_f64(fastrand::f64());
         let after = |interval| schedule.last_look + if is_paid { interval } else { LONGEST_TIMER };
         let wish = Wish {
             table: table.name().clone(),
             seen: schedule.seen.clone(),
             is_costly: schedule.cost > COSTLY,
-            doubt_at: after(schedule.doubt),
-            timer_at: after(if table.spec.has_expressions() { least } else { timer }),
+            doubt_at: after(schedule.doubt + spread),
+            timer_at: after(if table.spec.has_expressions() { least } else { timer.saturating_sub(spread).max(least) }),
             uncounted_at: after(least),
         };
         // A write can land after the look that followed its row's delete.
