@@ -54,3 +54,16 @@ async fn a_budget_is_a_percentage_with_its_sign() {
     world.config("source_budget = ' 2.5 % '");
     world.run("check").await.succeeds();
 }
+
+#[tokio::test]
+async fn a_scan_does_not_vouch_for_what_a_computed_column_reads() {
+    let world = World::new().await;
+    create_items(&world, 3).await;
+    world.config("tables.items.column.total.sql = '(SELECT count(*) FROM pg_class)'");
+    world.run("sync --once --compare-every off").await.succeeds();
+    world.run("sync --once --compare-every off").await.succeeds();
+
+    let status = report(&world, "status").await;
+
+    assert!(status["deletes_age_seconds"].is_number() && status["unstamped_age_seconds"].is_null(), "{status}");
+}

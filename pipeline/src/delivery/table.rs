@@ -130,6 +130,11 @@ impl Table {
         !self.tracking.by_cursor && !self.tracking.by_xmin || self.untracked.iter().any(|change| change.updates)
     }
 
+    /// Whether xmin shows all that its cursor misses. SQL of the user's can read more than the row.
+    pub fn is_covered_by_xmin(&self) -> bool {
+        self.tracking.by_xmin && !(self.tracking.by_cursor && self.spec.has_expressions())
+    }
+
     /// Makes what is read from now on no older than this call. Only a table without a key is read from a copy.
     pub fn read_afresh(&self) {
         if let Some(scans) = self.source.scans().filter(|_| self.spec.is_keyless()) {

@@ -48,28 +48,29 @@ pub struct TableState {
 }
 
 impl TableState {
-    /// When the last complete look for deleted rows began. `None` if nothing looks for them.
+    /// When the last complete look for deleted rows began. `None` during a backfill, or if nothing looks for them.
     pub fn deletes_checked_at(&self) -> Option<SourceTime> {
-        self.swept_at.filter(|_| self.methods().is_none_or(|methods| methods.deletes))
+        self.swept_at.filter(|_| self.is_backfilled() && self.methods().is_none_or(|methods| methods.deletes))
     }
 
-    /// When the last complete look for changes that no cursor shows began. `None` if nothing looks for them.
+    /// The same for changes that no cursor shows.
     pub fn unstamped_checked_at(&self) -> Option<SourceTime> {
+        self.scanned_or_compared_at()
+            .filter(|_| self.is_backfilled() && self.methods().is_none_or(|methods| methods.unstamped))
+    }
+
+    fn scanned_or_compared_at(&self) -> Option<SourceTime> {
         // A scan does not see what a comparison is owed for.
         let has_gap =
             |scanning: &Scanning| self.comparison_due || self.comparison.is_some() && !scanning.is_routine_comparison;
-        let checked_at = match self.scanning().filter(|scanning| !has_gap(scanning)) {
-            Some(Scanning { xmin: Some(_), scanned_at, .. }) => scanned_at.or(self.compared_at),
-            scanning => self.compared_at.max(scanning.and_then(|scanning| scanning.scanned_at)),
-        };
-        checked_at.filter(|_| self.methods().is_none_or(|methods| methods.unstamped))
+        self.compared_at.max(self.scanning().filter(|scanning| !has_gap(scanning)).and_then(|own| own.scanned_at))
     }
 
     /// The time up to which the table's inserts and updates have been captured.
     pub fn current_as_of(&self) -> Option<SourceTime> {
         let offset = self.offset.as_ref().map(|offset| offset.sample().time);
         // A delete log has an offset too, which says nothing of updates.
-        offset.filter(|_| self.methods().is_none_or(|methods| methods.cursor)).or_else(|| self.unstamped_checked_at())
+        offset.filter(|_| self.methods().is_none_or(|methods| methods.cursor)).or_else(|| self.scanned_or_compared_at())
     }
 
     pub(crate) fn scanning(&self) -> Option<&Scanning> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowtide_pipeline::{Engine, Estimate, Result, TableSpec, Tracking, UntrackedChange};
 use serde::Serialize;
 
-use crate::terminal::span;
+use crate::terminal::{counted, span};
 
 /// To notice that a counter has moved.
 const NOTICE: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ impl Delays {
             Some((lone, busy)) => format!("{what} takes about {lone}, or {busy} under steady changes"),
         };
         let (deletes, unstamped) = (words("a hard delete", self.deletes), words("an unstamped change", self.unstamped));
-        format!("with about {} rows, {deletes}; {unstamped}", self.rows)
+        format!("in a running sync and with about {}, {deletes}; {unstamped}", counted(self.rows, "row"))
     }
 }
 

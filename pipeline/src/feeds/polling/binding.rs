@@ -39,7 +39,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         methods: Some(Methods {
             cursor: spec.cursor.is_some(),
             deletes: spec.removes_extra_rows() && (spec.rules.sweep || spec.comparison_interval().is_some()),
-            unstamped: xids.is_some() || spec.comparison_interval().is_some(),
+            unstamped: xids.is_some() && !spec.has_expressions() || spec.comparison_interval().is_some(),
         }),
         xmin: xids.map(XminOffset::at),
         scanned_at: None,

@@ -165,7 +165,7 @@ impl TableRunner<'_> {
         }
         let is_complete = self.audits.is_done(schedule.audit);
         self.lease.update(Urgency::Idle, |state| {
-            if table.tracking.by_xmin || scope == Some(Scope::Rows) && is_complete {
+            if table.is_covered_by_xmin() || scope == Some(Scope::Rows) && is_complete {
                 state.note_scan(began);
             }
             if scope.is_some() && is_complete {

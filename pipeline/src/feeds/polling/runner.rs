@@ -116,7 +116,9 @@ impl TableRunner<'_> {
             if table.tracking.by_xmin {
                 let look = &mut Look::new(table, Pace::flat_out(), &self.hurry);
                 let began = self.scanner().look(look, async { Ok(()) }).await?.began;
-                self.lease.update(Urgency::Idle, |state| state.note_scan(began));
+                if table.is_covered_by_xmin() {
+                    self.lease.update(Urgency::Idle, |state| state.note_scan(began));
+                }
             }
             let now = table.clock().await?;
             if table.relies_on_comparison() || table.tracking.is_compared_in_each_run {
