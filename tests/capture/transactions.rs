@@ -91,7 +91,7 @@ async fn the_offset_advances_although_some_transaction_is_always_open() {
     for id in 2..=11 {
         let next = world.begin(&format!("INSERT INTO items VALUES ({id}, 'new')")).await;
         std::mem::replace(&mut open, next).execute("COMMIT").await;
-        world.run("sync --once --lag 0").await.succeeds();
+        world.run("sync --once --capture cursor --lag 0").await.succeeds();
         world.assert_equal("items").await;
         sent.push(versions(&world, "items").await);
     }
