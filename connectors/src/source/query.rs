@@ -96,7 +96,7 @@ impl<'a> Queries<'a> {
         self.keyset(cursor, self.ordered(cursor), self.key())
     }
 
-    pub fn in_range(&self, range: &KeyRange) -> String {
+    fn in_range(&self, range: &KeyRange) -> String {
         let bound = |operator, key: &Option<Key>| {
             Some(key_bound(self.dialect, &self.key(), operator, &self.key_literals(key.as_ref()?)))
         };
@@ -329,12 +329,17 @@ impl<'a> Queries<'a> {
         }
     }
 
+    /// True of the rows of `range` that the target should have.
+    pub fn belongs_in(&self, range: &KeyRange) -> String {
+        all_of(std::iter::once(self.in_range(range)).chain(self.belongs()))
+    }
+
     pub fn row_hash(&self, of: DigestOf) -> Option<String> {
         row_hash(self.dialect, &self.digested(of.scope), of)
     }
 
     pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
-        let condition = all_of(std::iter::once(self.in_range(range)).chain(self.belongs()));
+        let condition = self.belongs_in(range);
         digest_query(self.dialect, &self.digested(of.scope), of, &format!("{} WHERE {condition}", self.from()))
     }
 

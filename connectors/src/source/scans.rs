@@ -44,7 +44,7 @@ impl Scans for SqlSource {
             Scope::Rows => format!("BIT_XOR({})", queries.row_hash(of).unwrap_or_else(|| "0".into())),
         };
         let part = |(position, range)| {
-            let condition = all_of(std::iter::once(queries.in_range(range)).chain(queries.belongs()));
+            let condition = queries.belongs_in(range);
             format!("SELECT {position}, COUNT(*), COALESCE({hash}, 0) FROM {} WHERE {condition}", queries.from())
         };
         let reply = self.ask(ranges.iter().enumerate().map(part).collect::<Vec<_>>().join(" UNION ALL ")).await?;

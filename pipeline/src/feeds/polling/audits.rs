@@ -88,12 +88,11 @@ impl TableRunner<'_> {
                 // To a sweep, a row that a killed process may have sent to a log is there. No offset would send it again.
                 let may_be_unsent = done == 0 && table.spec.is_keyless();
                 let scope = if of_rows > done || may_be_unsent { Some(Scope::Rows) } else { self.audit_scope() };
-                let delivered_before = table.tally();
+                let delivered_before = self.delivered();
                 let rows = self.audit(scope, &mut pace).await?;
                 (last_audit, cost, done) = (Instant::now(), usual_cost(pace.spent(), rows), last);
                 tracing::debug!(table = %table.name(), ?scope, rows, "audited the table");
                 self.audits.done.send_replace((done, cost));
-                let delivered = table.tally() - delivered_before;
                 if done == 1 {
                     // Every table has one at the start, and looks must not wait until all those are paid for.
                     background.assume_debt(&mut pace);
@@ -103,7 +102,7 @@ impl TableRunner<'_> {
                         tokio::select! { biased; () = background.settle() => {}, () = next => {} }
                     };
                     table.retry.unless_stopped(rest).await?;
-                } else if delivered.written + delivered.deleted <= LONE_CHANGES {
+                } else if self.delivered() - delivered_before <= LONE_CHANGES {
                     pace.draw_on_savings();
                 }
                 table.retry.unless_stopped(pace.settle()).await?;

@@ -194,7 +194,7 @@ impl TableRunner<'_> {
         Ok(())
     }
 
-    fn delivered(&self) -> u64 {
+    pub(super) fn delivered(&self) -> u64 {
         let tally = self.table.tally();
         tally.written + tally.deleted
     }

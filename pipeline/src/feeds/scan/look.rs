@@ -15,6 +15,12 @@ use crate::error::Result;
 /// With more, a sweep or a comparison is quicker than looking each one up.
 const MOST_MOVED_KEYS: usize = 50_000;
 
+/// The size of a look's next statement, after one of `size` that `took` so long.
+pub(super) fn next_size(size: u32, most: u32, took: Duration) -> u32 {
+    const STATEMENT_TIME: Duration = Duration::from_millis(500);
+    if took > STATEMENT_TIME { size.div_ceil(2) } else { most.min(size * 2) }
+}
+
 pub(crate) struct Look<'a> {
     pub(super) table: &'a Arc<Table>,
     pub pace: Pace<'a>,

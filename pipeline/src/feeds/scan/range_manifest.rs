@@ -1,16 +1,15 @@
-//! The manifest of a table without `xmin`. Its segments are ranges of keys, in the source's own order.
+//! The manifest of a table that its blocks cannot stand for. Its segments are ranges of keys, in the source's own order.
 //!
 //! Its digests are only ever compared with earlier ones of the same server, so the kind of key makes no difference.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rowtide_schemas::{Key, KeyRange};
 
 use super::key_file::{KeyFile, StoredKeys};
-use super::look::Look;
+use super::look::{Look, next_size};
 use crate::error::Result;
 use crate::feeds::compare::{Entries, KeyListing, PageSize};
 use crate::ports::{DigestOf, Scope};
@@ -18,7 +17,6 @@ use crate::ports::{DigestOf, Scope};
 const SEGMENT_ROWS: usize = 1_000;
 /// The old keys of this many segments are in memory while they are listed again.
 const MOST_SEGMENTS_AT_ONCE: u32 = 32;
-const STATEMENT_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct RangeManifest {
     file: Arc<KeyFile>,
@@ -85,11 +83,7 @@ impl RangeManifest {
         let ranges: Vec<_> = group.clone().map(|position| self.range_of(position..position + 1)).collect();
         let of = self.of;
         let (digests, took) = look.ask(|| scans.digest_ranges(&table.spec, &ranges, of)).await?;
-        self.segments_at_once = if took > STATEMENT_TIME {
-            self.segments_at_once.div_ceil(2)
-        } else {
-            MOST_SEGMENTS_AT_ONCE.min(self.segments_at_once * 2)
-        };
+        self.segments_at_once = next_size(self.segments_at_once, MOST_SEGMENTS_AT_ONCE, took);
         let mut moved = 0;
         // From the last, as a segment that is listed may become several.
         for (position, (rows, hash)) in group.zip(digests).rev() {

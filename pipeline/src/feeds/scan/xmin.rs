@@ -6,12 +6,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rowtide_schemas::{Key, SourceTime};
 
 use super::block_manifest::BlockManifest;
-use super::look::Look;
+use super::look::{Look, next_size};
 use super::xmin_rule::xids_between;
 use crate::delivery::{Flow, Route, Table};
 use crate::error::{Class, Error, Result};
@@ -21,7 +20,6 @@ use crate::state::{HeldLease, Urgency, XminOffset, XminPass};
 
 /// In all files together: 64 MiB.
 const MOST_BLOCKS_AT_ONCE: u32 = 8_192;
-const STATEMENT_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct HeapScan<'a> {
     pub table: &'a Arc<Table>,
@@ -125,8 +123,7 @@ impl HeapScan<'_> {
                 turn.end();
             }
             let (surveyed, took) = look.ask(|| heap.survey(&table.spec, &segments, &wanted)).await?;
-            most_blocks =
-                if took > STATEMENT_TIME { most_blocks.div_ceil(2) } else { MOST_BLOCKS_AT_ONCE.min(most_blocks * 2) };
+            most_blocks = next_size(most_blocks, MOST_BLOCKS_AT_ONCE, took);
             look.rows += surveyed.iter().map(|segment| segment.rows).sum::<u64>();
             self.send_rows(&surveyed).await?;
             if let Some(manifest) = &mut manifest {
