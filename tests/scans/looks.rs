@@ -9,6 +9,7 @@ on_every_server!(
     a_mass_delete_stops_the_table_and_removes_nothing,
     keys_that_the_servers_order_differently_are_compared_without_moving_the_rows,
 );
+on_pairs!(a_busy_table_is_listed_past_runs_of_new_and_deleted_keys, mysql: MySql -> Postgres, mariadb: MariaDb -> Postgres);
 on_pairs!(without_room_for_a_temporary_file_sweeps_take_over, postgres: Postgres -> MySql);
 
 /// Logged after an audit that a look has asked for, and before any other.
@@ -90,6 +91,36 @@ async fn deletes_arrive_by_digests_of_the_keys_alone(world: World) {
     for table in tables {
         world.assert_equal(table).await;
     }
+}
+
+/// Such a listing asks for pages with no upper bound, which those runs carry past the end of their segments.
+async fn a_busy_table_is_listed_past_runs_of_new_and_deleted_keys(world: World) {
+    create(&world, &kinds_of_key(world.source_flavor)[2], "updated_at", 40_000).await;
+    world.config("batch_rows = 2000");
+    let sync = world.spawn("sync --log-level debug --source-budget 100% --capture cursor");
+    await_audits(&sync, 1).await;
+    let change = async |sql: &str| {
+        world.source.execute(sql).await;
+        world.target.wait_count("by_text", world.source.count("by_text").await).await;
+    };
+    for round in 1.. {
+        assert!(round <= 40, "the table is never listed without digests");
+        change(&format!("DELETE FROM by_text WHERE n % 199 = {round}")).await;
+        if sync.log().contains("without their digests") {
+            break;
+        }
+    }
+
+    change(&format!(
+        "BEGIN; DELETE FROM by_text WHERE n % 199 = 0 OR id LIKE 'D%';
+         INSERT INTO by_text (n, updated_at, id) SELECT -n, '2019-01-01', concat('B-', n) FROM {}; COMMIT",
+        world.source_flavor.series(4_500)
+    ))
+    .await;
+
+    world.assert_equal("by_text").await;
+    assert_eq!(sync.log().matches(AUDITED).count(), 1, "a look has asked for a further audit");
+    sync.stop().await.succeeds();
 }
 
 /// `changes` gives a round's statements for a table, and what is true of the target's rows that lack them.

@@ -135,7 +135,7 @@ impl Reading for MySql {
     }
 
     fn scan_time(&self, rows: u64, _: u64, has_integer_key: bool) -> Duration {
-        Duration::from_nanos(rows.saturating_mul(if has_integer_key { 350 } else { 600 }))
+        Duration::from_nanos(rows.saturating_mul(if has_integer_key { 700 } else { 1_000 }))
     }
 
     fn heap(&self) -> Option<&'static dyn HeapReading> {

@@ -1,5 +1,6 @@
 //! Reading one side's keys a page at a time, each with a hash of its row if whole rows are compared.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use rowtide_schemas::{Key, KeyRange};
@@ -16,6 +17,8 @@ pub(crate) struct KeyListing {
     /// `None` after the last page.
     rest: Option<KeyRange>,
     page_size: PageSize,
+    /// A page without an upper bound has been of no use.
+    needs_bound: bool,
 }
 
 /// How many keys to ask for, so that a page is neither large nor slow.
@@ -47,7 +50,7 @@ impl PageSize {
 
 impl KeyListing {
     pub fn new(range: KeyRange, page_size: PageSize) -> Self {
-        Self { rest: Some(range), page_size }
+        Self { rest: Some(range), page_size, needs_bound: false }
     }
 
     pub fn is_done(&self) -> bool {
@@ -75,6 +78,30 @@ impl KeyListing {
         table.retry.unless_stopped(table.load.throttle.pay(hashes.len() as u64, 0, took)).await?;
         self.pass(&range, &hashes, limit, took);
         Ok(Some((hashes.into_iter().filter_map(|(key, hash)| Some((key, hash?))).collect(), took)))
+    }
+
+    /// The same, where the `known` keys have been in what is left of the range.
+    ///
+    /// A server compares each key with the range's end, which for text is a fifth of its work. So while a page of known
+    /// keys is left, the statement has no end, and its page counts as far as the last key that is known.
+    pub async fn next_among(
+        &mut self,
+        table: &Table,
+        of: DigestOf,
+        known: &HashMap<Key, u64>,
+    ) -> Result<Option<(Entries, Duration)>> {
+        let is_long = of.scope == Scope::Keys && !self.needs_bound && known.len() > table.load.batch_rows;
+        let Some(range) = self.rest.clone().filter(|range| is_long && range.through.is_some()) else {
+            return self.next_in_source(table, of).await;
+        };
+        let mut unbounded = Self::new(KeyRange { after: range.after.clone(), through: None }, self.page_size);
+        let Some((mut entries, took)) = unbounded.next_in_source(table, of).await? else { return Ok(None) };
+        entries.truncate(entries.iter().rposition(|(key, _)| known.contains_key(key)).map_or(0, |last| last + 1));
+        match entries.last() {
+            Some((last, _)) => self.rest = Some(range.past(last)),
+            None => self.needs_bound = true,
+        }
+        Ok(Some((entries, took)))
     }
 
     /// The target's next rows. `None` if it cannot hash them.

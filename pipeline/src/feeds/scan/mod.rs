@@ -8,6 +8,7 @@
 mod activity;
 mod block_manifest;
 mod key_file;
+mod listing_choice;
 mod look;
 mod range_manifest;
 mod scanner;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rowtide_schemas::{Key, KeyRange};
 
 use super::key_file::{KeyFile, StoredKeys};
+use super::listing_choice::ListingChoice;
 use super::look::{Look, next_size};
 use crate::error::Result;
 use crate::feeds::compare::{Entries, KeyListing, PageSize};
@@ -25,8 +26,7 @@ pub(super) struct RangeManifest {
     segments: Vec<Segment>,
     page_size: PageSize,
     segments_at_once: u32,
-    /// Digests cost about as much as a listing. So where many segments move, all are listed without asking.
-    is_busy: bool,
+    choice: ListingChoice,
 }
 
 struct Segment {
@@ -40,7 +40,8 @@ struct Segment {
 
 impl RangeManifest {
     pub fn new(file: Arc<KeyFile>, of: DigestOf) -> Self {
-        Self { file, of, segments: Vec::new(), page_size: PageSize::default(), segments_at_once: 4, is_busy: false }
+        let (page_size, choice) = Default::default();
+        Self { file, of, segments: Vec::new(), page_size, segments_at_once: 4, choice }
     }
 
     pub fn rows(&self) -> u64 {
@@ -57,12 +58,15 @@ impl RangeManifest {
             let count = look.table.load.throttle.scan_step(self.segments_at_once) as usize;
             let group = first..self.segments.len().min(first + count);
             let segments_after = self.segments.len() - group.end;
-            let moved = if self.is_busy {
+            let moved = if self.choice.lists_all() {
+                if first == 0 {
+                    tracing::debug!(table = %look.table.name(), "listing its segments without their digests");
+                }
                 self.list_again(look, group.clone()).await?
             } else {
                 self.digest_and_list(look, group.clone(), is_first).await?
             };
-            self.is_busy = group.len() >= 4 && moved * 3 > group.len();
+            self.choice.note_moved(moved, group.len());
             first = self.segments.len() - segments_after;
         }
         // An empty segment's range passes to the next, whose digest that leaves as it is.
@@ -84,6 +88,7 @@ impl RangeManifest {
         let of = self.of;
         let (digests, took) = look.ask(|| scans.digest_ranges(&table.spec, &ranges, of)).await?;
         self.segments_at_once = next_size(self.segments_at_once, MOST_SEGMENTS_AT_ONCE, took);
+        self.choice.digests.add(took, digests.iter().map(|(rows, _)| rows).sum());
         let mut moved = 0;
         // From the last, as a segment that is listed may become several.
         for (position, (rows, hash)) in group.zip(digests).rev() {
@@ -128,10 +133,15 @@ impl RangeManifest {
         let mut listing = KeyListing::new(range.clone(), self.page_size);
         let (mut segments, mut pending, mut moved) = (Vec::new(), Entries::new(), 0);
         while !listing.is_done() && look.failure.is_none() {
-            let Some((entries, busy)) = listing.next_in_source(look.table, self.of).await? else {
+            let page = match &old {
+                Some(old) => listing.next_among(look.table, self.of, old).await?,
+                None => listing.next_in_source(look.table, self.of).await?,
+            };
+            let Some((entries, busy)) = page else {
                 look.failure = Some(std::io::Error::other("the source cannot hash its rows"));
                 break;
             };
+            self.choice.listings.add(busy, entries.len() as u64);
             look.rest(busy).await?;
             moved += old.as_mut().map_or(0, |old| look.note_changed(old, &entries));
             pending.extend(entries);
