@@ -121,9 +121,14 @@ async fn sessions_that_wait_for_its_writes_slow_it_down_until_they_end(world: Wo
     // MySQL counts row lock waits over the whole server, and other tests have some.
     world.config("max_lock_waits = 3\nbatch_time = '1m'");
     create_items(&world).await;
-    let sync = world.spawn(SLOW_SYNC);
+    let first = world.spawn(SLOW_SYNC);
     more_items_than(&world, 0).await;
+    first.stop().await.succeeds();
+    // A running sync would pause to open the altered table again, and then take the waits for the application's own.
     make_writes_hold_a_row(&world).await;
+    let copied = world.target.count("items").await;
+    let sync = world.spawn(SLOW_SYNC);
+    more_items_than(&world, copied).await;
 
     let watch = async {
         let says_why = |why: String| why.contains("lock waits") && why.contains("target");

@@ -3,7 +3,8 @@
 //! The rows are more than the network buffers, so a statement that read them all would have to wait for the target.
 
 use crate::items::outlast_the_lag;
-use crate::support::{World, on_every_server};
+use crate::mysql_source::leave_only_select;
+use crate::support::{Flavor, World, on_every_server};
 
 on_every_server!(
     with_an_index_on_the_cursor_alone_it_resumes_and_writes_each_row_once,
@@ -30,6 +31,10 @@ async fn resumes_and_writes_each_row_once(world: &World, index: &str) {
          INSERT INTO t SELECT n, -n, '', '2020-01-01' FROM {series}{index}"
     );
     world.source.execute(&create).await;
+    if world.source_flavor != Flavor::Postgres {
+        // These servers show every database's transactions, and another test's would rightly cause a second read.
+        leave_only_select(world).await;
+    }
     world.run(SYNC).await.succeeds();
     world.config("statement_timeout = '2s'");
     world.source.execute("UPDATE t SET note = repeat('x', 5000), updated_at = CURRENT_TIMESTAMP(6)").await;

@@ -6,6 +6,8 @@ mod tables;
 mod transactions;
 mod types;
 
+use crate::support::World;
+
 /// Runs each `async fn(World)` from both sources into all three targets.
 macro_rules! into_every_target {
     ($($test:ident),+ $(,)?) => {$(
@@ -21,3 +23,10 @@ macro_rules! into_every_target {
     )+};
 }
 use into_every_target;
+
+/// Takes away the grants that show rowtide the server's open transactions.
+pub async fn leave_only_select(world: &World) {
+    let name = &world.name;
+    let sql = format!("REVOKE ALL PRIVILEGES, GRANT OPTION FROM {name}; GRANT SELECT ON {name}.* TO {name}");
+    world.source.execute(&sql).await;
+}

@@ -2,6 +2,7 @@
 //!
 //! These servers show every database's transactions, so other tests' can cause extra reads here, but no fewer.
 
+use super::leave_only_select;
 use crate::conformance::orders::{TIGHT, create_orders, outlast_the_lag, stamped};
 use crate::support::{Flavor, OwnServers, World, from_both_mysql_sources};
 
@@ -43,12 +44,6 @@ with_each_sight!(
     a_prepared_transaction_arrives_after_its_connection_has_gone,
 );
 from_both_mysql_sources!(without_a_grant_the_lag_and_then_comparison_stand_in);
-
-async fn leave_only_select(world: &World) {
-    let name = &world.name;
-    let sql = format!("REVOKE ALL PRIVILEGES, GRANT OPTION FROM {name}; GRANT SELECT ON {name}.* TO {name}");
-    world.source.execute(&sql).await;
-}
 
 /// Takes the offset past every stamp made so far.
 async fn catch_up(world: &World) {
