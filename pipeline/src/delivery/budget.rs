@@ -158,11 +158,14 @@ impl Pace<'_> {
         });
     }
 
-    /// Owes the running `mean` of like debts in place of this one, so that one slow look does not hold up the next.
+    /// Owes the running `mean` of like debts in place of this one, so that one slow look does not hold up the next. What
+    /// is far above the mean, as after a stall of the server, comes out of the savings while they last.
     pub fn even_out(&mut self, mean: &mut Duration) {
-        let is_alike = (*mean / 2..*mean * 2).contains(&self.owed);
-        *mean = if is_alike { (*mean * 3 + self.owed) / 4 } else { self.owed };
-        self.owed = *mean;
+        let alike = if mean.is_zero() { self.owed } else { self.owed.min(*mean * 3 / 2) };
+        self.owed -= alike;
+        self.draw_on_savings();
+        *mean = if mean.is_zero() || alike < *mean / 2 { alike } else { (*mean * 3 + alike) / 4 };
+        self.owed += *mean;
     }
 
     /// Takes over what `other` still owes.
@@ -229,6 +232,24 @@ mod tests {
         assert!((STEP * 22..STEP * 26).contains(&(mean * 10)), "{mean:?}");
         let share = (STEP * 500).div_duration_f64(began.elapsed());
         assert!((0.047..0.051).contains(&share), "{share}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stall_is_paid_from_the_savings_and_a_lasting_slowdown_by_resting() {
+        let (budget, mut mean) = (Budget::new(0.05), STEP);
+        let mut rest_after = async |busy| {
+            let (mut pace, began) = (budget.burst(), Instant::now());
+            pace.rest(busy).await;
+            pace.even_out(&mut mean);
+            pace.settle().await;
+            began.elapsed().as_secs()
+        };
+        assert_eq!(rest_after(STEP * 20).await, 2);
+        let mut rests = Vec::new();
+        for _ in 0..40 {
+            rests.push(rest_after(STEP * 20).await);
+        }
+        assert!((37..=38).contains(&rests[39]), "{rests:?}");
     }
 
     #[tokio::test(start_paused = true)]
