@@ -45,6 +45,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.table }} was last checked for unstamped changes {{ $value | humanizeDuration }} ago; raise --source-budget"
+      # While rowtide is down it reports nothing, and only the server's max_slot_wal_keep_size caps the WAL.
+      - alert: RowtideSlotRetainsWal
+        expr: max by (pipeline) (rowtide_retained_wal_bytes) > max by (pipeline) (rowtide_max_retained_wal_bytes) / 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The slot of pipeline {{ $labels.pipeline }} retains {{ $value | humanize1024 }}B of WAL, over half its limit"
       - alert: RowtideRowsParked
         expr: max by (pipeline, table) (rowtide_parked_rows) > 0
         for: 10m

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
-    Engine, Error, PipelineState, Result, Selector, Servers, Settings, Sink, SourceConnector, Stopwatch, Store,
+    Engine, Error, PipelineState, Result, Selector, Servers, Settings, Sink, Slot, SourceConnector, Stopwatch, Store,
     StoredTable, WorkerInfo, never_run, refuse_swap,
 };
 use tokio_util::sync::CancellationToken;
@@ -117,6 +117,12 @@ impl App {
         }
     }
 
+    /// The pipeline's replication slot, by asking the source.
+    pub async fn slot(&self, pipeline: &PipelineState) -> Result<Option<Slot>> {
+        let source = self.source()?;
+        if let Some(log) = source.change_log() { log.slot(&pipeline.id).await } else { Ok(None) }
+    }
+
     pub async fn stored(&self) -> Result<Stored> {
         let store = self.store()?;
         let pipeline = store.pipeline().await?.ok_or_else(never_run)?;
@@ -137,6 +143,11 @@ impl App {
 }
 
 impl Stored {
+    /// Whether any of the selected tables is captured from the source's log.
+    pub fn uses_log(&self) -> bool {
+        self.tables.iter().any(|table| table.state.log_offset().is_some())
+    }
+
     pub async fn running(&self) -> Result<Vec<WorkerInfo>> {
         let mut workers = self.store.workers().await?;
         workers.retain(WorkerInfo::is_running);

@@ -106,7 +106,7 @@ fn table_pattern(text: &str) -> Result<String, &'static str> {
 #[command(next_help_heading = "Moving rows")]
 pub struct Tuning {
     /// How inserts and updates are found, in the tables that allow it [default: auto]
-    #[arg(long, global = true, value_name = "auto|cursor|xmin|compare")]
+    #[arg(long, global = true, value_name = "auto|cursor|xmin|compare|log")]
     pub capture: Option<Capture>,
     /// The column that every change stamps, or a serial id, in the tables that have it [default: found by its name]
     #[arg(long, global = true, value_name = "COLUMN")]
@@ -132,6 +132,9 @@ pub struct Tuning {
     /// The share of the source's time for scans and comparisons [default: 5%]
     #[arg(long, global = true, value_name = "PERCENT")]
     pub source_budget: Option<Share>,
+    /// The most WAL that the source keeps for --capture log, past which the slot is given up [default: 16GiB]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub max_retained_wal: Option<Size>,
     /// Each worker's pause after a batch [default: none]
     #[arg(long, global = true, value_name = "DURATION")]
     pub batch_pause: Option<Interval>,

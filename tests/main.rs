@@ -2,6 +2,7 @@
 
 mod backfill;
 mod capture;
+mod change_log;
 mod changes;
 mod commands;
 mod conformance;

@@ -32,7 +32,7 @@ fn halves(bed: &Bed) -> [String; 2] {
     ["<=", ">"].map(|side| format!("id {side} {}", bed.rows / 2))
 }
 
-async fn empty_table(bed: &Bed) {
+pub async fn empty_table(bed: &Bed) {
     let key = if bed.variant == Variant::UuidKeys { "CHAR(36) CHARSET ascii" } else { "BIGINT" };
     bed.reset_target(true).await;
     bed.world.target.execute(&CREATE.replacen("BIGINT", key, 1)).await;

@@ -3,7 +3,9 @@
 mod baselines;
 mod bed;
 mod busy;
+mod change_log;
 mod cpu;
+mod debezium;
 mod idle;
 mod live;
 mod measure;

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use crate::{
     baselines,
     bed::{Bed, Variant},
-    busy, idle, live,
+    busy, change_log, debezium, idle, live,
     measure::{self, Sample},
     sling,
     support::{Flavor, Proxy},
@@ -38,6 +38,8 @@ pub enum Scenario {
     Staged,
     /// rowtide sync --once, after a fifth of the rows has changed
     CatchUp,
+    /// The same with --capture log
+    LogCatchUp,
     /// rowtide sync under 2,000 changes a second; the time is the p99 from commit to visible
     Live,
     /// The same, with a transaction open for 60 s and others for 2 s
@@ -50,6 +52,19 @@ pub enum Scenario {
     Sling,
     /// Sling's incremental run, after a fifth of the rows has changed
     SlingCatchUp,
+    /// Debezium's first copy, through Kafka
+    Debezium,
+    /// Debezium, running, after a fifth of the rows has changed
+    DebeziumCatchUp,
+    /// --capture log while idle, and under 2,000 inserts, updates and deletes a second; the time is the p99
+    LogLive,
+    /// The same, for ten times the rows
+    #[value(name = "log-live-10x")]
+    LogLiveTenfold,
+    /// As log-live, from MySQL to PostgreSQL
+    LogLiveReverse,
+    /// sync --once --capture log, after one transaction has updated ten times the rows
+    LogHuge,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
     /// rowtide backfill from MySQL to PostgreSQL
@@ -119,6 +134,7 @@ pub enum Scenario {
 const BACKFILL: &str = "backfill --indexes none";
 const SWEEP: &str = "sync --once --indexes none --compare-every off";
 const CATCH_UP: &str = "sync --once --indexes none --compare-every off --deletes off";
+const LOG_CATCH_UP: &str = "sync --once --indexes none --compare-every off --capture log --cursor=";
 const CHANGED: &str = "id % 5 = 0";
 
 impl Scenario {
@@ -130,6 +146,9 @@ impl Scenario {
             Self::Verify | Self::Sweep | Self::Kafka | Self::BackfillReverse | Self::Sling => &[Self::Backfill],
             Self::CatchUp => &[Self::Upserts, Self::Staged],
             Self::SlingCatchUp => &[Self::CatchUp],
+            Self::LogCatchUp => &[Self::CatchUp],
+            Self::Debezium => &[Self::Backfill],
+            Self::DebeziumCatchUp => &[Self::LogCatchUp],
             Self::BackfillWide => &[Self::PipeWide],
             Self::BackfillUuid => &[Self::PipeUuid],
             Self::SweepUuid | Self::SweepText => &[Self::Sweep],
@@ -191,6 +210,13 @@ impl Scenario {
             Self::Busy => return busy::run(Flavor::Postgres).await,
             Self::BusyReverse => return busy::run(Flavor::MySql).await,
             Self::Idle => return idle::run().await,
+            Self::LogLive => return change_log::live(Flavor::Postgres, bed.rows).await,
+            Self::LogLiveTenfold => return change_log::live(Flavor::Postgres, bed.rows * 10).await,
+            Self::LogLiveReverse => return change_log::live(Flavor::MySql, bed.rows).await,
+            Self::LogHuge => return change_log::huge_transaction(bed.rows * 10).await,
+            Self::LogCatchUp => catch_up_from_log(bed).await,
+            Self::Debezium => debezium::backfill(bed).await,
+            Self::DebeziumCatchUp => debezium::catch_up(bed, &update()).await,
             Self::Pipe | Self::PipeWide | Self::PipeUuid => baselines::pipe(bed).await,
             Self::Floor | Self::FloorTenfold => baselines::floor(bed).await,
             Self::Inserts => baselines::inserts(bed).await,
@@ -269,11 +295,24 @@ async fn through_kafka(bed: &Bed) -> Sample {
     produced.then(measure::rowtide(world.rowtide(BACKFILL).source(&topics)))
 }
 
+/// The table's stamp is not taken for a cursor, so the pipeline is another than that of the other scenarios.
+async fn catch_up_from_log(bed: &Bed) -> Sample {
+    let world = &bed.world;
+    bed.reset_target(true).await;
+    world.set_up_log().await;
+    measure::rowtide(world.rowtide(LOG_CATCH_UP));
+    change_rows(bed).await;
+    let sample = measure::rowtide(world.rowtide(LOG_CATCH_UP));
+    world.run("remove --yes").await.succeeds();
+    sample
+}
+
+fn update() -> String {
+    format!("UPDATE orders SET amount = amount + 1, updated_at = now() WHERE {CHANGED}")
+}
+
 async fn change_rows(bed: &Bed) {
-    bed.world
-        .source
-        .execute(&format!("UPDATE orders SET amount = amount + 1, updated_at = now() WHERE {CHANGED}"))
-        .await;
+    bed.world.source.execute(&update()).await;
     bed.tidy_source().await;
     // Past the lag, or the next scenario would read these rows again.
     tokio::time::sleep(Duration::from_secs(1)).await;

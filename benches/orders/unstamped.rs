@@ -148,7 +148,7 @@ pub async fn run(case: Case, rows: u64) -> Sample {
 }
 
 /// About 200 bytes a row, as in `orders.sql`.
-async fn create(world: &World, case: Case, table: u64, rows: u64) {
+pub async fn create(world: &World, case: Case, table: u64, rows: u64) {
     let flavor = case.source;
     let hash = |number: &str| flavor.either(format!("md5(({number})::text)"), format!("md5({number})"));
     let part = |from, length| format!("substr({}, {from}, {length})", hash("n"));
@@ -187,7 +187,7 @@ async fn create(world: &World, case: Case, table: u64, rows: u64) {
     world.source.execute(&create).await;
 }
 
-fn digest(flavor: Flavor, table: u64) -> String {
+pub fn digest(flavor: Flavor, table: u64) -> String {
     let hash = "left(md5(concat_ws('|', id, n, amount, email, note)), 15)";
     let number =
         flavor.either(format!("('x' || {hash})::bit(60)::bigint"), format!("CAST(conv({hash}, 16, 10) AS UNSIGNED)"));

@@ -75,7 +75,7 @@ pub fn open_source(address: &Address, options: &Options) -> Result<Arc<dyn Sourc
     let driver = pin.guard(driver(address, Usage::Source)?);
     let rows = options.rows_pool(driver, CONTROL_CONNECTIONS);
     let control = rows.sibling(CONTROL_CONNECTIONS, options);
-    Ok(Arc::new(source::SqlSource::new(flavor, pin, rows, control)))
+    Ok(Arc::new(source::SqlSource::new(flavor, pin, rows, control, options.pipeline.clone())))
 }
 
 /// A Kafka target keeps what it has sent in `state`.

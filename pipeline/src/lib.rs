@@ -35,8 +35,9 @@ pub use ports::*;
 pub use run::*;
 pub use servers::Servers;
 pub use state::{
-    Backfill, CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,
-    PipelineStore, RangeLease, RangeProgress, RangeStore, Requests, Role, Store, StoredTable, TableState, TableStore,
-    Tally, WorkerInfo, WorkerRegistry, checkpoint_sample, drop_parked_rows, edit_pipeline, move_offset,
+    Backfill, CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, LogOffset, Parked, ParkedRow,
+    PipelineState, PipelineStore, RangeLease, RangeProgress, RangeStore, Requests, Role, Store, StoredTable,
+    TableState, TableStore, Tally, WorkerInfo, WorkerRegistry, checkpoint_sample, drop_parked_rows, edit_pipeline,
+    move_offset,
 };
 pub use stopwatch::{Activity, Stopwatch};

@@ -92,6 +92,9 @@ struct Position {
     /// From Kafka: each partition's next offset.
     #[serde(skip_serializing_if = "Positions::is_empty")]
     partitions: Positions,
+    /// Set if the table is captured from the source's log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log_position: Option<String>,
 }
 
 impl Position {
@@ -102,6 +105,7 @@ impl Position {
             open_transactions: sample.map_or(0, |sample| sample.open.len()),
             reads_from: sample.map(|sample| Time(sample.floor())),
             partitions: sample.map(|sample| sample.positions.clone()).unwrap_or_default(),
+            log_position: None,
         }
     }
 
@@ -110,7 +114,12 @@ impl Position {
         let partitions: Vec<_> =
             self.partitions.iter().map(|(partition, next)| format!("{partition}:{next}")).collect();
         let reads_from = if partitions.is_empty() { exact(self.reads_from) } else { partitions.join(" ") };
-        [self.table.clone(), exact(self.offset), self.open_transactions.to_string(), reads_from]
+        [
+            self.table.clone(),
+            exact(self.offset),
+            self.open_transactions.to_string(),
+            self.log_position.clone().unwrap_or(reads_from),
+        ]
     }
 }
 
@@ -120,7 +129,11 @@ fn sample_of(table: &StoredTable) -> Option<&Sample> {
 
 async fn list(app: &App) -> Result<List> {
     let tables = app.stored().await?.tables;
-    Ok(List { tables: tables.iter().map(|table| Position::of(&table.lease.table, sample_of(table))).collect() })
+    let position = |table: &StoredTable| Position {
+        log_position: table.state.log_offset().map(|log| log.position.name.clone()),
+        ..Position::of(&table.lease.table, sample_of(table))
+    };
+    Ok(List { tables: tables.iter().map(position).collect() })
 }
 
 impl Report for List {
@@ -179,7 +192,9 @@ async fn set(app: &App, to: Option<When>, id: u64) -> Result<()> {
     }
     for (table, old) in movable {
         let new = time.clone().map_or_else(|| checkpoint_sample(&checkpoint, id, table), Ok)?;
-        if new.floor() > old.floor() {
+        if stored.tables.iter().any(|own| own.lease.table == *table && own.state.log_offset().is_some()) {
+            tracing::info!(%table, "the log is read on from its own position; an earlier offset has the table compared");
+        } else if new.floor() > old.floor() {
             let (from, to) = (old.floor(), new.floor());
             tracing::warn!(%table, %from, %to, "these changes are skipped; `rowtide verify --repair` mends them");
         }

@@ -1,9 +1,9 @@
-//! `rowtide remove`. It needs no source.
+//! `rowtide remove`. It needs the source only to drop a replication slot.
 
 use clap::Args;
 use rowtide_pipeline::{Class, Error, Result};
 
-use crate::app::App;
+use crate::app::{App, Stored};
 use crate::cli::Tuning;
 use crate::exit::Exit;
 use crate::terminal::{counted, print_lines};
@@ -28,10 +28,14 @@ impl Remove {
             let cause = format!("this pipeline is running, with {}", counted(running, "worker"));
             return Err(Error::new(Class::Refused, cause).next("Stop it first"));
         }
-        // The target first: as long as the state is there, this can be run again.
+        let mut lines = self.remove_slot(app, &stored).await?;
+        // The state last: as long as the state is there, this can be run again.
         let sink = app.sink()?;
         sink.serve(&stored.pipeline.id);
-        let mut lines = sink.remove(self.yes).await?;
+        if !lines.is_empty() {
+            lines.push("-- In the target:".into());
+        }
+        lines.extend(sink.remove(self.yes).await?);
         if app.config.separate_state()?.is_some() {
             lines.push("-- In the state's database:".into());
         }
@@ -45,5 +49,28 @@ impl Remove {
             .into(),
         );
         print_lines(&lines).map(|()| Exit::Done)
+    }
+
+    async fn remove_slot(&self, app: &App, stored: &Stored) -> Result<Vec<String>> {
+        let slot = match app.slot(&stored.pipeline).await {
+            Ok(slot) => slot,
+            Err(_) if !stored.uses_log() => None,
+            Err(error) if app.config.has_source() => {
+                return Err(error
+                    .about("its replication slot would be left")
+                    .next("Run this again once the source answers. If that is gone for good, give no source"));
+            }
+            Err(_) => {
+                let id = &stored.pipeline.id;
+                let advice = format!("If it is PostgreSQL, drop the replication slot whose name ends in {id}");
+                tracing::warn!(advice, "this pipeline reads its source's log, and no source is given");
+                None
+            }
+        };
+        let Some(slot) = slot else { return Ok(Vec::new()) };
+        if let Some(log) = app.source()?.change_log().filter(|_| self.yes) {
+            log.drop_slot(&stored.pipeline.id).await?;
+        }
+        Ok(vec!["-- In the source, where the publication stays:".into(), slot.removal])
     }
 }

@@ -87,7 +87,9 @@ impl Script {
                     continue;
                 }
             };
-            let lacks_index = !spec.source.is_view && spec.cursor.as_ref().is_some_and(|cursor| !cursor.indexed);
+            let lacks_index = !spec.source.is_view
+                && !engine.wants_log(spec).await?
+                && spec.cursor.as_ref().is_some_and(|cursor| !cursor.indexed);
             let lacks_log = spec.delete_log.as_ref().is_some_and(|log| log.spec.is_none());
             let needs =
                 [(SourceNeed::CursorIndex, lacks_index), (SourceNeed::DeleteLog, lacks_log), (SourceNeed::Grant, true)];
@@ -98,6 +100,7 @@ impl Script {
                 self.source.extend(engine.servers.source.setup(log, SourceNeed::Grant).await?);
             }
         }
+        self.source.extend(engine.log_setup(planned).await?);
         Ok(())
     }
 

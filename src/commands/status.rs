@@ -1,4 +1,4 @@
-//! `rowtide status`. It reads the state alone, so it works while the source is down.
+//! `rowtide status`. It asks the source only about a replication slot, so it works while that is down.
 
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use crate::app::{App, Stored};
 use crate::cli::Format;
 use crate::exit::Exit;
 use crate::terminal::{Report, Time, columns, counted, printable, span};
+
+const SOURCE_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Status {
@@ -26,6 +28,8 @@ struct PipelineStatus {
     processes: usize,
     /// Why processes have slowed down.
     backing_off: Vec<String>,
+    /// What the source keeps for the pipeline's replication slot. `None` if it has none, or does not answer.
+    retained_wal_bytes: Option<u64>,
     tables: Vec<TableStatus>,
 }
 
@@ -37,6 +41,8 @@ struct TableStatus {
     running: bool,
     backfill: Option<Copied>,
     offset: Option<Time>,
+    /// Set if it is captured from the source's log.
+    log_position: Option<String>,
     lag_seconds: Option<f64>,
     #[serde(flatten)]
     tally: Tally,
@@ -73,10 +79,25 @@ impl Status {
             sealed_at: stored.pipeline.sealed_at.map(Time),
             processes: running.len(),
             backing_off: running.iter().filter_map(|worker| worker.backing_off.clone()).collect(),
+            retained_wal_bytes: retained_wal(app, &stored).await,
             tables,
         };
         status.print(self.format).map(|()| Exit::Done)
     }
+}
+
+async fn retained_wal(app: &App, stored: &Stored) -> Option<u64> {
+    if !stored.uses_log() {
+        return None;
+    }
+    let asked = tokio::time::timeout(SOURCE_ANSWERS_WITHIN, app.slot(&stored.pipeline)).await;
+    let why = match asked {
+        Ok(Ok(slot)) => return slot.map(|slot| slot.retained_bytes),
+        Ok(Err(error)) => error.cause,
+        Err(_) => "it does not answer".into(),
+    };
+    tracing::warn!(why, "the source cannot be asked how much of its log it retains");
+    None
 }
 
 async fn table_status(
@@ -115,6 +136,7 @@ async fn table_status(
         running: holder.is_some(),
         backfill,
         offset: sample.map(|sample| Time(sample.time)),
+        log_position: state.log_offset().map(|log| log.position.name.clone()),
         lag_seconds: age(state.current_as_of()),
         tally: state.tally,
         parked: stored.store.count_parked(name, u64::MAX).await?,
@@ -156,7 +178,9 @@ impl Report for PipelineStatus {
             format!("Pipeline {}: {condition}", self.pipeline),
             columns(header, self.tables.iter().map(TableStatus::cells)),
         ];
+        let retained = |bytes| format!("The replication slot retains {} of WAL", bytesize::ByteSize(bytes));
         head.into_iter()
+            .chain(self.retained_wal_bytes.map(retained))
             .chain(self.backing_off.iter().map(|why| printable(&format!("Backing off: {why}"))))
             .chain(self.tables.iter().flat_map(TableStatus::remarks))
             .collect()

@@ -50,6 +50,8 @@ pub struct File {
     pub max_bytes_per_second: Option<Size>,
     /// The share of the source's time for scans and comparisons, such as "5%".
     pub source_budget: Option<Share>,
+    /// The most WAL that the source keeps for capture from the log, past which the slot is given up.
+    pub max_retained_wal: Option<Size>,
     /// Each worker's pause after a batch.
     pub batch_pause: Option<Interval>,
     /// How long one read or write should take.

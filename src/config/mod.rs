@@ -72,6 +72,10 @@ impl Config {
             batch_rows: tuning.batch_rows.or(file.batch_rows).map_or(usual.batch_rows, |count| count.0 as usize),
             load,
             source_budget: tuning.source_budget.or(file.source_budget).map_or(usual.source_budget, |share| share.0),
+            max_retained_wal: tuning
+                .max_retained_wal
+                .or(file.max_retained_wal)
+                .map_or(usual.max_retained_wal, |size| size.0),
             new_tables: file.new_tables.unwrap_or(usual.new_tables),
             track_transactions: file.track_transactions.unwrap_or(usual.track_transactions),
             lease: file.lease.map_or(usual.lease, |lease| lease.0),
@@ -97,6 +101,10 @@ impl Config {
 
     pub fn source(&self) -> Result<Address> {
         self.source.clone().unwrap_or_else(|| Err(missing("source")))
+    }
+
+    pub fn has_source(&self) -> bool {
+        self.source.is_some()
     }
 
     pub fn target(&self) -> Result<Address> {

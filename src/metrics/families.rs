@@ -102,6 +102,23 @@ impl Scrape<'_> {
             "activity",
             times.into(),
         )?;
+        let wal = [
+            ("retained_wal_bytes", "The WAL that the source keeps for the replication slot.", stored.retained_wal),
+            (
+                "max_retained_wal_bytes",
+                "The retained WAL past which the slot is given up.",
+                stored.retained_wal.map(|_| engine.settings.max_retained_wal),
+            ),
+        ];
+        for (name, help, bytes) in wal {
+            self.gauge(name, help, None, Vec::from_iter(bytes.map(|bytes| (None, bytes as f64))))?;
+        }
+        self.gauge(
+            "table_from_log",
+            "Whether the table is captured from the source's log.",
+            Some("table"),
+            each(&|table| Some(u8::from(table.is_logged).into())),
+        )?;
         let level = engine.backing_off().map_or(0, |(level, _)| level);
         self.gauge("throttle_level", "How far bulk work has backed off, from 0 to 4.", None, vec![(None, level.into())])
     }

@@ -15,6 +15,8 @@ pub(super) struct StoredFigures {
     pub tables: Vec<TableFigures>,
     /// False if the store did not answer last time. The ages then go on rising.
     pub is_current: bool,
+    /// As the source last told it. `None` without a replication slot.
+    pub retained_wal: Option<u64>,
     read: Option<(Instant, SourceTime)>,
 }
 
@@ -24,6 +26,7 @@ pub(super) struct TableFigures {
     pub oldest_open: Option<SourceTime>,
     pub deletes_checked_at: Option<SourceTime>,
     pub unstamped_checked_at: Option<SourceTime>,
+    pub is_logged: bool,
     pub parked: u64,
     pub stopped: bool,
     pub backfilling: bool,
@@ -38,6 +41,11 @@ impl StoredFigures {
         self.is_current = read.is_some();
         if let Some((now, tables)) = read {
             (self.read, self.tables) = (Some((Instant::now(), now)), tables);
+        }
+        if !self.tables.iter().any(|table| table.is_logged) {
+            self.retained_wal = None;
+        } else if let Ok(Ok(bytes)) = tokio::time::timeout(ANSWER_WITHIN, retained_wal(engine)).await {
+            self.retained_wal = bytes;
         }
     }
 
@@ -64,10 +72,19 @@ async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
             unstamped_checked_at: state.unstamped_checked_at(),
             oldest_open: sample.and_then(|sample| sample.open.iter().map(|open| open.bound).min()),
             parked: if has_rejected { engine.servers.store.count_parked(&name, MOST_PARKED).await? } else { 0 },
+            is_logged: state.log_offset().is_some(),
             stopped: state.stopped,
             backfilling: state.backfill != Backfill::Done,
             name,
         });
     }
     Ok((engine.servers.store.now().await?, tables))
+}
+
+async fn retained_wal(engine: &Engine) -> Result<Option<u64>> {
+    let (Some(log), Some(pipeline)) = (engine.servers.source.change_log(), engine.servers.store.pipeline().await?)
+    else {
+        return Ok(None);
+    };
+    Ok(log.slot(&pipeline.id).await?.map(|slot| slot.retained_bytes))
 }

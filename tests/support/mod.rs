@@ -4,6 +4,7 @@
 
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
+mod change_log;
 mod database;
 mod globals;
 mod oracle;

@@ -47,7 +47,14 @@ impl OwnServers {
     pub async fn world(&self, source: &Url, target: &Url) -> World {
         let flavor = |url: &Url| if url.scheme() == "postgres" { Flavor::Postgres } else { Flavor::MySql };
         let mut world = World::at([source, target].map(flavor), [source.clone(), target.clone()]).await;
-        world.cleans_up = false;
+        world.cleans_up = [false; 2];
+        world
+    }
+
+    /// A world from a URL that `start` gave, into the shared server of a kind.
+    pub async fn world_into(&self, flavor: Flavor, source: &Url, target: Flavor) -> World {
+        let mut world = World::at([flavor, target], [source.clone(), target.admin_url()]).await;
+        world.cleans_up = [false, true];
         world
     }
 

@@ -30,7 +30,8 @@ pub struct World {
     pub(super) source_lock: Option<Arc<ServerLock>>,
     /// Administrators' URLs of the source's server and the target's.
     servers: [Url; 2],
-    pub(super) cleans_up: bool,
+    /// Whether the source is removed at the end, and whether the target is.
+    pub(super) cleans_up: [bool; 2],
     directory: TempDir,
 }
 
@@ -86,7 +87,7 @@ impl World {
             lock,
             source_lock,
             servers,
-            cleans_up: true,
+            cleans_up: [true; 2],
             directory,
         }
     }
@@ -163,13 +164,11 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        if !self.cleans_up {
-            return;
-        }
-        let (source, target) = (self.source_database(), self.target_database());
+        let databases = [self.source_database(), self.target_database()].into_iter().zip(self.cleans_up);
         clean_up(async || {
-            source.remove().await;
-            target.remove().await;
+            for (database, _) in databases.filter(|(_, is_removed)| *is_removed) {
+                database.remove().await;
+            }
         });
     }
 }

@@ -109,6 +109,12 @@ impl Driver for MyDriver {
     }
 
     async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(self.open(history).await?))
+    }
+}
+
+impl MyDriver {
+    pub(super) async fn open(&self, history: History) -> Result<My> {
         let failed = |error| super::errors::while_connecting(classify(&self.address, error), history);
         let mut inner = match log_in(&self.address, self.options()?, history).await? {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.tls_is_optional => {
@@ -171,15 +177,21 @@ impl Driver for MyDriver {
             folds_table_names: about.flag(5),
             run: dialect.text(&run.rows.first().map(|row| row.text(0)).unwrap_or_default()),
         };
-        Ok(Box::new(My { inner, facts: Arc::new(facts), address: self.address.clone(), limit: None }))
+        Ok(My { inner, facts: Arc::new(facts), address: self.address.clone(), limit: None })
     }
 }
 
-struct My {
+pub(super) struct My {
     inner: Conn,
     facts: Arc<Facts>,
     address: Address,
     limit: Option<Duration>,
+}
+
+impl My {
+    pub fn into_inner(self) -> Conn {
+        self.inner
+    }
 }
 
 #[async_trait]

@@ -8,6 +8,7 @@ mod errors;
 mod exactness;
 mod grammar;
 mod lineage;
+mod log;
 mod login;
 mod names;
 mod pressure;

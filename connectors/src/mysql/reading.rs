@@ -6,7 +6,7 @@ use rowtide_pipeline::{TableInfo, TableSpec};
 use rowtide_schemas::{Column, Kind};
 
 use super::{MARIADB, MYSQL, MySql};
-use crate::source::{HeapReading, Part, Queries, Reading, TableDetails};
+use crate::source::{HeapReading, LogReading, Part, Queries, Reading, TableDetails};
 use crate::sql::{Dialect, Ident, KeyColumn, WrittenBy, all_of, list};
 
 impl Reading for MySql {
@@ -140,6 +140,10 @@ impl Reading for MySql {
 
     fn heap(&self) -> Option<&'static dyn HeapReading> {
         None
+    }
+
+    fn log(&self) -> &'static dyn LogReading {
+        &MySql
     }
 
     fn begin_snapshot(&self) -> &'static str {

@@ -15,12 +15,16 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
         }
         .into();
     };
-    let words = database.message().to_owned();
-    let state = database.code().unwrap_or_default();
+    let routine = database.try_downcast_ref().and_then(PgDatabaseError::routine);
+    classify_state(address, &database.code().unwrap_or_default(), database.message().to_owned(), routine)
+}
+
+/// `routine` is the function of the server that has raised the error.
+pub(super) fn classify_state(address: &Address, state: &str, words: String, routine: Option<&str>) -> Failure {
     let code = Code::SqlState(state.to_string());
     let about =
         |class, next_step: &str| Error::new(class, format!("{address}: {words} ({code})")).next(next_step).into();
-    let failure = match &*state {
+    let failure = match state {
         "23505" | "23P01" => Failure::of_row(Fault::Duplicate, words),
         "23503" | "23001" => Failure::of_row(Fault::Reference, words),
         // Bad data, a broken constraint, a value past a limit of the server, JSON too deep for its stack, a
@@ -40,7 +44,7 @@ pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
         ),
         "57014" => about(Class::Transient, RAISE_TIME_LIMIT),
         // A standby refuses the setting that begins each transaction. The routine's name is never translated.
-        "0A000" if database.try_downcast_ref().and_then(PgDatabaseError::routine) == Some("call_bool_check_hook") => {
+        "0A000" if routine == Some("call_bool_check_hook") => {
             about(Class::Transient, "Wait for the failover to end, or give the primary's URL")
         }
         // Lost connections, conflicts and deadlocks, no memory, too many clients, lock timeouts, restarts.

@@ -23,14 +23,19 @@ fn snapshot_query() -> String {
     )
 }
 
-fn snapshot_in(row: &TextRow) -> Result<XidSnapshot> {
-    let text = row.text(0);
+/// A snapshot's `xmin`, its `xmax` and its open xids.
+pub(super) fn parse_snapshot(text: &str) -> Result<(u64, u64, Vec<u64>)> {
     let numbers: Option<Vec<u64>> = text.split_terminator([':', ',']).map(|xid| xid.parse().ok()).collect();
-    let Some([xmin, xmax, open @ ..]) = numbers.as_deref() else {
-        return Err(Error::bug(format!("the server answered {text:?} where a snapshot was due")));
-    };
+    match numbers.as_deref() {
+        Some([xmin, xmax, open @ ..]) => Ok((*xmin, *xmax, open.to_vec())),
+        _ => Err(Error::bug(format!("the server answered {text:?} where a snapshot was due"))),
+    }
+}
+
+fn snapshot_in(row: &TextRow) -> Result<XidSnapshot> {
+    let (xmin, xmax, open) = parse_snapshot(&row.text(0))?;
     // A standby knows the open transactions, but lists none.
-    Ok(XidSnapshot { history: row.text(2), xmin: *xmin, xmax: *xmax, open: (!row.flag(1)).then(|| open.to_vec()) })
+    Ok(XidSnapshot { history: row.text(2), xmin, xmax, open: (!row.flag(1)).then_some(open) })
 }
 
 /// Rows hold 32 bits of an xid, which only `age` orders. The subquery has it computed once.

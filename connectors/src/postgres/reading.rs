@@ -6,7 +6,7 @@ use rowtide_pipeline::TableInfo;
 use rowtide_schemas::{Column, Kind};
 
 use super::{Postgres, catalog, encoding};
-use crate::source::{Encoding, HeapReading, Part, Queries, Reading, TableDetails};
+use crate::source::{Encoding, HeapReading, LogReading, Part, Queries, Reading, TableDetails};
 use crate::sql::{Dialect, Ident, KeyColumn, Syntax, list};
 
 impl Reading for Postgres {
@@ -132,6 +132,10 @@ impl Reading for Postgres {
 
     fn heap(&self) -> Option<&'static dyn HeapReading> {
         Some(&Postgres)
+    }
+
+    fn log(&self) -> &'static dyn LogReading {
+        &Postgres
     }
 
     fn begin_snapshot(&self) -> &'static str {

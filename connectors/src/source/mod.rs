@@ -1,6 +1,7 @@
 //! A SQL server as a source.
 
 mod catalog;
+mod change_log;
 mod chunks;
 mod encoding;
 mod heap;
@@ -20,14 +21,15 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use async_trait::async_trait;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
-    ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Heap, Introspection, Lineage, Observation,
-    Pressure, Result, RowSource, Scans, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
-    UntrackedChange, locked_table,
+    ChangeLog, ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Heap, Introspection, Lineage,
+    Observation, Pressure, Result, RowSource, Scans, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo,
+    TableSpec, UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
 
 pub(crate) use catalog::{Catalog, CatalogDetails, TableDetails};
+pub(crate) use change_log::{LogAccess, LogReading, UNKNOWN_ENTRY, UNREADABLE_KEY, hindrance, untested_key};
 pub(crate) use chunks::ChunkBuilder;
 pub(crate) use encoding::Encoding;
 pub(crate) use heap::HeapReading;
@@ -102,10 +104,17 @@ pub(crate) struct SqlSource {
     snapshot: OnceCell<Snapshot>,
     details: RwLock<CatalogDetails>,
     copies: Copies,
+    pipeline_name: String,
 }
 
 impl SqlSource {
-    pub fn new(flavor: &'static dyn SourceFlavor, pin: Arc<Pin>, rows: Pool, control: Pool) -> Self {
+    pub fn new(
+        flavor: &'static dyn SourceFlavor,
+        pin: Arc<Pin>,
+        rows: Pool,
+        control: Pool,
+        pipeline_name: String,
+    ) -> Self {
         Self {
             flavor,
             rows,
@@ -115,6 +124,7 @@ impl SqlSource {
             snapshot: OnceCell::new(),
             details: RwLock::default(),
             copies: Copies::default(),
+            pipeline_name,
         }
     }
 
@@ -228,6 +238,10 @@ impl SourceConnector for SqlSource {
 
     fn heap(&self) -> Option<&dyn Heap> {
         self.flavor.heap().and(Some(self))
+    }
+
+    fn change_log(&self) -> Option<&dyn ChangeLog> {
+        Some(self)
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowtide_pipeline::TableInfo;
 use rowtide_schemas::{Column, Kind};
 
-use super::{HeapReading, Queries, TableDetails};
+use super::{HeapReading, LogReading, Queries, TableDetails};
 use crate::sql::{Dialect, Ident, KeyColumn};
 
 pub(crate) trait Reading {
@@ -61,6 +61,7 @@ pub(crate) trait Reading {
     fn scan_time(&self, rows: u64, bytes: u64, has_integer_key: bool) -> Duration;
     /// `None` if a table's blocks cannot be read.
     fn heap(&self) -> Option<&'static dyn HeapReading>;
+    fn log(&self) -> &'static dyn LogReading;
 
     /// Makes the transaction that has just begun keep one snapshot.
     fn begin_snapshot(&self) -> &'static str;

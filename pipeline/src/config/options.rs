@@ -19,6 +19,8 @@ pub struct Settings {
     pub load: Load,
     /// The share of the source's time for scans and comparisons, above 0 and at most 1.
     pub source_budget: f64,
+    /// The most bytes of its log that the source may keep for this pipeline, while it runs.
+    pub max_retained_wal: u64,
     pub new_tables: bool,
     pub track_transactions: bool,
     pub lease: Duration,
@@ -40,6 +42,7 @@ impl Default for Settings {
             batch_rows: 10_000,
             load: Load::default(),
             source_budget: 0.05,
+            max_retained_wal: 16 << 30,
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),

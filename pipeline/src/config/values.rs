@@ -58,7 +58,7 @@ macro_rules! from_string {
 }
 
 keywords!(Indexes { SourceConnector = "source", None = "none", });
-keywords!(Capture { Auto = "auto", Cursor = "cursor", Xmin = "xmin", Compare = "compare", });
+keywords!(Capture { Auto = "auto", Cursor = "cursor", Xmin = "xmin", Compare = "compare", Log = "log", });
 keywords!(Deletes { Sweep = "sweep", Off = "off", });
 keywords!(OnError { Park = "park", Stop = "stop", });
 keywords!(Misfit { Park = "park", Null = "null", Clamp = "clamp", });

@@ -64,6 +64,11 @@ impl<'a, P> Flow<'a, P> {
         self.send_in(self.lane, page).await
     }
 
+    /// All rows before `position` have been sent.
+    pub fn reach(&mut self, position: P) {
+        self.in_flight.reached(position);
+    }
+
     /// The furthest position whose rows are all acknowledged, if it has moved.
     pub fn take_released(&mut self) -> Option<P> {
         self.in_flight.take_released()

@@ -73,9 +73,19 @@ impl TableOpener {
     }
 
     pub async fn open(&self, spec: Arc<TableSpec>, access: Access<'_>, lease: Option<HeldLease>) -> Result<Arc<Table>> {
+        let tracking = self.tracking(&spec).await?;
+        self.open_tracked(spec, tracking, access, lease).await
+    }
+
+    pub async fn open_tracked(
+        &self,
+        spec: Arc<TableSpec>,
+        tracking: Tracking,
+        access: Access<'_>,
+        lease: Option<HeldLease>,
+    ) -> Result<Arc<Table>> {
         let Servers { source, sink, store, .. } = &self.servers;
         let retry = self.retry.for_table(self.load.lanes.slow_turns.clone());
-        let tracking = self.tracking(&spec).await?;
         let untracked = retry.run(|| self.planner.untracked_changes(&spec, tracking)).await?;
         let mut spec = if untracked.is_empty() { spec } else { Arc::new(spec.following(&untracked)) };
         // A replay still goes by a cursor that the holder does not poll.
@@ -127,7 +137,13 @@ impl Table {
 
     /// Whether catching up takes a full comparison, because nothing else follows the table or some updates escape that.
     pub fn relies_on_comparison(&self) -> bool {
-        !self.tracking.by_cursor && !self.tracking.by_xmin || self.untracked.iter().any(|change| change.updates)
+        let Tracking { by_log, by_cursor, by_xmin, .. } = self.tracking;
+        !(by_log || by_cursor || by_xmin) || self.untracked.iter().any(|change| change.updates)
+    }
+
+    /// Whether catching up takes a sweep. The log shows deletes, but not that a row has ceased to meet a condition.
+    pub fn relies_on_sweep(&self) -> bool {
+        self.spec.rules.sweep && (!self.tracking.by_log || self.spec.has_conditions())
     }
 
     /// Whether xmin shows all that its cursor misses. SQL of the user's can read more than the row.

@@ -1,7 +1,8 @@
 //! The ways to find the rows that must be delivered.
 //!
-//! `backfill`, `cursor`, `scan` and `compare` find them by key range, by cursor, by looking at the source alone, and by
-//! comparing it with the target. `polling` puts those together as one [`Feed`], and `topic` is the other, for a source that is a log.
+//! `backfill`, `cursor`, `hints`, `scan` and `compare` find them by key range, by cursor, in the source's log, by looking at
+//! the source alone, and by comparing it with the target. `polling` puts those together as one [`Feed`], and `topic` is
+//! the other, for a source of messages.
 
 mod backfill;
 mod backfill_bound;
@@ -9,6 +10,8 @@ mod catch_up;
 mod compare;
 mod cursor;
 mod feed;
+mod hints;
+mod key_file;
 mod polling;
 mod replay_from;
 mod scan;
@@ -21,6 +24,7 @@ pub use compare::{Listed, Verdict};
 pub use cursor::recent_window;
 pub(crate) use cursor::{Poller, Sampler, TransactionVisibility, cursor_value, resend, windows};
 pub(crate) use feed::Feed;
+pub(crate) use hints::LogReader;
 pub(crate) use polling::{PollingFeed, prepare_polling};
 pub use replay_from::ReplayFrom;
 pub(crate) use topic::{TopicFeed, await_producer, replay_log};

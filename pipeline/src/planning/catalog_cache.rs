@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::time::Instant;
 
@@ -26,6 +27,8 @@ pub(crate) struct CatalogCache {
     settings: Arc<Settings>,
     default_schema: String,
     pub commit_mark: CommitMark,
+    /// When the source's log last moved, while it is being read.
+    log_moved: Mutex<Option<Instant>>,
     catalog: Latest<Vec<TableInfo>>,
     synced_tables: Latest<Vec<TableName>>,
     lineage: Latest<Lineage>,
@@ -38,6 +41,7 @@ impl CatalogCache {
             servers,
             settings,
             default_schema,
+            log_moved: Mutex::default(),
             catalog: Latest::default(),
             synced_tables: Latest::default(),
             lineage: Latest::default(),
@@ -57,13 +61,21 @@ impl CatalogCache {
         self.catalog.unless(|_| true, |previous| self.read(previous)).await
     }
 
+    pub fn note_log_moved(&self, at: Option<Instant>) {
+        *self.log_moved.lock() = at;
+    }
+
     pub async fn recent(&self) -> Result<CatalogReading> {
         const AGE: Duration = Duration::from_secs(1);
         let now = Instant::now();
         // DDL is a commit too, so without one the catalog is still right.
         let unchanged_since = self.commit_mark.unchanged_since(now.checked_sub(AGE).unwrap_or(now)).await;
+        // DDL is logged too, a moment before it shows, unless its session has the log switched off.
+        let settled_at = self.log_moved.lock().map(|at| at + AGE);
         let will_do = |catalog: &Reading<_>| {
-            catalog.is_recent(AGE) || unchanged_since.is_some_and(|since| since <= catalog.begun)
+            let is_after_log = settled_at.is_some_and(|at| at <= catalog.begun);
+            catalog.is_recent(if is_after_log { 30 * AGE } else { AGE })
+                || unchanged_since.is_some_and(|since| since <= catalog.begun)
         };
         self.catalog.unless(will_do, |previous| self.read(previous)).await
     }

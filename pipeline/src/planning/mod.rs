@@ -12,3 +12,4 @@ pub(crate) use catalog_cache::{CatalogCache, CatalogReading};
 pub use planner::Planned;
 pub(crate) use planner::Planner;
 pub use tracking::Tracking;
+pub(crate) use tracking::obstacle_to_any_log;

@@ -6,11 +6,15 @@ use super::planner::Planner;
 use crate::catalog::{ColumnDefault, TableInfo};
 use crate::config::{Capture, TableSpec, no_key, not_a_cursor, table_options};
 use crate::error::{Error, Result};
+use crate::ports::Coverage;
 
-/// With neither a cursor nor xmin, a table's changes are found by comparison.
+/// With neither the log, a cursor nor xmin, a table's changes are found by comparison.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tracking {
+    /// `capture` is "log". Unless `by_log` is set, the other fields say what is done without it.
+    pub wants_log: bool,
+    pub by_log: bool,
     pub by_cursor: bool,
     pub by_xmin: bool,
     /// While the table is small, its rows are hashed to find the updates that its cursor misses.
@@ -24,6 +28,17 @@ pub struct Tracking {
 impl Tracking {
     /// A table with more rows is not small.
     pub const SMALL_ROWS: u64 = 50_000;
+
+    /// For a table that the log covers.
+    pub(crate) const BY_LOG: Self = Self {
+        wants_log: true,
+        by_log: true,
+        by_cursor: false,
+        by_xmin: false,
+        by_hash_if_small: false,
+        is_compared_in_each_run: false,
+        has_fixed_interval: false,
+    };
 }
 
 impl Planner {
@@ -42,7 +57,7 @@ impl Planner {
             (Capture::Xmin, Some(why)) if is_own || source.heap().is_none() => {
                 return Err(Error::usage(format!("it cannot be captured by xmin, as {why}"), "Set `capture` to auto"));
             }
-            (Capture::Xmin, Some(_)) => Capture::Auto,
+            (Capture::Xmin, Some(_)) | (Capture::Log, _) => Capture::Auto,
             (Capture::Cursor, _) if is_own && !has_cursor => {
                 return Err(Error::usage(
                     "it has no cursor to be captured by",
@@ -56,12 +71,21 @@ impl Planner {
         let xmin_suits = has_cursor || !spec.has_expressions() && spec.key_is_enforced();
         let by_xmin = capture == Capture::Xmin || is_auto && obstacle.is_none() && xmin_suits;
         Ok(Tracking {
+            wants_log: options.capture == Some(Capture::Log) && source.change_log().is_some(),
+            by_log: false,
             by_cursor: has_cursor && matches!(capture, Capture::Auto | Capture::Cursor),
             by_xmin,
             by_hash_if_small: is_auto && has_cursor && !by_xmin && spec.rules.compare_every.is_some(),
             is_compared_in_each_run: is_auto && !has_cursor && spec.rules.compare_every.is_some(),
             has_fixed_interval: options.sweep_every.is_some(),
         })
+    }
+
+    pub async fn log_coverage(&self, spec: &TableSpec) -> Result<Coverage> {
+        match obstacle_to_any_log(spec) {
+            Some(obstacle) => Ok(obstacle),
+            None => self.servers.source.require_change_log()?.coverage(spec).await,
+        }
     }
 
     fn obstacle_to_xmin(&self, spec: &TableSpec) -> Option<&'static str> {
@@ -97,4 +121,17 @@ impl Planner {
         let defaults = self.servers.source.require_rows()?.constraints_and_defaults(spec).await?.defaults;
         Ok(defaults.contains(&(column.name.clone(), ColumnDefault::Serial)))
     }
+}
+
+pub(crate) fn obstacle_to_any_log(spec: &TableSpec) -> Option<Coverage> {
+    let (why, fix) = if spec.source.is_view {
+        ("it is a view", "Sync the tables that it reads instead, or leave it so")
+    } else if spec.source.gathers_children() {
+        ("it brings the rows of tables that inherit from it", "Select those as tables of their own")
+    } else if spec.is_keyless() || !spec.key_is_enforced() {
+        ("no unique index over NOT NULL columns holds its key", "Give it a primary key")
+    } else {
+        return None;
+    };
+    Some(Coverage::lacking(why, fix))
 }

@@ -12,7 +12,7 @@ impl Planner {
     pub async fn untracked_changes(&self, table: &TableSpec, tracking: Tracking) -> Result<Vec<UntrackedChange>> {
         let misses_updates = tracking.by_cursor && !tracking.by_xmin;
         let misses_deletes = table.rules.deletes && !table.rules.sweep;
-        let can_miss = !table.source.is_view && (misses_updates || misses_deletes);
+        let can_miss = !table.source.is_view && !tracking.by_log && (misses_updates || misses_deletes);
         let Some(source) = self.servers.source.introspection().filter(|_| can_miss) else { return Ok(Vec::new()) };
         let mut changes = source.untracked_changes(table).await?;
         for change in &mut changes {

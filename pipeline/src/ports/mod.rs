@@ -1,5 +1,6 @@
 //! The traits that connectors implement, and what passes through them. Those of a state store are in `state`.
 
+mod change_log;
 mod heap;
 mod introspection;
 mod log;
@@ -9,6 +10,7 @@ mod scans;
 mod sink;
 mod source;
 
+pub use change_log::{ChangeLog, Commit, Coverage, Hint, LogEntry, LogPosition, LogRequest, LogStream, Slot, Watched};
 pub use heap::{Heap, Layout, Surveyed, Wanted, XidSnapshot};
 pub use introspection::{Introspection, Listing, UntrackedChange};
 pub use log::{Group, Log, Message, Payload, Share, Stretch};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
 
+use super::change_log::ChangeLog;
 use super::heap::Heap;
 use super::introspection::Introspection;
 use super::log::Log;
@@ -82,6 +83,10 @@ pub trait SourceConnector: Send + Sync {
     fn heap(&self) -> Option<&dyn Heap> {
         None
     }
+
+    fn change_log(&self) -> Option<&dyn ChangeLog> {
+        None
+    }
 }
 
 impl dyn SourceConnector + '_ {
@@ -103,6 +108,11 @@ impl dyn SourceConnector + '_ {
     /// For a table whose plan rests on this capability.
     pub(crate) fn require_heap(&self) -> Result<&dyn Heap> {
         self.heap().ok_or_else(|| Error::bug("a source without xmin was asked for it"))
+    }
+
+    /// For work that rests on this capability.
+    pub(crate) fn require_change_log(&self) -> Result<&dyn ChangeLog> {
+        self.change_log().ok_or_else(|| Error::bug("a source without a log of its changes was asked for it"))
     }
 
     /// The type that the SQL `expression` has over a row of `table`. Refused by a source that evaluates none.

@@ -164,7 +164,9 @@ impl Engine {
 
     /// How the table's inserts and updates are found.
     pub async fn tracking(&self, table: &TableSpec) -> Result<Tracking> {
-        self.opener.tracking(table).await
+        let tracking = self.opener.tracking(table).await?;
+        let is_logged = tracking.wants_log && self.obstacle_to_log(table).await?.is_none();
+        Ok(if is_logged { Tracking::BY_LOG } else { tracking })
     }
 
     /// What a person may take for part of the table, but is not copied.

@@ -31,10 +31,15 @@ pub async fn retry_parked_rows(engine: &Arc<Engine>) -> Result<Vec<TableReport>>
 /// Seals the pipeline, in the state and in the target, or opens it again.
 pub async fn seal(engine: &Engine, sealed: bool) -> Result<()> {
     let (store, retry) = (&engine.servers.store, &engine.retry);
-    retry.run(|| store.pipeline()).await?.ok_or_else(never_run)?;
+    let id = retry.run(|| store.pipeline()).await?.ok_or_else(never_run)?.id;
     let sealed_at = if sealed { Some(retry.run(|| store.now()).await?) } else { None };
     retry.run(|| engine.servers.sink.seal(sealed)).await?;
-    retry.run(|| edit_pipeline(&**store, |pipeline| pipeline.sealed_at = sealed_at)).await.map(drop)
+    retry.run(|| edit_pipeline(&**store, |pipeline| pipeline.sealed_at = sealed_at)).await?;
+    // Nothing will read it any more.
+    if let Some(log) = engine.servers.source.change_log().filter(|_| sealed) {
+        retry.run(|| log.drop_slot(&id)).await?;
+    }
+    Ok(())
 }
 
 /// Runs `job` on each table, a few at a time, and then settles the rows that were waiting for each other.

@@ -1,6 +1,7 @@
 //! What each command does with the engine.
 
 mod backfill;
+mod change_log;
 mod engine;
 mod jobs;
 mod offsets;

@@ -9,7 +9,7 @@ use super::report::TableReport;
 use super::supervisor::Supervisor;
 use super::table_group::TableGroup;
 use crate::error::Result;
-use crate::feeds::{BackfillBound, Poller, PollingFeed, TopicFeed, await_producer, prepare_polling};
+use crate::feeds::{BackfillBound, LogReader, Poller, PollingFeed, TopicFeed, await_producer, prepare_polling};
 use crate::planning::Planned;
 use crate::state::{LeaseKeeper, Role};
 
@@ -25,7 +25,7 @@ pub(super) async fn sync_within(engine: &Arc<Engine>, role: Role, bound: Backfil
     let mut engine = engine.clone();
     let mut restarts = 0;
     loop {
-        let outcome = Box::pin(sync_until_source_changes(&engine, role, bound)).await;
+        let outcome = Box::pin(sync_until_source_changes(&engine, role, bound, restarts == 0)).await;
         // Plans, lags and offsets all rest on what was known of the source, so everything starts over.
         let may_restart = role == Role::Follow || restarts < MOST_RESTARTS && bound == BackfillBound::default();
         match outcome {
@@ -39,7 +39,12 @@ pub(super) async fn sync_within(engine: &Arc<Engine>, role: Role, bound: Backfil
     }
 }
 
-async fn sync_until_source_changes(engine: &Engine, role: Role, bound: BackfillBound) -> Result<Vec<TableReport>> {
+async fn sync_until_source_changes(
+    engine: &Engine,
+    role: Role,
+    bound: BackfillBound,
+    is_first: bool,
+) -> Result<Vec<TableReport>> {
     let Engine { servers, settings, retry, opener, sampler, .. } = engine;
     let log = servers.source.log();
     if log.is_some() {
@@ -49,6 +54,10 @@ async fn sync_until_source_changes(engine: &Engine, role: Role, bound: BackfillB
     let mut planned = engine.plan().await?;
     let had_plans: Vec<_> = planned.iter().map(|table| table.spec.is_ok()).collect();
     engine.refuse_shared_targets(&mut planned).await?;
+    // Once a process runs, its tables do without a log that fails.
+    if is_first {
+        engine.require_usable_log(&planned).await?;
+    }
     let pipeline = engine.admit(role).await?;
     let group_of = |(table, had_plan): (&Planned, bool)| TableGroup {
         tables: vec![table.name.clone()],
@@ -72,7 +81,11 @@ async fn sync_until_source_changes(engine: &Engine, role: Role, bound: BackfillB
         prepare_polling(opener, sampler, settings, role, &planned).await?;
         let keeper = register().await?;
         let poller = Poller::new(servers.source.clone(), sampler.clone(), settings.poll);
-        let feed = PollingFeed::new(opener.clone(), keeper.clone(), poller, bound);
+        let reader = servers.source.change_log().map(|_| {
+            LogReader::new(opener.clone(), keeper.clone(), sampler.clone(), pipeline.id, settings.max_retained_wal)
+        });
+        let feed = PollingFeed::new(opener.clone(), keeper.clone(), poller, reader, bound);
+        feed.watch_log(&planned).await?;
         supervisor(keeper).run(feed, groups).await
     }
 }

@@ -233,6 +233,10 @@ impl LeaseKeeper {
         }
     }
 
+    pub async fn save_all(&self) -> Result<()> {
+        self.save(&self.tables(), Urgency::Idle).await
+    }
+
     /// Stores everything and gives up all leases.
     pub async fn retire(&self) -> Result<()> {
         let tables = self.tables();
@@ -257,7 +261,9 @@ impl LeaseKeeper {
         let unsaved = scopeguard::guard((), |()| tables.iter().for_each(|leased| leased.update(Urgency::Soon, |_| ())));
         let accepted = self.store.save(&states).await.map_err(being_restored)?;
         scopeguard::ScopeGuard::into_inner(unsaved);
-        tables.iter().zip(accepted).filter(|(_, accepted)| !accepted).for_each(|(leased, _)| leased.revoked.cancel());
+        for ((leased, (_, state)), is_accepted) in tables.iter().zip(&states).zip(accepted) {
+            if is_accepted { leased.note_stored(state) } else { leased.revoked.cancel() }
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::scanning::LogOffset;
 use super::store::{Lease, Requests, StoredTable};
 use super::table_state::TableState;
 
@@ -29,6 +30,7 @@ pub(crate) struct LeasedState {
     pub requests: watch::Sender<Requests>,
     /// With the urgency of the changes that are not stored yet.
     state: Mutex<(TableState, Urgency)>,
+    stored_log_offset: Mutex<Option<LogOffset>>,
 }
 
 impl LeasedState {
@@ -38,6 +40,7 @@ impl LeasedState {
             worker,
             revoked: CancellationToken::new(),
             requests: watch::Sender::default(),
+            stored_log_offset: Mutex::default(),
             state: Mutex::new((stored.state, Urgency::Stored)),
         }
     }
@@ -50,6 +53,15 @@ impl LeasedState {
         let (state, pending) = &mut *self.state.lock();
         *pending = urgency.max(*pending);
         change(state)
+    }
+
+    /// The last one that was stored under this lease.
+    pub fn stored_log_offset(&self) -> Option<LogOffset> {
+        self.stored_log_offset.lock().clone()
+    }
+
+    pub(super) fn note_stored(&self, state: &TableState) {
+        *self.stored_log_offset.lock() = state.log_offset().cloned();
     }
 
     /// The state, if it has changes at least as urgent as `urgency`. They then count as stored.

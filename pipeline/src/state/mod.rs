@@ -22,7 +22,7 @@ pub(crate) use lease_keeper::{LeaseKeeper, being_restored, lease_lost};
 pub(crate) use leased_state::Urgency;
 pub use provenance::Provenance;
 pub(crate) use provenance::SourceMatch;
-pub use scanning::Scanning;
+pub use scanning::{LogOffset, Scanning};
 pub(crate) use scanning::{Methods, SerialMark, XminOffset, XminPass};
 pub(crate) use store::edit;
 pub use store::{

@@ -6,7 +6,7 @@
 use rowtide_schemas::SourceTime;
 use serde::{Deserialize, Serialize};
 
-use crate::ports::XidSnapshot;
+use crate::ports::{LogPosition, XidSnapshot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,6 +14,8 @@ pub struct Scanning {
     /// What the table's last holder looked for. `None` if that did not say.
     pub(crate) methods: Option<Methods>,
     pub(crate) xmin: Option<XminOffset>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) log: Option<LogOffset>,
     /// When the last complete scan for changed rows began.
     pub(crate) scanned_at: Option<SourceTime>,
     /// When the comparison began whose position is stored.
@@ -36,6 +38,19 @@ pub(crate) struct Methods {
 pub(crate) struct XminOffset {
     pub snapshot: XidSnapshot,
     pub pass: Option<XminPass>,
+}
+
+/// Every hint before `position` has been acknowledged, or a comparison is due for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LogOffset {
+    pub position: LogPosition,
+    /// Made at random whenever the log is begun anew.
+    pub(crate) history: String,
+    /// Of the log's coverage of the table.
+    pub(crate) revision: String,
+    /// The time of the table's offset, which tells whether a person has moved that back.
+    pub(crate) as_of: SourceTime,
 }
 
 /// A pass under way: the blocks of `files` from `block` on are left to scan before `to` becomes the offset.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
 use super::comparison::Position;
-use super::scanning::{Methods, Scanning};
+use super::scanning::{LogOffset, Methods, Scanning};
 use crate::config::SpecColumn;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +71,11 @@ impl TableState {
         let offset = self.offset.as_ref().map(|offset| offset.sample().time);
         // A delete log has an offset too, which says nothing of updates.
         offset.filter(|_| self.methods().is_none_or(|methods| methods.cursor)).or_else(|| self.scanned_or_compared_at())
+    }
+
+    /// `None` unless the table is captured from the source's log.
+    pub fn log_offset(&self) -> Option<&LogOffset> {
+        self.scanning()?.log.as_ref()
     }
 
     pub(crate) fn scanning(&self) -> Option<&Scanning> {

@@ -9,6 +9,7 @@ use super::scanning::Scanning;
 use super::table_state::{Backfill, TableState};
 use crate::error::Error;
 use crate::lineage::Incarnation;
+use crate::ports::LogPosition;
 
 impl TableState {
     pub(crate) fn mark_stopped(&mut self, error: &Error) {
@@ -81,6 +82,22 @@ impl TableState {
     /// Every row that was changed before `began` has been delivered, stamped or not.
     pub(crate) fn note_scan(&mut self, began: SourceTime) {
         self.edit_scanning(|scanning| scanning.scanned_at = Some(began));
+    }
+
+    pub(crate) fn advance_in_log(&mut self, position: &LogPosition) {
+        self.edit_scanning(|scanning| scanning.log.iter_mut().for_each(|log| log.position.clone_from(position)));
+    }
+
+    /// The log's hints are delivered up to `time`. They show every change if `is_whole`, and no comparison is owed.
+    pub(crate) fn note_log_mark(&mut self, time: SourceTime, is_whole: bool) {
+        self.edit_scanning(|scanning| scanning.log.iter_mut().for_each(|log| log.as_of = time));
+        let is_routine = self.scanning().is_some_and(|scanning| scanning.is_routine_comparison);
+        if !self.comparison_due && (self.comparison.is_none() || is_routine) {
+            self.note_sweep(time);
+            if is_whole {
+                self.note_scan(time);
+            }
+        }
     }
 
     pub(crate) fn request_comparison(&mut self) {

@@ -46,6 +46,7 @@ pub enum Violation {
 enum FoundBy {
     Cursor,
     Xmin,
+    Log,
     Any,
 }
 
@@ -134,9 +135,10 @@ impl World {
             let is_found = match by {
                 FoundBy::Cursor => by_cursor,
                 FoundBy::Xmin => !is_logged,
+                FoundBy::Log => true,
                 FoundBy::Any => by_cursor || self.scenario.has_xmin() || self.scenario.stamping == Stamping::NoCursor,
             };
-            after < row.commit && row.commit <= through && is_found && !is_swept
+            after < row.commit && row.commit <= through && is_found && (!is_swept || matches!(by, FoundBy::Log))
         };
         self.undelivered_among(table, is_due).filter(|_| self.witness.clock_lost.is_zero())
     }
@@ -184,7 +186,12 @@ impl World {
         let first = *self.witness.first_offsets.entry(table).or_insert(at_its_end);
         let is_backfilled = matches!(stored.state.backfill, Backfill::Finishing | Backfill::Done);
         let after = if is_backfilled { 0 } else { first };
-        if let Some(detail) = self.uncaptured(table, after.max(self.witness.excused_through), passed, FoundBy::Cursor) {
+        // What the log has lost or did not name is left to a comparison.
+        if self.scenario.logs && (stored.state.comparison_due || stored.state.comparison.is_some()) {
+            return;
+        }
+        let by = if stored.state.log_offset().is_some() { FoundBy::Log } else { FoundBy::Cursor };
+        if let Some(detail) = self.uncaptured(table, after.max(self.witness.excused_through), passed, by) {
             self.fail(Violation::OffsetPassedUndeliveredChange, detail);
         }
     }
@@ -231,7 +238,8 @@ impl World {
 
     /// Runs when a `sync --once` that began after `commits` has reported success for `table`.
     pub fn check_once(&mut self, table: usize, commits: i64) {
-        if let Some(detail) = self.uncaptured(table, 0, commits, FoundBy::Any) {
+        let is_logged = self.store.tables[table].stored.as_ref().is_some_and(|own| own.state.log_offset().is_some());
+        if let Some(detail) = self.uncaptured(table, 0, commits, if is_logged { FoundBy::Log } else { FoundBy::Any }) {
             self.fail(Violation::OnceLeftUndeliveredChange, detail);
         }
     }

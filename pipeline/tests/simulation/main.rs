@@ -1,5 +1,6 @@
 //! The real engine against models of its three servers, in simulated time. See `docs/testing.md`.
 
+mod change_log;
 mod checks;
 mod comparing;
 mod compat;

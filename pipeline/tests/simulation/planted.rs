@@ -42,6 +42,12 @@ pub enum Bug {
     OpenXidsNotListed,
     /// A scan compares the 32 bits of xids as plain numbers.
     XidsComparedAsNumbers,
+    /// Every logged commit passes for visible, as it would if the engine had no gate.
+    NoGate,
+    /// The log's end leaves out the commits that are visible but cannot be read yet.
+    LogEndsAtWhatIsFlushed,
+    /// A table that comes to the log does not wait for the commits before its first position.
+    StartsBeforeAllIsVisible,
 }
 
 fn assert_caught(bug: Bug, expected: Violation) {
@@ -98,6 +104,14 @@ fn passing_over_open_xids_or_a_wraparound_is_caught() {
     for bug in [Bug::OpenXidsNotListed, Bug::XidsComparedAsNumbers] {
         let fits = |scenario: &Scenario| scenario.has_xmin() && scenario.upheaval.is_none();
         assert_caught_where(fits, bug, Violation::ScanPassedUndeliveredChange);
+    }
+}
+
+#[test]
+fn a_log_without_the_gate_or_with_a_wrong_start_or_end_is_caught() {
+    for bug in [Bug::NoGate, Bug::LogEndsAtWhatIsFlushed, Bug::StartsBeforeAllIsVisible] {
+        let fits = |scenario: &Scenario| scenario.logs && scenario.upheaval.is_none();
+        assert_caught_where(fits, bug, Violation::OffsetPassedUndeliveredChange);
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::change_log::drop_the_slot;
 use crate::checks::Violation;
 use crate::failover::change_the_source;
 use crate::group::move_the_group;
@@ -77,6 +78,7 @@ async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
     passing.extend((1..scenario.syncs).map(|_| spawn_local(keep_running(world.clone(), calm.clone(), some_sync))));
     passing.extend(scenario.jobs.then(|| spawn_local(keep_running(world.clone(), calm.clone(), some_job))));
     passing.extend(scenario.strained.then(|| spawn_local(strain_the_servers(world.clone()))));
+    passing.extend(scenario.loses_slot.then(|| spawn_local(drop_the_slot(world.clone()))));
     passing.extend(scenario.consumes().then(|| spawn_local(move_the_group(world.clone()))));
     passing.extend(scenario.upheaval.map(|upheaval| match upheaval {
         Upheaval::Target(restore) => spawn_local(back_up_and_restore(world.clone(), restore)),

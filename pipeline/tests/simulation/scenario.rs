@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use rowtide_pipeline::{CursorUnit, Every, Interval, Load, Paging, Settings, TableOptions};
+use rowtide_pipeline::{Capture, CursorUnit, Every, Interval, Load, Paging, Settings, TableOptions};
 
 use crate::failover::Standing;
 use crate::planted::Bug;
@@ -103,6 +103,10 @@ pub struct Scenario {
     pub stamping: Stamping,
     pub counting: Counting,
     pub first_xid: u64,
+
+    /// Whether the tables are captured from the source's log.
+    pub logs: bool,
+    pub loses_slot: bool,
 }
 
 impl Scenario {
@@ -153,6 +157,8 @@ impl Scenario {
             stamping: Stamping::Always,
             counting: Counting::Exactly,
             first_xid: 3,
+            logs: false,
+            loses_slot: false,
         };
         if scenario.time_limit.is_some() {
             scenario.row_time = millis(2);
@@ -175,6 +181,9 @@ impl Scenario {
             // Only a comparison is promised to cover xids that the source's move has cut off.
             scenario.compares |= matches!(scenario.upheaval, Some(Upheaval::Source(_)));
         }
+        let keeps_its_source = !matches!(scenario.upheaval, Some(Upheaval::Source(_)));
+        scenario.logs = !scenario.consumes() && keeps_its_source && rng.u8(..4) == 0;
+        scenario.loses_slot = scenario.logs && rng.u8(..4) == 0;
         scenario
     }
 
@@ -214,6 +223,8 @@ impl Scenario {
             strained: false,
             scans: false,
             stamping: Stamping::Always,
+            logs: false,
+            loses_slot: false,
             ..self
         }
     }
@@ -230,6 +241,7 @@ impl Scenario {
     pub fn settings(&self) -> Settings {
         let half_a_second = Duration::from_millis(500);
         let defaults = TableOptions {
+            capture: self.logs.then_some(Capture::Log),
             cursor_unit: Some(self.unit),
             paging: Some(self.paging),
             // A standby needs the default, which is then a minute.

@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use rowtide_pipeline::{
-    ChangeProbe, Chunk, Class, Content, Digest, DigestOf, Error, Expressions, Fetch, Finding, Found, Heap, Index,
-    Lineage, Log, Observation, Pressure, Read, Result, RowSource, Scans, Scope, Selection, Snapshots, SourceConnector,
-    SourceInfo, SourceNeed, TableInfo, TableSpec,
+    ChangeLog, ChangeProbe, Chunk, Class, Content, Digest, DigestOf, Error, Expressions, Fetch, Finding, Found, Heap,
+    Index, Lineage, Log, Observation, Pressure, Read, Result, RowSource, Scans, Scope, Selection, Snapshots,
+    SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
 };
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Row, SourceTime, TableName, Window};
 use tokio::time::{Instant, sleep};
@@ -360,6 +360,10 @@ impl SourceConnector for Link {
     fn heap(&self) -> Option<&dyn Heap> {
         let scenario = &self.world.lock().scenario;
         (scenario.scans && scenario.names_writers).then_some(self)
+    }
+
+    fn change_log(&self) -> Option<&dyn ChangeLog> {
+        self.world.lock().scenario.logs.then_some(self)
     }
 
     fn change_probe(&self) -> Option<&dyn ChangeProbe> {

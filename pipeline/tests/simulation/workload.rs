@@ -53,10 +53,17 @@ async fn transact(world: &Shared, session: usize, name: String) {
         let wait = world.lock().millis(1..800);
         sleep(wait).await;
     }
+    let commits = world.lock().rng.u8(..10) > 0;
+    let is_logged = commits && world.lock().scenario.logs;
+    let place = is_logged.then(|| world.lock().log_commit(changes.iter().map(|((row, ..), _)| *row).collect()));
+    if is_logged {
+        // As when it waits for a standby.
+        dawdle(world).await;
+    }
     let world = &mut *world.lock();
+    place.into_iter().for_each(|place| world.show_commit(place));
     world.source.open.remove(&session);
     world.source.xids.end(session);
-    let commits = world.rng.u8(..10) > 0;
     world.note(format_args!("transaction {name} {}", if commits { "commits" } else { "rolls back" }));
     if commits {
         apply(world, &changes);

@@ -11,6 +11,7 @@ use rowtide_schemas::{Key, KeyRange, Row, TableName};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::change_log::ChangeLogModel;
 use crate::checks::{Violation, Witness};
 use crate::group::Consumers;
 use crate::log::Topics;
@@ -28,6 +29,7 @@ pub struct World {
     /// Things go wrong only while this is set.
     pub stormy: bool,
     pub source: Database,
+    pub change_log: ChangeLogModel,
     pub target: Target,
     pub store: Stored,
     pub topics: Topics,
@@ -56,6 +58,7 @@ impl World {
             began: Instant::now(),
             stormy: true,
             source: Database::new(&scenario),
+            change_log: ChangeLogModel::default(),
             target: Target::new(&scenario),
             store: Stored::new(scenario.tables),
             topics: Topics::new(&scenario),

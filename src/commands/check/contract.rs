@@ -61,6 +61,9 @@ impl Contract {
             estimate,
             can_miss: can_miss(spec, tracking, tracked),
         };
+        if tracking.by_log {
+            return polled.by_log(spec);
+        }
         if engine.servers.source.log().is_none() {
             return polled;
         }
@@ -72,6 +75,22 @@ impl Contract {
                 source database"
                 .into(),
             ..polled
+        }
+    }
+
+    fn by_log(self, spec: &TableSpec) -> Self {
+        let marked = if spec.rules.mark_deleted { "; the target's row is marked, not removed" } else { "" };
+        let by_sql = if spec.has_expressions() { ", or one in what its SQL reads besides the row" } else { "" };
+        Self {
+            capture: vec!["log"],
+            deletes: if spec.rules.deletes {
+                format!("seen in the log, as quickly as other changes{marked}")
+            } else {
+                self.deletes
+            },
+            delay: "a change is read as soon as the log has shown it and it is visible".into(),
+            can_miss: until_compared(spec, &format!("a change that its session keeps out of the log{by_sql}")),
+            ..self
         }
     }
 
@@ -207,6 +226,10 @@ fn can_miss(spec: &TableSpec, tracking: Tracking, tracked: bool) -> String {
             }
         }
     };
+    until_compared(spec, &missed)
+}
+
+fn until_compared(spec: &TableSpec, missed: &str) -> String {
     match spec.rules.compare_every {
         Some(interval) => format!("until the next full comparison (at most every {}): {missed}", span(interval)),
         None => format!("until `verify --repair`, as comparison is off: {missed}"),

@@ -28,14 +28,14 @@ struct Delay {
 }
 
 impl Delays {
-    /// `None` if the source has no statistics of the table.
+    /// `None` if the source has no statistics of the table, or if its size does not matter.
     pub async fn of(
         spec: &TableSpec,
         tracking: Tracking,
         untracked: &[UntrackedChange],
         engine: &Engine,
     ) -> Result<Option<Self>> {
-        let Some(scans) = engine.servers.source.scans() else { return Ok(None) };
+        let Some(scans) = engine.servers.source.scans().filter(|_| !tracking.by_log) else { return Ok(None) };
         let Some(Estimate { rows, scan_keys, hash_rows }) = scans.estimate(spec).await? else { return Ok(None) };
         let paced = |cost: Duration| cost.div_f64(engine.settings.source_budget);
         let delay = |lone: Duration, busy: Duration| Delay { lone_seconds: tenths(lone), busy_seconds: tenths(busy) };

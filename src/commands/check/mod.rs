@@ -47,6 +47,7 @@ impl Check {
         findings.extend(pipeline_findings(&engine).await?);
         let mut planned = engine.plan().await?;
         engine.refuse_shared_targets(&mut planned).await?;
+        findings.extend(engine.review_log(&planned).await?);
         let mut tables = Vec::new();
         for table in &planned {
             tables.push(review_table(&engine, table).await?);
@@ -81,10 +82,13 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
             let before = state.map_or(&[][..], |state| &state.columns);
             let tracking = engine.tracking(spec).await?;
             let (mut untracked, mut estimate) = (Vec::new(), None);
-            findings.extend(or_finding(source_findings(engine, spec).await)?);
+            // What its cursor lacks does not matter while that is not polled.
+            let polled = if tracking.by_log { &TableSpec { cursor: None, ..(**spec).clone() } } else { &**spec };
+            findings.extend(or_finding(source_findings(engine, polled).await)?);
             findings.extend(or_finding(engine.servers.sink.plan(spec, before).await.map(|plan| plan.findings))?);
             findings.extend(table.admit_offset(&engine.info).err().map(Finding::from));
             findings.extend(or_finding(engine.admit_lineage(table).await.map(|()| Vec::new()))?);
+            findings.extend(or_finding(engine.obstacle_to_log(spec).await.map(Vec::from_iter))?);
             if engine.servers.source.log().is_none() {
                 findings.extend(setting_findings(spec, tracking));
             }
@@ -167,7 +171,7 @@ fn setting_findings(spec: &TableSpec, tracking: Tracking) -> Vec<Finding> {
             "it has no key, so each look for changes reads the whole table, and the target gets a column for a key",
             "If the table is large, name its unique columns in `key`, or a serial id in `cursor` if it only grows",
         )),
-        None if tracking.by_xmin => None,
+        None if tracking.by_xmin || tracking.by_log => None,
         None => Some(Finding::warning(
             "it has no cursor column, so each look for changes compares the whole table",
             "If the table is large, add an indexed `updated_at`, or name its stamp with `cursor`",

@@ -18,10 +18,15 @@ use crate::support::{Break, Flavor, Outcome, OwnServers, Process, Proxy, Signal,
 use load::{HOT_ROWS, Writer, create_tables, mend_misfits};
 use locks::{hold_global_read_lock, hold_table_lock};
 
-const CONFIG: &str = "lease = '4s'\nstatement_timeout = '4s'\nbatch_rows = 500\n\
-    [defaults]\nlag = '300ms'\n\
-    [tables.ledger]\ncapture = 'cursor'\ndeletes = 'off'\ncompare_every = 'off'\n\
-    [tables.items]\nsweep_every = '3s'\n";
+fn config(is_logged: bool) -> String {
+    let [ledger, items] = if is_logged { ["log"; 2] } else { ["cursor", "auto"] };
+    format!(
+        "lease = '4s'\nstatement_timeout = '4s'\nbatch_rows = 500\n\
+         [defaults]\nlag = '300ms'\n\
+         [tables.ledger]\ncapture = '{ledger}'\ndeletes = 'off'\ncompare_every = 'off'\n\
+         [tables.items]\ncapture = '{items}'\nsweep_every = '3s'\n"
+    )
+}
 
 #[derive(Default)]
 struct Counts(RefCell<BTreeMap<&'static str, u64>>);
@@ -35,8 +40,9 @@ impl Counts {
 /// Two processes that sync one world through proxies.
 struct Pipeline<'a> {
     world: &'a World,
-    /// The names of the source's server and the target's.
-    servers: [&'static str; 2],
+    /// The names of the source's server and the target's, with their settings.
+    servers: [&'a str; 2],
+    is_logged: bool,
     proxies: [Proxy; 2],
     processes: Vec<Process>,
     revisions: BTreeMap<String, u32>,
@@ -45,12 +51,15 @@ struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    async fn start(world: &'a World, servers: [&'static str; 2]) -> Self {
-        world.config(CONFIG);
+    async fn start(world: &'a World, servers: [&'a str; 2], is_logged: bool) -> Self {
+        world.config(&config(is_logged));
         create_tables(world).await;
+        if is_logged {
+            world.set_up_log().await;
+        }
         let proxies = [Proxy::to(&world.source_url).await, Proxy::to(&world.target_url).await];
         let mut pipeline =
-            Self { world, servers, proxies, processes: vec![], revisions: BTreeMap::new(), faults: vec![] };
+            Self { world, servers, is_logged, proxies, processes: vec![], revisions: BTreeMap::new(), faults: vec![] };
         (0..2).for_each(|_| pipeline.add_process());
         pipeline
     }
@@ -117,7 +126,7 @@ impl<'a> Pipeline<'a> {
         let (index, side) = (random.usize(..2), random.usize(..2));
         let server = self.servers[side];
         let databases = [self.world.source_admin_url(), self.world.target_admin_url()];
-        match random.u8(..28) {
+        match random.u8(..if self.is_logged { 30 } else { 28 }) {
             0..5 => {
                 self.replace(index).await;
                 "faults: SIGKILL"
@@ -166,7 +175,11 @@ impl<'a> Pipeline<'a> {
                 hold_global_read_lock(mysql, Duration::from_millis(random.u64(..8_000))).await;
                 "faults: global read locks"
             }
-            25.. => {
+            28.. => {
+                lose_log(self.world).await;
+                "faults: slots dropped and logs reset"
+            }
+            25..28 => {
                 let (table, time) = (["ledger", "items"][index], Duration::from_millis(random.u64(..8_000)));
                 hold_table_lock(&databases[side], table, random.bool(), time).await;
                 "faults: table locks"
@@ -175,23 +188,49 @@ impl<'a> Pipeline<'a> {
     }
 }
 
+async fn lose_log(world: &World) {
+    let drop_slot =
+        "SELECT pg_terminate_backend(active_pid, 2000), pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
+    // Either can fail, if a reader or a commit is in the way.
+    let _refused = world
+        .source_session()
+        .await
+        .try_execute(world.source_flavor.either(drop_slot, "RESET BINARY LOGS AND GTIDS"))
+        .await;
+}
+
 fn setting(variable: &str) -> Option<u64> {
     env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is no whole number")))
 }
 
 #[tokio::test]
 #[ignore = "takes minutes; scripts/soak runs it"]
-async fn nothing_is_lost() {
+async fn nothing_is_lost_by_polling() {
+    soak(false).await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes; scripts/soak --log runs it"]
+async fn nothing_is_lost_from_the_log() {
+    soak(true).await;
+}
+
+async fn soak(is_logged: bool) {
     let minutes = setting("ROWTIDE_SOAK_MINUTES").unwrap_or(1);
     let seed = setting("ROWTIDE_SOAK_SEED").unwrap_or_else(|| fastrand::u64(..));
     println!("soaking for {minutes} min with seed {seed}");
     let (servers, counts, done) = (OwnServers::new(), Counts::default(), Cell::new(false));
-    let routes = [["postgres", "mysql-target"], ["mysql", "postgres-target"]];
+    let source = |name, flavor: Flavor| format!("{name} {}", if is_logged { flavor.log_settings() } else { "" });
+    let sources = [source("postgres", Flavor::Postgres), source("mysql", Flavor::MySql)];
+    let routes = [[&*sources[0], "mysql-target"], [&*sources[1], "postgres-target"]];
     let world = async |[source, target]: [&str; 2]| {
         servers.world(&servers.start(source).await, &servers.start(target).await).await
     };
     let worlds = [world(routes[0]).await, world(routes[1]).await];
-    let mut pipelines = [Pipeline::start(&worlds[0], routes[0]).await, Pipeline::start(&worlds[1], routes[1]).await];
+    let mut pipelines = [
+        Pipeline::start(&worlds[0], routes[0], is_logged).await,
+        Pipeline::start(&worlds[1], routes[1], is_logged).await,
+    ];
     for pipeline in &pipelines {
         pipeline.world.wait_equal("ledger").await;
         pipeline.back_up(&servers).await;

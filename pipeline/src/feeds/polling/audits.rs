@@ -67,7 +67,7 @@ impl TableRunner<'_> {
         if self.table.relies_on_comparison() && !spec.is_keyless() {
             return Some(Scope::Rows);
         }
-        (spec.rules.sweep || spec.is_keyless()).then_some(Scope::Keys)
+        (self.table.relies_on_sweep() || spec.is_keyless()).then_some(Scope::Keys)
     }
 
     pub(super) async fn keep_auditing(&self) -> Result<()> {
@@ -157,7 +157,7 @@ impl TableRunner<'_> {
                     compare_in_full(table, pace, Resume::FromStored).await?;
                 }
                 let rows = compare_in_full(table, pace, Resume::FromStored).await?;
-                self.owes_comparison.store(false, Ordering::Relaxed);
+                self.note_compared();
                 Ok(rows)
             }
             Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await.inspect(|_| table.read_afresh()),

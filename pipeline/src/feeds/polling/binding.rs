@@ -7,6 +7,7 @@ use rowtide_schemas::{Kind, Offset, Sample};
 use crate::config::{SpecColumn, TableSpec};
 use crate::error::{Error, Result};
 use crate::feeds::cursor::add_mark;
+use crate::feeds::hints::Subscription;
 use crate::feeds::scan::xids_between;
 use crate::ports::{TargetIdentity, XidSnapshot};
 use crate::state::{Binding, Fingerprint, Methods, Provenance, Scanning, SerialMark, TableState, XminOffset};
@@ -28,20 +29,23 @@ pub(super) struct Opened<'a> {
     pub xids: Option<XidSnapshot>,
     /// Read before the sample, if the cursor is a serial id.
     pub serial_mark: Option<SerialMark>,
+    /// Made before the sample, if the table is captured from the log.
+    pub hints: Option<&'a Subscription<'a>>,
 }
 
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
-    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark } = opened;
+    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark, hints } = opened;
     let target_was_replaced = state.target_was_replaced(&provenance.target);
     let dropped = state.binding.as_ref().map(|old| old.dropped.clone()).unwrap_or_default();
     let scanning = Scanning {
         methods: Some(Methods {
-            cursor: spec.cursor.is_some(),
+            cursor: spec.cursor.is_some() || hints.is_some(),
             deletes: spec.removes_extra_rows() && (spec.rules.sweep || spec.comparison_interval().is_some()),
             unstamped: xids.is_some() && !spec.has_expressions() || spec.comparison_interval().is_some(),
         }),
         xmin: xids.map(XminOffset::at),
+        log: hints.map(|hints| hints.start.clone()),
         scanned_at: None,
         comparing_since: None,
         is_routine_comparison: false,
@@ -61,8 +65,8 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         Some(old) if old.source_table != spec.source.id => Some(Some("the source table is a new one")),
         Some(_) => None,
     };
+    let follows_anything = spec.cursor.is_some() || spec.delete_log.is_some() || hints.is_some();
     if let Some(reason) = start_over {
-        let follows_anything = spec.cursor.is_some() || spec.delete_log.is_some();
         state.offset = follows_anything.then(|| Offset::at(sample.clone()));
         state.request_backfill();
         state.set_sentinel_keys(Vec::new(), state.tally.written);
@@ -76,9 +80,10 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         follow_source(state, spec, then, &provenance);
     }
     if let Some(old) = old {
+        resume_log(state, old.scanning.log.is_some(), hints, sample);
         resume_scanning(state, spec, old.scanning, serial_mark);
     }
-    if spec.cursor.is_none() && spec.delete_log.is_none() {
+    if !follows_anything {
         state.offset = None;
     } else if state.offset.is_none() {
         (state.offset, state.comparison_due) = (Some(Offset::at(sample.clone())), true);
@@ -98,6 +103,20 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
     };
     state.comparison_due |= spec.columns.iter().any(retyped);
     None
+}
+
+/// Has the table compared if it comes to the log or leaves it, if hints are missing, or if its offset was moved back.
+fn resume_log(state: &mut TableState, was_logged: bool, hints: Option<&Subscription<'_>>, sample: &Sample) {
+    let Some(hints) = hints else {
+        state.comparison_due |= was_logged;
+        return;
+    };
+    if hints.has_gap || state.offset.as_ref().is_some_and(|offset| offset.sample().time < hints.start.as_of) {
+        state.request_comparison();
+    }
+    if hints.has_gap {
+        state.offset = Some(Offset::at(sample.clone()));
+    }
 }
 
 /// Goes on from the `old` positions where they still hold, and has the table compared where they leave a gap.

@@ -35,6 +35,7 @@ impl TableRunner<'_> {
         let Table { retry, catalog, .. } = &*self.table;
         self.require_catalog(&retry.run(|| catalog.since(asked)).await?.value)?;
         self.require_lineage(&retry.run(|| catalog.lineage_since(asked)).await?.value)?;
+        self.require_coverage().await?;
         self.require_target().await
     }
 

@@ -1,9 +1,11 @@
 //! The feed for a source whose rows can be read. One process holds each table; the others stand by and help it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::TryFutureExt;
 use rowtide_schemas::TableName;
 use tokio::time::Instant;
 
@@ -15,9 +17,11 @@ use crate::feeds::backfill_bound::BackfillBound;
 use crate::feeds::catch_up::await_catch_up;
 use crate::feeds::cursor::Poller;
 use crate::feeds::feed::Feed;
+use crate::feeds::hints::LogReader;
 use crate::feeds::scan::ActivityWatcher;
 use crate::feeds::visit::visit;
 use crate::latest::Latest;
+use crate::planning::Planned;
 use crate::retry::Retry;
 use crate::state::{Backfill, CatchUp, HeldLease, LeaseKeeper, Role, StoredTable, Urgency, WorkerInfo, being_restored};
 
@@ -44,7 +48,9 @@ impl Feed for PollingFeed {
         let retry = &self.opener.retry;
         let mut took_over_at = None;
         loop {
-            if let Some(lease) = retry.run(|| HeldLease::claim(&self.shared.keeper, table)).await? {
+            if self.await_log(table).await?
+                && let Some(lease) = retry.run(|| HeldLease::claim(&self.shared.keeper, table)).await?
+            {
                 return Ok(Some(PollingClaim { lease, took_over_at }));
             }
             if retry.run(|| async { self.stand_by(table).await.map_err(being_restored) }).await? {
@@ -66,6 +72,7 @@ impl Feed for PollingFeed {
     async fn close(&self, PollingClaim { lease, .. }: &PollingClaim, stopped_by: Option<&Error>) -> Result<()> {
         if let Some(error) = stopped_by {
             lease.update(Urgency::Soon, |state| state.mark_stopped(error));
+            self.shared.log.iter().for_each(|log| log.release(&lease.lease.table));
         }
         self.opener.retry.drain(|| lease.flush()).await
     }
@@ -75,22 +82,88 @@ impl Feed for PollingFeed {
     }
 
     async fn serve(&self) -> Result<()> {
-        self.shared.activity.run(&self.opener, self.shared.poller.every).await;
+        let watch_counters = self.shared.activity.run(&self.opener, self.shared.poller.every);
+        match &self.shared.log {
+            Some(log) => {
+                tokio::select! { biased; () = watch_counters => {}, Err(error) = log.run() => return Err(error) }
+            }
+            None => watch_counters.await,
+        }
         Ok(())
+    }
+
+    async fn leave(&self) {
+        if let Some(log) = &self.shared.log
+            && let Err(error) = log.leave().await
+        {
+            tracing::debug!(%error, "the replication slot was left as it is");
+        }
     }
 }
 
 impl PollingFeed {
-    pub fn new(opener: TableOpener, keeper: Arc<LeaseKeeper>, poller: Poller, bound: BackfillBound) -> Self {
+    pub fn new(
+        opener: TableOpener,
+        keeper: Arc<LeaseKeeper>,
+        poller: Poller,
+        log: Option<LogReader>,
+        bound: BackfillBound,
+    ) -> Self {
         let shared = Shared {
             keeper,
             poller,
             activity: ActivityWatcher::default(),
             key_file: Arc::default(),
+            log,
+            has_waited: AtomicBool::default(),
             bound,
             waiting_tables: Latest::default(),
         };
         Self { opener, shared, stored: Latest::default() }
+    }
+
+    /// Has the log's reader keep the hints of all these tables from its start, whichever is opened first.
+    pub async fn watch_log(&self, planned: &[Planned]) -> Result<()> {
+        let Some(log) = self.shared.usable_log() else { return Ok(()) };
+        for spec in planned.iter().filter_map(|table| table.spec.as_ref().ok()) {
+            let watched = async {
+                if self.opener.tracking(spec).await?.wants_log {
+                    log.watch(spec, &self.opener.retry).await?;
+                }
+                Ok(())
+            };
+            // The table meets the same trouble when it is opened.
+            watched.await.or_else(|error: Error| if error.is_about_one_table() { Ok(()) } else { Err(error) })?;
+        }
+        Ok(())
+    }
+
+    /// A slot has one reader, so its tables should have one holder. A free table is therefore claimed only once this
+    /// process reads the log, or has tried for long. False if another process holds the table.
+    async fn await_log(&self, table: &TableName) -> Result<bool> {
+        let Some(log) = self.shared.usable_log().filter(|log| log.is_watching(table)) else { return Ok(true) };
+        let (retry, began) = (&self.opener.retry, Instant::now());
+        while !log.is_connected() {
+            let asked = Instant::now().checked_sub(STANDBY_CHECK_EVERY / 2).map_or(began, |at| at.max(began));
+            if retry.run(|| self.is_held_elsewhere(table, asked).map_err(being_restored)).await? {
+                return Ok(false);
+            }
+            if began.elapsed() >= LogReader::PATIENCE {
+                self.shared.has_waited.store(true, Ordering::Relaxed);
+                break;
+            }
+            log.set_wanted(table, true);
+            retry.sleep(STANDBY_CHECK_EVERY / 25).await?;
+        }
+        Ok(true)
+    }
+
+    async fn is_held_elsewhere(&self, name: &TableName, not_before: Instant) -> Result<bool> {
+        let keeper = &self.shared.keeper;
+        let tables = self.stored.since(not_before, |_| self.opener.servers.store.tables()).await?;
+        let stored = tables.value.iter().find(|stored| stored.lease.table == *name);
+        let Some(owner) = stored.and_then(|stored| stored.owner.as_ref()) else { return Ok(false) };
+        Ok(*owner != keeper.id() && keeper.live_workers().await?.iter().any(|worker| worker.id == *owner))
     }
 
     /// Waits while another process holds the table. True if that process has done this one's job.
@@ -111,6 +184,7 @@ impl PollingFeed {
             };
             if first_seen.is_none() {
                 tracing::info!(table = %name, "another process holds this table; standing by");
+                self.shared.log.iter().for_each(|log| log.set_wanted(name, false));
             }
             // Until it has renewed its lease, the holder may be a process that died on another host.
             let alive = first_seen.get_or_insert_with(|| owner.clone()).renewals != owner.renewals;

@@ -43,6 +43,9 @@ enum Due {
 impl TableRunner<'_> {
     pub(super) async fn keep_looking(&self) -> Result<()> {
         let (table, rules) = (&self.table, &self.table.spec.rules);
+        if table.tracking.by_log {
+            return Ok(());
+        }
         let mut scanner = self.scanner();
         scanner.choose_manifest(&self.shared.key_file).await?;
         let mut schedule = Schedule {

@@ -4,6 +4,7 @@ mod audits;
 mod binding;
 mod changes;
 mod feed;
+mod logged;
 mod looks;
 mod open;
 mod prepare;

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::feeds::compare::require_most_rows;
 use crate::feeds::cursor::{CaptureReader, read_mark};
 use crate::feeds::scan::Hurry;
-use crate::planning::CatalogReading;
+use crate::planning::{CatalogReading, Tracking};
 use crate::ports::Access;
 use crate::state::{Backfill, Fingerprint, HeldLease, Provenance, SourceMatch, Urgency};
 
@@ -61,7 +61,11 @@ impl<'a> TableRunner<'a> {
         if binding.is_some() {
             lease.read(|state| sampler.resume(state.offset.iter().map(Offset::sample)));
         }
-        let table = opener.open(spec, Access::Own { before: &before }, Some(lease.clone())).await?;
+        let tracking = opener.tracking(&spec).await?;
+        let hints = shared.subscribe(&spec, tracking, lease, retry).await?;
+        let tracking = if hints.is_some() { Tracking::BY_LOG } else { tracking };
+        let access = Access::Own { before: &before };
+        let table = opener.open_tracked(spec.clone(), tracking, access, Some(lease.clone())).await?;
         require_most_rows(&table, source_match.unwrap_or(SourceMatch::Same)).await?;
         let incarnation = retry.run(|| table.target.incarnation()).await?;
         let mut provenance = Provenance::of(&table.spec, &planner.info, zones, &lineage.value, incarnation);
@@ -93,6 +97,7 @@ impl<'a> TableRunner<'a> {
             sample: &sample.value,
             xids,
             serial_mark,
+            hints: hints.as_ref(),
         };
         if let Some(reason) = lease.update(Urgency::Soon, |state| bind_to_opened(state, opened)) {
             tracing::info!(table = %name, reason, "backfilling again");
@@ -104,6 +109,9 @@ impl<'a> TableRunner<'a> {
             table: table.clone(),
             lease,
             shared,
+            planner: planner.clone(),
+            planned: spec,
+            hints,
             reader: CaptureReader::default(),
             hurry: Hurry::default(),
             audits: Audits::default(),

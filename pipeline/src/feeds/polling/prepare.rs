@@ -1,6 +1,6 @@
 //! What is done once, before any table of a source is polled.
 
-use crate::config::{Paging, Settings};
+use crate::config::{Capture, Paging, Settings};
 use crate::delivery::TableOpener;
 use crate::error::Result;
 use crate::feeds::cursor::Sampler;
@@ -22,14 +22,16 @@ pub(crate) async fn prepare_polling(
         .filter(|state| state.binding.as_ref().is_some_and(|binding| binding.fingerprint.source == info.identity));
     sampler.resume(of_this_source.filter_map(|state| Some(state.offset.as_ref()?.sample())));
 
-    if let Some(blind) = &info.blind {
+    // The log shows every commit, however long its transaction was open.
+    let is_logged = settings.flags.or(&settings.defaults).capture == Some(Capture::Log);
+    if let Some(blind) = info.blind.as_ref().filter(|_| !is_logged) {
         tracing::warn!(
             why = blind.message,
             fix = blind.fix,
             "the guarantee is weaker: a transaction that outlasts the lag is found only by comparison"
         );
     }
-    if let Some(gap) = info.blind_to_prepared.as_ref().filter(|_| settings.track_transactions) {
+    if let Some(gap) = info.blind_to_prepared.as_ref().filter(|_| settings.track_transactions && !is_logged) {
         tracing::warn!(fix = gap.fix, "{}", gap.message);
     }
     for spec in planned
@@ -37,10 +39,13 @@ pub(crate) async fn prepare_polling(
         .filter(|table| table.stored.is_none() || role == Role::Follow)
         .filter_map(|table| table.spec.as_ref().ok())
     {
+        let tracking = opener.tracking(spec).await?;
+        if tracking.wants_log {
+            continue;
+        }
         if let Some(gap) = spec.cursor.as_ref().and_then(|cursor| info.zone_finding(cursor)) {
             tracing::warn!(table = %spec.name(), fix = gap.fix, "{}", gap.message);
         }
-        let tracking = opener.tracking(spec).await?;
         match spec.cursor.as_ref().filter(|_| tracking.by_cursor) {
             None if spec.is_keyless() => {
                 tracing::info!(table = %spec.name(), "no key; each change has the whole table read")

@@ -11,14 +11,18 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::audits::Audits;
+use crate::config::TableSpec;
 use crate::delivery::{Pace, Table, retry_parked};
 use crate::error::Result;
 use crate::feeds::backfill::complete_backfill;
 use crate::feeds::backfill_bound::BackfillBound;
 use crate::feeds::compare::{Resume, compare_in_full, remove_extras, repair_rows_beyond_cursor, sweep};
 use crate::feeds::cursor::{Capture, CaptureReader, Poller};
-use crate::feeds::scan::{ActivityWatcher, Hurry, KeyFile, Look, Scanner};
+use crate::feeds::hints::{LogReader, Subscription};
+use crate::feeds::key_file::KeyFile;
+use crate::feeds::scan::{ActivityWatcher, Hurry, Look, Scanner};
 use crate::latest::Latest;
+use crate::planning::Planner;
 use crate::state::{HeldLease, LeaseKeeper, Parked, Role, TableState, Urgency};
 
 /// Periodic checks are spaced by this much for each table held. This is for those of the shared catalog or the state.
@@ -33,6 +37,10 @@ pub(super) struct Shared {
     pub poller: Poller,
     pub activity: ActivityWatcher,
     pub key_file: Arc<KeyFile>,
+    /// Set if the source has a log of its changes, be that used or not.
+    pub log: Option<LogReader>,
+    /// Some table has already waited for the log in vain.
+    pub has_waited: AtomicBool,
     pub bound: BackfillBound,
     /// The tables that have a parked row which waiting can help.
     pub waiting_tables: Latest<Vec<TableName>>,
@@ -42,6 +50,11 @@ pub(super) struct TableRunner<'a> {
     pub table: Arc<Table>,
     pub lease: &'a HeldLease,
     pub shared: &'a Shared,
+    pub planner: Arc<Planner>,
+    /// The table's plan, before it was fitted to the way in which it is followed.
+    pub planned: Arc<TableSpec>,
+    /// Set if it is captured from the log.
+    pub hints: Option<Subscription<'a>>,
     pub reader: CaptureReader,
     pub hurry: Hurry,
     pub audits: Audits,
@@ -60,8 +73,8 @@ impl TableRunner<'_> {
         let done = CancellationToken::new();
         let work = async {
             let outcome = match self.lease.keeper.role {
-                Role::Follow => self.follow().await,
-                Role::Once => self.once().await,
+                Role::Follow => self.with_hints(self.follow()).await,
+                Role::Once => self.with_hints(self.once()).await,
                 Role::Backfill => self.backfill_only().await,
             };
             done.cancel();
@@ -102,14 +115,23 @@ impl TableRunner<'_> {
         Scanner::new(&self.table, self.lease, &self.reader)
     }
 
-    async fn once(&self) -> Result<()> {
+    /// Copies the table if that is due, and delivers what its cursor or the log then shows.
+    async fn copy_and_capture(&self) -> Result<()> {
+        if self.hints.is_some() {
+            self.backfill().await?;
+            return self.catch_up_cursor().await;
+        }
         let mut capture = self.capture();
         if self.lease.read(|state| !state.is_backfilled()) {
             let copied = CancellationToken::new();
             let copy = self.backfill().inspect(|_| copied.cancel());
             self.table.retry.together([copy.boxed(), capture.follow(&copied).boxed()]).await?;
         }
-        capture.pass(Instant::now()).await?;
+        capture.pass(Instant::now()).await.map(drop)
+    }
+
+    async fn once(&self) -> Result<()> {
+        self.copy_and_capture().await?;
         let table = &self.table;
         let pace = &mut Pace::flat_out();
         if !self.is_first_copy {
@@ -131,7 +153,7 @@ impl TableRunner<'_> {
             if compares {
                 compare_in_full(table, pace, Resume::FromStored).await?;
             }
-            if table.spec.rules.sweep && (resumed || !compares) {
+            if table.relies_on_sweep() && (resumed || !compares) {
                 sweep(table, pace).await?;
             }
             self.purge_tombstones(now).await?;
@@ -160,6 +182,8 @@ impl TableRunner<'_> {
             ];
             self.table.retry.together(chores).await
         };
-        self.table.retry.together([capture.follow(&never).boxed(), upkeep.boxed(), self.keep_retrying().boxed()]).await
+        let poll = self.hints.is_none().then(|| capture.follow(&never).boxed());
+        let others = [upkeep.boxed(), self.keep_retrying().boxed(), self.keep_checking_coverage().boxed()];
+        self.table.retry.together(poll.into_iter().chain(others)).await
     }
 }

@@ -10,6 +10,7 @@ use super::runner::{CHECK_PER_TABLE, SECOND, TARGET_CHECK_PER_TABLE, TableRunner
 use crate::delivery::{Pace, Priority, retry_parked};
 use crate::error::Result;
 use crate::feeds::compare::{Resume, compare_in_full, repair_rows_beyond_cursor, sweep};
+use crate::feeds::hints::Subscription;
 use crate::ports::Scope;
 use crate::state::{Parked, Urgency};
 
@@ -35,7 +36,7 @@ impl TableRunner<'_> {
                 let is_owed = self.owes_comparison.load(Ordering::Relaxed);
                 if table.relies_on_comparison() || table.tracking.is_compared_in_each_run || is_owed {
                     compare_in_full(table, pace, Resume::Never).await?;
-                } else if table.spec.rules.sweep {
+                } else if table.relies_on_sweep() {
                     sweep(table, pace).await?;
                 }
                 while retry_parked(table, Parked::Waiting).await? > 0 {}
@@ -58,7 +59,7 @@ impl TableRunner<'_> {
                 let is_owed = self.owes_comparison.load(Ordering::Relaxed);
                 let pace = &mut table.load.budget.pace(if is_owed { Priority::Prompt } else { Priority::Background });
                 compare_in_full(table, pace, Resume::FromStored).await?;
-                self.owes_comparison.store(false, Ordering::Relaxed);
+                self.note_compared();
                 (clock, read_at) = (table.clock().await?, Instant::now());
             }
             table
@@ -68,15 +69,21 @@ impl TableRunner<'_> {
         }
     }
 
+    /// A comparison has ended. Another may have become due meanwhile.
+    pub(super) fn note_compared(&self) {
+        self.owes_comparison.store(self.lease.read(|state| state.comparison_due), Ordering::Relaxed);
+    }
+
     pub(super) fn comparison_is_due(&self, now: SourceTime) -> bool {
         self.lease.read(|state| state.is_comparison_due(self.table.spec.rules.compare_every, now))
     }
 
-    /// Returns once the cursor has delivered all that was committed before this was first awaited.
+    /// Returns once the cursor or the log has delivered all that was committed before this was first awaited.
     pub(super) async fn catch_up_cursor(&self) -> Result<()> {
         let (asked, mut caught_up) = (Instant::now(), self.caught_up.subscribe());
         // Wakes capture if it is resting.
         self.lease.requests.send_modify(|_| ());
+        self.hints.iter().for_each(Subscription::request_mark);
         let until_caught_up = async { drop(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked)).await) };
         self.table.retry.unless_stopped(until_caught_up).await
     }

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::key_file::{KeyFile, StoredKeys};
 use super::look::Look;
 use crate::error::Result;
+use crate::feeds::key_file::{KeyFile, StoredKeys};
 use crate::ports::{Layout, Surveyed, XidSnapshot};
 
 /// A segment with a change is listed whole, and each one costs a little in every survey.

@@ -7,7 +7,6 @@
 
 mod activity;
 mod block_manifest;
-mod key_file;
 mod listing_choice;
 mod look;
 mod range_manifest;
@@ -17,7 +16,6 @@ mod xmin;
 mod xmin_rule;
 
 pub(crate) use activity::{ActivityWatcher, Reason, Seen, Wish};
-pub(crate) use key_file::KeyFile;
 pub(crate) use look::{Hurry, Look};
 pub(crate) use scanner::{Findings, Scanner};
 pub(crate) use xmin_rule::xids_between;

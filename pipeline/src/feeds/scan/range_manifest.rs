@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use rowtide_schemas::{Key, KeyRange};
 
-use super::key_file::{KeyFile, StoredKeys};
 use super::listing_choice::ListingChoice;
 use super::look::{Look, next_size};
 use crate::error::Result;
 use crate::feeds::compare::{Entries, KeyListing, PageSize};
+use crate::feeds::key_file::{KeyFile, StoredKeys};
 use crate::ports::{DigestOf, Scope};
 
 const SEGMENT_ROWS: usize = 1_000;

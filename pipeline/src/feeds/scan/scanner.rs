@@ -5,7 +5,6 @@ use std::sync::Arc;
 use rowtide_schemas::{KeyRange, SourceTime};
 
 use super::block_manifest::BlockManifest;
-use super::key_file::KeyFile;
 use super::look::Look;
 use super::range_manifest::RangeManifest;
 use super::suspects::{Evidence, Suspects};
@@ -13,6 +12,7 @@ use super::xmin::HeapScan;
 use crate::delivery::Table;
 use crate::error::Result;
 use crate::feeds::cursor::CaptureReader;
+use crate::feeds::key_file::KeyFile;
 use crate::planning::Tracking;
 use crate::ports::{DigestOf, Scope};
 use crate::state::HeldLease;

@@ -1,4 +1,4 @@
-//! Where the manifests of a process keep their keys, so that its memory does not grow with its tables.
+//! Where manifests and inboxes keep their keys, so that memory does not grow with tables or transactions.
 //!
 //! It is a temporary file without a name, which goes with the process. Its first MiB stays in memory.
 
@@ -25,8 +25,8 @@ struct Space {
     free: HashMap<u32, Vec<u64>>,
 }
 
-/// One segment's entries. Dropping it frees their slot.
-pub(super) struct StoredKeys {
+/// Entries that were stored together. Dropping it frees their slot.
+pub(crate) struct StoredKeys {
     file: Arc<KeyFile>,
     start: u64,
     bytes: u32,
@@ -45,7 +45,7 @@ impl Default for KeyFile {
 }
 
 impl KeyFile {
-    pub(super) fn store(self: &Arc<Self>, entries: &[(Key, u64)]) -> io::Result<StoredKeys> {
+    pub fn store(self: &Arc<Self>, entries: &[(Key, u64)]) -> io::Result<StoredKeys> {
         let has_hashes = entries.iter().any(|(_, hash)| *hash != 0);
         let mut packed = Vec::new();
         for (key, hash) in entries {

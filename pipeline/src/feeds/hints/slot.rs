@@ -1,0 +1,87 @@
+//! Keeps a replication slot from filling the source's disk, and from being kept by a process that is gone.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::reader::LogReader;
+use crate::error::{Class, Error, Result};
+use crate::finding::Severity;
+use crate::ports::Slot;
+use crate::state::StoredTable;
+
+const TEND_EVERY: Duration = Duration::from_secs(2);
+/// The server's settings are reviewed once in so many rounds.
+const ROUNDS_PER_REVIEW: u32 = 30;
+
+impl LogReader {
+    /// A process that does not use the log stops looking once it has found no slot.
+    pub(super) async fn keep_tending_slot(&self) -> Infallible {
+        let mut has_failed = false;
+        for round in (1..=ROUNDS_PER_REVIEW).cycle() {
+            sleep(TEND_EVERY).await;
+            match self.tend_slot().await {
+                Ok(false) if !self.inboxes.lock().is_wanted() => sleep(TEND_EVERY * ROUNDS_PER_REVIEW).await,
+                Ok(true) if round == ROUNDS_PER_REVIEW => self.review().await,
+                Err(error) if error.class != Class::Transient && !std::mem::replace(&mut has_failed, true) => {
+                    tracing::warn!(%error, "the replication slot cannot be looked after, and may fill the source's disk");
+                }
+                _ => {}
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn review(&self) {
+        let Ok(log) = self.log() else { return };
+        let findings = log.review(&self.pipeline).await.unwrap_or_default();
+        for finding in findings.iter().filter(|finding| finding.severity == Severity::Error) {
+            tracing::error!(fix = finding.fix, "{}", finding.message);
+        }
+    }
+
+    /// Drops the slot if it retains too much, or if no table can go on from it. True if there still is one.
+    pub(super) async fn tend_slot(&self) -> Result<bool> {
+        let log = self.log()?;
+        let Some(slot) = log.slot(&self.pipeline).await? else { return Ok(false) };
+        if self.is_another_workers(&slot).await? {
+            return Ok(true);
+        }
+        if slot.retained_bytes > self.limit {
+            tracing::warn!(
+                retained = slot.retained_bytes,
+                limit = self.limit,
+                "the replication slot retains more than `max_retained_wal`; giving it up"
+            );
+        } else if self.inboxes.lock().is_wanted() || self.is_needed(&slot).await? {
+            return Ok(true);
+        } else {
+            tracing::info!("no table is captured from the log; dropping the replication slot");
+        }
+        log.drop_slot(&self.pipeline).await.map(|()| false)
+    }
+
+    async fn is_needed(&self, slot: &Slot) -> Result<bool> {
+        let goes_on =
+            |table: &StoredTable| table.state.log_offset().is_some_and(|own| own.position.offset >= slot.confirmed);
+        Ok(self.opener.servers.store.tables().await?.iter().any(goes_on))
+    }
+
+    /// Whether a running process other than this one reads it.
+    async fn is_another_workers(&self, slot: &Slot) -> Result<bool> {
+        let Some(reader) = slot.reader.as_ref().filter(|reader| **reader != self.keeper.id()) else { return Ok(false) };
+        Ok(self.opener.servers.store.workers().await?.iter().any(|worker| worker.id == *reader && worker.is_running()))
+    }
+
+    /// A slot has one reader, and the server is slow to notice one that is frozen or cut off.
+    pub(super) async fn free_slot(&self) -> Result<()> {
+        let log = self.log()?;
+        let Some(slot) = log.slot(&self.pipeline).await? else { return Ok(()) };
+        if self.is_another_workers(&slot).await? {
+            return Err(Error::new(Class::Transient, "another process of this pipeline reads the log")
+                .next("Have one process sync all tables that are captured from the log"));
+        }
+        if let Some(worker) = &slot.reader { log.evict(&self.pipeline, worker).await } else { Ok(()) }
+    }
+}
