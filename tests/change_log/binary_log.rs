@@ -89,7 +89,7 @@ async fn other_forms_of_events_are_read_or_lead_to_a_comparison(source: &Source)
     world.run(ONCE).await.succeeds();
     let of_mysql = [
         "SET binlog_row_value_options = PARTIAL_JSON; UPDATE documents SET body = json_set(body, '$.text', 'short'), b = 3",
-        "SET binlog_transaction_compression = ON; UPDATE plain SET note = repeat('x', 200); UPDATE documents SET b = 4",
+        "SET binlog_transaction_compression = ON; UPDATE plain SET note = repeat('x', 190); UPDATE documents SET b = 4",
     ];
     let minimal = "SET binlog_row_image = MINIMAL; UPDATE documents SET n = 2; UPDATE documents SET b = 2";
     for change in [minimal].into_iter().chain(of_mysql.into_iter().filter(|_| !is_mariadb)) {
@@ -108,7 +108,7 @@ async fn other_forms_of_events_are_read_or_lead_to_a_comparison(source: &Source)
     by_comparison(&world, "a statement was logged").await;
     if is_mariadb {
         let compressed = "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10;
-            UPDATE plain SET note = repeat('y', 200); SET GLOBAL log_bin_compress = OFF";
+            UPDATE plain SET note = repeat('y', 190); SET GLOBAL log_bin_compress = OFF";
         world.source.execute(compressed).await;
         by_comparison(&world, "comparing").await;
     }
