@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::error::Error;
+use crate::error::{Class, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +27,10 @@ impl Finding {
 
     pub fn warning(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn into_error(self, class: Class) -> Error {
+        Error { class, cause: self.message, next_step: self.fix }
     }
 }
 

@@ -87,7 +87,7 @@ impl Status {
 }
 
 async fn retained_wal(app: &App, stored: &Stored) -> Option<u64> {
-    if !stored.uses_log() {
+    if !stored.uses_log() && !app.config.settings.mentions_log() {
         return None;
     }
     let asked = tokio::time::timeout(SOURCE_ANSWERS_WITHIN, app.slot(&stored.pipeline)).await;

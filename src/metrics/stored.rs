@@ -42,7 +42,7 @@ impl StoredFigures {
         if let Some((now, tables)) = read {
             (self.read, self.tables) = (Some((Instant::now(), now)), tables);
         }
-        if !self.tables.iter().any(|table| table.is_logged) {
+        if !self.tables.iter().any(|table| table.is_logged) && !engine.settings.mentions_log() {
             self.retained_wal = None;
         } else if let Ok(Ok(bytes)) = tokio::time::timeout(ANSWER_WITHIN, retained_wal(engine)).await {
             self.retained_wal = bytes;

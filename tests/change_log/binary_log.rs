@@ -146,6 +146,21 @@ async fn a_commit_that_waits_for_a_replica_is_awaited(source: &Source) {
     let [hide, show] = [1, 0].map(|is_on| format!("SET GLOBAL rpl_semi_sync_{role}_enabled = {is_on}"));
     let waiting = "information_schema.processlist WHERE state LIKE 'Waiting for semi-sync ACK%'";
     stories::a_hidden_commit_is_awaited(source, &[&hide], waiting, &[&show]).await;
+
+    // A commit that ends its file moves MariaDB's snapshot to the next, while it is still hidden.
+    let world = source.synced_world(100).await;
+    let mut sync = world.spawn(SYNC);
+    sync.wait_for_log("reading the source's log").await;
+    server.execute(&format!("SET GLOBAL max_binlog_size = 4096; {hide}")).await;
+    let meanwhile = async {
+        server.wait_count(waiting, 1).await;
+        tokio::time::sleep(std::time::Duration::from_millis(1_500)).await;
+        server.execute(&format!("SET GLOBAL max_binlog_size = DEFAULT; {show}")).await;
+    };
+    tokio::join!(world.source.execute("UPDATE plain SET note = repeat('x', 100)"), meanwhile);
+    by_hints(&world).await;
+    world.assert_equal("plain").await;
+    sync.stop().await.succeeds().never_mentions(COMPARED);
 }
 
 async fn a_log_that_is_purged_reset_or_restored_heals_itself(source: &Source) {

@@ -90,7 +90,9 @@ async fn the_set_up_publishes_no_table_whose_updates_would_then_fail() {
         ("unlogged", "not an ordinary logged table"),
         ("heir", "no unique index"),
     ];
-    stories::uncovered_tables_are_followed_in_other_ways(&source.world().await, tables, &expected).await;
+    let world = source.world().await;
+    world.source.execute("CREATE PUBLICATION rowtide_default FOR ALL TABLES WITH (publish = 'insert')").await;
+    stories::uncovered_tables_are_followed_in_other_ways(&world, tables, &expected).await;
 }
 
 #[tokio::test]
@@ -142,6 +144,22 @@ async fn a_table_that_leaves_the_publication_for_a_while_loses_nothing() {
     world.source.execute("DELETE FROM plain WHERE id = 4; DELETE FROM new WHERE id = 1").await;
     world.wait_equal("plain").await;
     world.wait_equal("new").await;
+    sync.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn the_log_is_left_alone_once_its_reader_would_pass_for_a_synchronous_standby() {
+    let source = Source::start(Flavor::Postgres).await;
+    let world = source.synced_world(10).await;
+    let mut sync = world.spawn(SYNC);
+    sync.wait_for_log("reading the source's log").await;
+    world.source.execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+    world
+        .source
+        .execute("SET synchronous_commit = local; SELECT pg_reload_conf(); DELETE FROM plain WHERE id = 2")
+        .await;
+    sync.wait_for_log("would pass for a synchronous standby").await;
+    world.source.wait_count("pg_stat_replication", 0).await;
     sync.stop().await.succeeds();
 }
 

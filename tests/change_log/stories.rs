@@ -63,12 +63,16 @@ pub async fn a_pipeline_goes_to_the_log_and_back_without_a_backfill(source: &Sou
 pub async fn uncovered_tables_are_followed_in_other_ways(world: &World, tables: &str, expected: &[(&str, &str)]) {
     create_plain(world, "plain", 3).await;
     let common = "CREATE VIEW seen AS SELECT DISTINCT * FROM plain; CREATE TABLE keyless (id int, note varchar(9));
-        CREATE TABLE floating (id float PRIMARY KEY, note varchar(9))";
+        CREATE TABLE floating (id float PRIMARY KEY, note varchar(9));
+        CREATE TABLE versioned (id int PRIMARY KEY, note varchar(9), revision int NOT NULL DEFAULT 1)";
     world.source.execute(&format!("{common}; {tables}")).await;
-    world.config("include = ['*', 'seen']\n[tables.seen]\nkey = ['id']");
+    world.config("include = ['*', 'seen']\n[tables.seen]\nkey = ['id']\n[tables.versioned]\nversion_column = 'revision'\ndeletes = 'sweep'");
     world.set_up_log().await;
-    let expected =
-        [expected, &[("seen", "a view"), ("keyless", "no unique index"), ("floating", "key column")]].concat();
+    let expected = [
+        expected,
+        &[("seen", "a view"), ("keyless", "no unique index"), ("floating", "key column"), ("versioned", "no version")],
+    ]
+    .concat();
 
     let review = world.run("check --capture log --json").await.succeeds().json();
     for table in review["tables"].as_array().expect("tables") {

@@ -32,6 +32,13 @@ pub struct Settings {
     pub defaults: TableOptions,
 }
 
+impl Settings {
+    /// Whether `capture` is "log" for any table.
+    pub fn mentions_log(&self) -> bool {
+        self.tables.values().chain([&self.flags, &self.defaults]).any(|options| options.capture == Some(Capture::Log))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

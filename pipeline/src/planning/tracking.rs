@@ -130,6 +130,9 @@ pub(crate) fn obstacle_to_any_log(spec: &TableSpec) -> Option<Coverage> {
         ("it brings the rows of tables that inherit from it", "Select those as tables of their own")
     } else if spec.is_keyless() || !spec.key_is_enforced() {
         ("no unique index over NOT NULL columns holds its key", "Give it a primary key")
+    } else if spec.version_column.is_some() && spec.rules.deletes {
+        // They leave no tombstone, and no comparison would make up for a gap in the log.
+        ("with `version_column` its deletes have no version", "Leave `version_column` out, or set `deletes = \"off\"`")
     } else {
         return None;
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use crate::config::TableSpec;
-use crate::error::{Error, Result};
+use crate::error::{Class, Result};
 use crate::finding::{Finding, Severity};
 use crate::planning::{Planned, obstacle_to_any_log};
 use crate::ports::Coverage;
@@ -57,10 +57,10 @@ impl Engine {
     }
 
     pub(super) async fn require_usable_log(&self, planned: &[Planned]) -> Result<()> {
-        for Finding { severity, message, fix } in self.review_log(planned).await? {
-            match severity {
-                Severity::Error => return Err(Error::usage(message, fix.unwrap_or_default())),
-                Severity::Warning => tracing::warn!(fix, "{message}"),
+        for finding in self.review_log(planned).await? {
+            match finding.severity {
+                Severity::Error => return Err(finding.into_error(Class::Usage)),
+                Severity::Warning => tracing::warn!(fix = finding.fix, "{}", finding.message),
                 Severity::Note => {}
             }
         }

@@ -88,7 +88,8 @@ impl TableState {
         self.edit_scanning(|scanning| scanning.log.iter_mut().for_each(|log| log.position.clone_from(position)));
     }
 
-    /// The log's hints are delivered up to `time`. They show every change if `is_whole`, and no comparison is owed.
+    /// The log's hints are delivered up to `time`. Unless a comparison is owed, that counts as a look for deletes, and
+    /// if the log shows all of the table's changes (`is_whole`), as one for unstamped changes too.
     pub(crate) fn note_log_mark(&mut self, time: SourceTime, is_whole: bool) {
         self.edit_scanning(|scanning| scanning.log.iter_mut().for_each(|log| log.as_of = time));
         let is_routine = self.scanning().is_some_and(|scanning| scanning.is_routine_comparison);

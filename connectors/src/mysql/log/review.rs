@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rowtide_pipeline::{Class, Coverage, Error, Finding, Result, Severity, TableSpec};
+use rowtide_pipeline::{Class, Coverage, Finding, Result, Severity, TableSpec};
 
 use super::position::{Place, status_query};
 use super::{stream, values};
@@ -64,7 +64,7 @@ async fn settings(session: &mut Session) -> Result<Vec<Finding>> {
 
 pub(super) async fn require_settings(session: &mut Session) -> Result<()> {
     let first = settings(session).await?.into_iter().find(|finding| finding.severity == Severity::Error);
-    first.map_or(Ok(()), |Finding { message, fix, .. }| Err(Error::needs_person(message, fix.unwrap_or_default())))
+    first.map_or(Ok(()), |finding| Err(finding.into_error(Class::NeedsPerson)))
 }
 
 pub(super) async fn review(access: LogAccess<'_>) -> Result<Vec<Finding>> {
@@ -113,12 +113,20 @@ pub(super) async fn coverage(session: &mut Session, table: &TableSpec) -> Result
     let is_generated = |listed: &catalog::Listed| {
         listed.extra.contains(" generated") && table.key_names().contains(&listed.column.name)
     };
+    let shows_generated_keys = "SHOW VARIABLES LIKE 'show\\_gipk\\_%'";
+    let may_hide_key = !table.source.indexes.iter().any(|index| index.primary)
+        && session.run(shows_generated_keys).await?.rows.iter().any(|row| row.text(1) == "OFF");
     let status = session.run_if_allowed(status_query(session)).await?.unwrap_or_default();
     let lists =
         |at: usize| status.first().is_some_and(|row| row.text(at).split(',').any(|schema| schema == name.schema));
     let is_filtered = lists(3) || !lists(2) && status.first().is_some_and(|row| !row.text(2).is_empty());
     Ok(if !listed.engine.eq_ignore_ascii_case("InnoDB") {
         Coverage::lacking("it is not an InnoDB table", "Convert it, or leave it so")
+    } else if may_hide_key {
+        Coverage::lacking(
+            "it may have a generated primary key that the server does not show",
+            "Set show_gipk_in_create_table_and_information_schema = ON",
+        )
     } else if is_filtered {
         Coverage::lacking("its database is not logged", "See binlog_do_db and binlog_ignore_db")
     } else if listed.columns.iter().any(is_generated) {

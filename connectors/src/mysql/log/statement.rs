@@ -21,6 +21,8 @@ impl<'a> Statement<'a> {
     pub fn of(text: &'a str) -> Self {
         let (first, rest) = first_word(text);
         let (second, name) = first_word(rest);
+        // Amazon RDS logs its own bookkeeping as statements, every few minutes.
+        let is_of_rds = |table: &str| table.trim_start().starts_with("mysql.rds_");
         match (first.to_uppercase().as_str(), second.to_uppercase().as_str()) {
             ("BEGIN", "") => Self::Begin,
             ("COMMIT" | "ROLLBACK", "") => Self::End,
@@ -28,6 +30,10 @@ impl<'a> Statement<'a> {
             ("XA", "END") => Self::XaEnd(name.trim()),
             ("XA", "COMMIT") => Self::XaCommit(name.trim()),
             ("XA", "ROLLBACK") => Self::XaRollback(name.trim()),
+            ("INSERT", "INTO") | ("DELETE", "FROM") if is_of_rds(name) => Self::Harmless,
+            ("SET", "STATEMENT") => {
+                name.to_ascii_uppercase().find(" FOR ").map_or(Self::Other, |at| Self::of_wrapped(&name[at + 5..]))
+            }
             ("SAVEPOINT" | "RELEASE" | "GRANT" | "REVOKE" | "FLUSH" | "ANALYZE" | "OPTIMIZE", _)
             | ("ROLLBACK", "TO")
             | ("SET", "PASSWORD" | "DEFAULT")
@@ -35,6 +41,11 @@ impl<'a> Statement<'a> {
             ("CREATE" | "ALTER" | "DROP" | "RENAME" | "TRUNCATE" | "REPAIR", _) => Self::Definition,
             _ => Self::Other,
         }
+    }
+
+    /// What follows MariaDB's `SET STATEMENT … FOR`.
+    fn of_wrapped(text: &'a str) -> Self {
+        if first_word(text).0.eq_ignore_ascii_case("SET") { Self::Other } else { Self::of(text) }
     }
 }
 
@@ -57,9 +68,10 @@ fn first_word(mut text: &str) -> (&str, &str) {
 /// Whether the statement `text`, in lower case and run in the database `current`, could name `table`.
 pub(super) fn may_name(text: &str, current: &str, table: &TableName) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
-    // Any other name may be quoted, or be in another character set.
-    let has = |name: &str| {
-        !name.chars().all(is_plain) || text.split(|c| !is_plain(c)).any(|word| word.eq_ignore_ascii_case(name))
+    let has = |name: &str| match name.chars().all(is_plain) {
+        true => text.split(|c| !is_plain(c)).any(|word| word.eq_ignore_ascii_case(name)),
+        // Its other characters may be escaped, or be in another character set.
+        false => name.split(|c| !is_plain(c)).all(|part| text.contains(&part.to_lowercase())),
     };
     has(&table.name) && (current.eq_ignore_ascii_case(&table.schema) || has(&table.schema))
 }
@@ -75,6 +87,11 @@ mod tests {
             ("/*!40000 ALTER TABLE t DISABLE KEYS */", Statement::Definition),
             ("/* DROP */ UPDATE t SET n = 1", Statement::Other),
             ("/*!50000 DELETE FROM t */ /* GRANT */", Statement::Other),
+            (
+                "SET STATEMENT max_statement_time=60 FOR INSERT INTO mysql.rds_heartbeat2 VALUES (1)",
+                Statement::Harmless,
+            ),
+            ("SET STATEMENT max_statement_time=60 FOR INSERT INTO t VALUES (1)", Statement::Other),
             ("ROLLBACK TO `a`", Statement::Harmless),
             ("XA COMMIT X'61',X'',1", Statement::XaCommit("X'61',X'',1")),
         ] {
@@ -89,6 +106,6 @@ mod tests {
         };
         assert!(names("truncate `orders`", "shop", "Orders") && names("truncate shop.orders", "", "orders"));
         assert!(!names("truncate orders_2", "shop", "orders") && !names("truncate orders", "copy", "orders"));
-        assert!(names("truncate `a``b`", "shop", "a`b"));
+        assert!(names("truncate `a``b`", "shop", "a`b") && !names("truncate orders", "shop", "order-items"));
     }
 }

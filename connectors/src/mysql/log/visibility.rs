@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use rowtide_pipeline::{Commit, Result};
-use tokio::time::sleep;
+use rowtide_pipeline::{Commit, Error, Result};
+use tokio::time::{Instant, sleep};
 
 use super::position::{self, Place};
 use crate::mysql::MYSQL;
@@ -23,7 +23,8 @@ pub(super) async fn are_visible(session: &mut Session, commits: &[Commit]) -> Re
         };
         return Ok(commits.iter().map(has).collect());
     }
-    let visible = snapshot(session).await?.offset();
+    let visible =
+        visible_place(session, commits.iter().map(|commit| commit.number).min().unwrap_or(u64::MAX)).await?.offset();
     let is_visible = |commit: &Commit| commit.number < visible;
     await_xa(session, commits.iter().filter(|commit| is_visible(commit) && !commit.origin.is_empty()).collect())
         .await?;
@@ -47,21 +48,52 @@ async fn await_xa(session: &mut Session, commits: Vec<&Commit>) -> Result<()> {
     Ok(())
 }
 
-/// MariaDB's place in the log up to which all is visible.
-async fn snapshot(session: &mut Session) -> Result<Place> {
-    let query = "START TRANSACTION WITH CONSISTENT SNAPSHOT; SHOW STATUS LIKE 'Binlog\\_snapshot\\_%'; COMMIT";
-    let rows = session.run(query).await?.rows;
-    let named = |name: &str| rows.iter().find(|row| row.text(0).ends_with(name)).ok_or_else(position::switched_off);
-    Ok(Place::new(named("file")?.text(1), named("position")?.number(1)?))
+/// MariaDB's place in the log up to which all is visible, as far as that concerns what lies from `earliest` on.
+///
+/// A snapshot tells that place. But a new file, or a checkpoint in the log, moves it to the log's end even while the
+/// last commits are hidden. So the end counts only while no commit waits for a replica, and for an earlier file
+/// only once that is settled.
+async fn visible_place(session: &mut Session, earliest: u64) -> Result<Place> {
+    // A checkpoint also waits for InnoDB to flush its own log.
+    const LONGEST_WAIT: Duration = Duration::from_secs(2);
+    // The first statement waits for whoever is writing to the log.
+    const QUERY: &str = "SHOW MASTER STATUS; SELECT @@rpl_semi_sync_master_wait_point = 'AFTER_SYNC';
+        START TRANSACTION WITH CONSISTENT SNAPSHOT; SHOW STATUS WHERE variable_name IN
+        ('Binlog_snapshot_file', 'Binlog_snapshot_position', 'Rpl_semi_sync_master_wait_sessions'); COMMIT";
+    let mut calm_since = Instant::now();
+    loop {
+        let rows = session.run(QUERY).await?.rows;
+        let [end, hides_waiting, file, byte, waiting] = &rows[..] else { return Err(position::switched_off()) };
+        let (end, place) = (Place::new(end.text(0), end.number(1)?), Place::new(file.text(1), byte.number(1)?));
+        let is_past_a_file = earliest < Place::new(file.text(1), 0).offset();
+        if place.offset() < end.offset() {
+            return Ok(place);
+        } else if hides_waiting.flag(0) && waiting.text(1) != "0" {
+            calm_since = Instant::now();
+        } else if !is_past_a_file
+            || calm_since.elapsed() >= LONGEST_WAIT
+            || follows_settled_files(session, &place).await?
+        {
+            return Ok(place);
+        }
+        sleep(RECHECK).await;
+    }
+}
+
+/// A checkpoint that names a file says that the commits of all earlier ones have ended. So does a later commit.
+async fn follows_settled_files(session: &mut Session, place: &Place) -> Result<bool> {
+    let first_events = format!("SHOW BINLOG EVENTS IN {} LIMIT 9", session.dialect().text(&place.file));
+    let settles = |event: &TextRow| {
+        event.text(2) == "Gtid" || event.text(2) == "Binlog_checkpoint" && event.text(5) == place.file
+    };
+    Ok(session.run(first_events).await?.rows.iter().any(settles))
 }
 
 /// Returns once all that is logged now is visible.
 pub(super) async fn await_commits(pool: &Pool) -> Result<()> {
     if pool.dialect().await? == MYSQL {
         // A commit owns its GTID from when it is logged until it is visible.
-        let owned = async || {
-            Ok::<_, rowtide_pipeline::Error>(owners(&pool.run("SELECT @@global.gtid_owned").await?.only_row()?.text(0)))
-        };
+        let owned = async || Ok::<_, Error>(owners(&pool.run("SELECT @@global.gtid_owned").await?.only_row()?.text(0)));
         let awaited = owned().await?;
         while !awaited.is_empty() && !awaited.is_disjoint(&owned().await?) {
             sleep(RECHECK).await;
@@ -70,7 +102,7 @@ pub(super) async fn await_commits(pool: &Pool) -> Result<()> {
     }
     let end = position::written(&mut pool.session().await?).await?.offset();
     loop {
-        let visible = snapshot(&mut pool.session().await?).await?;
+        let visible = visible_place(&mut pool.session().await?, 0).await?;
         if visible.offset() >= end {
             return Ok(());
         }

@@ -13,10 +13,6 @@ use crate::postgres::{POSTGRES, catalog};
 use crate::source::{LogAccess, untested_key};
 use crate::sql::{Session, TextRow};
 
-pub(super) fn creation(access: LogAccess<'_>) -> String {
-    format!("CREATE PUBLICATION {} WITH (publish_via_partition_root = true);", stem(access.pipeline_name))
-}
-
 fn addition(access: LogAccess<'_>, table: &TableSpec) -> String {
     format!("ALTER PUBLICATION {} ADD TABLE ONLY {};", stem(access.pipeline_name), POSTGRES.table(table.name()))
 }
@@ -25,14 +21,15 @@ fn withdrawal(access: LogAccess<'_>, table: &TableSpec) -> String {
     format!("ALTER PUBLICATION {} DROP TABLE ONLY {};", stem(access.pipeline_name), POSTGRES.table(table.name()))
 }
 
-/// What makes the publication send all that rowtide needs, if it does not.
-pub(super) async fn mending(access: LogAccess<'_>, session: &mut Session) -> Result<Option<String>> {
+/// What makes the publication anew, unless it sends all that rowtide needs. Widening it could make its tables' updates fail.
+pub(super) async fn mending(access: LogAccess<'_>, session: &mut Session) -> Result<Vec<String>> {
     let name = stem(access.pipeline_name);
     let reply = session.run(format!("SELECT {IS_WHOLE} FROM pg_publication p WHERE pubname = '{name}'")).await?;
-    let options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true";
+    let creation = format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root = true);");
     Ok(match reply.rows.first() {
-        None => Some(creation(access)),
-        Some(row) => (!row.flag(0)).then(|| format!("ALTER PUBLICATION {name} SET ({options});")),
+        None => vec![creation],
+        Some(row) if row.flag(0) => Vec::new(),
+        Some(_) => vec![format!("DROP PUBLICATION {name};"), creation],
     })
 }
 
@@ -79,7 +76,7 @@ pub(super) async fn coverage(access: LogAccess<'_>, table: &TableSpec) -> Result
         ),
         Membership { is_whole: false, .. } => Coverage::lacking(
             &format!("the publication {name} leaves some changes out"),
-            mending(access, session).await?.unwrap_or_default(),
+            "Run what `rowtide schema --for source --capture log` prints",
         ),
         Membership { revision, .. } => {
             let kinds: Vec<_> =
@@ -149,14 +146,14 @@ fn is_tested(table: &TableSpec, column: &Column, is_utf8: bool) -> bool {
 
 pub(super) async fn setup(access: LogAccess<'_>, tables: &[Arc<TableSpec>]) -> Result<Vec<String>> {
     let session = &mut access.pool.session().await?;
-    let mut statements = Vec::from_iter(mending(access, session).await?);
+    let mut statements = mending(access, session).await?;
     for table in tables {
         if obstacle(session, table).await?.is_some() {
             continue;
         }
-        let Membership { is_published, is_restricted, .. } = membership(access, session, table).await?;
-        statements.extend(is_restricted.then(|| withdrawal(access, table)));
-        statements.extend((is_restricted || !is_published).then(|| addition(access, table)));
+        let Membership { is_published, is_restricted, is_whole, .. } = membership(access, session, table).await?;
+        statements.extend((is_restricted && is_whole).then(|| withdrawal(access, table)));
+        statements.extend((is_restricted || !is_published || !is_whole).then(|| addition(access, table)));
     }
     Ok(statements)
 }

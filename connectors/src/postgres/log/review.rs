@@ -6,7 +6,7 @@ use super::connection::Connection;
 use super::{publication, slot};
 use crate::postgres::POSTGRES;
 use crate::source::{LogAccess, hindrance};
-use crate::sql::TextRow;
+use crate::sql::{Pool, TextRow};
 
 const LOGICAL: &str = "ALTER SYSTEM SET wal_level = logical;";
 const CAP: &str = "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf();";
@@ -47,21 +47,25 @@ impl Server {
         format!("ALTER ROLE {} REPLICATION;", self.0.text(6))
     }
 
-    /// The server could let a commit return on rowtide's word, with no real standby having it.
-    fn wildcard_standby(&self) -> Option<Finding> {
-        self.0.text(2).contains('*').then(|| {
-            hindrance(
-                "synchronous_standby_names has *, so rowtide's reader of the log would pass for a synchronous standby",
-                "Name the standbys in that setting, or leave `capture` at auto",
-            )
-        })
+    fn standby_names(&self) -> String {
+        self.0.text(2)
     }
 }
 
 /// Fails if a reader would put the server's commits at risk.
-pub(super) async fn require_harmless(access: LogAccess<'_>) -> Result<()> {
-    let finding = Server::read(access).await?.wildcard_standby();
-    finding.map_or(Ok(()), |Finding { message, fix, .. }| Err(Error::needs_person(message, fix.unwrap_or_default())))
+pub(super) async fn require_harmless(pool: &Pool) -> Result<()> {
+    let names = pool.run("SHOW synchronous_standby_names").await?.only_row()?.text(0);
+    wildcard_standby(&names).map_or(Ok(()), |finding| Err(finding.into_error(Class::NeedsPerson)))
+}
+
+/// The server could let a commit return on rowtide's word, with no real standby having it.
+fn wildcard_standby(names: &str) -> Option<Finding> {
+    names.contains('*').then(|| {
+        hindrance(
+            "synchronous_standby_names has *, so rowtide's reader of the log would pass for a synchronous standby",
+            "Name the standbys in that setting, or leave `capture` at auto",
+        )
+    })
 }
 
 pub(super) async fn review(access: LogAccess<'_>, pipeline: &str) -> Result<Vec<Finding>> {
@@ -83,14 +87,17 @@ pub(super) async fn review(access: LogAccess<'_>, pipeline: &str) -> Result<Vec<
         (!server.is_logical())
             .then(|| hindrance("wal_level is not logical", format!("{LOGICAL} Then restart the server"))),
         try_login(access, &server).await,
-        server.wildcard_standby(),
+        wildcard_standby(&server.standby_names()),
         (own.is_empty() && !server.has_free_slot()).then(|| {
             hindrance("no replication slot is free", "Raise max_replication_slots, or drop a slot that is unused")
         }),
-        mending.map(|statement| {
+        (!mending.is_empty()).then(|| {
             hindrance(
                 "the pipeline's publication is missing, or leaves some changes out",
-                format!("Run what `rowtide schema --for source --capture log` prints, which includes: {statement}"),
+                format!(
+                    "Run what `rowtide schema --for source --capture log` prints, which includes: {}",
+                    mending.join(" ")
+                ),
             )
         }),
         server.is_uncapped().then(|| {

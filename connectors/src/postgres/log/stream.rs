@@ -14,7 +14,7 @@ use super::pgoutput::{Decoded, Decoder};
 use super::{offset_of, review, slot, stem};
 use crate::postgres::POSTGRES;
 use crate::source::LogAccess;
-use crate::sql::Failure;
+use crate::sql::{Failure, Pool};
 
 /// A silent server is asked for a sign of life after this long, and given up after `LONGEST_SILENCE`.
 const PING_AFTER: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 pub(super) async fn open(access: LogAccess<'_>, request: LogRequest<'_>) -> Result<(LogPosition, Box<dyn LogStream>)> {
     let LogRequest { pipeline, worker, from, tables } = request;
-    review::require_harmless(access).await?;
+    review::require_harmless(access.pool).await?;
     let name = slot::name(access, pipeline);
     let mut connection = Connection::open(access.pool.address(), &format!("{}{worker}", slot::READER)).await?;
     let question = access.pin.question(access.pool.facts().await?);
@@ -74,6 +74,7 @@ pub(super) async fn open(access: LogAccess<'_>, request: LogRequest<'_>) -> Resu
     connection.run(&start).await.map_err(while_streaming)?;
     let stream = SlotStream {
         connection,
+        pool: access.pool.clone(),
         decoder: Decoder::new(tables),
         entries: VecDeque::new(),
         resume,
@@ -103,6 +104,7 @@ fn while_streaming(failure: Failure) -> Error {
 
 struct SlotStream {
     connection: Connection,
+    pool: Pool,
     decoder: Decoder,
     entries: VecDeque<LogEntry>,
     resume: String,
@@ -124,8 +126,8 @@ impl SlotStream {
         }
     }
 
-    /// The last message always says that nothing is flushed. The server then neither takes rowtide for a synchronous
-    /// standby, nor waits at its shutdown for more than that all is received.
+    /// The last message always says that nothing is flushed. Then no commit ever waits for rowtide as for a synchronous
+    /// standby, and a server that shuts down waits only until all is received.
     async fn report(&mut self, flushed: Option<u64>, wants_reply: bool) -> Result<()> {
         let received = self.received;
         let write = |output: &mut _| {
@@ -188,8 +190,12 @@ impl LogStream for SlotStream {
 
     /// Also when nothing is new, as the server gives up on a silent reader.
     async fn confirm(&mut self, offset: u64) -> Result<()> {
-        self.confirmed = self.confirmed.max(offset);
-        self.report(Some(self.confirmed), false).await
+        if offset <= self.confirmed {
+            return self.report(None, false).await;
+        }
+        review::require_harmless(&self.pool).await?;
+        self.confirmed = offset;
+        self.report(Some(offset), false).await
     }
 
     async fn close(mut self: Box<Self>) -> Result<()> {

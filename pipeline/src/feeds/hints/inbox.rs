@@ -33,6 +33,8 @@ pub(super) struct Mark {
 
 struct Parcel {
     before: Reached,
+    /// The offset that was reached before the last of the parcels that it was merged from.
+    merged_until: u64,
     content: Content,
 }
 
@@ -81,9 +83,31 @@ impl Inbox {
                 }
                 return;
             }
-            (_, Hint::Key(key)) => Content::Keys(vec![(key, 0)], 0),
+            (_, Hint::Key(key)) => Content::Keys(vec![(key.clone(), 0)], key.packed().len()),
         };
-        self.parcels.push_back(Parcel { before: before.clone(), content });
+        if !is_open {
+            self.merge_taken(file);
+        }
+        self.parcels.push_back(Parcel { before: before.clone(), merged_until: before.position.offset, content });
+    }
+
+    /// Parcels that were taken while small pile up during a long transaction, or behind a hidden commit.
+    fn merge_taken(&mut self, file: &Arc<KeyFile>) {
+        let in_memory = self.parcels.iter().rev().map_while(|parcel| match &parcel.content {
+            Content::Keys(entries, bytes) => Some((entries, bytes + size_of::<Parcel>())),
+            _ => None,
+        });
+        if in_memory.clone().map(|(_, bytes)| bytes).sum::<usize>() < PARCEL_BYTES {
+            return;
+        }
+        let (count, entries) = (in_memory.clone().count(), in_memory.flat_map(|(entries, _)| entries.clone()));
+        let content = file.store(&entries.collect::<Vec<_>>()).map_or(Content::Doubt(OVERFLOW), Content::Stored);
+        let merged_until = self.parcels.back().map_or(0, |last| last.merged_until);
+        self.taken -= count - 1;
+        self.parcels.truncate(self.taken);
+        if let Some(first) = self.parcels.back_mut() {
+            (first.merged_until, first.content) = (merged_until, content);
+        }
     }
 
     /// One doubt takes the place of all that is not taken yet.
@@ -117,9 +141,9 @@ impl Inbox {
         Taken { reached: next.map_or(latest, |parcel| &parcel.before).clone(), is_all: next.is_none(), ..taken }
     }
 
-    /// The table has stored `offset`, which its present holder was given with some hints.
+    /// The table's holder has stored `offset`. It took that from here, and so has delivered every parcel from before it.
     pub fn forget_before(&mut self, offset: u64) {
-        while self.taken > 0 && self.parcels.pop_front_if(|parcel| parcel.before.position.offset < offset).is_some() {
+        while self.taken > 0 && self.parcels.pop_front_if(|parcel| parcel.merged_until < offset).is_some() {
             (self.taken, self.since) = (self.taken - 1, offset);
         }
     }
@@ -178,6 +202,21 @@ mod tests {
         inbox.forget_before(20);
         inbox.rewind();
         assert_eq!((inbox.since, inbox.take(9, &at(40)).keys), (20, keys(1..3)));
+    }
+
+    #[test]
+    fn hints_that_are_taken_one_by_one_go_to_the_file_too() {
+        let (mut inbox, file) = (Inbox::default(), Arc::default());
+        for (key, before) in keys(0..20_000).into_iter().zip(1..) {
+            inbox.push(Hint::Key(key), &at(before), &file);
+            inbox.take(1, &at(before + 1));
+        }
+        assert!(inbox.parcels.iter().filter(|parcel| matches!(parcel.content, Content::Keys(..))).count() < 300);
+
+        inbox.forget_before(10_001);
+        inbox.rewind();
+        let kept: std::collections::HashSet<_> = (0..9).flat_map(|_| inbox.take(usize::MAX, &at(0)).keys).collect();
+        assert!(keys(10_000..20_000).iter().all(|key| kept.contains(key)) && kept.len() < 10_300);
     }
 
     #[test]

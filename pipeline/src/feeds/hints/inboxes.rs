@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::gate::Hints;
 use super::inbox::{Inbox, Reached};
 use crate::feeds::key_file::KeyFile;
-use crate::state::{HeldLease, LogOffset};
+use crate::state::{HeldLease, LogOffset, StoredTable};
 
 #[derive(Default)]
 pub(super) struct Inboxes {
@@ -38,7 +38,7 @@ pub(super) struct Recipient {
     pub arrivals: Arc<Notify>,
     /// This process holds the table or is about to, and so needs the log.
     pub is_wanted: bool,
-    /// Whatever the log has shown of the table but not given to this inbox is visible.
+    /// The commits that were logged before this inbox began are all visible, so a backfill or comparison will see them.
     pub is_complete: bool,
     /// The offset that the table will go on from. The slot must keep the log after it.
     pub pin: Option<u64>,
@@ -61,12 +61,12 @@ impl Inboxes {
         self.session.as_ref().is_some_and(|session| session.began == began && goes_on(session))
     }
 
-    /// `stored` has the tables' offsets.
-    pub fn begin(&mut self, session: Session, stored: &BTreeMap<TableName, LogOffset>) {
+    pub fn begin(&mut self, session: Session, stored: &[StoredTable]) {
         let start = session.reached.position.offset;
         for (name, table) in &mut self.tables {
             table.start_over(start);
-            table.pin = stored.get(name).filter(|own| table.resumes(own, &session)).map(|own| own.position.offset);
+            let own = stored.iter().find(|own| own.lease.table == *name).and_then(|own| own.state.log_offset());
+            table.pin = own.filter(|own| table.resumes(own, &session)).map(|own| own.position.offset);
         }
         self.session = Some(session);
     }

@@ -1,6 +1,6 @@
 //! A process's one reader of the log. It reads while some table wants it to.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -139,18 +139,22 @@ impl LogReader {
         Err(error)
     }
 
-    /// Starts from the lowest position that the tables have stored, or else from the highest, or else anew.
+    /// Starts from the lowest position that the tables have stored. If the log no longer reaches so far back, the highest
+    /// may still save some tables a comparison. Failing that too, a new history begins.
     async fn begin_session(&self) -> Result<()> {
         let store = &self.opener.servers.store;
         // A sealed pipeline must not get its slot back.
         store.pipeline().await?.unwrap_or_default().admit(self.keeper.role)?;
         self.tend_slot().await?;
         let own = |name: &_| self.inboxes.lock().tables.contains_key(name);
-        let stored = store.tables().await?.into_iter().filter(|table| own(&table.lease.table));
-        let stored: BTreeMap<_, _> =
-            stored.filter_map(|table| Some((table.lease.table, table.state.log_offset()?.clone()))).collect();
-        let latest = stored.values().max_by_key(|offset| offset.as_of).map(|offset| &offset.history);
-        let mut usable: Vec<_> = stored.values().filter(|offset| Some(&offset.history) == latest).collect();
+        let mut stored = store.tables().await?;
+        stored.retain(|table| own(&table.lease.table) && table.state.log_offset().is_some());
+        // The others would be sent all their changes since a table stopped, again at every start.
+        let is_any_running = stored.iter().any(|table| !table.state.stopped);
+        let starts = stored.iter().filter(|table| !table.state.stopped || !is_any_running);
+        let mut usable: Vec<_> = starts.filter_map(|table| table.state.log_offset()).collect();
+        let latest = usable.iter().max_by_key(|offset| offset.as_of).map(|offset| &offset.history);
+        usable.retain(|offset| Some(&offset.history) == latest);
         usable.sort_by_key(|offset| offset.position.offset);
         let mut opened = None;
         let mut lost = None;

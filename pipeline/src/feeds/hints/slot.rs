@@ -7,37 +7,25 @@ use tokio::time::sleep;
 
 use super::reader::LogReader;
 use crate::error::{Class, Error, Result};
-use crate::finding::Severity;
 use crate::ports::Slot;
 use crate::state::StoredTable;
 
 const TEND_EVERY: Duration = Duration::from_secs(2);
-/// The server's settings are reviewed once in so many rounds.
-const ROUNDS_PER_REVIEW: u32 = 30;
+/// For a process that does not use the log, and has found no slot.
+const WITHOUT_SLOT: Duration = Duration::from_secs(60);
 
 impl LogReader {
-    /// A process that does not use the log stops looking once it has found no slot.
     pub(super) async fn keep_tending_slot(&self) -> Infallible {
         let mut has_failed = false;
-        for round in (1..=ROUNDS_PER_REVIEW).cycle() {
+        loop {
             sleep(TEND_EVERY).await;
             match self.tend_slot().await {
-                Ok(false) if !self.inboxes.lock().is_wanted() => sleep(TEND_EVERY * ROUNDS_PER_REVIEW).await,
-                Ok(true) if round == ROUNDS_PER_REVIEW => self.review().await,
+                Ok(false) if !self.inboxes.lock().is_wanted() => sleep(WITHOUT_SLOT).await,
                 Err(error) if error.class != Class::Transient && !std::mem::replace(&mut has_failed, true) => {
                     tracing::warn!(%error, "the replication slot cannot be looked after, and may fill the source's disk");
                 }
                 _ => {}
             }
-        }
-        std::future::pending().await
-    }
-
-    async fn review(&self) {
-        let Ok(log) = self.log() else { return };
-        let findings = log.review(&self.pipeline).await.unwrap_or_default();
-        for finding in findings.iter().filter(|finding| finding.severity == Severity::Error) {
-            tracing::error!(fix = finding.fix, "{}", finding.message);
         }
     }
 
