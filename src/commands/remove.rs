@@ -71,6 +71,6 @@ impl Remove {
         if let Some(log) = app.source()?.change_log().filter(|_| self.yes) {
             log.drop_slot(&stored.pipeline.id).await?;
         }
-        Ok(vec!["-- In the source, where the publication stays:".into(), slot.removal])
+        Ok(vec!["-- In the source:".into(), slot.removal])
     }
 }

@@ -37,6 +37,11 @@ async fn backfill_replay_repair_and_offsets_work() {
     world.rowtide("offsets set --to").arg("1 hour ago").run().await.succeeds();
     by_comparison(&world, COMPARED).await;
 
+    world.source.execute("DELETE FROM plain WHERE id = 8").await;
+    world.run(&format!("{ONCE} --deletes off")).await.succeeds();
+    assert_eq!(world.target.count("plain WHERE id = 8").await, 1);
+    by_comparison(&world, COMPARED).await;
+
     world.run("backfill --capture log --consistent").await.succeeds();
     world.source.execute("DELETE FROM plain WHERE id = 7").await;
     by_comparison(&world, COMPARED).await;

@@ -68,6 +68,8 @@ async fn partitions_come_through_their_root_also_when_attached_detached_or_trunc
     for ddl in [
         "ALTER TABLE plain ATTACH PARTITION later FOR VALUES FROM (20) TO (30)",
         "TRUNCATE high",
+        "ALTER TABLE plain DETACH PARTITION low; DELETE FROM low WHERE id = 4;
+         ALTER TABLE plain ATTACH PARTITION low FOR VALUES FROM (0) TO (10)",
         "ALTER TABLE plain DETACH PARTITION later",
     ] {
         world.source.execute(ddl).await;
@@ -93,6 +95,14 @@ async fn the_set_up_publishes_no_table_whose_updates_would_then_fail() {
     let world = source.world().await;
     world.source.execute("CREATE PUBLICATION rowtide_default FOR ALL TABLES WITH (publish = 'insert')").await;
     stories::uncovered_tables_are_followed_in_other_ways(&world, tables, &expected).await;
+
+    world.source.execute("ALTER TABLE plain REPLICA IDENTITY NOTHING").await;
+    world
+        .run("check --capture log")
+        .await
+        .exits_with(3)
+        .prints("updates and deletes of plain fail")
+        .prints("DROP TABLE ONLY");
 }
 
 #[tokio::test]

@@ -44,8 +44,11 @@ pub(crate) fn hindrance(cause: impl Into<String>, fix: impl Into<String>) -> Fin
 
 pub(crate) fn untested_key(column: &rowtide_schemas::Column) -> Coverage {
     Coverage::lacking(
-        &format!("its key column {:?} is a {}, which rowtide does not read from the log", column.name, column.declared),
-        "Key it by integers, text, UUIDs or times; docs/log.md lists the types",
+        &format!(
+            "its key column {:?} has the type {}, which rowtide does not read from the log",
+            column.name, column.declared
+        ),
+        "Key it by a type that docs/log.md lists, or leave it so",
     )
 }
 

@@ -126,7 +126,7 @@ pub struct Slot {
     pub reader: Option<String>,
     pub confirmed: u64,
     pub retained_bytes: u64,
-    /// The statement that drops it.
+    /// The SQL that drops it.
     pub removal: String,
 }
 

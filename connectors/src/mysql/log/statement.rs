@@ -38,6 +38,7 @@ impl<'a> Statement<'a> {
             | ("ROLLBACK", "TO")
             | ("SET", "PASSWORD" | "DEFAULT")
             | ("CREATE" | "ALTER" | "DROP" | "RENAME", "USER" | "ROLE") => Self::Harmless,
+            ("CREATE", _) if fills_table(rest) => Self::Other,
             ("CREATE" | "ALTER" | "DROP" | "RENAME" | "TRUNCATE" | "REPAIR", _) => Self::Definition,
             _ => Self::Other,
         }
@@ -47,6 +48,13 @@ impl<'a> Statement<'a> {
     fn of_wrapped(text: &'a str) -> Self {
         if first_word(text).0.eq_ignore_ascii_case("SET") { Self::Other } else { Self::of(text) }
     }
+}
+
+/// Whether what follows `CREATE` may run a query, whose functions can write anywhere. A log of rows leaves that out.
+fn fills_table(text: &str) -> bool {
+    let words = || text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    words().take(4).any(|word| word.eq_ignore_ascii_case("TABLE"))
+        && words().any(|word| word.eq_ignore_ascii_case("SELECT"))
 }
 
 /// Gives the rest too. Comments are passed over, but for those whose content the server runs.
@@ -92,6 +100,8 @@ mod tests {
                 Statement::Harmless,
             ),
             ("SET STATEMENT max_statement_time=60 FOR INSERT INTO t VALUES (1)", Statement::Other),
+            ("create table made as select f()", Statement::Other),
+            ("CREATE VIEW v AS SELECT f()", Statement::Definition),
             ("ROLLBACK TO `a`", Statement::Harmless),
             ("XA COMMIT X'61',X'',1", Statement::XaCommit("X'61',X'',1")),
         ] {

@@ -39,7 +39,11 @@ pub(super) async fn read(access: LogAccess<'_>, pipeline: &str) -> Result<Option
         // One that is still being made has none.
         confirmed: row.number(1).unwrap_or(u64::MAX),
         retained_bytes: row.number(2).unwrap_or_default(),
-        removal: removal(&name(access, pipeline)),
+        removal: format!(
+            "{}\n-- This is left to an administrator, once no pipeline of this name needs it: DROP PUBLICATION {};",
+            removal(&name(access, pipeline)),
+            stem(access.pipeline_name)
+        ),
     }))
 }
 

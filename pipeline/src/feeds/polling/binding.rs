@@ -80,7 +80,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         follow_source(state, spec, then, &provenance);
     }
     if let Some(old) = old {
-        resume_log(state, old.scanning.log.is_some(), hints, sample);
+        resume_log(state, spec, &old.scanning, hints, sample);
         resume_scanning(state, spec, old.scanning, serial_mark);
     }
     if !follows_anything {
@@ -105,13 +105,22 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
     None
 }
 
-/// Has the table compared if it comes to the log or leaves it, if hints are missing, or if its offset was moved back.
-fn resume_log(state: &mut TableState, was_logged: bool, hints: Option<&Subscription<'_>>, sample: &Sample) {
+/// Has the table compared if it comes to the log or leaves it, if hints are missing, if deletes were passed over
+/// that now count, or if its offset was moved back.
+fn resume_log(
+    state: &mut TableState,
+    spec: &TableSpec,
+    old: &Scanning,
+    hints: Option<&Subscription<'_>>,
+    sample: &Sample,
+) {
     let Some(hints) = hints else {
-        state.comparison_due |= was_logged;
+        state.comparison_due |= old.log.is_some();
         return;
     };
-    if hints.has_gap || state.offset.as_ref().is_some_and(|offset| offset.sample().time < hints.start.as_of) {
+    let lacks_deletes = spec.rules.deletes && old.methods.is_some_and(|methods| !methods.deletes);
+    let was_moved_back = state.offset.as_ref().is_some_and(|offset| offset.sample().time < hints.start.as_of);
+    if hints.has_gap || lacks_deletes || was_moved_back {
         state.request_comparison();
     }
     if hints.has_gap {

@@ -41,7 +41,7 @@ impl Shared {
         if subscription.is_none() {
             tracing::warn!(
                 table = %spec.name(),
-                "the log is not ready, as when an open transaction holds it up; following the table in other ways meanwhile"
+                "the log is out of reach, in use or held up by an open transaction; following the table in other ways meanwhile"
             );
         }
         Ok(subscription)
