@@ -44,7 +44,8 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
         1045 | 1698 | 1130 | 1820 | 1862 | 3118 | 3955 | 4151 => {
             about(Class::Usage, "Check the user and password in the URL")
         }
-        1049 => about(Class::Usage, "Create the database, or check its name in the URL"),
+        // A statement meets this while its database is dropped and made anew.
+        1049 => about(Class::Changed, "Create the database, or check its name in the URL"),
         3159 => about(Class::Usage, "Remove ssl-mode=disabled from the URL"),
         1050 | 1054 | 1060 | 1061 | 1146 | 1364 => {
             about(Class::Changed, "Check that the table and its columns are as rowtide left them")
@@ -86,6 +87,8 @@ pub(super) fn while_connecting(failure: Failure, history: History) -> Error {
     // A database that was there before is probably being restored.
     if history == History::HasConnected && failure.has_number(&[1049]) {
         failure.error.classed(Class::Transient).next("Check that the database exists")
+    } else if failure.has_number(&[1049]) {
+        failure.error.classed(Class::Usage)
     } else if failure.error.is_about_one_table() {
         failure.error.classed(Class::Usage).next("Check the URL's user and database, and that the database exists")
     } else {
