@@ -102,16 +102,13 @@ impl Scrape<'_> {
             "activity",
             times.into(),
         )?;
+        let limit = engine.settings.max_retained_wal;
         let wal = [
             ("retained_wal_bytes", "The WAL that the source keeps for the replication slot.", stored.retained_wal),
-            (
-                "max_retained_wal_bytes",
-                "The retained WAL past which the slot is given up.",
-                stored.retained_wal.map(|_| engine.settings.max_retained_wal),
-            ),
+            ("max_retained_wal_bytes", "The retained WAL past which the slot is given up.", limit),
         ];
         for (name, help, bytes) in wal {
-            self.gauge(name, help, None, Vec::from_iter(bytes.map(|bytes| (None, bytes as f64))))?;
+            self.gauge(name, help, None, vec![(None, bytes as f64)])?;
         }
         self.gauge(
             "table_from_log",

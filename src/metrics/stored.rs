@@ -15,8 +15,8 @@ pub(super) struct StoredFigures {
     pub tables: Vec<TableFigures>,
     /// False if the store did not answer last time. The ages then go on rising.
     pub is_current: bool,
-    /// As the source last told it. `None` without a replication slot.
-    pub retained_wal: Option<u64>,
+    /// As the source last told it. Zero without a replication slot.
+    pub retained_wal: u64,
     read: Option<(Instant, SourceTime)>,
 }
 
@@ -43,7 +43,7 @@ impl StoredFigures {
             (self.read, self.tables) = (Some((Instant::now(), now)), tables);
         }
         if !self.tables.iter().any(|table| table.is_logged) && !engine.settings.mentions_log() {
-            self.retained_wal = None;
+            self.retained_wal = 0;
         } else if let Ok(Ok(bytes)) = tokio::time::timeout(ANSWER_WITHIN, retained_wal(engine)).await {
             self.retained_wal = bytes;
         }
@@ -81,10 +81,10 @@ async fn read(engine: &Engine) -> Result<(SourceTime, Vec<TableFigures>)> {
     Ok((engine.servers.store.now().await?, tables))
 }
 
-async fn retained_wal(engine: &Engine) -> Result<Option<u64>> {
+async fn retained_wal(engine: &Engine) -> Result<u64> {
     let (Some(log), Some(pipeline)) = (engine.servers.source.change_log(), engine.servers.store.pipeline().await?)
     else {
-        return Ok(None);
+        return Ok(0);
     };
-    Ok(log.slot(&pipeline.id).await?.map(|slot| slot.retained_bytes))
+    Ok(log.slot(&pipeline.id).await?.map_or(0, |slot| slot.retained_bytes))
 }

@@ -36,7 +36,9 @@ pub async fn seal(engine: &Engine, sealed: bool) -> Result<()> {
     retry.run(|| engine.servers.sink.seal(sealed)).await?;
     retry.run(|| edit_pipeline(&**store, |pipeline| pipeline.sealed_at = sealed_at)).await?;
     // Nothing will read it any more.
-    if let Some(log) = engine.servers.source.change_log().filter(|_| sealed) {
+    if let Some(log) = engine.servers.source.change_log().filter(|_| sealed)
+        && log.slot(&id).await.is_ok_and(|slot| slot.is_some())
+    {
         retry.run(|| log.drop_slot(&id)).await?;
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,6 +38,8 @@ pub(crate) struct LogReader {
     pub(super) pipeline: String,
     /// The most bytes of log that the slot may retain.
     pub(super) limit: u64,
+    /// As of the last time that the source was asked.
+    pub(super) lacks_slot: AtomicBool,
     pub(super) watched: Watched,
     pub(super) inboxes: Mutex<Inboxes>,
     /// A table has come to want the log, or has ceased to.
@@ -64,6 +67,7 @@ impl LogReader {
             sampler,
             pipeline,
             limit,
+            lacks_slot: AtomicBool::default(),
             watched: Watched::default(),
             inboxes: Mutex::default(),
             demand: Notify::new(),
@@ -301,6 +305,9 @@ impl LogReader {
 
     /// Lets the slot move to what the tables have stored, or drops it if they no longer need it.
     pub async fn leave(&self) -> Result<()> {
+        if !self.may_have_slot() {
+            return Ok(());
+        }
         self.keeper.save_all().await?;
         let stream = self.stream.lock().await.take();
         if let Some(mut stream) = stream {
@@ -308,6 +315,6 @@ impl LogReader {
             stream.close().await?;
         }
         self.inboxes.lock().tables.clear();
-        self.tend_slot().await.map(drop)
+        self.tend_slot().await
     }
 }

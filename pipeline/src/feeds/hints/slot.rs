@@ -1,6 +1,7 @@
 //! Keeps a replication slot from filling the source's disk, and from being kept by a process that is gone.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -19,9 +20,10 @@ impl LogReader {
         let mut has_failed = false;
         loop {
             sleep(TEND_EVERY).await;
-            match self.tend_slot().await {
-                Ok(false) if !self.inboxes.lock().is_wanted() => sleep(WITHOUT_SLOT).await,
-                Err(error) if error.class != Class::Transient && !std::mem::replace(&mut has_failed, true) => {
+            let outcome = self.tend_slot().await;
+            match outcome {
+                _ if !self.may_have_slot() => sleep(WITHOUT_SLOT).await,
+                Err(error) if error.class == Class::NeedsPerson && !std::mem::replace(&mut has_failed, true) => {
                     tracing::warn!(%error, "the replication slot cannot be looked after, and may fill the source's disk");
                 }
                 _ => {}
@@ -29,12 +31,19 @@ impl LogReader {
         }
     }
 
-    /// Drops the slot if it retains too much, or if no table can go on from it. True if there still is one.
-    pub(super) async fn tend_slot(&self) -> Result<bool> {
+    /// False once the source was found to have none, unless a table wants one.
+    pub(super) fn may_have_slot(&self) -> bool {
+        !self.lacks_slot.load(Ordering::Relaxed) || self.inboxes.lock().is_wanted()
+    }
+
+    /// Drops the slot if it retains too much, or if no table can go on from it.
+    pub(super) async fn tend_slot(&self) -> Result<()> {
         let log = self.log()?;
-        let Some(slot) = log.slot(&self.pipeline).await? else { return Ok(false) };
+        let slot = log.slot(&self.pipeline).await?;
+        self.lacks_slot.store(slot.is_none(), Ordering::Relaxed);
+        let Some(slot) = slot else { return Ok(()) };
         if self.is_another_workers(&slot).await? {
-            return Ok(true);
+            return Ok(());
         }
         if slot.retained_bytes > self.limit {
             tracing::warn!(
@@ -43,11 +52,11 @@ impl LogReader {
                 "the replication slot retains more than `max_retained_wal`; giving it up"
             );
         } else if self.inboxes.lock().is_wanted() || self.is_needed(&slot).await? {
-            return Ok(true);
+            return Ok(());
         } else {
             tracing::info!("no table is captured from the log; dropping the replication slot");
         }
-        log.drop_slot(&self.pipeline).await.map(|()| false)
+        log.drop_slot(&self.pipeline).await
     }
 
     async fn is_needed(&self, slot: &Slot) -> Result<bool> {
