@@ -178,6 +178,13 @@ impl Tuning {
 }
 
 #[derive(Args, Clone, Copy)]
+pub struct Consistency {
+    /// Have the selected tables change together, so that the target always shows a state that the source once had
+    #[arg(long)]
+    pub consistent: bool,
+}
+
+#[derive(Args, Clone, Copy)]
 pub struct Format {
     /// Print the result as JSON
     #[arg(long, global = true)]

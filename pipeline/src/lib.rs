@@ -30,7 +30,7 @@ pub use error::{Class, Error, Result, never_run};
 pub use feeds::{BackfillBound, Listed, ReplayFrom, Verdict, recent_window};
 pub use finding::{Finding, Severity};
 pub use lineage::{Identifies, Incarnation, Lineage, Revision};
-pub use planning::{Planned, Tracking};
+pub use planning::{Planned, RoundMethod, Tracking};
 pub use ports::*;
 pub use run::*;
 pub use servers::Servers;

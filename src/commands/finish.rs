@@ -6,7 +6,7 @@ use rowtide_pipeline::{Engine, Error, Repair, Result, Role, Selector, Settings, 
 use super::sync::run_as;
 use super::verify::{Comparison, USUAL_LIMIT};
 use crate::app::{App, Patience};
-use crate::cli::Tuning;
+use crate::cli::{Consistency, Tuning};
 use crate::exit::Exit;
 use crate::signals::unless_stopped;
 use crate::terminal::{Report, counted, print, print_lines, printable};
@@ -16,6 +16,8 @@ pub struct Finish {
     /// Open a sealed pipeline again
     #[arg(long)]
     undo: bool,
+    #[command(flatten)]
+    pub consistency: Consistency,
     #[command(flatten)]
     pub tuning: Tuning,
 }

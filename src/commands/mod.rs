@@ -17,11 +17,11 @@ mod sync;
 mod verify;
 
 use clap::Subcommand;
-use rowtide_pipeline::Result;
+use rowtide_pipeline::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
-use crate::cli::{Common, Tuning};
+use crate::cli::{Common, Consistency, Tuning};
 use crate::config::Config;
 use crate::exit::Exit;
 use crate::signals::unless_stopped;
@@ -65,17 +65,22 @@ impl Command {
     pub async fn run(&self, common: &Common, stop: CancellationToken) -> Result<Exit> {
         let app = |tuning: &Tuning| Config::load(common, tuning).map(|config| App::new(config, stop.clone()));
         let untuned = || app(&Tuning::default());
+        let grouping = |tuning: &Tuning, Consistency { consistent }| {
+            let mut app = app(tuning)?;
+            app.config.settings.consistent |= consistent;
+            Ok::<_, Error>(app)
+        };
         match self {
-            Self::Sync(command) => command.run(&app(&command.tuning)?).await,
+            Self::Sync(command) => command.run(&grouping(&command.tuning, command.consistency)?).await,
             Self::Backfill(command) => command.run(&app(&command.tuning)?).await,
             Self::Replay(command) => command.run(&app(&command.tuning)?).await,
             Self::Verify(command) => command.run(&app(&command.tuning)?).await,
             Self::Errors(command) => command.run(&app(&command.tuning)?).await,
-            Self::Finish(command) => command.run(&app(&command.tuning)?).await,
+            Self::Finish(command) => command.run(&grouping(&command.tuning, command.consistency)?).await,
             Self::Offsets(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Status(command) => unless_stopped(&stop, command.run(&untuned()?)).await,
-            Self::Check(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
-            Self::Schema(command) => unless_stopped(&stop, command.run(app(&command.tuning)?)).await,
+            Self::Check(command) => unless_stopped(&stop, command.run(&grouping(&command.tuning, command.consistency)?)).await,
+            Self::Schema(command) => unless_stopped(&stop, command.run(grouping(&command.tuning, command.consistency)?)).await,
             Self::Init(command) => unless_stopped(&stop, command.run(common, stop.clone())).await,
             Self::Remove(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Pause => unless_stopped(&stop, pause::pause(&untuned()?)).await,

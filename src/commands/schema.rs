@@ -5,7 +5,7 @@ use rowtide_pipeline::{Engine, Finding, Planned, Result, Severity, SourceNeed, T
 use serde::Serialize;
 
 use crate::app::{App, Patience};
-use crate::cli::{Format, Tuning};
+use crate::cli::{Consistency, Format, Tuning};
 use crate::exit::Exit;
 use crate::terminal::{Report, sql_comment};
 
@@ -14,6 +14,8 @@ pub struct Schema {
     /// The server that the output will be run on
     #[arg(long = "for", value_name = "SERVER", default_value = "target", ignore_case = true)]
     server: Server,
+    #[command(flatten)]
+    pub consistency: Consistency,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -106,6 +108,9 @@ impl Script {
 
     async fn add_target(&mut self, engine: &Engine, planned: &[Planned]) -> Result<()> {
         self.target.extend(engine.servers.sink.setup().await?);
+        if let Some(groups) = engine.servers.sink.groups().filter(|_| engine.settings.has_groups()) {
+            self.target.extend(groups.setup().await?);
+        }
         for table in planned {
             let Ok(spec) = &table.spec else { continue };
             let before = table.stored.as_ref().map_or(&[][..], |stored| &stored.state.columns);

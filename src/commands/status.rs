@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use rowtide_pipeline::{Backfill, Result, Role, StoredTable, Tally, WorkerInfo};
+use rowtide_pipeline::{Backfill, GroupStatus, Result, Role, StoredTable, Tally, WorkerInfo};
 use rowtide_schemas::SourceTime;
 use serde::Serialize;
 
@@ -30,13 +30,27 @@ struct PipelineStatus {
     backing_off: Vec<String>,
     /// What the source keeps for the pipeline's replication slot. `None` if it has none, or does not answer.
     retained_wal_bytes: Option<u64>,
+    groups: Vec<GroupReport>,
     tables: Vec<TableStatus>,
+}
+
+/// What the target tells the readers of a consistent group.
+#[derive(Serialize)]
+struct GroupReport {
+    group: String,
+    consistent: bool,
+    source_time: Option<Time>,
+    lag_seconds: Option<f64>,
+    parked_rows: u64,
+    rounds: u64,
 }
 
 #[derive(Serialize)]
 struct TableStatus {
     table: String,
     phase: &'static str,
+    /// The group in whose rounds it changes.
+    group: Option<String>,
     /// Whether a running process holds it.
     running: bool,
     backfill: Option<Copied>,
@@ -80,10 +94,39 @@ impl Status {
             processes: running.len(),
             backing_off: running.iter().filter_map(|worker| worker.backing_off.clone()).collect(),
             retained_wal_bytes: retained_wal(app, &stored).await,
+            groups: groups(app, &stored, now).await?,
             tables,
         };
         status.print(self.format).map(|()| Exit::Done)
     }
+}
+
+async fn groups(app: &App, stored: &Stored, now: SourceTime) -> Result<Vec<GroupReport>> {
+    let has_members = |name: &str| stored.tables.iter().any(|table| table.state.group() == Some(name));
+    // The state alone must do for a pipeline that has no group.
+    let is_in_target = app.config.separate_state()?.is_none();
+    let has_groups = app.config.settings.has_groups() || stored.tables.iter().any(|table| table.state.group().is_some());
+    if !is_in_target && !has_groups || app.config.optional_target()?.is_none() {
+        return Ok(Vec::new());
+    }
+    let sink = app.sink()?;
+    let statuses = match sink.groups() {
+        Some(groups) => groups.statuses().await.inspect_err(|error| {
+            tracing::warn!(why = error.cause, "the target cannot be asked about its groups");
+        }),
+        None => Ok(Vec::new()),
+    };
+    // One that has had rounds and has no table left was switched off.
+    let current = statuses.into_iter().flatten().filter(|(name, own)| own.is_consistent || own.rounds == 0 || has_members(name));
+    let report = |(group, status): (String, GroupStatus)| GroupReport {
+        group,
+        consistent: status.is_consistent,
+        source_time: status.source_time.map(Time),
+        lag_seconds: status.source_time.map(|time| now.since(time).as_secs_f64()),
+        parked_rows: status.parked_rows,
+        rounds: status.rounds,
+    };
+    Ok(current.map(report).collect())
 }
 
 async fn retained_wal(app: &App, stored: &Stored) -> Option<u64> {
@@ -133,6 +176,7 @@ async fn table_status(
     Ok(TableStatus {
         table: name.to_string(),
         phase,
+        group: state.group().map(str::to_owned),
         running: holder.is_some(),
         backfill,
         offset: sample.map(|sample| Time(sample.time)),
@@ -180,10 +224,22 @@ impl Report for PipelineStatus {
         ];
         let retained = |bytes| format!("The replication slot retains {} of WAL", bytesize::ByteSize(bytes));
         head.into_iter()
+            .chain(self.groups.iter().map(GroupReport::line))
             .chain(self.retained_wal_bytes.map(retained))
             .chain(self.backing_off.iter().map(|why| printable(&format!("Backing off: {why}"))))
             .chain(self.tables.iter().flat_map(TableStatus::remarks))
             .collect()
+    }
+}
+
+impl GroupReport {
+    fn line(&self) -> String {
+        let condition = match (self.source_time.filter(|_| self.consistent), self.parked_rows) {
+            (None, _) => "not consistent yet".into(),
+            (Some(time), 0) => format!("consistent as of {time}"),
+            (Some(time), rows) => format!("consistent as of {time}, apart from {}", counted(rows, "parked row")),
+        };
+        printable(&format!("Group {}: {condition}", self.group))
     }
 }
 

@@ -7,7 +7,7 @@ use rowtide_pipeline::{Class, Engine, Result, Role};
 
 use super::summary::Summary;
 use crate::app::{App, Patience};
-use crate::cli::{Format, Tuning};
+use crate::cli::{Consistency, Format, Tuning};
 use crate::config::ListenAddress;
 use crate::exit::Exit;
 use crate::terminal::with_progress;
@@ -20,6 +20,8 @@ pub struct Sync {
     /// Serve /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
     #[arg(long, value_name = "ADDR")]
     metrics: Option<ListenAddress>,
+    #[command(flatten)]
+    pub consistency: Consistency,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]

@@ -80,6 +80,10 @@ pub struct File {
     pub new_tables: Option<bool>,
     /// Follow open transactions. Without that, only `lag` covers late commits.
     pub track_transactions: Option<bool>,
+    /// Have the selected tables change together, so that the target always shows a state that the source once had.
+    pub consistent: bool,
+    /// Smaller sets of tables that change together, by name: lists of names, `schema.table` or globs.
+    pub groups: BTreeMap<String, Vec<String>>,
     /// Settings of every table, unless its own section says otherwise.
     pub defaults: TableOptions,
     /// Settings of single tables, by name.

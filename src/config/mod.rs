@@ -72,6 +72,9 @@ impl Config {
             batch_rows: tuning.batch_rows.or(file.batch_rows).map_or(usual.batch_rows, |count| count.0 as usize),
             load,
             source_budget: tuning.source_budget.or(file.source_budget).map_or(usual.source_budget, |share| share.0),
+            budgets_rounds: tuning.source_budget.or(file.source_budget).is_some(),
+            consistent: file.consistent,
+            groups: file.groups,
             max_retained_wal: tuning
                 .max_retained_wal
                 .or(file.max_retained_wal)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
-use rowtide_pipeline::{Activity, Engine, Tally};
+use rowtide_pipeline::{Activity, Engine, GroupStatus, Tally};
 
 use super::stored::{StoredFigures, TableFigures};
 
@@ -116,8 +116,31 @@ impl Scrape<'_> {
             Some("table"),
             each(&|table| Some(u8::from(table.is_logged).into())),
         )?;
+        self.add_groups(engine, stored)?;
         let level = engine.backing_off().map_or(0, |(level, _)| level);
         self.gauge("throttle_level", "How far bulk work has backed off, from 0 to 4.", None, vec![(None, level.into())])
+    }
+
+    fn add_groups(&self, engine: &Engine, stored: &StoredFigures) -> prometheus::Result<()> {
+        let gauge = |name, help, figure: &dyn Fn(&str, &GroupStatus) -> Option<f64>| {
+            let each = stored.groups.iter().filter_map(|(group, own)| Some((Some(group.clone()), figure(group, own)?)));
+            self.gauge(name, help, Some("group"), each.collect())
+        };
+        gauge("group_consistent", "Whether the group shows one state of the source.", &|_, status| {
+            Some(u8::from(status.is_consistent).into())
+        })?;
+        gauge("group_source_time_seconds", "The source's clock in that state, since 1970.", &|_, status| {
+            status.source_time.map(|time| time.0 as f64 / 1e6)
+        })?;
+        gauge("group_lag_seconds", "The age of that state.", &|_, status| {
+            stored.age_of(status.source_time?).as_ref().map(Duration::as_secs_f64)
+        })?;
+        gauge("group_parked_rows", "Rows that the group lacks from that state.", &|_, status| {
+            Some(status.parked_rows as f64)
+        })?;
+        gauge("group_snapshot_age_seconds", "How long this process has held a snapshot of the source.", &|group, _| {
+            Some(engine.board.snapshot_age(group).as_secs_f64())
+        })
     }
 }
 

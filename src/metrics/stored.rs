@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rowtide_pipeline::{Backfill, Engine, Result};
+use rowtide_pipeline::{Backfill, Engine, GroupStatus, Result};
 use rowtide_schemas::{SourceTime, TableName};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -17,6 +17,8 @@ pub(super) struct StoredFigures {
     pub is_current: bool,
     /// As the source last told it. Zero without a replication slot.
     pub retained_wal: u64,
+    /// As the target last told them.
+    pub groups: Vec<(String, GroupStatus)>,
     read: Option<(Instant, SourceTime)>,
 }
 
@@ -41,6 +43,12 @@ impl StoredFigures {
         self.is_current = read.is_some();
         if let Some((now, tables)) = read {
             (self.read, self.tables) = (Some((Instant::now(), now)), tables);
+        }
+        if engine.settings.has_groups()
+            && let Ok(Ok(mut groups)) = tokio::time::timeout(ANSWER_WITHIN, engine.group_statuses()).await
+        {
+            groups.retain(|(name, _)| engine.settings.groups.is_empty() || engine.settings.groups.contains_key(name));
+            self.groups = groups;
         }
         if !self.tables.iter().any(|table| table.is_logged) && !engine.settings.mentions_log() {
             self.retained_wal = 0;

@@ -24,6 +24,14 @@ pub(super) struct Table {
     pub indexes: Vec<TargetIndex>,
 }
 
+impl Table {
+    /// These engines read every row as it is now, whatever the transaction.
+    pub fn lacks_snapshots(&self) -> bool {
+        let engines = ["MyISAM", "MRG_MyISAM", "Aria", "MEMORY", "CSV", "ARCHIVE", "FEDERATED", "CONNECT", "SPIDER"];
+        engines.iter().any(|engine| engine.eq_ignore_ascii_case(&self.engine))
+    }
+}
+
 pub(super) struct Listed {
     pub column: Column,
     /// The type as the server spells it, without its character set.

@@ -9,7 +9,7 @@ use rowtide_schemas::{Column, Kind};
 use super::{MARIADB, MYSQL, MySql};
 use crate::postgres::POSTGRES;
 use crate::sink::{
-    Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+    Behaviour, Deferral, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
 };
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, all_of, any_key, list};
 
@@ -18,6 +18,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     instant: "datetime(6)",
     current_instant: "CURRENT_TIMESTAMP(6)",
     immediate_constraints: "",
+    deferral: Deferral::Switch { off: "SET foreign_key_checks = 0", on: "SET foreign_key_checks = 1" },
     for_share: " LOCK IN SHARE MODE",
     overriding: "",
     bulk_bytes_prefix: b"",

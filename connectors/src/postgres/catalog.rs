@@ -103,7 +103,7 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
             "SELECT 'encoding', getdatabaseencoding()::text, NULL UNION ALL
              SELECT 'child', inhparent::text, inhrelid::text FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
              WHERE NOT relispartition AND relpersistence <> 't' UNION ALL
-             SELECT 'foreign', pg_partition_root(ftrelid)::oid::text, NULL FROM pg_foreign_table UNION ALL
+             SELECT 'foreign', coalesce(pg_partition_root(ftrelid), ftrelid)::oid::text, NULL FROM pg_foreign_table UNION ALL
              SELECT 'no heap', coalesce(pg_partition_root(oid), oid)::oid::text, NULL FROM pg_class
              WHERE relkind = 'r' AND relam <> (SELECT oid FROM pg_am WHERE amname = 'heap') UNION ALL
              SELECT 'sharded', tgrelid::text, NULL FROM pg_trigger
@@ -124,7 +124,13 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
                 catalog.listing.inheritance.push((row.text(1), row.text(2)));
             }
             // Some of its rows are not in blocks of this server.
-            (_, table) => table.into_iter().for_each(|table| table.hides_writers = true),
+            (what, Some(table)) => {
+                table.hides_writers = true;
+                if what != "no heap" {
+                    table.outside_snapshots = Some(format!("a {what} table, or has such a part"));
+                }
+            }
+            (_, None) => {}
         }
     }
     let encoding = catalog.details.encoding.as_ref().and_then(|(_, limits)| limits.clone());

@@ -7,7 +7,7 @@ use rowtide_schemas::{Column, Kind};
 
 use super::{POSTGRES, Postgres};
 use crate::sink::{
-    Behaviour, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+    Behaviour, Deferral, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
 };
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 
@@ -16,6 +16,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     instant: "timestamptz",
     current_instant: "CURRENT_TIMESTAMP(6)",
     immediate_constraints: "SET CONSTRAINTS ALL IMMEDIATE; ",
+    deferral: Deferral::OneStatement,
     for_share: " FOR SHARE",
     overriding: " OVERRIDING SYSTEM VALUE",
     bulk_bytes_prefix: br"\\x",

@@ -1,6 +1,7 @@
 //! Deletes. Each is guarded like an upsert and leaves a tombstone, and none may cascade.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
 use rowtide_pipeline::Result;
 use rowtide_schemas::{Key, Record};
@@ -41,7 +42,7 @@ impl Transaction<'_> {
         self.outcome.stale += (due.len() - live.len()) as u64;
         let mut kept = Vec::new();
         if mapping.deleted_at.is_none() && !live.is_empty() {
-            let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
+            let references = self.references().await?;
             // A row that has to stay may in turn keep its own parent.
             while let Some((child, parents)) = self
                 .referenced(
@@ -141,6 +142,14 @@ impl Transaction<'_> {
             .stored_rows(&records.iter().map(|record| &record.key).collect::<Vec<_>>(), Projection::Versions)
             .await?;
         Ok(records.iter().partition(|record| stored.get(&record.key).is_some_and(|stored| stored.is_live)))
+    }
+
+    /// The foreign keys that point at the table, and that would act on a delete now.
+    pub async fn references(&mut self) -> Result<Vec<Reference>> {
+        if self.table.ignores_foreign_keys.load(Ordering::Relaxed) {
+            return Ok(Vec::new());
+        }
+        self.table.sink.flavor.references(&mut self.session, &self.table.name).await
     }
 
     /// Some of `keys` that other rows refer to, and the table of those rows.

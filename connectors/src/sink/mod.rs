@@ -1,6 +1,7 @@
 //! A SQL server as a target.
 //!
-//! `open` claims a table and runs its DDL. `write` applies a batch to it, and `read` serves comparisons.
+//! `open` claims a table and runs its DDL. `write` applies a batch to it, and `read` serves comparisons. `group` puts
+//! those of many tables into one transaction.
 
 mod assessment;
 mod bulk;
@@ -12,6 +13,7 @@ mod dependencies;
 mod encode;
 mod evolve;
 mod existing;
+mod group;
 mod indexes;
 mod mapping;
 mod open;
@@ -30,12 +32,13 @@ mod upsert;
 mod write;
 mod writing;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, ConstraintsAndDefaults, Finding, Incarnation, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec,
+    Access, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec,
     TargetPlan,
 };
 use tokio::sync::OnceCell;
@@ -45,7 +48,7 @@ pub(crate) use evolve::Alteration;
 pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 pub(crate) use mapping::{Mapping, Names};
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
-pub(crate) use writing::{Behaviour, WideRows, Writing};
+pub(crate) use writing::{Behaviour, Deferral, WideRows, Writing};
 
 use crate::Options;
 use crate::sql::{Execution, Facts, Ident, Pool, Reply, Session, seal};
@@ -113,6 +116,8 @@ pub(crate) struct SqlSink {
     /// The id of the pipeline's state, once that has been looked up.
     state_id: Arc<Mutex<Option<String>>>,
     synced: Arc<cross_writes::SyncedTables>,
+    /// The target tables of the groups that this process has taken.
+    grouped: Arc<Mutex<HashSet<String>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,6 +138,7 @@ impl SqlSink {
             state,
             state_id: Arc::default(),
             synced: Arc::default(),
+            grouped: Arc::default(),
         }
     }
 
@@ -163,6 +169,10 @@ impl Sink for SqlSink {
 
     async fn pressure(&self) -> Result<Pressure> {
         self.flavor.pressure(&mut self.pool.session().await?).await
+    }
+
+    fn groups(&self) -> Option<&dyn GroupSink> {
+        Some(self)
     }
 
     async fn incarnation_of(&self, table: &TableSpec) -> Result<Option<Incarnation>> {
@@ -200,7 +210,10 @@ impl Sink for SqlSink {
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {
-        seal(&mut self.pool.session().await?, "_rowtide_targets", &self.pipeline, sealed).await
+        let session = &mut self.pool.session().await?;
+        // Either way its tables cease to be kept for rounds.
+        group::give_up_all(session, &self.pipeline).await?;
+        seal(session, "_rowtide_targets", &self.pipeline, sealed).await
     }
 
     async fn cutover(&self, tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {

@@ -82,6 +82,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         read_back,
         has_collided: Default::default(),
         collisions: Default::default(),
+        ignores_foreign_keys: Default::default(),
         local_lock: Default::default(),
         index_build: Default::default(),
     })
@@ -106,6 +107,10 @@ async fn claim_and_alter(
     }
     let own_tables = table_lock::definitions(session.dialect());
     sink.own_tables.get_or_try_init(|| create_missing(session, &own_tables, sink.ddl)).await?;
+    if let Some(claim) = lock.claim(session).await?.filter(|claim| claim.is_grouped) {
+        let is_unchanged = assessment.claim.is_ok() && assessment.statements.is_empty();
+        sink.leave_group(session, &claim.pipeline, lock, is_unchanged).await?;
+    }
     // The claim comes first, so that a crash cannot leave a new table under the old one's identity.
     let claim = match &assessment.claim {
         Ok(claim) => claim.clone(),

@@ -79,6 +79,10 @@ impl SqlTable {
         keys: &[&Key],
         projection: Projection,
     ) -> Result<HashMap<Key, StoredRow>> {
+        let behaviour = self.mapping.flavor.behaviour();
+        if session.is_nested() && behaviour.failure_ends_transaction {
+            return self.stored_rows_in_transaction(session, keys, projection).await;
+        }
         self.look_up(session, keys, projection, "", None).await
     }
 
@@ -105,11 +109,17 @@ impl SqlTable {
             converter.is_transcoded || matches!(converter.target.kind, Kind::Other | Kind::Array { .. })
         };
         if keys.is_empty() || !behaviour.failure_ends_transaction || !self.mapping.key_columns().any(may_fail) {
-            return self.stored_rows(session, keys, projection).await;
+            return self.look_up(session, keys, projection, "", None).await;
         }
         session.run("SAVEPOINT rowtide_read").await?;
         let next_savepoint = "; RELEASE SAVEPOINT rowtide_read; SAVEPOINT rowtide_read";
-        self.look_up(session, keys, projection, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read")).await
+        let stored = self.look_up(session, keys, projection, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read"));
+        let stored = stored.await?;
+        if session.is_nested() {
+            // A round reads many times, and its savepoints would pile up.
+            session.run("RELEASE SAVEPOINT rowtide_read").await?;
+        }
+        Ok(stored)
     }
 
     /// `end` follows each query, and `recovery` is run after one that fails.

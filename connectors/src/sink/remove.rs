@@ -23,6 +23,8 @@ pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<S
             return Err(Error::new(Class::Refused, cause).next("Give that pipeline's --state, or leave its tables be"));
         }
     }
+    // First, so that no reader relies on a group while its tables are altered.
+    statements.extend(removal(session, &sink.pipeline, "_rowtide_groups", &[], sink.ddl).await?);
     if sink.ddl && has_claims {
         // A table that other pipelines merge their rows into keeps its version column.
         let alone = format!(

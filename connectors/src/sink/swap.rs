@@ -25,7 +25,7 @@ impl Transaction<'_> {
 
     /// Takes the rows that it lands out of `refused`. Needs the exclusive lock.
     pub async fn swap(&mut self, encoded: &Encoded<'_>, refused: &mut Vec<Refused<&EncodedRow<'_>>>) -> Result<()> {
-        let (table, mapping) = (self.table, &self.table.mapping);
+        let mapping = &self.table.mapping;
         let rows: Vec<_> = refused.iter().map(|(row, ..)| *row).collect();
         self.is_at_savepoint = false;
         let stored = self.stored_rows(&keys_of(&rows), Projection::Extras).await?;
@@ -39,7 +39,7 @@ impl Transaction<'_> {
         let mut is_stuck = vec![false; rows.len()];
         dependencies.spread((0..rows.len()).filter(|row| !may_move(&refused[*row])).collect(), &mut is_stuck);
 
-        let references = table.sink.flavor.references(&mut self.session, &table.name).await?;
+        let references = self.references().await?;
         let extras = mapping.extras.iter().map(|extra| mapping.dialect.name(&extra.column.name).to_string());
         let insert = Frame::insert(mapping, &extras.collect::<Vec<_>>());
         let whole = self.with_extras(encoded, &rows, &stored);

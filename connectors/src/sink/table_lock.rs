@@ -9,9 +9,14 @@ use rowtide_pipeline::{Class, Error, Result, TableSpec};
 use rowtide_schemas::{Key, Version};
 
 use super::{Mapping, SqlSink};
-use crate::sql::{Dialect, Reply, Session, existing, list, own_tables};
+use crate::sql::{Dialect, Session, TextRow, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
+/// The values of `sealed`, besides 0. Nobody may write; or only a round of the table's group may.
+const SEALED: u8 = 1;
+pub(super) const GROUPED: u8 = 2;
+/// The columns that [`TableLock::check`] reads.
+pub(super) const CHECKED: &str = "instance, sealed, newest_tombstone, purged_below";
 
 pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
     let tombstones = "target_id VARCHAR(16) NOT NULL, key_id VARCHAR(32) NOT NULL, version BIGINT NOT NULL, \
@@ -47,6 +52,7 @@ pub(super) struct Claim {
     /// New whenever the table is, or changes hands. It begins with the id of its pipeline's state and a colon.
     pub instance: String,
     pub origin: Origin,
+    pub is_grouped: bool,
 }
 
 impl Claim {
@@ -71,8 +77,8 @@ pub(super) struct TombstoneBounds {
 
 pub(super) struct TableLock {
     /// As a literal.
-    id: String,
-    table: String,
+    pub id: String,
+    pub table: String,
 }
 
 impl TableLock {
@@ -88,11 +94,11 @@ impl TableLock {
             return Ok(None);
         }
         let query =
-            format!("SELECT pipeline, source_table, instance, origin FROM _rowtide_targets WHERE id = {}", self.id);
+            format!("SELECT pipeline, source_table, instance, origin, sealed = {GROUPED} FROM _rowtide_targets WHERE id = {}", self.id);
         Ok(session.run(query).await?.rows.first().map(|row| {
             let origin = [Origin::Created, Origin::Empty].into_iter().find(|origin| origin.word() == row.text(3));
             let origin = origin.unwrap_or(Origin::Adopted);
-            Claim { pipeline: row.text(0), source_table: row.text(1), instance: row.text(2), origin }
+            Claim { pipeline: row.text(0), source_table: row.text(1), instance: row.text(2), origin, is_grouped: row.flag(4) }
         }))
     }
 
@@ -100,7 +106,7 @@ impl TableLock {
     pub async fn take(&self, session: &mut Session, sink: &SqlSink, spec: &TableSpec, origin: Origin) -> Result<Claim> {
         let state = sink.state_id.lock().as_ref().map(|id| format!("{id:.16}:")).unwrap_or_default();
         let (pipeline, instance) = (sink.pipeline.as_str(), format!("{state}{:015x}", fastrand::u64(..1 << 60)));
-        let claim = Claim { pipeline: pipeline.to_owned(), source_table: spec.name().to_string(), instance, origin };
+        let claim = Claim { pipeline: pipeline.to_owned(), source_table: spec.name().to_string(), instance, origin, is_grouped: false };
         let (id, dialect) = (&self.id, session.dialect());
         let texts = [&self.table, pipeline, &claim.source_table, &claim.instance, origin.word()];
         let texts = list(texts.map(|text| dialect.text(text)));
@@ -111,26 +117,29 @@ impl TableLock {
         Ok(claim)
     }
 
-    /// The statement that takes the lock. Give its reply to [`check`](Self::check).
+    /// The statement that takes the lock. Give its row to [`check`](Self::check).
     pub fn statement(&self, mapping: &Mapping, mode: LockMode) -> String {
         let mode = match mode {
             LockMode::Shared => mapping.flavor.behaviour().for_share,
             LockMode::Exclusive => mapping.dialect.for_update(),
         };
-        format!(
-            "SELECT instance, sealed, newest_tombstone, purged_below FROM _rowtide_targets WHERE id = {}{mode}",
-            self.id
-        )
+        format!("SELECT {CHECKED} FROM _rowtide_targets WHERE id = {}{mode}", self.id)
     }
 
-    /// Fails unless the table is still claimed by `instance`, and is not sealed.
-    pub fn check(locked: &Reply, instance: &str) -> Result<TombstoneBounds> {
-        let Some(row) = locked.rows.first().filter(|row| row.text(0) == instance) else {
+    /// Fails unless the table is still claimed by `instance`, and may be written. `is_round` tells who asks.
+    pub fn check(locked: Option<&TextRow>, instance: &str, is_round: bool) -> Result<TombstoneBounds> {
+        let Some(row) = locked.filter(|row| row.text(0) == instance) else {
             return Err(Error::new(Class::Changed, "the target table was replaced, or taken over by another pipeline"));
         };
-        if row.flag(1) {
-            return Err(Error::new(Class::Refused, "this pipeline was sealed by `rowtide finish`")
-                .next("If the target is still only a copy, `rowtide finish --undo` opens it again"));
+        match row.number(1)? {
+            SEALED => {
+                return Err(Error::new(Class::Refused, "this pipeline was sealed by `rowtide finish`")
+                    .next("If the target is still only a copy, `rowtide finish --undo` opens it again"));
+            }
+            GROUPED if !is_round => {
+                return Err(Error::needs_person("it has joined a consistent group meanwhile", "Run this again"));
+            }
+            _ => {}
         }
         Ok(TombstoneBounds { newest_tombstone: Version(row.number(2)?), purged_below: Version(row.number(3)?) })
     }

@@ -118,7 +118,7 @@ impl<'a> Transaction<'a> {
             .await?;
         Ok(Self {
             table,
-            tombstone_bounds: TableLock::check(&locked, &table.identity.id)?,
+            tombstone_bounds: TableLock::check(locked.rows.first(), &table.identity.id, session.is_nested())?,
             session,
             outcome: Outcome::default(),
             is_intercepted: match table.read_back {

@@ -62,6 +62,7 @@ pub(crate) struct Behaviour {
     pub current_instant: &'static str,
     /// What begins a transaction so that constraints are checked at once, and not at the commit.
     pub immediate_constraints: &'static str,
+    pub deferral: Deferral,
     /// Ends a query that locks its rows against writers only.
     pub for_share: &'static str,
     /// What stands between an insert's columns and its rows, so that it may fill a column that numbers itself.
@@ -104,4 +105,15 @@ pub(crate) struct WideRows {
     /// What `check` says of it.
     pub warning: &'static str,
     pub fix: &'static str,
+}
+
+/// How rows that refer to each other in a circle can be written, without the right to alter their foreign keys.
+#[derive(Clone, Copy)]
+pub(crate) enum Deferral {
+    /// Foreign keys are checked when a statement ends, and one statement can change many tables.
+    OneStatement,
+    /// A session can do without them. It runs this to switch them off, and that to switch them on.
+    Switch { off: &'static str, on: &'static str },
+    /// They are never checked.
+    Needless,
 }

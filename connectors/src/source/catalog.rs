@@ -28,6 +28,8 @@ pub(crate) struct CatalogDetails {
 pub(crate) struct TableDetails {
     /// Whether `xmin` may not be read, or means nothing for some of its rows.
     pub hides_writers: bool,
+    /// What it is, if a transaction's snapshot does not cover its rows.
+    pub outside_snapshots: Option<String>,
     /// Whether other tables inherit from it.
     pub has_children: bool,
     /// By the column's name.

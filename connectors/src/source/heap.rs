@@ -42,12 +42,18 @@ impl Heap for SqlSource {
     }
 
     async fn xid_snapshot(&self) -> Result<XidSnapshot> {
-        self.heap_reading()?.xid_snapshot(&mut self.control.session().await?).await
+        match self.snapshot.get() {
+            Some(snapshot) => self.heap_reading()?.xid_snapshot(&mut *snapshot.session().await?).await,
+            None => self.heap_reading()?.xid_snapshot(&mut self.control.session().await?).await,
+        }
     }
 
     async fn layout(&self, table: &TableSpec) -> Result<(XidSnapshot, Layout)> {
-        // Not the control connection, as this waits for a table that is locked.
-        self.heap_reading()?.layout(&mut self.rows.session().await?, &table.source).await
+        match self.snapshot.get() {
+            Some(snapshot) => self.heap_reading()?.layout(&mut *snapshot.session().await?, &table.source).await,
+            // Not the control connection, as this waits for a table that is locked.
+            None => self.heap_reading()?.layout(&mut self.rows.session().await?, &table.source).await,
+        }
     }
 
     async fn survey(&self, table: &TableSpec, segments: &[Range<u32>], wanted: &Wanted) -> Result<Vec<Surveyed>> {

@@ -11,6 +11,7 @@ mod pin;
 mod query;
 mod reading;
 mod review;
+mod rounds;
 mod rows;
 mod scans;
 mod snapshot;
@@ -22,7 +23,7 @@ use async_trait::async_trait;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
     ChangeLog, ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Heap, Introspection, Lineage,
-    Observation, Pressure, Result, RowSource, Scans, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo,
+    Observation, Pressure, Result, RowSource, Scans, SnapshotSource, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo,
     TableSpec, UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
@@ -39,7 +40,7 @@ pub(crate) use query::{Queries, enclosed};
 pub(crate) use reading::{Part, Reading};
 
 use self::keyless::Copies;
-use self::snapshot::Snapshot;
+use self::snapshot::{HeldFor, Snapshot};
 use crate::sql::{Facts, Pool, Reply, Session, TypeGrammar};
 
 /// What one kind of server does its own way as a source.
@@ -224,6 +225,10 @@ impl SourceConnector for SqlSource {
         Some(self)
     }
 
+    fn snapshot_source(&self) -> Option<&dyn SnapshotSource> {
+        Some(self)
+    }
+
     fn change_probe(&self) -> Option<&dyn ChangeProbe> {
         Some(self)
     }
@@ -264,7 +269,7 @@ impl Expressions for SqlSource {
 impl Snapshots for SqlSource {
     async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {
         let time = self.clock().await?;
-        let begin = || async { Snapshot::begin(self.flavor, self.rows.session().await?, time, tables).await };
+        let begin = || async { Snapshot::begin(self.flavor, self.rows.session().await?, time, tables, HeldFor::Backfill).await };
         self.snapshot.get_or_try_init(begin).await.map(drop)
     }
 }

@@ -35,10 +35,7 @@ impl RowSource for SqlSource {
         if table.is_keyless() {
             return keyless::read(self.copy_of(&table), read);
         }
-        match self.snapshot.get() {
-            Some(snapshot) => snapshot.read(table.clone(), self.details_of(table.name()), read),
-            None => self.stream(table, read, |queries, read| Ok(queries.read(read))),
-        }
+        self.stream(table, read, |queries, read| Ok(queries.read(read)))
     }
 
     async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
@@ -78,8 +75,12 @@ impl RowSource for SqlSource {
     }
 
     async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
-        let rows = self.queries(table).await?.counted();
-        self.rows.session().await?.plain_count(&rows).await.map(Some)
+        let queries = self.queries(table).await?;
+        match self.snapshot.get() {
+            Some(snapshot) => snapshot.run(queries.dialect.plain_count(&queries.counted())).await?.only_row()?.number(0),
+            None => self.rows.session().await?.plain_count(&queries.counted()).await,
+        }
+        .map(Some)
     }
 
     fn names_writers(&self, table: &TableInfo) -> bool {
@@ -100,6 +101,9 @@ impl SqlSource {
         statement: impl FnOnce(&Queries<'_>, &Read) -> Result<(String, Layout)> + Send + 'static,
     ) -> BoxStream<'static, Result<Chunk>> {
         let (pool, flavor, details) = (self.rows.clone(), self.flavor, self.details_of(table.name()));
+        if let Some(snapshot) = self.snapshot.get() {
+            return snapshot.read(table, details, read, statement);
+        }
         Box::pin(try_stream! {
             let mut session = pool.session().await?;
             let (sql, layout) = statement(&Queries::new(flavor, session.dialect(), &table, details), &read)?;

@@ -1,4 +1,4 @@
-//! One long transaction that serves every read, for `backfill --consistent`.
+//! One long transaction that serves every read, for `backfill --consistent` or for a group's round.
 //!
 //! Not every server can share a snapshot between connections, so statements take turns on one. Each runs in a
 //! task of its own and to its end, because abandoning one would close the connection.
@@ -9,19 +9,28 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use rowtide_pipeline::{Chunk, Class, Error, Read, Result, TableSpec};
 use rowtide_schemas::SourceTime;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc};
 
+use super::query::Layout;
 use super::{ChunkBuilder, Queries, SourceFlavor, TableDetails};
 use crate::sql::{Reply, Session};
 
 /// Undoes a failed statement and keeps the snapshot. It fails if the transaction is gone.
 const UNDO: &str = "ROLLBACK TO SAVEPOINT rowtide";
 
+#[derive(Clone, Copy)]
+pub(super) enum HeldFor {
+    Backfill,
+    /// A failed round is followed by another, with a new snapshot.
+    Round,
+}
+
 #[derive(Clone)]
 pub(super) struct Snapshot {
     /// The source's clock just before.
     pub time: SourceTime,
     flavor: &'static dyn SourceFlavor,
+    held_for: HeldFor,
     /// `None` once it is lost.
     session: Arc<Mutex<Option<Session>>>,
 }
@@ -33,6 +42,7 @@ impl Snapshot {
         mut session: Session,
         time: SourceTime,
         tables: &[Arc<TableSpec>],
+        held_for: HeldFor,
     ) -> Result<Self> {
         session.begin(&format!("{}; SAVEPOINT rowtide", flavor.begin_snapshot())).await?;
         let mut unlocked = Vec::new();
@@ -49,16 +59,27 @@ impl Snapshot {
             try_locking(&mut session, &format!("SELECT 1 FROM {relation} LIMIT 0")).await?;
         }
         session.run("SELECT 1").await?;
-        Ok(Self { time, flavor, session: Arc::new(Mutex::new(Some(session))) })
+        Ok(Self { time, flavor, held_for, session: Arc::new(Mutex::new(Some(session))) })
+    }
+
+    /// For work that fails together with the snapshot, so that nothing need be undone.
+    pub async fn session(&self) -> Result<OwnedMappedMutexGuard<Option<Session>, Session>> {
+        OwnedMutexGuard::try_map(self.session.clone().lock_owned().await, Option::as_mut).map_err(|_| self.lost())
     }
 
     pub async fn run(&self, sql: String) -> Result<Reply> {
-        let mut held = self.session.clone().lock_owned().await;
+        let (mut held, this) = (self.session.clone().lock_owned().await, self.clone());
         let statement = async move {
-            let reply = held.as_mut().ok_or_else(lost)?.run(sql).await;
-            recover(&mut held, reply.map_err(Error::from)).await
+            let has_settings = has_settings(&sql);
+            let reply = held.as_mut().ok_or_else(|| this.lost())?.run(sql).await;
+            this.recover(&mut held, reply.map_err(Error::from), has_settings).await
         };
-        tokio::spawn(statement).await.map_err(|_| lost())?
+        tokio::spawn(statement).await.map_err(|_| self.lost())?
+    }
+
+    /// Ends it, and gives its connection back.
+    pub async fn close(&self) -> Result<()> {
+        self.session.lock().await.take().ok_or_else(|| self.lost())?.rollback().await
     }
 
     pub fn read(
@@ -66,18 +87,19 @@ impl Snapshot {
         table: Arc<TableSpec>,
         details: Arc<TableDetails>,
         read: Read,
+        statement: impl FnOnce(&Queries<'_>, &Read) -> Result<(String, Layout)> + Send + 'static,
     ) -> BoxStream<'static, Result<Chunk>> {
         // Here a statement begins long after its snapshot.
         let read = Read { stamp_start: false, ..read };
         // The receiver only waits for this channel between chunks, so sending cannot block the connection for long.
         let (sender, mut chunks) = mpsc::channel(1);
-        let session = self.session.clone();
-        let flavor = self.flavor;
-        tokio::spawn(async move {
-            let mut held = session.lock().await;
+        let this = self.clone();
+        let mut work = Some(async move {
+            let (mut held, mut must_undo) = (this.session.lock().await, false);
             let last = async {
-                let session = held.as_mut().ok_or_else(lost)?;
-                let (sql, layout) = Queries::new(flavor, session.dialect(), &table, details).read(&read);
+                let session = held.as_mut().ok_or_else(|| this.lost())?;
+                let (sql, layout) = statement(&Queries::new(this.flavor, session.dialect(), &table, details), &read)?;
+                must_undo = has_settings(&sql);
                 let mut builder = ChunkBuilder::new(session.dialect(), table, read, layout);
                 let mut full_chunks = session.scan(sql, &mut builder);
                 while let Some(chunk) = full_chunks.next().await {
@@ -87,9 +109,33 @@ impl Snapshot {
                 Ok(builder.finish())
             };
             let last = last.await;
-            sender.send(recover(&mut held, last).await).await.ok();
+            sender.send(this.recover(&mut held, last, must_undo).await).await.ok();
         });
-        Box::pin(stream::poll_fn(move |context| chunks.poll_recv(context)))
+        Box::pin(stream::poll_fn(move |context| {
+            // Like any other read, it begins when it is first polled.
+            work.take().map(tokio::spawn);
+            chunks.poll_recv(context)
+        }))
+    }
+
+    async fn recover<T>(&self, held: &mut Option<Session>, outcome: Result<T>, must_undo: bool) -> Result<T> {
+        if let Some(session) = held.as_mut().filter(|_| must_undo || outcome.is_err())
+            && let Err(failure) = session.run(UNDO).await
+        {
+            *held = None;
+            return Err(self.lost().about(outcome.err().unwrap_or(failure.error).cause));
+        }
+        outcome
+    }
+
+    fn lost(&self) -> Error {
+        let lost = Error::new(Class::Transient, "the source's snapshot is lost");
+        match self.held_for {
+            HeldFor::Round => lost,
+            HeldFor::Backfill => lost
+                .classed(Class::Refused)
+                .next("Run it again to copy from a new one, or without --consistent to resume"),
+        }
     }
 }
 
@@ -102,17 +148,7 @@ async fn try_locking(session: &mut Session, lock: &str) -> Result<bool> {
     }
 }
 
-async fn recover<T>(held: &mut Option<Session>, outcome: Result<T>) -> Result<T> {
-    if let (Err(error), Some(session)) = (&outcome, held.as_mut())
-        && session.run(UNDO).await.is_err()
-    {
-        *held = None;
-        return Err(lost().about(&error.cause));
-    }
-    outcome
-}
-
-fn lost() -> Error {
-    Error::new(Class::Refused, "the source's snapshot is lost")
-        .next("Run it again to copy from a new one, or without --consistent to resume")
+/// Settings that stand before a statement would otherwise last as long as the snapshot.
+fn has_settings(sql: &str) -> bool {
+    sql.starts_with("SET ")
 }

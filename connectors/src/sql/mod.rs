@@ -28,7 +28,7 @@ pub(crate) use reply::{
 };
 pub(crate) use scanner::Scanner;
 pub(crate) use session::Session;
-pub(crate) use time_limit::IDLE_SECONDS;
+pub(crate) use time_limit::{IDLE_SECONDS, keep_alive};
 
 /// Items separated by commas.
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

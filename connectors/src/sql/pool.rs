@@ -116,6 +116,8 @@ struct Shared {
     history: Arc<Mutex<History>>,
     time_limit: TimeLimit,
     stopwatch: Stopwatch,
+    /// Set if its one connection is lent to it, in the middle of a transaction, by a session of that pool.
+    lender: Option<Pool>,
 }
 
 impl Pool {
@@ -137,7 +139,26 @@ impl Pool {
             history,
             time_limit: TimeLimit::new(options.statement_timeout),
             stopwatch: options.stopwatch.clone(),
+            lender: None,
         }))
+    }
+
+    /// A pool whose sessions take turns within the transaction of one of this pool's. See [`Session::lend`].
+    pub fn nested(&self) -> Self {
+        Self(Arc::new(Shared {
+            driver: self.0.driver.clone(),
+            permits: Arc::new(Semaphore::new(1)),
+            idle: Mutex::default(),
+            facts: OnceCell::new(),
+            history: self.0.history.clone(),
+            time_limit: TimeLimit::new(Duration::ZERO),
+            stopwatch: self.0.stopwatch.clone(),
+            lender: Some(self.clone()),
+        }))
+    }
+
+    pub(super) fn is_nested(&self) -> bool {
+        self.0.lender.is_some()
     }
 
     pub fn address(&self) -> &Address {
@@ -164,6 +185,9 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
+        if self.is_nested() {
+            return Err(Error::new(Class::Transient, format!("the transaction in {} was lost", self.address())));
+        }
         let history = *self.0.history.lock();
         let connecting = timeout(CONNECT_WITHIN, self.0.driver.connect(history));
         let connection = connecting.await.map_err(|_| self.timed_out(CONNECT_WITHIN))??;
@@ -198,7 +222,7 @@ impl Pool {
     }
 
     pub(super) fn time_limit(&self) -> &TimeLimit {
-        &self.0.time_limit
+        &self.0.lender.as_ref().unwrap_or(self).0.time_limit
     }
 
     pub(super) fn stopwatch(&self) -> &Stopwatch {

@@ -1,4 +1,6 @@
 //! A connection that is borrowed from a pool. If it is dropped in a transaction or in mid-statement it is closed, which rolls that back.
+//!
+//! The sessions of a *nested* pool are all within another session's transaction. Their own transactions are savepoints.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,9 +60,32 @@ impl Session {
         self.limit = Duration::ZERO;
     }
 
-    /// For a statement that cannot be resumed.
+    /// For a statement that cannot be resumed. A transaction keeps the limit that it began with.
     pub fn allow_longest_time(&mut self) {
-        self.limit = self.pool.time_limit().longest();
+        if !self.is_nested() {
+            self.limit = self.pool.time_limit().longest();
+        }
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.pool.is_nested()
+    }
+
+    /// Hands its connection, with the open transaction, to the sessions of `nested`.
+    pub fn lend(&mut self, nested: &Pool) {
+        nested.close_idle();
+        self.connection.take().into_iter().for_each(|connection| nested.give_back(connection));
+    }
+
+    /// Takes the connection back once `nested` is done with it.
+    pub async fn take_back(&mut self, nested: &Pool) -> Result<()> {
+        self.connection = nested.session().await?.connection.take();
+        Ok(())
+    }
+
+    /// Where its next statement runs.
+    fn context(&self) -> Context {
+        if self.is_nested() { Context::InTransaction } else { self.context }
     }
 
     /// Counts the rows of `from` in one statement, as any bound would rely on the keys.
@@ -101,7 +126,7 @@ impl Session {
     }
 
     pub async fn run(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Reply, Failure> {
-        self.execute(sql.as_ref(), self.context).await
+        self.execute(sql.as_ref(), self.context()).await
     }
 
     /// `None` if the server refuses the statement.
@@ -146,13 +171,17 @@ impl Session {
 
     /// Begins a transaction and runs `first` in it, in one round trip.
     pub async fn begin(&mut self, first: &str) -> Result<Reply> {
-        let begin = self.dialect().begin();
+        let (begin, context) = match self.is_nested() {
+            true => ("SAVEPOINT rowtide_nested", Context::InTransaction),
+            false => (self.dialect().begin(), Context::Standalone),
+        };
         self.context = Context::InTransaction;
-        Ok(self.execute(format!("{begin}; {first}").as_bytes(), Context::Standalone).await?)
+        Ok(self.execute(format!("{begin}; {first}").as_bytes(), context).await?)
     }
 
     pub async fn rollback(&mut self) -> Result<()> {
-        self.run("ROLLBACK").await?;
+        let nested = "ROLLBACK TO SAVEPOINT rowtide_nested; RELEASE SAVEPOINT rowtide_nested";
+        self.run(if self.is_nested() { nested } else { "ROLLBACK" }).await?;
         self.context = Context::Standalone;
         Ok(())
     }
@@ -160,7 +189,7 @@ impl Session {
     pub async fn commit(&mut self) -> Result<(), Failure> {
         let stopwatch = self.pool.stopwatch().clone();
         let _committing = stopwatch.time(Activity::Committing);
-        self.run("COMMIT").await?;
+        self.run(if self.is_nested() { "RELEASE SAVEPOINT rowtide_nested" } else { "COMMIT" }).await?;
         self.context = Context::Standalone;
         Ok(())
     }

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 /// How long past a statement's limit to wait for the server's answer.
 pub(super) const GRACE: Duration = Duration::from_secs(3);
@@ -12,6 +13,16 @@ pub(super) const GRACE: Duration = Duration::from_secs(3);
 pub(crate) const IDLE_SECONDS: u64 = 15;
 const MOST_DOUBLINGS: u32 = 7;
 const DOUBLING_LASTS: Duration = Duration::from_secs(60 * 60);
+
+/// Runs `ping` now and then, so that a transaction is not taken for a frozen process's while it waits for the other server.
+pub(crate) fn keep_alive<F: Future<Output = ()> + Send>(ping: impl Fn() -> F + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            sleep(Duration::from_secs(IDLE_SECONDS / 4)).await;
+            ping().await;
+        }
+    }))
+}
 
 /// The limit doubles for an hour whenever a statement exceeds it. Otherwise a table that needs longer could never be read.
 pub(super) struct TimeLimit {

@@ -4,7 +4,7 @@ use rowtide_schemas::{Column, Kind};
 
 use super::sink::index_name;
 use super::{SQLITE, Sqlite};
-use crate::sink::{Behaviour, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing};
+use crate::sink::{Behaviour, Deferral, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing};
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {
@@ -12,6 +12,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     instant: "TEXT",
     current_instant: "strftime('%Y-%m-%d %H:%M:%f')",
     immediate_constraints: "",
+    deferral: Deferral::Needless,
     for_share: "",
     overriding: "",
     bulk_bytes_prefix: b"",

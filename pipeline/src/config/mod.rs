@@ -2,6 +2,7 @@
 
 mod columns;
 mod cursor;
+mod groups;
 mod inheritance;
 mod key;
 mod names;

@@ -19,6 +19,12 @@ pub struct Settings {
     pub load: Load,
     /// The share of the source's time for scans and comparisons, above 0 and at most 1.
     pub source_budget: f64,
+    /// Whether that share also holds for a group's rounds.
+    pub budgets_rounds: bool,
+    /// Whether all selected tables are one group, unless `groups` names any.
+    pub consistent: bool,
+    /// The tables that change together: names and globs, by the name of their group.
+    pub groups: BTreeMap<String, Vec<String>>,
     /// The most bytes of its log that the source may keep for this pipeline, while it runs.
     pub max_retained_wal: u64,
     pub new_tables: bool,
@@ -33,6 +39,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether any tables are to change together.
+    pub fn has_groups(&self) -> bool {
+        self.consistent || !self.groups.is_empty()
+    }
+
     /// Whether `capture` is "log" for any table.
     pub fn mentions_log(&self) -> bool {
         self.tables.values().chain([&self.flags, &self.defaults]).any(|options| options.capture == Some(Capture::Log))
@@ -49,6 +60,9 @@ impl Default for Settings {
             batch_rows: 10_000,
             load: Load::default(),
             source_budget: 0.05,
+            budgets_rounds: false,
+            consistent: false,
+            groups: BTreeMap::new(),
             max_retained_wal: 16 << 30,
             new_tables: true,
             track_transactions: true,
@@ -160,7 +174,7 @@ table_options! {
     sweep_every: Interval,
     /// The least time between full comparisons, or "off".
     compare_every: Every,
-    /// What a row that cannot be written does to its table.
+    /// What a row that cannot be written does to its table. By default it is parked, but it stops a group.
     on_error: OnError,
     /// Stop the table when more rows than this are parked.
     max_parked: u64,

@@ -28,7 +28,11 @@ pub fn plan_table(
     before: &[SpecColumn],
 ) -> Result<TableSpec> {
     let settings = selector.settings;
-    let options = table_options(selector, catalog, table)?;
+    let mut options = table_options(selector, catalog, table)?;
+    // A parked row would make the group show a state that the source never had.
+    if selector.group_of(catalog, &table.name)?.is_some() {
+        options.on_error.get_or_insert(OnError::Stop);
+    }
     let key_names = key_of(table, &options, before)?;
     let version = options.version_column.as_ref().map(|name| version_column(table, name)).transpose()?;
     let needed: Vec<_> = key_names.iter().chain(&version).collect();

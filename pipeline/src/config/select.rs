@@ -72,7 +72,7 @@ impl Selector<'_> {
                 "Check the database in the source URL, or name tables with --table 'schema.*'",
             ));
         }
-        Ok(())
+        self.validate_groups(catalog)
     }
 
     /// The table's own section of the configuration.
@@ -109,12 +109,12 @@ impl Selector<'_> {
         is_in_scope && self.admits(table) || named.any(|name| self.glob_matches(name, table))
     }
 
-    fn matching_any<'t>(&self, catalog: &'t [TableInfo], patterns: &[String]) -> Result<Vec<&'t TableName>> {
+    pub(super) fn matching_any<'t>(&self, catalog: &'t [TableInfo], patterns: &[String]) -> Result<Vec<&'t TableName>> {
         let each: Result<Vec<_>> = patterns.iter().map(|pattern| self.matching(catalog, pattern)).collect();
         Ok(each?.concat())
     }
 
-    fn matching<'t>(&self, catalog: &'t [TableInfo], pattern: &str) -> Result<Vec<&'t TableName>> {
+    pub(super) fn matching<'t>(&self, catalog: &'t [TableInfo], pattern: &str) -> Result<Vec<&'t TableName>> {
         if let Some(table) = self.named(catalog, pattern)? {
             return Ok(vec![&table.name]);
         }

@@ -108,18 +108,7 @@ impl<'a, P> Flow<'a, P> {
                 Content::Excluded if self.purpose == Purpose::Backfill => {}
                 Content::Excluded => records.push(Record { key, version, row: None }),
                 Content::Large(_) if lane != Lane::Large => self.large.push(key.detached()),
-                Content::Large(bytes) => refused.push(Rejection {
-                    key,
-                    version,
-                    column: None,
-                    reason: format!(
-                        "the row has {bytes} bytes, and rowtide's limit is {} MiB. Leave its large column out with \
-                         `exclude_columns`",
-                        MAX_ROW_BYTES >> 20
-                    ),
-                    waits: false,
-                    payload: None,
-                }),
+                Content::Large(bytes) => refused.push(too_large(key, version, bytes)),
             }
         }
         self.table.count(Tally { read: (records.len() + refused.len()) as u64, ..Tally::default() });
@@ -157,6 +146,14 @@ impl<'a, P> Flow<'a, P> {
         let mut keys = HashSet::new();
         rows.iter().find(|found| !keys.insert(&found.key)).map_or(Ok(()), |twin| Err(faulty_key(&twin.key.to_string())))
     }
+}
+
+pub(crate) fn too_large(key: Key, version: Version, bytes: u64) -> Rejection {
+    let reason = format!(
+        "the row has {bytes} bytes, and rowtide's limit is {} MiB. Leave its large column out with `exclude_columns`",
+        MAX_ROW_BYTES >> 20
+    );
+    Rejection { key, version, column: None, reason, waits: false, payload: None }
 }
 
 pub(crate) fn faulty_key(key: &str) -> Error {

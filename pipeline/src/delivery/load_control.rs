@@ -42,6 +42,20 @@ impl LoadControl {
         }
     }
 
+    /// For a round, which must not wait for a table that in turn waits for the round's locks. A pause ends it instead.
+    pub fn for_round(&self) -> Self {
+        Self {
+            lanes: Lanes::new(1),
+            throttle: self.throttle.clone(),
+            budget: Budget::new(1.0),
+            noted_keys: Arc::default(),
+            paused: watch::Sender::new(false),
+            stopwatch: self.stopwatch.clone(),
+            workers: 1,
+            ..*self
+        }
+    }
+
     pub async fn until_unpaused(&self) {
         self.paused.subscribe().wait_for(|paused| !paused).await.ok();
     }

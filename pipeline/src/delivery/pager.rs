@@ -6,7 +6,7 @@
 
 mod key_list;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use super::lanes::{Lane, PAGE_BYTES};
 use super::table::Table;
 use crate::config::{Paging, TableSpec};
 use crate::error::{Class, Error, Result};
-use crate::ports::{Chunk, Fetch, Found, Read, Selection};
+use crate::ports::{Chunk, Content, Fetch, Found, Read, Selection};
 use crate::retry::Attempts;
 use crate::stopwatch::Activity;
 
@@ -67,6 +67,7 @@ pub(crate) struct Pager<'a> {
     until: Option<String>,
     /// The route's keys are addresses in the source's heap.
     by_address: bool,
+    reports_absent: bool,
     /// Set while the route's first window is read by key.
     key_list: Option<KeyList>,
     /// The most keys whose rows are expected to fit in a page.
@@ -86,6 +87,7 @@ impl<'a> Pager<'a> {
             versioning: Versioning::Never,
             until: None,
             by_address: false,
+            reports_absent: false,
             key_list: None,
             most_keys: usize::MAX,
             busy: Duration::ZERO,
@@ -103,6 +105,12 @@ impl<'a> Pager<'a> {
 
     pub fn by_address(self) -> Self {
         Self { by_address: true, ..self }
+    }
+
+    /// Gives each of the route's keys that has no row as excluded. Those come first in their page, as a row may have
+    /// taken over the unique value of one that is gone.
+    pub fn reporting_absent(self) -> Self {
+        Self { reports_absent: true, ..self }
     }
 
     /// Marks the rows whose cursor is above this value as excluded.
@@ -154,7 +162,7 @@ impl<'a> Pager<'a> {
             self.busy += asked.elapsed();
             let Some(selection) = selection else { continue };
             let read = self.statement(selection, rows);
-            let (chunk, clock, took) = self.fetch(&read).await?;
+            let (mut chunk, clock, took) = self.fetch(&read).await?;
             drop((reader, bulk_read));
             if !self.advance(&read, &chunk) {
                 continue;
@@ -168,6 +176,9 @@ impl<'a> Pager<'a> {
                 load.throttle.pay_for_changes(rows, bytes).await;
             } else {
                 load.throttle.pay(rows, bytes, took.max(sizing.last_write())).await;
+            }
+            if let (true, Selection::Keys(asked)) = (self.reports_absent, read.selection) {
+                add_absent(&mut chunk.rows, asked);
             }
             return Ok(Some(Page { rows: chunk.rows, clock, memory }));
         }
@@ -267,6 +278,10 @@ impl<'a> Pager<'a> {
                 sizing.learn_time(load, Activity::Reading, chunk.rows.len(), took);
             }
         }
+        // The statement's own reading of the clock comes with its rows.
+        if self.reports_absent && read.stamp && chunk.rows.is_empty() {
+            clock = self.table.source.clock().await?;
+        }
         clock = chunk.clock.unwrap_or(clock);
         Ok((chunk, clock, took))
     }
@@ -319,6 +334,12 @@ impl<'a> Pager<'a> {
             windows.pop_front();
         }
     }
+}
+
+fn add_absent(rows: &mut Vec<Found>, mut asked: Vec<Key>) {
+    let found: HashSet<_> = rows.iter().map(|found| &found.key).collect();
+    asked.retain(|key| !found.contains(key));
+    rows.splice(..0, asked.into_iter().map(|key| Found { key, content: Content::Excluded, writer: None }));
 }
 
 pub(super) fn cut_short() -> Error {

@@ -56,7 +56,13 @@ pub(super) async fn record_rejections(table: &Table, records: &[Record], rejecte
             "parked rows; see `rowtide errors list`"
         );
     }
-    match rules.max_parked {
+    require_few_parked(table, first).await
+}
+
+/// Stops a table that is past its `max_parked`. `first` is one of the rows that were parked last.
+pub(crate) async fn require_few_parked(table: &Table, first: &Rejection) -> Result<()> {
+    let (Table { store, retry, .. }, name) = (table, table.name());
+    match table.spec.rules.max_parked {
         Some(most) if retry.drain(|| store.count_parked(name, most.saturating_add(1))).await? > most => {
             Err(Error::needs_person(
                 format!("more than {most} rows are parked, such as {}", describe(first)),
@@ -67,7 +73,7 @@ pub(super) async fn record_rejections(table: &Table, records: &[Record], rejecte
     }
 }
 
-fn describe(rejection: &Rejection) -> String {
+pub(crate) fn describe(rejection: &Rejection) -> String {
     let column = rejection.column.as_ref().map(|column| format!(", column {column:?}")).unwrap_or_default();
     format!("row {}{column}: {}", rejection.key, rejection.reason)
 }

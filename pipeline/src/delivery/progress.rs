@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
@@ -20,24 +21,41 @@ pub struct Progress {
 
 /// Its clones show the same.
 #[derive(Clone, Default)]
-pub struct ProgressTracker(Arc<Mutex<BTreeMap<TableName, Progress>>>);
+pub struct ProgressTracker {
+    tables: Arc<Mutex<BTreeMap<TableName, Progress>>>,
+    /// When each group's open snapshot was taken.
+    snapshots: Arc<Mutex<BTreeMap<String, Instant>>>,
+}
 
 impl ProgressTracker {
     pub fn snapshot(&self) -> BTreeMap<TableName, Progress> {
-        self.0.lock().clone()
+        self.tables.lock().clone()
     }
 
     pub fn of(&self, table: &TableName) -> Progress {
-        self.0.lock().get(table).copied().unwrap_or_default()
+        self.tables.lock().get(table).copied().unwrap_or_default()
+    }
+
+    /// How long the source has held the snapshot of the group's round. Zero while none is open.
+    pub fn snapshot_age(&self, group: &str) -> Duration {
+        self.snapshots.lock().get(group).map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    /// The snapshot counts as open until what is returned is dropped.
+    pub(crate) fn note_snapshot<'a>(&'a self, group: &'a str) -> impl Drop + 'a {
+        self.snapshots.lock().insert(group.to_owned(), Instant::now());
+        scopeguard::guard((), move |()| {
+            self.snapshots.lock().remove(group);
+        })
     }
 
     pub(crate) fn rows_read(&self) -> u64 {
-        self.0.lock().values().map(|progress| progress.tally.read).sum()
+        self.tables.lock().values().map(|progress| progress.tally.read).sum()
     }
 
     /// Nothing was committed from `since` to `until`, so a table that was caught up then still is.
     pub(crate) fn note_no_commits(&self, since: Instant, until: Instant) {
-        for caught_up in self.0.lock().values_mut().filter_map(|progress| progress.caught_up.as_mut()) {
+        for caught_up in self.tables.lock().values_mut().filter_map(|progress| progress.caught_up.as_mut()) {
             if (since..until).contains(caught_up) {
                 *caught_up = until;
             }
@@ -45,6 +63,6 @@ impl ProgressTracker {
     }
 
     pub(crate) fn update<T>(&self, table: &TableName, change: impl FnOnce(&mut Progress) -> T) -> T {
-        change(self.0.lock().entry(table.clone()).or_default())
+        change(self.tables.lock().entry(table.clone()).or_default())
     }
 }

@@ -14,6 +14,7 @@ use super::load_control::LoadControl;
 use super::progress::ProgressTracker;
 use super::sizing::Sizing;
 use super::written_keys::WrittenKeys;
+use super::{KEYS_AT_ONCE, SIMPLE_KEYS_AT_ONCE};
 use crate::config::TableSpec;
 use crate::error::{Class, Error, Result};
 use crate::lineage::Incarnation;
@@ -126,8 +127,44 @@ impl Table {
         self.spec.name()
     }
 
+    /// The same table within a round's snapshot and transaction. Nothing is retried there, as a failure ends both.
+    pub fn in_round(
+        &self,
+        source: Arc<dyn SourceConnector>,
+        target: Arc<dyn SinkTable>,
+        tracking: Tracking,
+        load: Arc<LoadControl>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            spec: self.spec.clone(),
+            tracking,
+            written_keys: WrittenKeys::new(load.noted_keys.clone()),
+            source,
+            target,
+            store: self.store.clone(),
+            catalog: self.catalog.clone(),
+            load,
+            progress: self.progress.clone(),
+            lease: None,
+            retry: Retry::new(self.retry.stop.clone(), Some(Duration::ZERO)),
+            sizing: Sizing::default(),
+            parking_warnings: LogLimiter::default(),
+            rejections: Notify::new(),
+            repairing: RwLock::default(),
+            announced_until: Mutex::new(SourceTime::BEGINNING),
+            untracked: Vec::new(),
+            store_incarnation: None,
+        })
+    }
+
     pub fn rows(&self) -> Result<&dyn RowSource> {
         self.source.require_rows()
+    }
+
+    /// How many rows one statement reads by their keys.
+    pub fn keys_at_once(&self) -> usize {
+        let most = if self.spec.key.len() == 1 { SIMPLE_KEYS_AT_ONCE } else { KEYS_AT_ONCE };
+        most.min(self.sizing.rows(&self.load))
     }
 
     /// Whether the source tells which transaction wrote each row of `spec`.

@@ -29,6 +29,11 @@ pub(crate) trait Feed: Send + Sync + 'static {
     /// Stores what the attempt has achieved, and why the table is stopped if it is.
     async fn close(&self, claim: &Self::Claim, stopped_by: Option<&Error>) -> Result<()>;
 
+    /// Set if it can keep tables consistent with each other.
+    fn together(&self) -> Option<&dyn Together<Self::Claim>> {
+        None
+    }
+
     /// The last step for a table that `run` has returned, once all have ended and their waiting rows have landed.
     async fn finish(&self, _table: &TableName) -> Result<()> {
         Ok(())
@@ -46,4 +51,13 @@ pub(crate) trait Feed: Send + Sync + 'static {
 
     /// Tidies up as the process ends. Nothing may depend on it, as a process can be killed.
     async fn leave(&self) {}
+}
+
+/// What takes the place of [`Feed::claim`] and [`Feed::run`] for the tables of a consistent `group`.
+#[async_trait]
+pub(crate) trait Together<Claim>: Sync {
+    /// Brings `tables` up to date, and claims them all. Gives no claim if another process has done this one's job.
+    async fn claim_all(&self, group: &str, tables: &mut Vec<TableName>) -> Result<Vec<Claim>>;
+
+    async fn run_all(&self, group: &str, claims: &[Claim], retry: &Retry, catalog_after: Instant) -> Result<()>;
 }

@@ -1,4 +1,4 @@
-//! Where manifests and inboxes keep their keys, so that memory does not grow with tables or transactions.
+//! Where manifests, inboxes and rounds keep their keys, so that memory does not grow with tables or transactions.
 //!
 //! It is a temporary file without a name, which goes with the process. Its first MiB stays in memory.
 
@@ -11,10 +11,13 @@ use parking_lot::Mutex;
 use rowtide_schemas::Key;
 use tempfile::SpooledTempFile;
 
+use crate::delivery::SIMPLE_KEYS_AT_ONCE;
+use crate::error::{Error, Result};
 use crate::feeds::compare::Entries;
 
 const IN_MEMORY_BYTES: usize = 1 << 20;
 const MOST_BYTES: u64 = 4 << 30;
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub(crate) struct KeyFile(Mutex<Space>);
 
@@ -31,6 +34,15 @@ pub(crate) struct StoredKeys {
     start: u64,
     bytes: u32,
     has_hashes: bool,
+}
+
+/// Any number of keys, of which only the last few thousand are in memory. A key may be in it more than once.
+pub(crate) struct KeySpool {
+    file: Arc<KeyFile>,
+    stored: Vec<StoredKeys>,
+    last: Entries,
+    last_bytes: usize,
+    len: u64,
 }
 
 /// Slots have few sizes, so that they can be used again. At most a fifth of one is wasted.
@@ -95,6 +107,57 @@ impl StoredKeys {
         }
         Ok(entries)
     }
+}
+
+impl KeySpool {
+    pub fn new(file: &Arc<KeyFile>) -> Self {
+        Self { file: file.clone(), stored: Vec::new(), last: Vec::new(), last_bytes: 0, len: 0 }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Leaves this one empty.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(&self.file))
+    }
+
+    pub fn push(&mut self, key: &Key) -> Result<()> {
+        self.last.push((key.detached(), 0));
+        self.last_bytes += key.packed().len();
+        self.len += 1;
+        if self.last.len() >= SIMPLE_KEYS_AT_ONCE || self.last_bytes >= CHUNK_BYTES {
+            self.stored.push(self.file.store(&self.last).map_err(no_room)?);
+            (self.last, self.last_bytes) = Default::default();
+        }
+        Ok(())
+    }
+
+    pub fn append(&mut self, other: Self) -> Result<()> {
+        self.stored.extend(other.stored);
+        self.len += other.len - other.last.len() as u64;
+        other.last.iter().try_for_each(|(key, _)| self.push(key))
+    }
+
+    /// The keys, a few thousand at a time, in order and distinct within each chunk.
+    pub fn chunks(&self) -> impl Iterator<Item = Result<Vec<Key>>> + Send {
+        let last = (!self.last.is_empty()).then(|| Ok(self.last.clone()));
+        self.stored.iter().map(StoredKeys::load).chain(last).map(|entries| {
+            let mut keys: Vec<_> = entries.map_err(no_room)?.into_iter().map(|(key, _)| key).collect();
+            keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
+            keys.dedup();
+            Ok(keys)
+        })
+    }
+}
+
+pub(crate) fn no_room(why: io::Error) -> Error {
+    Error::needs_person(format!("keys cannot be kept in a temporary file: {why}"), "See that TMPDIR has room")
 }
 
 impl Drop for StoredKeys {

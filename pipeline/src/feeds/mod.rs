@@ -2,7 +2,7 @@
 //!
 //! `backfill`, `cursor`, `hints`, `scan` and `compare` find them by key range, by cursor, in the source's log, by looking at
 //! the source alone, and by comparing it with the target. `polling` puts those together as one [`Feed`], and `topic` is
-//! the other, for a source of messages.
+//! the other, for a source of messages. `rounds` uses the same ways within one snapshot, for tables that change together.
 
 mod backfill;
 mod backfill_bound;
@@ -14,6 +14,7 @@ mod hints;
 mod key_file;
 mod polling;
 mod replay_from;
+mod rounds;
 mod scan;
 mod topic;
 mod visit;

@@ -85,6 +85,13 @@ impl CatalogCache {
         self.lineage.since(not_before, |_| self.servers.source.lineage(&catalog.value)).await
     }
 
+    /// Both as they are now. Neither is read again while the source has committed nothing.
+    pub async fn current(&self) -> Result<(CatalogReading, Arc<Reading<Lineage>>)> {
+        let now = Instant::now();
+        let not_before = self.commit_mark.unchanged_since(now).await.unwrap_or(now);
+        Ok((self.since(not_before).await?, self.lineage_since(not_before).await?))
+    }
+
     /// Read again along with the catalog, unless that would be costly.
     pub async fn recent_lineage(&self) -> Result<Arc<Reading<Lineage>>> {
         let catalog = self.recent().await?;

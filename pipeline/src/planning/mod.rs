@@ -3,6 +3,7 @@
 mod catalog_cache;
 mod commit_mark;
 mod planner;
+mod round_method;
 mod shared_targets;
 mod temporary;
 mod tracking;
@@ -11,5 +12,6 @@ mod untracked;
 pub(crate) use catalog_cache::{CatalogCache, CatalogReading};
 pub use planner::Planned;
 pub(crate) use planner::Planner;
+pub use round_method::RoundMethod;
 pub use tracking::Tracking;
 pub(crate) use tracking::obstacle_to_any_log;

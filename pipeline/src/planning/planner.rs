@@ -49,6 +49,10 @@ impl Planner {
         Self { servers, retry, settings, info, catalog, targets: Mutex::default() }
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// Plans every selected table, changing nothing. A mistake in the settings fails the whole.
     pub async fn plan(&self) -> Result<Vec<Planned>> {
         let stored = self.retry.run(|| self.servers.stored_tables()).await?;

@@ -5,6 +5,7 @@ mod heap;
 mod introspection;
 mod log;
 mod pressure;
+mod rounds;
 mod rows;
 mod scans;
 mod sink;
@@ -15,6 +16,7 @@ pub use heap::{Heap, Layout, Surveyed, Wanted, XidSnapshot};
 pub use introspection::{Introspection, Listing, UntrackedChange};
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
 pub use pressure::Pressure;
+pub use rounds::{GroupSink, GroupStatus, OpenSnapshot, SnapshotSource, TargetGroup, TargetRound};
 pub use rows::{Chunk, Content, Fetch, Found, Observation, Read, RowSource, Selection};
 pub use scans::{Counter, Estimate, RowHashes, Scans};
 pub use sink::{

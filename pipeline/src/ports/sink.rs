@@ -8,6 +8,7 @@ use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 
 use super::log::Payload;
 use super::pressure::Pressure;
+use super::rounds::GroupSink;
 use crate::catalog::ConstraintsAndDefaults;
 use crate::config::{SpecColumn, TableSpec};
 use crate::error::{Error, Result};
@@ -36,6 +37,10 @@ pub trait Sink: Send + Sync {
 
     async fn pressure(&self) -> Result<Pressure> {
         Ok(Pressure::default())
+    }
+
+    fn groups(&self) -> Option<&dyn GroupSink> {
+        None
     }
 
     /// What [`SinkTable::incarnation`] would give, but before [`open`](Self::open) has altered the table.

@@ -10,6 +10,7 @@ use super::heap::Heap;
 use super::introspection::Introspection;
 use super::log::Log;
 use super::pressure::Pressure;
+use super::rounds::SnapshotSource;
 use super::rows::RowSource;
 use super::scans::Scans;
 use crate::catalog::{SourceInfo, TableInfo};
@@ -65,6 +66,10 @@ pub trait SourceConnector: Send + Sync {
     }
 
     fn snapshots(&self) -> Option<&dyn Snapshots> {
+        None
+    }
+
+    fn snapshot_source(&self) -> Option<&dyn SnapshotSource> {
         None
     }
 

@@ -72,12 +72,17 @@ impl Engine {
     /// A new engine for a source that is no longer as this one knew it. Both show the same progress.
     pub(super) async fn successor(&self) -> Result<Arc<Self>> {
         self.retry.stop.cancel();
-        let retry = self.retry.under(self.stop.child_token());
         // An address that leads to two servers in turn must not make a busy loop.
-        retry.sleep(Duration::from_millis(200)).await?;
+        self.retry.under(self.stop.clone()).sleep(Duration::from_millis(200)).await?;
+        self.sibling(self.settings.clone()).await
+    }
+
+    /// Another engine on the same servers, which shows the same progress.
+    pub(super) async fn sibling(&self, settings: Settings) -> Result<Arc<Self>> {
+        let retry = self.retry.under(self.stop.child_token());
         let throttle = self.opener.load.throttle.clone();
         let inherited = Inherited { stop: self.stop.clone(), retry, throttle, progress: self.board.clone() };
-        Self::start_with(self.servers.clone(), self.settings.clone(), inherited).await
+        Self::start_with(self.servers.clone(), settings, inherited).await
     }
 
     async fn start_with(servers: Servers, settings: Settings, inherited: Inherited) -> Result<Arc<Self>> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::engine::Engine;
+use super::groups::through_rounds;
 use super::report::{TableErrors, TableReport, reports};
 use crate::delivery::{Table, retry_parked};
 use crate::error::{Result, never_run};
@@ -22,9 +23,10 @@ pub async fn retry_parked_rows(engine: &Arc<Engine>) -> Result<Vec<TableReport>>
             with_parked.push(table);
         }
     }
-    let errors =
-        visit_each(engine, &with_parked, |table| async move { retry_parked(&table, Parked::All).await.map(drop) })
-            .await?;
+    // Any edit has a table opened again, and its first round then reads every parked row.
+    let mut errors = through_rounds(engine, &mut with_parked, |_, _| ()).await?;
+    let retry = |table: Arc<Table>| async move { retry_parked(&table, Parked::All).await.map(drop) };
+    errors.extend(visit_each(engine, &with_parked, retry).await?);
     reports(&engine.opener, &engine.retry, errors).await
 }
 

@@ -3,6 +3,7 @@
 mod backfill;
 mod change_log;
 mod engine;
+mod groups;
 mod jobs;
 mod offsets;
 mod replay;

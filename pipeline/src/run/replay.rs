@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rowtide_schemas::{Edge, SourceTime, TableName};
 
 use super::engine::Engine;
+use super::groups::through_rounds;
 use super::jobs::visit_each;
 use super::offsets::require_past;
 use super::report::{TableReport, reports};
@@ -21,7 +22,7 @@ pub async fn replay(
     announce: impl Fn(&TableName, Option<SourceTime>),
 ) -> Result<Vec<TableReport>> {
     engine.require_writable().await?;
-    let planned = engine.plan().await?;
+    let mut planned = engine.plan().await?;
     let now = engine.retry.run(|| engine.servers.source.clock()).await?;
     let checkpoint = match from {
         ReplayFrom::Checkpoint(id) => engine.retry.run(|| engine.servers.store.checkpoints(Some(id), 1)).await?,
@@ -55,6 +56,9 @@ pub async fn replay(
         }
         resend(&table, low, until.unwrap_or(now), stretch, cursor.paging).await
     };
-    let errors = visit_each(engine, &planned, replay_table).await?;
+    let grouped = planned.iter().filter(|table| table.stored.as_ref().is_some_and(|own| own.state.group().is_some()));
+    grouped.for_each(|table| announce(&table.name, None));
+    let mut errors = through_rounds(engine, &mut planned, |_, state| state.request_comparison()).await?;
+    errors.extend(visit_each(engine, &planned, replay_table).await?);
     reports(&engine.opener, &engine.retry, errors).await
 }

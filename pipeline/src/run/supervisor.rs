@@ -105,7 +105,7 @@ impl Supervisor {
                 found = self.new_tables(errors, &mut searched), if searches => found.map(|names| {
                     for name in names {
                         tracing::info!(table = %name, "picking up a new table");
-                        self.spawn(feed, TableGroup { tables: vec![name], refusal: None }, &mut tasks, errors);
+                        self.spawn(feed, TableGroup { name: None, tables: vec![name], refusal: None }, &mut tasks, errors);
                     }
                 }),
             };
@@ -131,7 +131,7 @@ impl Supervisor {
         Ok(())
     }
 
-    fn spawn(&self, feed: &Arc<impl Feed>, group: TableGroup, tasks: &mut Tasks, errors: &mut TableErrors) {
+    fn spawn(&self, feed: &Arc<impl Feed>, mut group: TableGroup, tasks: &mut Tasks, errors: &mut TableErrors) {
         errors.extend(group.tables.iter().map(|name| (name.clone(), None)));
         let feed = feed.clone();
         let retry = self.opener.retry.clone();
@@ -151,8 +151,11 @@ impl Supervisor {
         if searched.replace(catalog.begun) == Some(catalog.begun) {
             return Ok(Vec::new());
         }
-        let selected = planner.catalog.selector().select(&catalog.value).unwrap_or_default();
-        Ok(selected.into_iter().map(|table| table.name.clone()).filter(|name| !known.contains_key(name)).collect())
+        let selector = planner.catalog.selector();
+        let selected = selector.select(&catalog.value).unwrap_or_default().into_iter().map(|table| table.name.clone());
+        // A consistent group picks its own new tables up.
+        let is_alone = |name: &TableName| selector.group_of(&catalog.value, name) == Ok(None);
+        Ok(selected.filter(|name| !known.contains_key(name) && is_alone(name)).collect())
     }
 }
 

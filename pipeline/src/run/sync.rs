@@ -1,5 +1,6 @@
 //! `sync`, `sync --once` and `backfill`: choosing the feed that the source allows, and handing it to the supervisor.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -47,6 +48,9 @@ async fn sync_until_source_changes(
 ) -> Result<Vec<TableReport>> {
     let Engine { servers, settings, retry, opener, sampler, .. } = engine;
     let log = servers.source.log();
+    if settings.has_groups() && role != Role::Backfill {
+        opener.planner.require_rounds()?;
+    }
     if log.is_some() {
         await_producer(&opener.planner.catalog, retry, role).await?;
     }
@@ -58,13 +62,22 @@ async fn sync_until_source_changes(
     if is_first {
         engine.require_usable_log(&planned).await?;
     }
+    // A backfill only copies, and leaves the promise to the first round.
+    let consistent = if role == Role::Backfill { BTreeMap::new() } else { engine.require_groups(&planned).await? };
     let pipeline = engine.admit(role).await?;
-    let group_of = |(table, had_plan): (&Planned, bool)| TableGroup {
-        tables: vec![table.name.clone()],
-        // A table without a plan is planned again when it is opened, as a person may have added its key by then.
-        refusal: table.spec.clone().err().filter(|_| had_plan),
-    };
-    let groups = planned.iter().zip(had_plans).map(group_of).collect();
+    // A table without a plan is planned again when it is opened, as a person may have added its key by then.
+    let refusal = |(table, had_plan): (&Planned, &bool)| table.spec.clone().err().filter(|_| *had_plan);
+    let mut groups = Vec::new();
+    for (name, tables) in &consistent {
+        let mut members = planned.iter().zip(&had_plans).filter(|(table, _)| tables.contains(&table.name));
+        let refusal = members.find_map(|member| refusal(member).map(|error| error.about(&member.0.name)));
+        groups.push(TableGroup { name: Some(name.clone()), tables: tables.clone(), refusal });
+    }
+    for member @ (table, _) in planned.iter().zip(&had_plans) {
+        if consistent.values().all(|tables| !tables.contains(&table.name)) {
+            groups.push(TableGroup { name: None, tables: vec![table.name.clone()], refusal: refusal(member) });
+        }
+    }
     let register = || async {
         retry.run(|| LeaseKeeper::register(servers.store.clone(), role, settings.lease)).await.map(Arc::new)
     };

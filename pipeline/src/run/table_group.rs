@@ -20,8 +20,10 @@ const QUICK: Duration = Duration::from_secs(1);
 const SHORTEST_STOP: Duration = Duration::from_secs(1);
 const LONGEST_STOP: Duration = Duration::from_secs(30);
 
-/// Tables that are opened, reopened and stopped together. `sync` makes a group for each table.
+/// Tables that are opened, reopened and stopped together.
 pub(super) struct TableGroup {
+    /// Set if they are kept consistent with each other. Any other table is a group by itself.
+    pub name: Option<String>,
     pub tables: Vec<TableName>,
     /// A reason not to open them at all.
     pub refusal: Option<Error>,
@@ -31,20 +33,17 @@ impl TableGroup {
     /// Returns the open tables that this process has finished itself.
     /// The first attempt may use any catalog that was read after `planned_at`.
     pub async fn run<F: Feed>(
-        &self,
+        &mut self,
         feed: &F,
         retry: &Retry,
         role: Role,
         planned_at: Instant,
     ) -> Result<Vec<Arc<Table>>> {
-        let names = self.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let mut catalog_after = planned_at;
         let mut failures = Failures::default();
         loop {
-            let mut claims = Vec::new();
-            for table in &self.tables {
-                claims.extend(feed.claim(table).await?);
-            }
+            let claims = self.claim(feed).await?;
+            let names = self.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             let opened_at = Instant::now();
             let error = match self.attempt(feed, &claims, &retry.under(retry.stop.child_token()), catalog_after).await {
                 Err(error) if error.is_about_one_table() => error,
@@ -53,9 +52,10 @@ impl TableGroup {
             let stop = failures.stop_after(&error, opened_at.elapsed());
             match stop {
                 None => tracing::info!(table = %names, reason = error.cause, "opening the table again"),
-                Some(Stop { is_news: true, .. }) => {
-                    tracing::error!(table = %names, %error, "this table is stopped; the others go on");
-                }
+                Some(Stop { is_news: true, .. }) => match &self.name {
+                    Some(group) => tracing::error!(group, %error, "this group is stopped; other tables go on"),
+                    None => tracing::error!(table = %names, %error, "this table is stopped; the others go on"),
+                },
                 Some(_) => {}
             }
             for claim in &claims {
@@ -76,6 +76,17 @@ impl TableGroup {
         }
     }
 
+    async fn claim<F: Feed>(&mut self, feed: &F) -> Result<Vec<F::Claim>> {
+        if let Some((name, feed)) = self.name.as_ref().zip(feed.together()) {
+            return feed.claim_all(name, &mut self.tables).await;
+        }
+        let mut claims = Vec::new();
+        for table in &self.tables {
+            claims.extend(feed.claim(table).await?);
+        }
+        Ok(claims)
+    }
+
     /// When one table fails, the others finish what they have begun and stop.
     async fn attempt<F: Feed>(
         &self,
@@ -86,6 +97,10 @@ impl TableGroup {
     ) -> Result<Vec<Arc<Table>>> {
         if let Some(refusal) = self.refusal.as_ref().filter(|_| !claims.is_empty()) {
             return Err(refusal.clone());
+        }
+        if let Some((name, feed)) = self.name.as_ref().zip(feed.together()).filter(|_| !claims.is_empty()) {
+            // A round leaves no row that waits, so there is nothing left to finish.
+            return feed.run_all(name, claims, retry, catalog_after).await.map(|()| Vec::new());
         }
         let mut runs = Vec::new();
         for claim in claims {
@@ -170,7 +185,7 @@ mod tests {
         let errors = vec![Error::new(Class::Changed, "altered"), Error::new(Class::NeedsPerson, "no key")];
         let feed = Scripted { errors: Mutex::new(errors.clone()), events: Mutex::default() };
         let tables = ["sound", "failing"].map(|name| TableName { schema: "shop".into(), name: name.into() });
-        let group = TableGroup { tables: tables.into(), refusal: None };
+        let mut group = TableGroup { name: None, tables: tables.into(), refusal: None };
         let retry = Retry::new(CancellationToken::new(), None);
 
         let outcome = group.run(&feed, &retry, Role::Once, Instant::now()).await;

@@ -6,6 +6,7 @@ use futures_util::{StreamExt, stream};
 use rowtide_schemas::TableName;
 
 use super::engine::Engine;
+use super::groups::through_rounds;
 use super::jobs::visit_each;
 use super::report::TableErrors;
 use crate::delivery::{Pace, Table, retry_parked};
@@ -13,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::feeds::{Comparison, Foreign, History, Verdict, reconcile, verify_table};
 use crate::planning::Planned;
 use crate::ports::{Access, Scope};
-use crate::state::Parked;
+use crate::state::{Parked, TableState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repair {
@@ -35,7 +36,20 @@ pub async fn verify(engine: &Arc<Engine>, repair: Repair, list: usize) -> Result
             reconcile(&table, Comparison::new(&table, Scope::Rows), foreign, &mut Pace::flat_out(), |_| ()).await?;
             retry_parked(&table, Parked::All).await.map(drop)
         };
-        failed = visit_each(engine, &planned, repair_table).await?;
+        let mut apart = engine.plan().await?;
+        let mut adopted = Vec::new();
+        for table in apart.iter().filter(|table| table.stored.as_ref().is_some_and(|own| own.state.group().is_some())) {
+            // A table that cannot be opened is reported by its round.
+            let open = async { engine.opener.open(table.spec.clone()?, Access::Read, None).await };
+            if open.await.map_or(true, |open| open.target.identity().adopted) {
+                adopted.push(table.name.clone());
+            }
+        }
+        let ask = |name: &TableName, state: &mut TableState| {
+            state.request_repair(repair == Repair::AlsoForeignRows || !adopted.contains(name));
+        };
+        failed = through_rounds(engine, &mut apart, ask).await?;
+        failed.extend(visit_each(engine, &apart, repair_table).await?);
     }
     let failed = &failed;
     let compare = |table: Planned| async move {

@@ -41,6 +41,12 @@ pub async fn drop_parked_rows(store: &dyn Store, table: &TableName, rows: &[(Key
             binding.dropped.truncate(MOST_REMEMBERED);
         }
     };
+    if let Some(group) = store.table(table).await?.as_ref().and_then(|stored| stored.state.group()) {
+        return Err(Error::usage(
+            format!("{table} is in the group {group:?}, whose readers are told how many rows it lacks"),
+            "Mend the rows and run `rowtide errors retry`, or leave them out with a `filter`",
+        ));
+    }
     if !rows.is_empty() {
         edit(store, table, remember).await?;
     }

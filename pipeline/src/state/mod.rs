@@ -23,7 +23,7 @@ pub(crate) use leased_state::Urgency;
 pub use provenance::Provenance;
 pub(crate) use provenance::SourceMatch;
 pub use scanning::{LogOffset, Scanning};
-pub(crate) use scanning::{Methods, SerialMark, XminOffset, XminPass};
+pub(crate) use scanning::{LastRound, Methods, SerialMark, XminOffset, XminPass};
 pub(crate) use store::edit;
 pub use store::{
     CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,

@@ -16,6 +16,8 @@ pub struct Scanning {
     pub(crate) xmin: Option<XminOffset>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) log: Option<LogOffset>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) round: Option<LastRound>,
     /// When the last complete scan for changed rows began.
     pub(crate) scanned_at: Option<SourceTime>,
     /// When the comparison began whose position is stored.
@@ -51,6 +53,19 @@ pub struct LogOffset {
     pub(crate) revision: String,
     /// The time of the table's offset, which tells whether a person has moved that back.
     pub(crate) as_of: SourceTime,
+}
+
+/// The round that the table's offsets were last moved by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LastRound {
+    pub group: String,
+    /// A target that has had fewer rounds was restored.
+    pub number: u64,
+    /// The time of the table's offset, which tells whether a person has moved that back.
+    pub as_of: SourceTime,
+    /// The comparison that is due also removes the rows that rowtide did not write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removes_foreign_rows: bool,
 }
 
 /// A pass under way: the blocks of `files` from `block` on are left to scan before `to` becomes the offset.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
 use super::comparison::Position;
-use super::scanning::{LogOffset, Methods, Scanning};
+use super::scanning::{LastRound, LogOffset, Methods, Scanning};
 use crate::config::SpecColumn;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +76,15 @@ impl TableState {
     /// `None` unless the table is captured from the source's log.
     pub fn log_offset(&self) -> Option<&LogOffset> {
         self.scanning()?.log.as_ref()
+    }
+
+    /// The group in whose rounds alone the table changes, if it has been in one.
+    pub fn group(&self) -> Option<&str> {
+        self.last_round().map(|round| round.group.as_str())
+    }
+
+    pub(crate) fn last_round(&self) -> Option<&LastRound> {
+        self.scanning()?.round.as_ref()
     }
 
     pub(crate) fn scanning(&self) -> Option<&Scanning> {

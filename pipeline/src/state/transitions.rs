@@ -105,6 +105,12 @@ impl TableState {
         self.comparison_due = true;
     }
 
+    /// For a table in a group, whose next round then compares it.
+    pub(crate) fn request_repair(&mut self, removes_foreign_rows: bool) {
+        self.request_comparison();
+        self.edit_scanning(|own| own.round.iter_mut().for_each(|last| last.removes_foreign_rows |= removes_foreign_rows));
+    }
+
     /// Whether a comparison was asked for, or has begun, and has not ended.
     pub(crate) fn owes_comparison(&self) -> bool {
         self.comparison_due || self.comparison.is_some()

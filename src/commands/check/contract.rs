@@ -1,10 +1,11 @@
 //! What a table is guaranteed, in plain words.
 
-use rowtide_pipeline::{Cursor, Engine, Paging, TableSpec, Tracking, UntrackedChange, Value};
+use rowtide_pipeline::{Cursor, Engine, Paging, RoundMethod, TableSpec, Tracking, UntrackedChange, Value};
 use rowtide_schemas::Kind;
 use serde::Serialize;
 
 use super::delays::Delays;
+use super::group::Membership;
 use crate::terminal::span;
 
 #[derive(Serialize)]
@@ -20,6 +21,9 @@ pub struct Contract {
     delay: String,
     estimate: Option<Delays>,
     can_miss: String,
+    /// Set if it is in a consistent group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<Membership>,
 }
 
 #[derive(Serialize)]
@@ -60,6 +64,7 @@ impl Contract {
             delay: delay(spec, tracking, untracked, engine),
             estimate,
             can_miss: can_miss(spec, tracking, tracked),
+            group: None,
         };
         if tracking.by_log {
             return polled.by_log(spec);
@@ -94,6 +99,20 @@ impl Contract {
         }
     }
 
+    pub fn in_group(self, spec: &TableSpec, group: &str, method: RoundMethod) -> Self {
+        let membership = Membership::of(spec, group, method);
+        let is_as_alone = matches!(method, RoundMethod::Log | RoundMethod::Stamps);
+        Self {
+            capture: vec![membership.method],
+            deletes: "found in each round, together with other changes".into(),
+            delay: "a change arrives with the next round of its group".into(),
+            estimate: None,
+            can_miss: if is_as_alone { self.can_miss } else { until_compared(spec, "an edit made in the target") },
+            group: Some(membership),
+            ..self
+        }
+    }
+
     pub fn terms(&self) -> Vec<(&'static str, String)> {
         let estimate = self.estimate.as_ref().map(|delays| ("estimate", delays.in_words()));
         let terms = [
@@ -106,7 +125,8 @@ impl Contract {
             ("deletes", self.deletes.clone()),
             ("delay", self.delay.clone()),
         ];
-        terms.into_iter().chain(estimate).chain([("can miss", self.can_miss.clone())]).collect()
+        let group = self.group.as_ref().map(|group| ("group", group.in_words()));
+        terms.into_iter().chain(estimate).chain(group).chain([("can miss", self.can_miss.clone())]).collect()
     }
 }
 

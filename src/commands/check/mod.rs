@@ -2,20 +2,24 @@
 
 mod contract;
 mod delays;
+mod group;
 
 use clap::Args;
 use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec, Tracking, UntrackedChange};
 use serde::Serialize;
 
 use crate::app::{App, Patience};
-use crate::cli::{Format, Tuning};
+use crate::cli::{Consistency, Format, Tuning};
 use crate::exit::Exit;
 use crate::terminal::{Report, counted, printable};
 use contract::Contract;
 use delays::Delays;
+use group::round_finding;
 
 #[derive(Args)]
 pub struct Check {
+    #[command(flatten)]
+    pub consistency: Consistency,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -48,9 +52,11 @@ impl Check {
         let mut planned = engine.plan().await?;
         engine.refuse_shared_targets(&mut planned).await?;
         findings.extend(engine.review_log(&planned).await?);
+        let groups = engine.require_groups(&planned).await?;
         let mut tables = Vec::new();
         for table in &planned {
-            tables.push(review_table(&engine, table).await?);
+            let group = groups.iter().find(|(_, tables)| tables.contains(&table.name)).map(|(name, _)| name.as_str());
+            tables.push(review_table(&engine, table, group).await?);
         }
         let mut review = Review { ok: true, source: engine.info.product.clone(), target, findings, tables };
         review.ok = review.count(Severity::Error) == 0;
@@ -72,7 +78,7 @@ async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
     Ok(findings.into_iter().flatten().collect())
 }
 
-async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
+async fn review_table(engine: &Engine, table: &Planned, group: Option<&str>) -> Result<TableReview> {
     let state = table.stored.as_ref().map(|stored| &stored.state);
     let mut findings = Vec::new();
     let mut contract = None;
@@ -99,6 +105,13 @@ async fn review_table(engine: &Engine, table: &Planned) -> Result<TableReview> {
                 estimate = Delays::of(&spec.following(&untracked), tracking, &untracked, engine).await?;
             }
             contract = Some(Contract::of(&spec.following(&untracked), tracking, &untracked, estimate, engine));
+            if let Some(group) = group {
+                let review = engine.round_method(spec).await.map(|method| {
+                    contract = contract.take().map(|alone| alone.in_group(spec, group, method));
+                    Vec::from_iter(round_finding(spec, method))
+                });
+                findings.extend(or_finding(review)?);
+            }
         }
     }
     if let Some(error) = state.filter(|state| state.stopped).and_then(|state| state.last_error.as_ref()) {

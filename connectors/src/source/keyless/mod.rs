@@ -14,7 +14,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use rowtide_pipeline::{Chunk, Fetch, Read, Result, Selection, TableSpec};
-use rowtide_schemas::{KeyRange, SourceTime, TableName};
+use rowtide_schemas::{KeyRange, TableName};
 use tokio::sync::OnceCell;
 
 use self::copy::LocalCopy;
@@ -67,17 +67,12 @@ impl SqlSource {
             chunk_rows: usize::MAX,
             chunk_bytes: 1 << 20,
         };
-        let plain = Arc::new(without_row_key(table));
-        let held = self.snapshot.get().cloned();
-        let (details, control) = (self.details_of(table.name()), self.control.clone());
-        let live = self.stream(plain.clone(), read.clone(), |queries, read| Ok(queries.select(read)));
+        let (held, control) = (self.snapshot.get().map(|snapshot| snapshot.time), self.control.clone());
+        let chunks = self.stream(Arc::new(without_row_key(table)), read, |queries, read| Ok(queries.select(read)));
         let take = async move || {
-            let (clock, chunks) = match held {
-                Some(snapshot) => (snapshot.time, snapshot.read(plain, details, read)),
-                None => {
-                    let now = control.run(format!("SELECT {}", control.dialect().await?.now())).await?;
-                    (SourceTime(now.only_row()?.number(0)?), live)
-                }
+            let clock = match held {
+                Some(time) => time,
+                None => control.now().await?,
             };
             LocalCopy::take(clock, chunks).await
         };

@@ -16,7 +16,7 @@ use crate::ports::{Difference, Mismatch, Scope};
 use crate::state::{Position, TableState, Urgency};
 
 /// Tables with fewer rows may be emptied without asking, if the source is known to be the same.
-const LARGE_TABLE_ROWS: u64 = 1_000;
+pub(crate) const LARGE_TABLE_ROWS: u64 = 1_000;
 /// One row in this many may go without a fresh count.
 const FEW: u64 = 100;
 /// More extra rows than this are counted, and then found again to be removed.
@@ -131,10 +131,13 @@ impl<'a> Extras<'a> {
         }
         // Resumed with these counts, a comparison would refuse again even after the source has been put right.
         self.table.note(Urgency::Soon, TableState::restart_comparison);
-        Err(Error::needs_person(
-            format!("{extra_rows} of the target's {target_rows} rows are not in the source, and were not removed"),
-            "Was the source truncated, or is it the wrong one? If the rows should go, \
-             run again with --allow-mass-delete",
-        ))
+        Err(mass_delete(extra_rows, target_rows))
     }
+}
+
+pub(crate) fn mass_delete(extra_rows: u64, target_rows: u64) -> Error {
+    Error::needs_person(
+        format!("{extra_rows} of the target's {target_rows} rows are not in the source, and were not removed"),
+        "Was the source truncated, or is it the wrong one? If the rows should go, run again with --allow-mass-delete",
+    )
 }

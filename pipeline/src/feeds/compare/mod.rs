@@ -10,7 +10,7 @@ mod rows;
 mod same_source;
 mod verify;
 
-pub(crate) use extras::{Foreign, is_safe_to_remove};
+pub(crate) use extras::{Foreign, LARGE_TABLE_ROWS, is_safe_to_remove, mass_delete};
 pub(crate) use listing::{Entries, KeyListing, PageSize};
 pub(crate) use narrow::Comparison;
 pub(crate) use reconcile::{

@@ -14,6 +14,7 @@ mod window;
 pub(crate) use pass::{Capture, resend};
 pub(crate) use poll::Poller;
 pub(crate) use reader::CaptureReader;
+pub(crate) use rule::low;
 pub(crate) use sampler::{Sampler, TransactionVisibility};
 pub(crate) use serial::{add_mark, read_mark};
 pub use window::recent_window;

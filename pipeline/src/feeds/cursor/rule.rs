@@ -42,7 +42,7 @@ pub(super) fn next_sample(previous: Option<&Sample>, observed: Observation) -> S
 }
 
 /// The earliest stamp, before the safety margin `lag`, of a change that committed between `from` and `to`.
-pub(super) fn low(from: &Sample, to: &Sample) -> SourceTime {
+pub(crate) fn low(from: &Sample, to: &Sample) -> SourceTime {
     if to.time < from.time {
         return SourceTime::BEGINNING;
     }

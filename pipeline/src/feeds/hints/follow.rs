@@ -4,7 +4,6 @@
 //! without a row is deleted. The position moves only over acknowledged batches, and past a doubt only together with the
 //! note that a comparison is due.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,17 +13,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::inbox::{Reached, Taken};
 use super::subscription::Subscription;
-use crate::delivery::{Flow, KEYS_AT_ONCE, Route, Table};
+use crate::delivery::{Flow, Route, SIMPLE_KEYS_AT_ONCE, Table};
 use crate::error::Result;
-use crate::ports::{Content, Found};
 use crate::state::{HeldLease, TableState, Urgency};
 
 /// Under steady changes, rounds begin this far apart, so that each carries many.
 const ROUND: Duration = Duration::from_millis(10);
 /// How long a table sleeps without a hint or a mark, as while the log is out of reach.
 const LONGEST_SLEEP: Duration = Duration::from_secs(6);
-/// Keys of one column make a list, which servers plan quickly.
-const SIMPLE_KEYS_AT_ONCE: usize = 8_000;
 
 /// What a table's runner is told as the hints are delivered.
 pub(crate) trait Listener: Sync {
@@ -99,23 +95,9 @@ impl Subscription<'_> {
 async fn send(table: &Table, flow: &mut Flow<'_, Reached>, mut keys: Vec<Key>) -> Result<()> {
     keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
     keys.dedup();
-    let at_once = if table.spec.key.len() == 1 { SIMPLE_KEYS_AT_ONCE } else { KEYS_AT_ONCE };
-    for mut unread in keys.chunks(at_once.min(table.sizing.rows(&table.load))) {
-        let mut pager = flow.pager(Route::Keys(unread.to_vec()));
-        while let Some(mut page) = pager.next().await? {
-            let left = if let Route::Keys(rest) = pager.rest() { rest.len() } else { 0 };
-            let asked;
-            (asked, unread) = unread.split_at(unread.len() - left);
-            if page.rows.is_empty() {
-                // The statement's own reading of the clock comes with its rows.
-                page.clock = table.clock().await?;
-            }
-            let found: HashSet<_> = page.rows.iter().map(|found| &found.key).collect();
-            let absent = asked.iter().filter(|key| !found.contains(key));
-            let deletes: Vec<_> =
-                absent.map(|key| Found { key: key.clone(), content: Content::Excluded, writer: None }).collect();
-            // Deletes first, as a row may have taken over the unique value of one that is gone.
-            page.rows.splice(..0, deletes);
+    for keys in keys.chunks(table.keys_at_once()) {
+        let mut pager = flow.pager(Route::Keys(keys.to_vec())).reporting_absent();
+        while let Some(page) = pager.next().await? {
             flow.send_page(page).await?;
             flow.send_large_rows().await?;
         }

@@ -51,6 +51,10 @@ impl Gate {
         self.held.iter().map(|held| held.commit.clone()).collect()
     }
 
+    pub fn copy_held(&self) -> Hints {
+        self.held.iter().flat_map(|held| held.hints.clone()).collect()
+    }
+
     pub fn held_hints(&self) -> usize {
         self.held.iter().map(|held| held.hints.len()).sum()
     }

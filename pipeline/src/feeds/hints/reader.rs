@@ -245,7 +245,8 @@ impl LogReader {
             let commits = gate.held_commits();
             let answers = if commits.is_empty() { Vec::new() } else { self.log()?.are_visible(&commits).await? };
             let hints = gate.release(answers);
-            let mark = self.marks.lock().drain(..due).next_back().map(|(_, mark)| Arc::new(mark));
+            let mark = self.marks.lock().drain(..due).next_back();
+            let mark = mark.map(|(_, mark)| Arc::new(Mark { held: gate.copy_held(), ..mark }));
             self.inboxes.lock().post(hints, Reached { position: Arc::new(gate.cleared().clone()), mark });
             recheck = (gate.held_hints() > 0).then(|| recheck.map_or(GATHER, |wait| LONGEST_RECHECK.min(wait * 2)));
 
@@ -296,7 +297,7 @@ impl LogReader {
                 // The latest mark stands for those before it.
                 let marks = &mut *self.marks.lock();
                 marks.truncate(MOST_MARKS);
-                marks.push_back((end, Mark { sample: sample.value.clone(), begun: sample.begun }));
+                marks.push_back((end, Mark { sample: sample.value.clone(), begun: sample.begun, held: Vec::new() }));
             }
             self.new_mark.notify_one();
             timeout(MARK_EVERY, self.mark_wanted.notified()).await.ok();

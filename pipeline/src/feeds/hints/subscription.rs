@@ -25,7 +25,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(20);
 /// A table's hints, for the time that it is open.
 pub(crate) struct Subscription<'a> {
     pub(super) reader: &'a LogReader,
-    table: TableName,
+    pub(super) table: TableName,
     /// When the reader's session began.
     session: Instant,
     pub(super) arrivals: Arc<Notify>,

@@ -31,11 +31,14 @@ pub(super) struct Opened<'a> {
     pub serial_mark: Option<SerialMark>,
     /// Made before the sample, if the table is captured from the log.
     pub hints: Option<&'a Subscription<'a>>,
+    pub is_grouped: bool,
 }
 
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
-    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark, hints } = opened;
+    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark, hints, .. } = opened;
+    let is_same_target = state.binding.as_ref().is_some_and(|old| old.target_table == target.id);
+    let round = state.last_round().cloned().filter(|_| opened.is_grouped && is_same_target);
     let target_was_replaced = state.target_was_replaced(&provenance.target);
     let dropped = state.binding.as_ref().map(|old| old.dropped.clone()).unwrap_or_default();
     let scanning = Scanning {
@@ -46,6 +49,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         }),
         xmin: xids.map(XminOffset::at),
         log: hints.map(|hints| hints.start.clone()),
+        round,
         scanned_at: None,
         comparing_since: None,
         is_routine_comparison: false,

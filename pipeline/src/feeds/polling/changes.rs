@@ -39,7 +39,7 @@ impl TableRunner<'_> {
         self.require_target().await
     }
 
-    fn require_catalog(&self, catalog: &[TableInfo]) -> Result<()> {
+    pub(super) fn require_catalog(&self, catalog: &[TableInfo]) -> Result<()> {
         let spec = &self.table.spec;
         let log = spec.delete_log.iter().filter_map(|log| log.spec.as_ref());
         if log.chain([spec]).all(|spec| catalog.contains(&spec.source)) {
@@ -48,7 +48,7 @@ impl TableRunner<'_> {
         Err(Error::new(Class::Changed, "the source table has changed"))
     }
 
-    fn require_lineage(&self, lineage: &Lineage) -> Result<()> {
+    pub(super) fn require_lineage(&self, lineage: &Lineage) -> Result<()> {
         if self.provenance().is_none_or(|stored| stored.is_current(&self.table.spec.source, lineage)) {
             return Ok(());
         }

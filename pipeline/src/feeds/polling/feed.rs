@@ -16,7 +16,7 @@ use crate::feeds::backfill::copy_free_ranges;
 use crate::feeds::backfill_bound::BackfillBound;
 use crate::feeds::catch_up::await_catch_up;
 use crate::feeds::cursor::Poller;
-use crate::feeds::feed::Feed;
+use crate::feeds::feed::{Feed, Together};
 use crate::feeds::hints::LogReader;
 use crate::feeds::scan::ActivityWatcher;
 use crate::feeds::visit::visit;
@@ -28,16 +28,16 @@ use crate::state::{Backfill, CatchUp, HeldLease, LeaseKeeper, Role, StoredTable,
 const STANDBY_CHECK_EVERY: Duration = Duration::from_millis(500);
 
 pub(crate) struct PollingFeed {
-    opener: TableOpener,
-    shared: Shared,
+    pub(super) opener: TableOpener,
+    pub(super) shared: Shared,
     /// Every table's state, read once for all that stand by.
     stored: Latest<Vec<StoredTable>>,
 }
 
 pub(crate) struct PollingClaim {
-    lease: HeldLease,
+    pub(super) lease: HeldLease,
     /// When this process stopped standing by, if it had to. The other holder may have seen a newer catalog.
-    took_over_at: Option<Instant>,
+    pub(super) took_over_at: Option<Instant>,
 }
 
 #[async_trait]
@@ -64,7 +64,7 @@ impl Feed for PollingFeed {
         let opener = &self.opener.under(retry);
         let catalog_after = catalog_after.max(claim.took_over_at.unwrap_or(catalog_after));
         let catalog = opener.retry.run(|| opener.planner.catalog.since(catalog_after)).await?;
-        let runner = TableRunner::open(opener, &self.shared, &claim.lease, &catalog).await?;
+        let runner = TableRunner::open(opener, &self.shared, &claim.lease, &catalog, false).await?;
         runner.run().await?;
         Ok(runner.table)
     }
@@ -75,6 +75,10 @@ impl Feed for PollingFeed {
             self.shared.log.iter().for_each(|log| log.release(&lease.lease.table));
         }
         self.opener.retry.drain(|| lease.flush()).await
+    }
+
+    fn together(&self) -> Option<&dyn Together<PollingClaim>> {
+        Some(self)
     }
 
     async fn until_revoked(&self, claim: &PollingClaim) {
@@ -158,7 +162,7 @@ impl PollingFeed {
         Ok(true)
     }
 
-    async fn is_held_elsewhere(&self, name: &TableName, not_before: Instant) -> Result<bool> {
+    pub(super) async fn is_held_elsewhere(&self, name: &TableName, not_before: Instant) -> Result<bool> {
         let keeper = &self.shared.keeper;
         let tables = self.stored.since(not_before, |_| self.opener.servers.store.tables()).await?;
         let stored = tables.value.iter().find(|stored| stored.lease.table == *name);
@@ -167,7 +171,7 @@ impl PollingFeed {
     }
 
     /// Waits while another process holds the table. True if that process has done this one's job.
-    async fn stand_by(&self, name: &TableName) -> Result<bool> {
+    pub(super) async fn stand_by(&self, name: &TableName) -> Result<bool> {
         let (store, retry, keeper) = (&*self.opener.servers.store, &self.opener.retry, &self.shared.keeper);
         let mut first_seen = None::<WorkerInfo>;
         let since = Instant::now();

@@ -4,6 +4,7 @@ mod audits;
 mod binding;
 mod changes;
 mod feed;
+mod grouped;
 mod logged;
 mod looks;
 mod open;

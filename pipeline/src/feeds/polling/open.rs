@@ -20,11 +20,13 @@ use crate::ports::Access;
 use crate::state::{Backfill, Fingerprint, HeldLease, Provenance, SourceMatch, Urgency};
 
 impl<'a> TableRunner<'a> {
+    /// A table that `is_grouped` is to change only in rounds.
     pub async fn open(
         opener: &TableOpener,
         shared: &'a Shared,
         lease: &'a HeldLease,
         catalog: &CatalogReading,
+        is_grouped: bool,
     ) -> Result<Self> {
         let TableOpener { planner, retry, .. } = opener;
         let name = &lease.lease.table;
@@ -98,6 +100,7 @@ impl<'a> TableRunner<'a> {
             xids,
             serial_mark,
             hints: hints.as_ref(),
+            is_grouped,
         };
         if let Some(reason) = lease.update(Urgency::Soon, |state| bind_to_opened(state, opened)) {
             tracing::info!(table = %name, reason, "backfilling again");

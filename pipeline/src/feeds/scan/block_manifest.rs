@@ -16,7 +16,7 @@ use crate::ports::{Layout, Surveyed, XidSnapshot};
 const SEGMENT_ROWS: f64 = 128.0;
 const LISTED_AT_ONCE: usize = 128;
 
-pub(super) struct BlockManifest {
+pub(crate) struct BlockManifest {
     file: Arc<KeyFile>,
     /// The snapshot before the last look. `None` until the first has ended.
     pub seen: Option<XidSnapshot>,

@@ -28,12 +28,12 @@ pub(crate) struct Look<'a> {
     pub rows: u64,
     hurry: &'a Hurry,
     /// Keys that have left their segment.
-    pub(super) gone: HashSet<Key>,
+    pub gone: HashSet<Key>,
     /// Keys that are new in their segment, or whose row has another hash.
-    pub(super) changed: HashSet<Key>,
-    pub(super) has_overflowed: bool,
+    pub changed: HashSet<Key>,
+    pub has_overflowed: bool,
     /// Why the manifest could not be kept.
-    pub(super) failure: Option<io::Error>,
+    pub failure: Option<io::Error>,
 }
 
 /// Lets another process's request to catch up have a look made at once, and without rests.
@@ -78,7 +78,7 @@ impl<'a> Look<'a> {
     }
 
     /// Asks the source a question that goes over many rows, and pays for it.
-    pub(super) async fn ask<T, F: Future<Output = Result<T>>>(
+    pub async fn ask<T, F: Future<Output = Result<T>>>(
         &mut self,
         question: impl FnMut() -> F,
     ) -> Result<(T, Duration)> {

@@ -16,6 +16,9 @@ mod xmin;
 mod xmin_rule;
 
 pub(crate) use activity::{ActivityWatcher, Reason, Seen, Wish};
+pub(crate) use block_manifest::BlockManifest;
 pub(crate) use look::{Hurry, Look};
+pub(crate) use range_manifest::RangeManifest;
 pub(crate) use scanner::{Findings, Scanner};
+pub(crate) use xmin::{Steps, xids_tell_nothing};
 pub(crate) use xmin_rule::xids_between;

@@ -19,7 +19,7 @@ const SEGMENT_ROWS: usize = 1_000;
 /// The old keys of this many segments are in memory while they are listed again.
 const MOST_SEGMENTS_AT_ONCE: u32 = 32;
 
-pub(super) struct RangeManifest {
+pub(crate) struct RangeManifest {
     file: Arc<KeyFile>,
     pub of: DigestOf,
     /// Empty until the first look.

@@ -37,6 +37,46 @@ struct Stretch<'a> {
     first_block: u32,
 }
 
+/// Goes over a table's blocks in statements that each take a short time.
+pub(crate) struct Steps<'a> {
+    layout: &'a Layout,
+    /// Of a manifest's segments.
+    width: Option<u32>,
+    start: u32,
+    end: u32,
+    most_blocks: u32,
+}
+
+impl<'a> Steps<'a> {
+    pub fn over(layout: &'a Layout, start: u32, manifest: Option<&mut BlockManifest>) -> Self {
+        let (width, end) = match manifest.map(|manifest| manifest.cover(layout)) {
+            Some((width, end)) => (Some(width), end),
+            None => (None, layout.blocks.iter().copied().max().unwrap_or(0)),
+        };
+        Self { layout, width, start, end, most_blocks: MOST_BLOCKS_AT_ONCE / 8 }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.start >= self.end
+    }
+
+    /// The next segments, and what their survey shows.
+    pub async fn survey_next(&mut self, look: &mut Look<'_>, wanted: &Wanted) -> Result<(Vec<Range<u32>>, Vec<Surveyed>)> {
+        let (table, start) = (look.table, self.start);
+        let heap = table.source.require_heap()?;
+        let files = self.layout.blocks.iter().filter(|blocks| **blocks > start).count().max(1);
+        let step = (table.load.throttle.scan_step(self.most_blocks) / files as u32).max(1);
+        let width = self.width.unwrap_or(step);
+        let stop = start.saturating_add(step.next_multiple_of(width)).min(self.end);
+        let segments: Vec<_> =
+            (start..stop).step_by(width as usize).map(|first| first..first.saturating_add(width)).collect();
+        let (surveyed, took) = look.ask(|| heap.survey(&table.spec, &segments, wanted)).await?;
+        (self.start, self.most_blocks) = (stop, next_size(self.most_blocks, MOST_BLOCKS_AT_ONCE, took));
+        look.rows += surveyed.iter().map(|segment| segment.rows).sum::<u64>();
+        Ok((segments, surveyed))
+    }
+}
+
 impl HeapScan<'_> {
     /// Takes the table's xmin offset, if it has one, and the `manifest` to a fresh snapshot.
     pub async fn run(&self, look: &mut Look<'_>, mut manifest: Option<&mut BlockManifest>) -> Result<()> {
@@ -102,36 +142,21 @@ impl HeapScan<'_> {
         mut manifest: Option<&mut BlockManifest>,
     ) -> Result<()> {
         let (table, layout) = (self.table, stretch.layout);
-        let heap = table.source.require_heap()?;
-        let (width, end) = match manifest.as_mut().map(|manifest| manifest.cover(layout)) {
-            Some((width, end)) => (Some(width), end),
-            None => (None, layout.blocks.iter().copied().max().unwrap_or(0)),
-        };
+        let mut steps = Steps::over(layout, stretch.first_block, manifest.as_deref_mut());
         let mut wanted = Wanted { xids, addresses: table.tracking.by_xmin, delivered: Vec::new() };
-        let mut start = stretch.first_block;
-        let mut most_blocks = MOST_BLOCKS_AT_ONCE / 8;
-        while start < end {
-            let files = layout.blocks.iter().filter(|blocks| **blocks > start).count().max(1);
-            let step = (table.load.throttle.scan_step(most_blocks) / files as u32).max(1);
-            let width = width.unwrap_or(step);
-            let stop = start.saturating_add(step.next_multiple_of(width)).min(end);
-            let segments: Vec<_> =
-                (start..stop).step_by(width as usize).map(|first| first..first.saturating_add(width)).collect();
+        while !steps.is_done() {
             if wanted.addresses {
                 let turn = table.retry.unless_stopped(self.reader.turn()).await?;
                 wanted.delivered = turn.delivered();
                 turn.end();
             }
-            let (surveyed, took) = look.ask(|| heap.survey(&table.spec, &segments, &wanted)).await?;
-            most_blocks = next_size(most_blocks, MOST_BLOCKS_AT_ONCE, took);
-            look.rows += surveyed.iter().map(|segment| segment.rows).sum::<u64>();
+            let (segments, surveyed) = steps.survey_next(look, &wanted).await?;
             self.send_rows(&surveyed).await?;
             if let Some(manifest) = &mut manifest {
                 manifest.update(look, &segments, &surveyed).await?;
             }
-            start = stop;
-            if wanted.addresses && start < end {
-                let pass = Some(XminPass { to: stretch.to.clone(), files: layout.files.clone(), block: start });
+            if wanted.addresses && !steps.is_done() {
+                let pass = Some(XminPass { to: stretch.to.clone(), files: layout.files.clone(), block: steps.start });
                 self.store(Urgency::Idle, XminOffset { snapshot: stretch.from.clone(), pass });
             }
         }
@@ -171,6 +196,6 @@ impl HeapScan<'_> {
 }
 
 /// Opening the table again makes a comparison due.
-fn xids_tell_nothing() -> Error {
+pub(crate) fn xids_tell_nothing() -> Error {
     Error::new(Class::Changed, "the source's transaction ids no longer follow on from the offset")
 }

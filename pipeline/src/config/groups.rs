@@ -1,0 +1,76 @@
+//! Which of the selected tables change together.
+
+use std::collections::BTreeMap;
+
+use rowtide_schemas::TableName;
+
+use super::Selector;
+use crate::catalog::TableInfo;
+use crate::error::{Error, Result};
+
+/// The name of the one group that all selected tables form.
+const DEFAULT_GROUP: &str = "default";
+const LONGEST_NAME: usize = 64;
+
+impl Selector<'_> {
+    /// The group that a selected table is in, if any.
+    pub fn group_of(&self, catalog: &[TableInfo], table: &TableName) -> Result<Option<&str>> {
+        if self.settings.groups.is_empty() {
+            return Ok(self.settings.consistent.then_some(DEFAULT_GROUP));
+        }
+        let mut found = None;
+        for (group, patterns) in &self.settings.groups {
+            if self.matching_any(catalog, patterns)?.contains(&table)
+                && let Some(other) = found.replace(group.as_str())
+            {
+                let cause = format!("{table} is in both of the groups {other:?} and {group:?}");
+                return Err(Error::usage(cause, "Merge the two, or take it out of one"));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The selected tables of each group that has any, in the order of their names.
+    pub fn groups(&self, catalog: &[TableInfo]) -> Result<BTreeMap<String, Vec<TableName>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        if !self.settings.has_groups() {
+            return Ok(groups);
+        }
+        for table in self.select(catalog)? {
+            if let Some(group) = self.group_of(catalog, &table.name)? {
+                groups.entry(group.to_owned()).or_default().push(table.name.clone());
+            }
+        }
+        groups.values_mut().for_each(|tables| tables.sort());
+        Ok(groups)
+    }
+
+    /// Refuses a group that would silently lack a table which it names.
+    pub(super) fn validate_groups(&self, catalog: &[TableInfo]) -> Result<()> {
+        for (group, patterns) in &self.settings.groups {
+            let refusal = |cause: String, next_step| Error::usage(cause, next_step).about(format!("the group {group:?}"));
+            if !(1..=LONGEST_NAME).contains(&group.chars().count()) || group.contains(char::is_control) {
+                return Err(refusal(format!("a name has 1 to {LONGEST_NAME} printable characters"), "Choose another"));
+            }
+            if patterns.is_empty() {
+                return Err(refusal("it names no table".into(), "List its tables, or remove it"));
+            }
+            for pattern in patterns {
+                if self.matching(catalog, pattern)?.is_empty() {
+                    return Err(refusal(format!("the source has no table {pattern:?}"), "Check the spelling"));
+                }
+            }
+        }
+        self.groups(catalog).map(drop)
+    }
+
+    /// A table that `group` names, and that is neither selected nor excluded.
+    pub(crate) fn unselected_member<'t>(&self, catalog: &'t [TableInfo], group: &str) -> Result<Option<&'t TableName>> {
+        let selected = self.select(catalog)?;
+        let named = self.matching_any(catalog, self.settings.groups.get(group).map_or(&[], Vec::as_slice))?;
+        let is_left_out = |name: &&TableName| {
+            !self.excludes(name) && !name.name.starts_with("_rowtide_") && selected.iter().all(|own| own.name != **name)
+        };
+        Ok(named.into_iter().find(is_left_out))
+    }
+}

@@ -1,0 +1,163 @@
+//! One round, from the target's transaction and the source's snapshot to the commit.
+//!
+//! The transaction begins first, and waits for every other write to its tables. So whatever the target holds was read
+//! before the snapshot, and if that is not the row's state in the snapshot, the row has changed since the offsets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::{Sample, SourceTime};
+use tokio::time::Instant;
+
+use super::changes::{Search, Span};
+use super::group::Group;
+use super::member::{Member, Memory, Moment, Owed, Part};
+use super::settle::settle;
+use super::writer::{Attempt, Writer};
+use crate::delivery::{LoadControl, Pace};
+use crate::error::Result;
+use crate::feeds::compare::Foreign;
+use crate::feeds::scan::{Hurry, Look};
+use crate::planning::{RoundMethod, Tracking};
+use crate::ports::{GroupStatus, LogPosition, SourceConnector, XidSnapshot};
+use crate::state::Urgency;
+
+/// What a committed round tells of when the next is due.
+pub(super) struct Summary {
+    /// All that was committed before this is in the target.
+    pub begun: Instant,
+    pub has_found_changes: bool,
+    /// The source's time.
+    pub cost: Duration,
+    pub is_consistent: bool,
+}
+
+/// The source as a round sees it.
+struct View<'a> {
+    source: Arc<dyn SourceConnector>,
+    load: Arc<LoadControl>,
+    /// Taken before the snapshot.
+    sample: &'a Sample,
+    /// These are after it.
+    opened: Instant,
+    clock: SourceTime,
+    xids: Option<XidSnapshot>,
+    rounds_before: u64,
+}
+
+impl Group<'_> {
+    /// Takes these of the group's tables, parents first, to a fresh snapshot.
+    pub(super) async fn round(&self, members: &mut [(&Member<'_>, &mut Memory)]) -> Result<Summary> {
+        let opener = self.opener;
+        for (member, memory) in members.iter_mut() {
+            member.lease.confirm().await?;
+            member.prepare(memory, self.file).await?;
+        }
+        let names: Vec<_> = members.iter().map(|(member, _)| member.name().clone()).collect();
+        let specs: Vec<_> = members.iter().map(|(member, _)| member.table.spec.clone()).collect();
+        // It can wait for a transaction of unknown age, which must not keep the target locked.
+        let sample = self.sampler.since(Instant::now()).await?;
+        let mut transaction = self.target.begin(&names).await?;
+        let mut positions = Vec::new();
+        for (member, memory) in members.iter_mut() {
+            memory.hints.append(&mut memory.later_hints)?;
+            positions.push(member.hints.map(|hints| hints.collect(&mut memory.hints)).transpose()?);
+        }
+
+        let is_open = opener.progress.note_snapshot(self.name);
+        let snapshot = opener.planner.require_rounds()?.0.open_snapshot(&specs).await?;
+        let (source, opened) = (snapshot.source(), Instant::now());
+        members.iter().find_map(|(member, _)| member.hints).inspect(|hints| hints.request_mark());
+        let xids = match source.heap().filter(|_| members.iter().any(|(member, _)| member.table.tracking.by_xmin)) {
+            Some(heap) => Some(heap.xid_snapshot().await?),
+            None => None,
+        };
+        let view = View {
+            source,
+            load: Arc::new(opener.load.for_round()),
+            sample: &sample.value,
+            opened,
+            clock: opener.servers.source.clock().await?,
+            xids,
+            rounds_before: transaction.rounds_before(),
+        };
+        let mut parts = Vec::new();
+        for ((member, memory), position) in members.iter_mut().zip(positions) {
+            let part = self.bring_up(member, memory, &view, position).await;
+            parts.push(part.map_err(|error| error.about(member.name()))?);
+        }
+        settle(&mut *transaction, &mut parts.iter_mut().map(|(writer, _)| writer).collect::<Vec<_>>()).await?;
+        snapshot.close().await?;
+        drop(is_open);
+        // DDL can change rows without a trace in any of these ways.
+        self.guard.require_unchanged().await?;
+
+        let status = GroupStatus {
+            is_consistent: members.len() == self.members.len(),
+            source_time: Some(sample.value.time),
+            parked_rows: parts.iter().map(|(writer, _)| writer.written.parked.len() as u64).sum(),
+            rounds: view.rounds_before + 1,
+        };
+        transaction.commit(&status).await?;
+        drop(transaction);
+
+        let (begun, xids) = (sample.begun, view.xids.as_ref());
+        let moment = Moment { group: self.name, number: status.rounds, sample: view.sample, begun, xids };
+        let mut summary =
+            Summary { begun, has_found_changes: false, cost: Duration::ZERO, is_consistent: status.is_consistent };
+        for ((member, memory), (writer, part)) in members.iter_mut().zip(parts) {
+            summary.has_found_changes |= writer.written.tally.read > 0;
+            summary.cost += writer.busy;
+            member.record(memory, writer.written, part, &moment).await.map_err(|error| error.about(member.name()))?;
+        }
+        Ok(summary)
+    }
+
+    /// Sends all that differs in one table, but for the rows that it postpones.
+    async fn bring_up(
+        &self,
+        member: &Member<'_>,
+        memory: &mut Memory,
+        view: &View<'_>,
+        position: Option<Arc<LogPosition>>,
+    ) -> Result<(Writer, Part)> {
+        let (lease, method) = (member.lease, member.method);
+        let tracking = Tracking { by_xmin: method == RoundMethod::Xmin, ..member.table.tracking };
+        let table = member.table.in_round(view.source.clone(), member.target.clone(), tracking, view.load.clone());
+        let version = lease.update(Urgency::Idle, |state| state.next_version(view.clock));
+        let mut writer = Writer::new(table.clone(), version, memory.parked.clone(), self.file);
+
+        if let Some(hints) = member.hints {
+            hints.collect_until(view.opened, &mut memory.later_hints).await?;
+        }
+        let mut owed = member.owed(self.name, view.rounds_before);
+        if let Some(reason) = memory.hints.doubt.or(memory.later_hints.doubt).filter(|_| owed == Owed::Nothing) {
+            tracing::info!(table = %member.name(), reason, "the log does not name the changed rows; comparing");
+            owed = Owed::Comparison(Foreign::Keep);
+        }
+        if method == RoundMethod::Log && owed == Owed::Nothing {
+            writer.send_spool(&memory.hints.keys, Attempt::First).await?;
+            writer.send_spool(&memory.later_hints.keys, Attempt::First).await?;
+        }
+        for keys in memory.once_parked.iter().chain([&memory.extra]) {
+            writer.send_spool(keys, Attempt::First).await?;
+        }
+        writer.send_keys(&memory.take_waiting(), Attempt::Last).await?;
+
+        let span = lease.read(|state| Span {
+            samples: state.offset.as_ref().map(|offset| (offset.sample().clone(), view.sample)),
+            xids: state.scanning().and_then(|own| Some(own.xmin.as_ref()?.snapshot.clone())).zip(view.xids.as_ref()),
+            clock: view.clock,
+        });
+        // If this round fails, nothing tells which state its manifest or the target is left in.
+        let last = memory.manifest.take().filter(|_| memory.round == view.rounds_before);
+        let hurry = Hurry::default();
+        let look = Look::new(&table, Pace::flat_out(), &hurry);
+        let mut search =
+            Search { table: &table, writer: &mut writer, look, method, file: self.file, removed: 0, foreign_rows: None };
+        let manifest = search.run(&span, owed, last).await?;
+        let (spent, foreign_rows) = (search.look.pace.spent(), search.foreign_rows);
+        writer.busy += spent;
+        Ok((writer, Part { owed, manifest, position, foreign_rows }))
+    }
+}
