@@ -6,6 +6,7 @@ mod change_log;
 mod changes;
 mod commands;
 mod conformance;
+mod consistent;
 mod deletes;
 mod formats;
 mod harness;

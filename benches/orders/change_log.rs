@@ -60,22 +60,23 @@ pub async fn live(source: Flavor, rows: u64) -> Sample {
     Sample { seconds: percentile(99), longest_delay: Some(percentile(100)), peak_bytes, figures, ..Sample::default() }
 }
 
-/// One transaction updates every row of a narrow table.
-pub async fn huge_transaction(rows: u64) -> Sample {
+/// One transaction updates every row of a narrow table. `flags` are those of the `sync` that follows it.
+pub async fn huge_transaction(rows: u64, capture: &str, flags: &str) -> Sample {
     let world = World::new().await;
     let table = "CREATE TABLE counts (id bigint PRIMARY KEY, n int NOT NULL)";
     world.source.execute(&format!("{table}; INSERT INTO counts SELECT generate_series(1, {rows}), 0")).await;
     prepare(&world, &[]).await;
-    let backfill = measure::rowtide(world.rowtide(&format!("backfill {FLAGS}")));
+    let backfill = measure::rowtide(world.rowtide(&format!("backfill --indexes none --capture {capture}")));
+    let sync = format!("sync --once --indexes none --capture {capture} {flags}");
     world.source.execute("UPDATE counts SET n = id % 1000 + 1").await;
-    let sample = measure::rowtide(world.rowtide(&format!("sync --once {FLAGS}")));
+    let sample = measure::rowtide(world.rowtide(&sync));
     let digest = "SELECT count(*), sum(n * id) FROM counts";
     assert_eq!(world.source.value(digest).await, world.target.value(digest).await);
     let memory = |sample: &Sample| sample.peak_bytes.unwrap_or_default() as f64;
     Sample { figures: vec![(memory(&sample) / memory(&backfill), "× the backfill's memory")], ..sample }
 }
 
-async fn prepare(world: &World, gtid_modes: &[&str]) {
+pub async fn prepare(world: &World, gtid_modes: &[&str]) {
     set_gtid_mode(world, gtid_modes).await;
     world.set_up_log().await;
     if world.source_flavor == Flavor::Postgres {

@@ -10,6 +10,7 @@ mod idle;
 mod live;
 mod measure;
 mod report;
+mod rounds;
 mod scenarios;
 mod sling;
 #[path = "../../tests/support/mod.rs"]

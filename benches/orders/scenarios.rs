@@ -11,7 +11,7 @@ use crate::{
     bed::{Bed, Variant},
     busy, change_log, debezium, idle, live,
     measure::{self, Sample},
-    sling,
+    rounds, sling,
     support::{Flavor, Proxy},
     unstamped::{self, Case, Change, Key, Size},
 };
@@ -65,6 +65,14 @@ pub enum Scenario {
     LogLiveReverse,
     /// sync --once --capture log, after one transaction has updated ten times the rows
     LogHuge,
+    /// sync --consistent on ten tables under 500 commits a second; the time is the p99
+    Rounds,
+    /// The same with --capture log
+    RoundsLog,
+    /// As rounds, with --source-budget 10%
+    RoundsBudget,
+    /// One round, after one transaction has updated ten times the rows
+    RoundsHuge,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
     /// rowtide backfill from MySQL to PostgreSQL
@@ -213,7 +221,11 @@ impl Scenario {
             Self::LogLive => return change_log::live(Flavor::Postgres, bed.rows).await,
             Self::LogLiveTenfold => return change_log::live(Flavor::Postgres, bed.rows * 10).await,
             Self::LogLiveReverse => return change_log::live(Flavor::MySql, bed.rows).await,
-            Self::LogHuge => return change_log::huge_transaction(bed.rows * 10).await,
+            Self::LogHuge => return change_log::huge_transaction(bed.rows * 10, "log", "").await,
+            Self::Rounds => return rounds::live(bed.rows, "").await,
+            Self::RoundsLog => return rounds::live(bed.rows, "--capture log").await,
+            Self::RoundsBudget => return rounds::live(bed.rows, "--source-budget 10%").await,
+            Self::RoundsHuge => return change_log::huge_transaction(bed.rows * 10, "auto", "--consistent").await,
             Self::LogCatchUp => catch_up_from_log(bed).await,
             Self::Debezium => debezium::backfill(bed).await,
             Self::DebeziumCatchUp => debezium::catch_up(bed, &update()).await,

@@ -79,8 +79,12 @@ impl Command {
             Self::Finish(command) => command.run(&grouping(&command.tuning, command.consistency)?).await,
             Self::Offsets(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Status(command) => unless_stopped(&stop, command.run(&untuned()?)).await,
-            Self::Check(command) => unless_stopped(&stop, command.run(&grouping(&command.tuning, command.consistency)?)).await,
-            Self::Schema(command) => unless_stopped(&stop, command.run(grouping(&command.tuning, command.consistency)?)).await,
+            Self::Check(command) => {
+                unless_stopped(&stop, command.run(&grouping(&command.tuning, command.consistency)?)).await
+            }
+            Self::Schema(command) => {
+                unless_stopped(&stop, command.run(grouping(&command.tuning, command.consistency)?)).await
+            }
             Self::Init(command) => unless_stopped(&stop, command.run(common, stop.clone())).await,
             Self::Remove(command) => unless_stopped(&stop, command.run(&app(&command.tuning)?)).await,
             Self::Pause => unless_stopped(&stop, pause::pause(&untuned()?)).await,

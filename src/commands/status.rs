@@ -105,7 +105,8 @@ async fn groups(app: &App, stored: &Stored, now: SourceTime) -> Result<Vec<Group
     let has_members = |name: &str| stored.tables.iter().any(|table| table.state.group() == Some(name));
     // The state alone must do for a pipeline that has no group.
     let is_in_target = app.config.separate_state()?.is_none();
-    let has_groups = app.config.settings.has_groups() || stored.tables.iter().any(|table| table.state.group().is_some());
+    let has_groups =
+        app.config.settings.has_groups() || stored.tables.iter().any(|table| table.state.group().is_some());
     if !is_in_target && !has_groups || app.config.optional_target()?.is_none() {
         return Ok(Vec::new());
     }
@@ -117,7 +118,8 @@ async fn groups(app: &App, stored: &Stored, now: SourceTime) -> Result<Vec<Group
         None => Ok(Vec::new()),
     };
     // One that has had rounds and has no table left was switched off.
-    let current = statuses.into_iter().flatten().filter(|(name, own)| own.is_consistent || own.rounds == 0 || has_members(name));
+    let current =
+        statuses.into_iter().flatten().filter(|(name, own)| own.is_consistent || own.rounds == 0 || has_members(name));
     let report = |(group, status): (String, GroupStatus)| GroupReport {
         group,
         consistent: status.is_consistent,

@@ -61,11 +61,16 @@ impl Session {
 
     /// Each row as one string such as `1|Ada|NULL`, to compare with an array of literals.
     pub async fn lines(&self, sql: &str) -> Vec<String> {
-        let line = |row: &Vec<Option<String>>| {
-            let values: Vec<_> = row.iter().map(|value| value.as_deref().unwrap_or("NULL")).collect();
-            values.join("|")
+        self.try_lines(sql).await.unwrap_or_else(|error| panic!("{error}\nin: {sql:.2000}"))
+    }
+
+    /// Like `lines`, but hands back the server's error.
+    pub async fn try_lines(&self, sql: &str) -> Result<Vec<String>, String> {
+        let text = |value: Option<Vec<u8>>| {
+            value.map_or("NULL".into(), |bytes| String::from_utf8(bytes).expect("text; select binary columns as hex"))
         };
-        self.rows(sql).await.iter().map(line).collect()
+        let rows = self.query(sql).await.map_err(|error| error.to_string())?;
+        Ok(rows.into_iter().map(|row| row.into_iter().map(text).collect::<Vec<_>>().join("|")).collect())
     }
 
     /// The line of a query that returns exactly one row.

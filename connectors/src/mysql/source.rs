@@ -54,7 +54,10 @@ impl SourceFlavor for MySql {
         let mut catalog = Catalog::default();
         for (name, table) in tables.iter().filter(|(_, table)| table.lacks_snapshots()) {
             let outside_snapshots = Some(format!("a table of the {} engine", table.engine));
-            catalog.details.tables.insert(name.clone(), TableDetails { outside_snapshots, ..Default::default() }.into());
+            catalog
+                .details
+                .tables
+                .insert(name.clone(), TableDetails { outside_snapshots, ..Default::default() }.into());
         }
         catalog.listing.tables = tables.into_iter().map(info).filter(|table| !table.columns.is_empty()).collect();
         catalog.listing.locked = locked;

@@ -9,7 +9,7 @@ use rowtide_schemas::{Column, Kind};
 use super::{MARIADB, MYSQL, MySql};
 use crate::postgres::POSTGRES;
 use crate::sink::{
-    Behaviour, Deferral, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+    Behaviour, Counting, Deferral, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
 };
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, all_of, any_key, list};
 

@@ -7,7 +7,7 @@ use rowtide_schemas::{Column, Kind};
 
 use super::{POSTGRES, Postgres};
 use crate::sink::{
-    Behaviour, Deferral, Counting, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+    Behaviour, Counting, Deferral, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
 };
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 

@@ -38,8 +38,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Pressure, Result, Sink, SinkTable, SpecColumn, TableSpec,
-    TargetPlan,
+    Access, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Pressure, Result, Sink, SinkTable, SpecColumn,
+    TableSpec, TargetPlan,
 };
 use tokio::sync::OnceCell;
 

@@ -113,7 +113,8 @@ impl SqlTable {
         }
         session.run("SAVEPOINT rowtide_read").await?;
         let next_savepoint = "; RELEASE SAVEPOINT rowtide_read; SAVEPOINT rowtide_read";
-        let stored = self.look_up(session, keys, projection, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read"));
+        let stored =
+            self.look_up(session, keys, projection, next_savepoint, Some("ROLLBACK TO SAVEPOINT rowtide_read"));
         let stored = stored.await?;
         if session.is_nested() {
             // A round reads many times, and its savepoints would pile up.

@@ -93,12 +93,20 @@ impl TableLock {
         if existing(session, &["_rowtide_targets"]).await?.is_empty() {
             return Ok(None);
         }
-        let query =
-            format!("SELECT pipeline, source_table, instance, origin, sealed = {GROUPED} FROM _rowtide_targets WHERE id = {}", self.id);
+        let query = format!(
+            "SELECT pipeline, source_table, instance, origin, sealed = {GROUPED} FROM _rowtide_targets WHERE id = {}",
+            self.id
+        );
         Ok(session.run(query).await?.rows.first().map(|row| {
             let origin = [Origin::Created, Origin::Empty].into_iter().find(|origin| origin.word() == row.text(3));
             let origin = origin.unwrap_or(Origin::Adopted);
-            Claim { pipeline: row.text(0), source_table: row.text(1), instance: row.text(2), origin, is_grouped: row.flag(4) }
+            Claim {
+                pipeline: row.text(0),
+                source_table: row.text(1),
+                instance: row.text(2),
+                origin,
+                is_grouped: row.flag(4),
+            }
         }))
     }
 
@@ -106,7 +114,13 @@ impl TableLock {
     pub async fn take(&self, session: &mut Session, sink: &SqlSink, spec: &TableSpec, origin: Origin) -> Result<Claim> {
         let state = sink.state_id.lock().as_ref().map(|id| format!("{id:.16}:")).unwrap_or_default();
         let (pipeline, instance) = (sink.pipeline.as_str(), format!("{state}{:015x}", fastrand::u64(..1 << 60)));
-        let claim = Claim { pipeline: pipeline.to_owned(), source_table: spec.name().to_string(), instance, origin, is_grouped: false };
+        let claim = Claim {
+            pipeline: pipeline.to_owned(),
+            source_table: spec.name().to_string(),
+            instance,
+            origin,
+            is_grouped: false,
+        };
         let (id, dialect) = (&self.id, session.dialect());
         let texts = [&self.table, pipeline, &claim.source_table, &claim.instance, origin.word()];
         let texts = list(texts.map(|text| dialect.text(text)));

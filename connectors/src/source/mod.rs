@@ -23,8 +23,8 @@ use async_trait::async_trait;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
     ChangeLog, ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Heap, Introspection, Lineage,
-    Observation, Pressure, Result, RowSource, Scans, SnapshotSource, Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo,
-    TableSpec, UntrackedChange, locked_table,
+    Observation, Pressure, Result, RowSource, Scans, SnapshotSource, Snapshots, SourceConnector, SourceInfo,
+    SourceNeed, TableInfo, TableSpec, UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
@@ -269,7 +269,9 @@ impl Expressions for SqlSource {
 impl Snapshots for SqlSource {
     async fn hold_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<()> {
         let time = self.clock().await?;
-        let begin = || async { Snapshot::begin(self.flavor, self.rows.session().await?, time, tables, HeldFor::Backfill).await };
+        let begin = || async {
+            Snapshot::begin(self.flavor, self.rows.session().await?, time, tables, HeldFor::Backfill).await
+        };
         self.snapshot.get_or_try_init(begin).await.map(drop)
     }
 }

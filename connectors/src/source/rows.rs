@@ -77,7 +77,9 @@ impl RowSource for SqlSource {
     async fn count(&self, table: &TableSpec) -> Result<Option<u64>> {
         let queries = self.queries(table).await?;
         match self.snapshot.get() {
-            Some(snapshot) => snapshot.run(queries.dialect.plain_count(&queries.counted())).await?.only_row()?.number(0),
+            Some(snapshot) => {
+                snapshot.run(queries.dialect.plain_count(&queries.counted())).await?.only_row()?.number(0)
+            }
             None => self.rows.session().await?.plain_count(&queries.counted()).await,
         }
         .map(Some)

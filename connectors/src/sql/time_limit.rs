@@ -15,7 +15,9 @@ const MOST_DOUBLINGS: u32 = 7;
 const DOUBLING_LASTS: Duration = Duration::from_secs(60 * 60);
 
 /// Runs `ping` now and then, so that a transaction is not taken for a frozen process's while it waits for the other server.
-pub(crate) fn keep_alive<F: Future<Output = ()> + Send>(ping: impl Fn() -> F + Send + 'static) -> AbortOnDropHandle<()> {
+pub(crate) fn keep_alive<F: Future<Output = ()> + Send>(
+    ping: impl Fn() -> F + Send + 'static,
+) -> AbortOnDropHandle<()> {
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             sleep(Duration::from_secs(IDLE_SECONDS / 4)).await;

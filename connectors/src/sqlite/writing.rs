@@ -4,7 +4,9 @@ use rowtide_schemas::{Column, Kind};
 
 use super::sink::index_name;
 use super::{SQLITE, Sqlite};
-use crate::sink::{Behaviour, Deferral, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing};
+use crate::sink::{
+    Behaviour, Deferral, Existing, Frame, Guard, Mapping, Names, TargetColumn, TargetIndex, Upsert, Writing,
+};
 use crate::sql::{Dialect, Facts, Ident, KeyColumn, any_key, list};
 
 const BEHAVIOUR: Behaviour = Behaviour {

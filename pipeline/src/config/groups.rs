@@ -48,7 +48,8 @@ impl Selector<'_> {
     /// Refuses a group that would silently lack a table which it names.
     pub(super) fn validate_groups(&self, catalog: &[TableInfo]) -> Result<()> {
         for (group, patterns) in &self.settings.groups {
-            let refusal = |cause: String, next_step| Error::usage(cause, next_step).about(format!("the group {group:?}"));
+            let refusal =
+                |cause: String, next_step| Error::usage(cause, next_step).about(format!("the group {group:?}"));
             if !(1..=LONGEST_NAME).contains(&group.chars().count()) || group.contains(char::is_control) {
                 return Err(refusal(format!("a name has 1 to {LONGEST_NAME} printable characters"), "Choose another"));
             }

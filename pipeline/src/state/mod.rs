@@ -22,8 +22,8 @@ pub(crate) use lease_keeper::{LeaseKeeper, being_restored, lease_lost};
 pub(crate) use leased_state::Urgency;
 pub use provenance::Provenance;
 pub(crate) use provenance::SourceMatch;
-pub use scanning::{LogOffset, Scanning};
 pub(crate) use scanning::{LastRound, Methods, SerialMark, XminOffset, XminPass};
+pub use scanning::{LogOffset, Scanning};
 pub(crate) use store::edit;
 pub use store::{
     CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, Parked, ParkedRow, PipelineState,

@@ -108,7 +108,9 @@ impl TableState {
     /// For a table in a group, whose next round then compares it.
     pub(crate) fn request_repair(&mut self, removes_foreign_rows: bool) {
         self.request_comparison();
-        self.edit_scanning(|own| own.round.iter_mut().for_each(|last| last.removes_foreign_rows |= removes_foreign_rows));
+        self.edit_scanning(|own| {
+            own.round.iter_mut().for_each(|last| last.removes_foreign_rows |= removes_foreign_rows)
+        });
     }
 
     /// Whether a comparison was asked for, or has begun, and has not ended.

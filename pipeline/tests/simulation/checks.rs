@@ -38,6 +38,8 @@ pub enum Violation {
     /// A row came from another server at the source's address, or was deleted because that server lacks it.
     TookFromAStranger,
     RateLimitExceeded,
+    /// A group that is said to be consistent shows a state that the source never had, or an older one than is said.
+    TornGroup,
     NeverEqual,
     EngineFailed,
 }

@@ -28,7 +28,7 @@ pub struct Tuple {
     pub is_stamped: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Xids {
     next: u64,
     /// One past the highest that has ended.

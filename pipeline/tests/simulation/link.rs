@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failover::Pin;
 use crate::recall::Recall;
+use crate::rounds::View;
 use crate::world::{Shared, World};
 
 #[derive(Clone, Copy)]
@@ -30,6 +31,9 @@ pub struct Link {
     pub pin: Arc<Pin>,
     pub recall: Arc<Mutex<Recall>>,
     pub started: Instant,
+    pub view: View,
+    /// Cancelled once it has.
+    pub has_taken_group: CancellationToken,
     /// By server.
     silent_until: Arc<Mutex<[Instant; 3]>>,
 }
@@ -45,6 +49,8 @@ impl Link {
             pin: Arc::default(),
             recall: Arc::default(),
             started: Instant::now(),
+            view: View::Present,
+            has_taken_group: CancellationToken::new(),
             silent_until: Arc::new(Mutex::new([Instant::now(); 3])),
         }
     }
@@ -65,7 +71,7 @@ impl Link {
             Server::Store if world.store.is_being_loaded => return Err(Error::new(Class::Changed, "no such table")),
             _ => {}
         }
-        Ok(act(world))
+        self.view.act(world, act)
     }
 
     pub async fn step(&self, server: Server) -> Result<()> {

@@ -17,6 +17,7 @@ mod looking;
 mod planted;
 mod recall;
 mod restore;
+mod rounds;
 mod run;
 mod scans;
 mod scenario;
@@ -64,9 +65,9 @@ fn exit_at_the_first_panic() {
 }
 
 /// With `traced`, also prints every event.
-fn passes(seed: u64, traced: bool) -> bool {
-    let scenario = Scenario::of(seed);
-    let failure = match catch_unwind(|| simulate(&scenario, traced)) {
+fn passes(scenario: &Scenario, traced: bool) -> bool {
+    let seed = scenario.seed;
+    let failure = match catch_unwind(|| simulate(scenario, traced)) {
         Ok(ending) => {
             if traced {
                 println!("{scenario:#?}\n{}", ending.trace.join("\n"));
@@ -83,10 +84,20 @@ fn passes(seed: u64, traced: bool) -> bool {
 
 #[test]
 fn every_seed_keeps_the_promise() {
-    let (seeds, threads) = (chosen_seeds(), thread::available_parallelism().map_or(1, usize::from));
+    assert_all_pass(&chosen_seeds(), Scenario::of);
+}
+
+#[test]
+fn every_seed_keeps_a_group_together() {
+    assert_all_pass(&chosen_seeds(), Scenario::in_rounds);
+}
+
+fn assert_all_pass(seeds: &Range<u64>, scenario: fn(u64) -> Scenario) {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
     let count = seeds.end - seeds.start;
-    let failing =
-        |first| seeds.clone().skip(first).step_by(threads).filter(|seed| !passes(*seed, count == 1)).collect();
+    let failing = |first| {
+        seeds.clone().skip(first).step_by(threads).filter(|seed| !passes(&scenario(*seed), count == 1)).collect()
+    };
     let failed: Vec<u64> = thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || -> Vec<u64> { failing(first) })).collect();
         shares.into_iter().flat_map(|share| share.join().expect("panics are caught")).collect()

@@ -48,6 +48,10 @@ pub enum Bug {
     LogEndsAtWhatIsFlushed,
     /// A table that comes to the log does not wait for the commits before its first position.
     StartsBeforeAllIsVisible,
+    /// Each statement of a round sees the source as it then is.
+    RoundWithoutSnapshot,
+    /// A table that has been in a round takes any write, and its group is still said to be consistent.
+    GroupTakesOtherWrites,
 }
 
 fn assert_caught(bug: Bug, expected: Violation) {
@@ -56,8 +60,12 @@ fn assert_caught(bug: Bug, expected: Violation) {
 
 /// One of the usual seeds that `fits` must fail with the bug, and pass without it.
 fn assert_caught_where(fits: impl Fn(&Scenario) -> bool, bug: Bug, expected: Violation) {
-    let outcome = |seed, bug| simulate(&Scenario { bug, ..Scenario::of(seed) }, false).broken();
-    let mut seeds = (0..crate::USUAL_SEEDS).filter(|seed| fits(&Scenario::of(*seed)));
+    assert_caught_among(Scenario::of, fits, bug, expected);
+}
+
+fn assert_caught_among(scenario: fn(u64) -> Scenario, fits: impl Fn(&Scenario) -> bool, bug: Bug, expected: Violation) {
+    let outcome = |seed, bug| simulate(&Scenario { bug, ..scenario(seed) }, false).broken();
+    let mut seeds = (0..crate::USUAL_SEEDS).filter(|seed| fits(&scenario(*seed)));
     let seed = seeds.find(|seed| outcome(*seed, Some(bug)) == Some(expected));
     let seed = seed.unwrap_or_else(|| panic!("no seed shows {bug:?} as {expected:?}"));
     println!("seed {seed} shows {bug:?}");
@@ -113,6 +121,17 @@ fn a_log_without_the_gate_or_with_a_wrong_start_or_end_is_caught() {
         let fits = |scenario: &Scenario| scenario.logs && scenario.upheaval.is_none();
         assert_caught_where(fits, bug, Violation::OffsetPassedUndeliveredChange);
     }
+}
+
+#[test]
+fn a_torn_group_is_caught() {
+    let caught =
+        |fits: fn(&Scenario) -> bool, bug| assert_caught_among(Scenario::in_rounds, fits, bug, Violation::TornGroup);
+    caught(|_| true, Bug::RoundWithoutSnapshot);
+    caught(|scenario| scenario.group_is_switched, Bug::GroupTakesOtherWrites);
+    caught(Scenario::has_xmin, Bug::OpenXidsNotListed);
+    caught(|scenario| scenario.logs, Bug::LogEndsAtWhatIsFlushed);
+    caught(|scenario| scenario.key_weight > 3_000 && !scenario.has_xmin(), Bug::NoTransactionTracking);
 }
 
 fn restores(scenario: &Scenario, method: Method, with_state: bool) -> bool {

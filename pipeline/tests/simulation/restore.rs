@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rowtide_pipeline::Incarnation;
 
 use crate::planted::Bug;
+use crate::rounds::GroupRow;
 use crate::run::during_the_storm;
 use crate::sink::TargetTable;
 use crate::store::Stored;
@@ -34,6 +35,7 @@ impl Restore {
 
 pub struct Backup {
     target: Vec<TargetTable>,
+    group: GroupRow,
     store: Stored,
     first_offsets: BTreeMap<usize, i64>,
 }
@@ -59,6 +61,7 @@ impl World {
         self.note(format_args!("the target is backed up"));
         Backup {
             target: self.target.tables.clone(),
+            group: self.rounds.row.clone(),
             store: self.store.clone(),
             first_offsets: self.witness.first_offsets.clone(),
         }
@@ -67,6 +70,7 @@ impl World {
     pub fn restore(&mut self, backup: Backup, restore: Restore) {
         self.note(format_args!("the target is restored: {restore:?}"));
         self.target.tables = backup.target;
+        self.restore_group(backup.group);
         if restore.with_state {
             self.store = backup.store;
             self.witness.first_offsets = backup.first_offsets;

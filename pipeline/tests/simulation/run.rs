@@ -92,6 +92,9 @@ async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
     for task in passing {
         task.await.expect("no panic");
     }
+    if scenario.has_group && !scenario.group_parks {
+        world.lock().target.is_narrow = false;
+    }
     let clock_lost = world.lock().witness.clock_lost;
     sleep(clock_lost).await;
     until(world, |world| world.target.stragglers == 0 && difference(world).is_none()).await;
@@ -108,6 +111,10 @@ async fn storm_and_calm(world: &Shared, scenario: &Scenario) {
     while difference(&world.lock()).is_some() {
         process(world, Command::Sync(Role::Once), &CancellationToken::new()).await;
         sleep(scenario.poll).await;
+    }
+    // No run may pass for never having promised anything.
+    while scenario.has_group && world.lock().rounds.promises == 0 {
+        process(world, Command::Sync(Role::Once), &CancellationToken::new()).await;
     }
 }
 
@@ -193,7 +200,10 @@ pub fn execute(link: &Link, command: Command) -> LocalBoxFuture<'_, Result<Vec<T
 }
 
 pub async fn start(link: &Link) -> Result<Arc<Engine>> {
-    let settings = link.world.lock().scenario.settings();
+    let mut settings = link.world.lock().scenario.settings();
+    if link.world.lock().scenario.group_is_switched {
+        settings.consistent = !link.world.lock().mishap(300);
+    }
     let models = Arc::new(link.clone());
     Engine::connect(Servers::new(models.clone(), models.clone(), models), settings, &link.signal).await
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use rowtide_pipeline::{Capture, CursorUnit, Every, Interval, Load, Paging, Settings, TableOptions};
+use rowtide_pipeline::{Capture, CursorUnit, Every, Interval, Load, OnError, Paging, Settings, TableOptions};
 
 use crate::failover::Standing;
 use crate::planted::Bug;
@@ -107,6 +107,13 @@ pub struct Scenario {
     /// Whether the tables are captured from the source's log.
     pub logs: bool,
     pub loses_slot: bool,
+
+    /// Whether the tables are a consistent group.
+    pub has_group: bool,
+    /// A row that does not fit is then parked, and does not hold the group.
+    pub group_parks: bool,
+    /// Some processes of the storm lack that setting.
+    pub group_is_switched: bool,
 }
 
 impl Scenario {
@@ -159,6 +166,9 @@ impl Scenario {
             first_xid: 3,
             logs: false,
             loses_slot: false,
+            has_group: false,
+            group_parks: false,
+            group_is_switched: false,
         };
         if scenario.time_limit.is_some() {
             scenario.row_time = millis(2);
@@ -185,6 +195,25 @@ impl Scenario {
         scenario.logs = !scenario.consumes() && keeps_its_source && rng.u8(..4) == 0;
         scenario.loses_slot = scenario.logs && rng.u8(..4) == 0;
         scenario
+    }
+
+    /// The same storm over the tables of a group.
+    pub fn in_rounds(seed: u64) -> Self {
+        let (rng, usual) = (&mut Rng::with_seed(seed ^ u64::from(u32::MAX)), Self::of(seed));
+        // With this weight no table is small, so one that has neither xmin nor the log rests on its stamps.
+        let has_sound_stamps = usual.stamping == Stamping::Always && !usual.clock_steps_back;
+        Self {
+            tables: rng.usize(2..=3),
+            partitions: 0,
+            key_weight: if has_sound_stamps && rng.bool() { 30_000 } else { usual.key_weight },
+            // A whole round must be able to succeed now and then.
+            losses: usual.losses / 5,
+            accidents: usual.accidents / 3,
+            has_group: true,
+            group_parks: rng.bool(),
+            group_is_switched: rng.u8(..4) == 0,
+            ..usual
+        }
     }
 
     /// One table that is read from the source, with nothing going wrong. For tests that tell their own story.
@@ -242,6 +271,7 @@ impl Scenario {
         let half_a_second = Duration::from_millis(500);
         let defaults = TableOptions {
             capture: self.logs.then_some(Capture::Log),
+            on_error: self.group_parks.then_some(OnError::Park),
             cursor_unit: Some(self.unit),
             paging: Some(self.paging),
             // A standby needs the default, which is then a minute.
@@ -270,6 +300,7 @@ impl Scenario {
             include: (0..self.tables).map(|table| own(table).0).collect(),
             tables: (0..self.tables).map(own).collect(),
             defaults,
+            consistent: self.has_group,
             workers: self.workers,
             poll: self.poll,
             batch_rows: self.batch_rows,

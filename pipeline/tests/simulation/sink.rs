@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Access, Batch, ConstraintsAndDefaults, Difference, Digest, DigestOf, Finding, Incarnation, Mismatch, Outcome,
-    Pressure, Rejection, Result, Scope, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan,
+    Access, Batch, ConstraintsAndDefaults, Difference, Digest, DigestOf, Finding, GroupSink, Incarnation, Mismatch,
+    Outcome, Pressure, Rejection, Result, Scope, Sink, SinkTable, SpecColumn, TableSpec, TargetIdentity, TargetPlan,
 };
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 use tokio::time::sleep;
 
 use crate::link::{Link, Server, unmodelled};
 use crate::planted::Bug;
+use crate::rounds::View;
 use crate::scans::row_hash;
 use crate::scenario::Scenario;
 use crate::source::digest;
@@ -60,7 +61,7 @@ impl Target {
 }
 
 impl TargetTable {
-    fn live(&self) -> impl Iterator<Item = (u32, Version, Values)> {
+    pub fn live(&self) -> impl Iterator<Item = (u32, Version, Values)> {
         self.rows.iter().filter_map(|(id, held)| Some((*id, held.version, held.values?)))
     }
 }
@@ -119,13 +120,21 @@ impl World {
     }
 }
 
-struct OpenTable {
+pub struct OpenTable {
     link: Link,
     table: usize,
     identity: TargetIdentity,
 }
 
 impl OpenTable {
+    pub fn new(link: Link, table: &TableSpec) -> Self {
+        Self { link, table: table_of(table.name()), identity: TargetIdentity::default() }
+    }
+
+    fn is_in_round(&self) -> bool {
+        matches!(self.link.view, View::Round(_))
+    }
+
     async fn look<T>(&self, look: impl FnOnce(&mut TargetTable) -> T) -> Result<T> {
         self.link.call(Server::Target, |world| look(&mut world.target.tables[self.table])).await
     }
@@ -148,7 +157,10 @@ impl OpenTable {
             sleep(delay).await;
             let world = &mut *shared.lock();
             world.note(format_args!("a batch arrives late"));
-            world.apply(table, &records, &replaces);
+            if world.admit_other_write(table).is_ok() {
+                world.apply(table, &records, &replaces);
+                world.check_group();
+            }
             world.target.stragglers -= 1;
         });
     }
@@ -165,7 +177,7 @@ impl SinkTable for OpenTable {
             let world = &mut *self.link.world.lock();
             world.check_rate(&self.link, self.table, batch);
             let acknowledges_early = world.scenario.bug == Some(Bug::OffsetBeforeAcknowledgement);
-            if acknowledges_early || world.mishap(3 * world.scenario.holdups) {
+            if acknowledges_early || !self.is_in_round() && world.mishap(3 * world.scenario.holdups) {
                 self.straggle(world, batch);
             }
             if acknowledges_early {
@@ -174,9 +186,15 @@ impl SinkTable for OpenTable {
         }
         let apply = |world: &mut World| {
             world.note(format_args!("process {} writes for {:?}", self.link.process, batch.purpose));
-            world.apply(self.table, &batch.records, &batch.replaces)
+            if self.is_in_round() {
+                return Ok(world.apply(self.table, &batch.records, &batch.replaces));
+            }
+            world.admit_other_write(self.table)?;
+            let outcome = world.apply(self.table, &batch.records, &batch.replaces);
+            world.check_group();
+            Result::Ok(outcome)
         };
-        let outcome = self.link.call(Server::Target, apply).await?;
+        let outcome = self.link.call(Server::Target, apply).await??;
         let reply_time = self.link.world.lock().target.reply_time;
         if !reply_time.is_zero() {
             sleep(reply_time).await;
@@ -272,9 +290,16 @@ impl Sink for Link {
         Ok(table.target.clone())
     }
 
-    async fn open(&self, table: Arc<TableSpec>, _: Access<'_>) -> Result<Arc<dyn SinkTable>> {
+    async fn open(&self, table: Arc<TableSpec>, access: Access<'_>) -> Result<Arc<dyn SinkTable>> {
         self.step(Server::Target).await?;
-        Ok(Arc::new(OpenTable { link: self.clone(), table: table_of(table.name()), identity: Default::default() }))
+        if matches!(access, Access::Own { .. }) && !self.has_taken_group.is_cancelled() {
+            self.world.lock().leave_group(table_of(table.name()))?;
+        }
+        Ok(Arc::new(OpenTable::new(self.clone(), &table)))
+    }
+
+    fn groups(&self) -> Option<&dyn GroupSink> {
+        Some(self)
     }
 
     async fn pressure(&self) -> Result<Pressure> {

@@ -10,8 +10,8 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use rowtide_pipeline::{
     ChangeLog, ChangeProbe, Chunk, Class, Content, Digest, DigestOf, Error, Expressions, Fetch, Finding, Found, Heap,
-    Index, Lineage, Log, Observation, Pressure, Read, Result, RowSource, Scans, Scope, Selection, Snapshots,
-    SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
+    Index, Lineage, Log, Observation, Pressure, Read, Result, RowSource, Scans, Scope, Selection, SnapshotSource,
+    Snapshots, SourceConnector, SourceInfo, SourceNeed, TableInfo, TableSpec,
 };
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, Row, SourceTime, TableName, Window};
 use tokio::time::{Instant, sleep};
@@ -350,6 +350,10 @@ impl SourceConnector for Link {
     }
 
     fn snapshots(&self) -> Option<&dyn Snapshots> {
+        Some(self)
+    }
+
+    fn snapshot_source(&self) -> Option<&dyn SnapshotSource> {
         Some(self)
     }
 

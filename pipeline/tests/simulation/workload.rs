@@ -146,6 +146,9 @@ fn apply(world: &mut World, changes: &[(Change, Tuple)]) {
             table.log.extend((world.scenario.deleting == Deleting::Logged).then_some((id, row)));
         }
     }
+    if world.scenario.has_group {
+        world.note_source_state();
+    }
 }
 
 /// Changes what the servers show of their load. What they show last stays, so strain must not keep rows away.

@@ -15,6 +15,7 @@ use crate::change_log::ChangeLogModel;
 use crate::checks::{Violation, Witness};
 use crate::group::Consumers;
 use crate::log::Topics;
+use crate::rounds::Rounds;
 use crate::scenario::Scenario;
 use crate::sink::Target;
 use crate::source::Database;
@@ -31,6 +32,7 @@ pub struct World {
     pub source: Database,
     pub change_log: ChangeLogModel,
     pub target: Target,
+    pub rounds: Rounds,
     pub store: Stored,
     pub topics: Topics,
     pub consumers: Consumers,
@@ -60,6 +62,7 @@ impl World {
             source: Database::new(&scenario),
             change_log: ChangeLogModel::default(),
             target: Target::new(&scenario),
+            rounds: Rounds::default(),
             store: Stored::new(scenario.tables),
             topics: Topics::new(&scenario),
             consumers: Consumers::default(),

@@ -65,7 +65,11 @@ async fn find_orphan(session: &mut Session, tables: &[Arc<SqlTable>]) -> Result<
         let mapping = &table.mapping;
         let to_parents = mapping.parents.iter().map(|link| {
             let own = link.columns.iter().map(|position| mapping.columns[*position].name.clone());
-            Link { child: mapping.table.clone(), parent: link.table.clone(), columns: own.zip(link.names.clone()).collect() }
+            Link {
+                child: mapping.table.clone(),
+                parent: link.table.clone(),
+                columns: own.zip(link.names.clone()).collect(),
+            }
         });
         let to_parents: Vec<_> = to_parents.collect();
         for Link { child, parent, columns } in to_parents.into_iter().chain(links_to(session, table).await?) {

@@ -67,7 +67,8 @@ impl SqlSink {
             let groups = session.run(format!("SELECT group_name, table_names FROM {GROUPS} WHERE {own}")).await?.rows;
             for name in groups.iter().filter(|row| lists(row, &lock.table)).map(|row| dialect.text(&row.text(0))) {
                 let holder = if stays { "" } else { ", holder = ''" };
-                let change = format!("UPDATE {GROUPS} SET consistent = FALSE{holder} WHERE {own} AND group_name = {name}");
+                let change =
+                    format!("UPDATE {GROUPS} SET consistent = FALSE{holder} WHERE {own} AND group_name = {name}");
                 session.run(change).await?;
             }
         }
@@ -87,7 +88,9 @@ pub(super) async fn give_up_all(session: &mut Session, pipeline: &str) -> Result
 async fn allow_other_writes(session: &mut Session, ids: impl IntoIterator<Item = &String>) -> Result<()> {
     let ids = list(ids);
     if !ids.is_empty() {
-        session.run(format!("UPDATE _rowtide_targets SET sealed = 0 WHERE id IN ({ids}) AND sealed = {GROUPED}")).await?;
+        session
+            .run(format!("UPDATE _rowtide_targets SET sealed = 0 WHERE id IN ({ids}) AND sealed = {GROUPED}"))
+            .await?;
     }
     Ok(())
 }

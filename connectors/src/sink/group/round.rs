@@ -41,7 +41,9 @@ impl SqlRound {
         };
         // Every other writer has its table's row locked, so this waits for them.
         let ids = list(tables.iter().map(|table| &table.lock.id));
-        session.run(format!("UPDATE _rowtide_targets SET sealed = {GROUPED} WHERE id IN ({ids}) AND sealed = 0")).await?;
+        session
+            .run(format!("UPDATE _rowtide_targets SET sealed = {GROUPED} WHERE id IN ({ids}) AND sealed = 0"))
+            .await?;
         let claims = session.run(format!("SELECT {CHECKED}, id FROM _rowtide_targets WHERE id IN ({ids})")).await?.rows;
         for table in tables {
             let own = claims.iter().find(|row| row.text(4) == table.lock.id.trim_matches('\''));

@@ -19,9 +19,8 @@ pub(super) async fn free_unique_values(table: &SqlTable, keys: &[Key]) -> Result
     let references = table.sink.flavor.references(session, &table.name).await?;
     let referenced = references.iter().flat_map(|link| &link.columns).map(|(_, own)| mapping.dialect.name(own));
     let referenced: Vec<_> = referenced.collect();
-    let is_free = |position: &usize| {
-        !mapping.key.contains(position) && !referenced.contains(&mapping.columns[*position].name)
-    };
+    let is_free =
+        |position: &usize| !mapping.key.contains(position) && !referenced.contains(&mapping.columns[*position].name);
     for keys in keys.chunks(ROWS_AT_ONCE) {
         for index in &mapping.unique {
             let mut columns: Vec<_> = index.iter().copied().filter(is_free).collect();
@@ -31,7 +30,8 @@ pub(super) async fn free_unique_values(table: &SqlTable, keys: &[Key]) -> Result
                 is_freed = is_freed || try_placeholders(session, mapping, &mapping.columns[position], keys).await?;
             }
             // The index is over an expression, which most likely reads a text.
-            let texts = mapping.written().filter(|(_, column)| matches!(column.converter.target.kind, Kind::Text { .. }));
+            let texts =
+                mapping.written().filter(|(_, column)| matches!(column.converter.target.kind, Kind::Text { .. }));
             for (_, column) in texts.filter(|(position, _)| !is_freed && is_free(position)).collect::<Vec<_>>() {
                 try_placeholders(session, mapping, column, keys).await?;
             }
@@ -51,7 +51,9 @@ async fn try_placeholders(session: &mut Session, mapping: &Mapping, column: &Map
         session.begin("SELECT 1").await?;
         match session.run(updates).await {
             Ok(_) => return Ok(session.commit().await.map(|()| true)?),
-            Err(failure) if matches!(failure.error.class, Class::Row | Class::NeedsPerson) => session.rollback().await?,
+            Err(failure) if matches!(failure.error.class, Class::Row | Class::NeedsPerson) => {
+                session.rollback().await?
+            }
             Err(failure) => return Err(failure.error),
         }
     }

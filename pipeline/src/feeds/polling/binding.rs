@@ -36,7 +36,8 @@ pub(super) struct Opened<'a> {
 
 /// Returns why the table is backfilled again, if it is.
 pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Option<&'static str> {
-    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark, hints, .. } = opened;
+    let Opened { spec, fingerprint, provenance, target, target_is_empty, sample, xids, serial_mark, hints, .. } =
+        opened;
     let is_same_target = state.binding.as_ref().is_some_and(|old| old.target_table == target.id);
     let round = state.last_round().cloned().filter(|_| opened.is_grouped && is_same_target);
     let target_was_replaced = state.target_was_replaced(&provenance.target);

@@ -50,7 +50,9 @@ impl Together<PollingClaim> for PollingFeed {
         let mut claims = Vec::new();
         for table in tables.iter() {
             let Some(mut claim) = self.claim(table).await? else {
-                return Err(Error::new(Class::Refused, format!("another process has taken {table}")).next("Run it again"));
+                return Err(
+                    Error::new(Class::Refused, format!("another process has taken {table}")).next("Run it again")
+                );
             };
             claim.took_over_at = claim.took_over_at.max(stood_by_until);
             claims.push(claim);
@@ -102,15 +104,29 @@ impl PollingFeed {
             stored.iter().any(|stored| stored.lease.table == **name && stored.state.group() == Some(group))
         };
         let Some(table) = tables.iter().find(|name| !is_member(name)) else { return Ok(()) };
-        Err(Error::new(Class::Refused, format!("a running sync holds these tables, and has no {table} in the group {group:?}"))
-            .next("Restart that sync with the same --consistent or [groups]"))
+        Err(Error::new(
+            Class::Refused,
+            format!("a running sync holds these tables, and has no {table} in the group {group:?}"),
+        )
+        .next("Restart that sync with the same --consistent or [groups]"))
     }
 }
 
 /// The group's tables, given those that it has had. One that vanishes stays, and so stops the group, unless it was
 /// made by an online schema change.
-async fn members_now(planner: &Planner, catalog: &CatalogReading, group: &str, had: &[TableName]) -> Result<Vec<TableName>> {
-    let mut tables = planner.catalog.selector().groups(&catalog.value).map_err(Error::for_one_table)?.remove(group).unwrap_or_default();
+async fn members_now(
+    planner: &Planner,
+    catalog: &CatalogReading,
+    group: &str,
+    had: &[TableName],
+) -> Result<Vec<TableName>> {
+    let mut tables = planner
+        .catalog
+        .selector()
+        .groups(&catalog.value)
+        .map_err(Error::for_one_table)?
+        .remove(group)
+        .unwrap_or_default();
     tables.retain(|table| planner.settings().new_tables || had.contains(table));
     for table in had {
         if !tables.contains(table) && !planner.was_temporary(table).await? {
@@ -179,7 +195,10 @@ impl Guard for Runners<'_> {
         let (catalog, lineage) = self.planner.catalog.current().await?;
         for runner in self.runners {
             let about = |error: Error| error.about(runner.table.name());
-            runner.require_catalog(&catalog.value).and_then(|()| runner.require_lineage(&lineage.value)).map_err(about)?;
+            runner
+                .require_catalog(&catalog.value)
+                .and_then(|()| runner.require_lineage(&lineage.value))
+                .map_err(about)?;
             runner.require_coverage().await.map_err(about)?;
         }
         let had: Vec<_> = self.runners.iter().map(|runner| runner.table.name().clone()).collect();

@@ -42,7 +42,9 @@ impl Member<'_> {
         loop {
             table.retry.sleep((interval / 4).clamp(CHECK_EVERY, LONGEST_SLEEP)).await?;
             // A comparison that is owed is made within a round.
-            if self.lease.read(|state| state.last_round().is_none() || !state.is_backfilled() || state.owes_comparison())
+            if self
+                .lease
+                .read(|state| state.last_round().is_none() || !state.is_backfilled() || state.owes_comparison())
             {
                 continue;
             }
@@ -60,7 +62,8 @@ impl Member<'_> {
         let mut pace = table.load.budget.pace(Priority::Background);
         let (mut comparison, mut foreign_rows) = (Comparison::new(table, Scope::Rows), 0);
         while let Some((mut differences, busy)) = comparison.next().await? {
-            let is_foreign = |found: &mut Difference| found.mismatch == Mismatch::Extra && found.seen == Version::FOREIGN;
+            let is_foreign =
+                |found: &mut Difference| found.mismatch == Mismatch::Extra && found.seen == Version::FOREIGN;
             foreign_rows += differences.extract_if(.., is_foreign).count() as u64;
             self.suspects.0.lock().extend(differences.into_iter().map(|found| found.key));
             table.retry.unless_stopped(pace.rest(busy)).await?;

@@ -62,7 +62,10 @@ impl Group<'_> {
         while !left.is_empty() {
             let names: Vec<_> = left.iter().map(|member| member.name().clone()).collect();
             let has_no_parent_left = |member: &mut Member<'_>| {
-                self.target.parents(member.name()).iter().all(|parent| parent == member.name() || !names.contains(parent))
+                self.target
+                    .parents(member.name())
+                    .iter()
+                    .all(|parent| parent == member.name() || !names.contains(parent))
             };
             let mut level: Vec<_> = left.extract_if(.., has_no_parent_left).collect();
             if level.is_empty() {

@@ -152,7 +152,13 @@ impl Member<'_> {
     }
 
     /// Brings the error table up to a round that has been committed, and only then the offsets.
-    pub(super) async fn record(&self, memory: &mut Memory, written: Written, part: Part, moment: &Moment<'_>) -> Result<()> {
+    pub(super) async fn record(
+        &self,
+        memory: &mut Memory,
+        written: Written,
+        part: Part,
+        moment: &Moment<'_>,
+    ) -> Result<()> {
         let Part { owed, manifest, position, foreign_rows } = part;
         self.record_parked(memory, &written).await?;
         (memory.manifest, memory.round) = (manifest, moment.number);

@@ -153,8 +153,15 @@ impl Group<'_> {
         let last = memory.manifest.take().filter(|_| memory.round == view.rounds_before);
         let hurry = Hurry::default();
         let look = Look::new(&table, Pace::flat_out(), &hurry);
-        let mut search =
-            Search { table: &table, writer: &mut writer, look, method, file: self.file, removed: 0, foreign_rows: None };
+        let mut search = Search {
+            table: &table,
+            writer: &mut writer,
+            look,
+            method,
+            file: self.file,
+            removed: 0,
+            foreign_rows: None,
+        };
         let manifest = search.run(&span, owed, last).await?;
         let (spent, foreign_rows) = (search.look.pace.spent(), search.foreign_rows);
         writer.busy += spent;

@@ -115,7 +115,8 @@ impl Writer {
             outcome.written = landed().filter(|record| record.row.is_some()).count() as u64;
             (outcome.deleted, outcome.stale) = (landed().count() as u64 - outcome.written, 0);
         }
-        *tally += Tally { written: outcome.written, stale: outcome.stale, deleted: outcome.deleted, ..Tally::default() };
+        *tally +=
+            Tally { written: outcome.written, stale: outcome.stale, deleted: outcome.deleted, ..Tally::default() };
         if !parked.is_empty() {
             for record in landed() {
                 parked.remove(record.key.packed());
@@ -141,7 +142,8 @@ impl Writer {
         // A row and its tombstone can each be ahead, and one attempt lowers only the higher of the two.
         for _ in 0..2 {
             ahead.retain(|key, _| outcome.rejected.iter().all(|rejection| rejection.key != *key));
-            let records: Vec<_> = batch.records.iter().filter(|record| ahead.contains_key(&record.key)).cloned().collect();
+            let records: Vec<_> =
+                batch.records.iter().filter(|record| ahead.contains_key(&record.key)).cloned().collect();
             if records.is_empty() {
                 return Ok(outcome);
             }

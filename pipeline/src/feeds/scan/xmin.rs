@@ -61,7 +61,11 @@ impl<'a> Steps<'a> {
     }
 
     /// The next segments, and what their survey shows.
-    pub async fn survey_next(&mut self, look: &mut Look<'_>, wanted: &Wanted) -> Result<(Vec<Range<u32>>, Vec<Surveyed>)> {
+    pub async fn survey_next(
+        &mut self,
+        look: &mut Look<'_>,
+        wanted: &Wanted,
+    ) -> Result<(Vec<Range<u32>>, Vec<Surveyed>)> {
         let (table, start) = (look.table, self.start);
         let heap = table.source.require_heap()?;
         let files = self.layout.blocks.iter().filter(|blocks| **blocks > start).count().max(1);

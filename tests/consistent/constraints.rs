@@ -1,0 +1,119 @@
+//! A target whose own foreign keys and unique indexes see only the end of a round.
+
+use super::{ONCE, assert_round_lands, create_family, promise, transact};
+use crate::support::{Flavor, World, on_pairs};
+
+const FAMILY: [&str; 2] = ["parents", "children"];
+
+macro_rules! into_every_target {
+    ($($test:ident),+ $(,)?) => {$(
+        on_pairs!(
+            $test,
+            postgres: Postgres -> Postgres,
+            mysql: Postgres -> MySql,
+            mariadb: MySql -> MariaDb,
+            sqlite: Postgres -> Sqlite,
+        );
+    )+};
+}
+into_every_target!(circles_and_swaps_land_without_parking, a_swap_across_many_batches_lands);
+on_pairs!(a_broken_end_state_holds_the_group_and_nothing_cascades, postgres: Postgres -> Postgres, mysql: Postgres -> MySql);
+on_pairs!(a_first_copy_lands_in_tables_that_refer_to_each_other, postgres: MySql -> Postgres, mysql: Postgres -> MySql);
+
+/// The two tables refer to each other, by columns that cannot be NULL and keys that cannot be deferred.
+async fn constrain(world: &World, action: &str) {
+    let unique = "CREATE UNIQUE INDEX one_name ON parents (name); CREATE UNIQUE INDEX one_place ON children (place)";
+    world.target.execute(unique).await;
+    if world.flavor != Flavor::Sqlite {
+        let keys = format!(
+            "ALTER TABLE children ADD FOREIGN KEY (parent_id) REFERENCES parents (id) ON DELETE {action};
+             ALTER TABLE parents ADD FOREIGN KEY (child_id) REFERENCES children (id)"
+        );
+        world.target.execute(&keys).await;
+    }
+}
+
+async fn circles_and_swaps_land_without_parking(world: World) {
+    create_family(&world, 20).await;
+    world.run(ONCE).await.succeeds();
+    constrain(&world, "CASCADE").await;
+    let changes = [
+        "INSERT INTO parents VALUES (21, 'new', 21); INSERT INTO children VALUES (21, 21, 21)",
+        "DELETE FROM parents WHERE id = 1; DELETE FROM children WHERE id = 1",
+        "UPDATE parents SET name = concat('name', 5 - id) WHERE id IN (2, 3); UPDATE children SET place = 9 - place WHERE id IN (4, 5)",
+        // A new parent takes the name and the child of one that is deleted.
+        "DELETE FROM parents WHERE id = 6; INSERT INTO parents VALUES (22, 'name6', 6); UPDATE children SET parent_id = 22 WHERE id = 6",
+        // All of these at once, with a new circle that takes the unique values of a deleted one.
+        "DELETE FROM parents WHERE id = 7; DELETE FROM children WHERE id = 7; INSERT INTO parents VALUES (23, 'name7', 23);
+         INSERT INTO children VALUES (23, 23, 7); UPDATE children SET place = 100 - place; UPDATE children SET place = place - 79",
+    ];
+    for change in changes {
+        transact(&world, change).await;
+        assert_round_lands(&world, &FAMILY).await;
+    }
+    let status = world.run("status --json").await.succeeds().json();
+    assert!(status["tables"].as_array().unwrap().iter().all(|table| table["rejected"] == 0), "{status}");
+}
+
+async fn a_swap_across_many_batches_lands(world: World) {
+    create_family(&world, 120).await;
+    world.config("batch_rows = 10");
+    world.run(ONCE).await.succeeds();
+    constrain(&world, "RESTRICT").await;
+    transact(&world, "UPDATE children SET place = 121 - place; UPDATE parents SET name = concat('name', id % 120 + 1)")
+        .await;
+    assert_round_lands(&world, &FAMILY).await;
+}
+
+#[tokio::test]
+async fn a_swap_lands_behind_an_index_over_an_expression_and_a_check() {
+    let world = World::on(Flavor::Postgres).await;
+    create_family(&world, 3).await;
+    world.run(ONCE).await.succeeds();
+    let constraints = "CREATE UNIQUE INDEX ON parents (lower(name)); ALTER TABLE parents ADD CHECK (name LIKE '%name%');
+        ALTER TABLE children ADD FOREIGN KEY (parent_id) REFERENCES parents ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED";
+    world.target.execute(constraints).await;
+    transact(&world, "UPDATE parents SET name = 'name' || 4 - id").await;
+    assert_round_lands(&world, &FAMILY).await;
+}
+
+async fn a_broken_end_state_holds_the_group_and_nothing_cascades(world: World) {
+    create_family(&world, 5).await;
+    world.run(ONCE).await.succeeds();
+    constrain(&world, "CASCADE").await;
+    let notes = "CREATE TABLE notes (parent_id int, FOREIGN KEY (parent_id) REFERENCES parents (id) ON DELETE CASCADE)";
+    let grant = world.flavor.either(format!("GRANT SELECT ON notes TO {}", world.target_name), "DO 0".into());
+    world.target.execute(&format!("{notes}; INSERT INTO notes VALUES (1); {grant}")).await;
+    let swap = "UPDATE parents SET name = concat('name', 5 - id) WHERE id IN (2, 3)";
+    transact(&world, &format!("DELETE FROM parents WHERE id = 1; DELETE FROM children WHERE id = 1; {swap}")).await;
+
+    world.run(ONCE).await.exits_with(3).prints("still refer").prints("last good state");
+    assert_eq!(
+        world.target.lines("SELECT name FROM parents WHERE id <= 3 ORDER BY id").await,
+        ["name1", "name2", "name3"]
+    );
+    assert_eq!((world.target.count("notes").await, promise(&world, "default").await), (1, (true, 0)));
+
+    world.config("[defaults]\non_error = 'park'");
+    world.run(ONCE).await.exits_with(3);
+    assert_eq!(world.target.count("parents WHERE name NOT IN ('name1', 'name2', 'name3', 'name4', 'name5')").await, 0);
+    let parked = world.target.count("_rowtide_errors").await;
+    assert!(parked >= 2);
+    assert_eq!((world.target.count("notes").await, promise(&world, "default").await), (1, (true, parked)));
+
+    world.target.execute("DELETE FROM notes").await;
+    assert_round_lands(&world, &FAMILY).await;
+}
+
+async fn a_first_copy_lands_in_tables_that_refer_to_each_other(world: World) {
+    create_family(&world, 300).await;
+    let mut create = "CREATE TABLE parents (id int PRIMARY KEY, name varchar(40) NOT NULL, child_id int NOT NULL);
+        CREATE TABLE children (id int PRIMARY KEY, parent_id int NOT NULL, place int NOT NULL)"
+        .to_owned();
+    if world.flavor == Flavor::Postgres {
+        create = format!("SET ROLE {}; {create}; RESET ROLE", world.target_name);
+    }
+    world.target.execute(&create).await;
+    constrain(&world, "RESTRICT").await;
+    assert_round_lands(&world, &FAMILY).await;
+}
