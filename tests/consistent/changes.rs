@@ -161,3 +161,19 @@ async fn an_emptied_target_table_is_copied_in_a_round_and_a_truncated_source_nee
     world.run(&format!("{ONCE} --allow-mass-delete")).await.succeeds();
     assert_round_lands(&world, &["parents", "children"]).await;
 }
+
+#[tokio::test]
+async fn a_single_run_makes_the_regular_comparison_when_that_is_due() {
+    let world = World::new().await;
+    create_family(&world, 3).await;
+    world.run(ONCE).await.succeeds();
+    world.target.execute("UPDATE parents SET name = 'edited'").await;
+    world.run("sync --once --consistent --compare-every 1ms").await.succeeds();
+    world.assert_equal("parents").await;
+
+    let sync = world.spawn("sync --consistent --compare-every 1s");
+    await_promise(&world).await;
+    world.target.execute("UPDATE children SET place = 0").await;
+    world.wait_equal("children").await;
+    sync.stop().await.succeeds();
+}

@@ -52,7 +52,7 @@ async fn circles_and_swaps_land_without_parking(world: World) {
         assert_round_lands(&world, &FAMILY).await;
     }
     let status = world.run("status --json").await.succeeds().json();
-    assert!(status["tables"].as_array().unwrap().iter().all(|table| table["rejected"] == 0), "{status}");
+    assert!(status["tables"].as_array().expect("tables").iter().all(|table| table["rejected"] == 0), "{status}");
 }
 
 async fn a_swap_across_many_batches_lands(world: World) {
@@ -115,5 +115,44 @@ async fn a_first_copy_lands_in_tables_that_refer_to_each_other(world: World) {
     }
     world.target.execute(&create).await;
     constrain(&world, "RESTRICT").await;
+    assert_round_lands(&world, &FAMILY).await;
+}
+
+on_pairs!(an_update_that_cascades_leaves_the_children_right, postgres: Postgres -> Postgres, mysql: Postgres -> MySql);
+on_pairs!(a_parent_is_replaced_under_the_value_that_its_children_have, postgres: Postgres -> Postgres, mysql: Postgres -> MySql);
+on_pairs!(postponed_deletes_are_no_mass_delete, postgres: Postgres -> Postgres);
+
+/// In the target, the children refer to their parents' `child_id`, which is no key.
+async fn refer_by_code(world: &World, action: &str) {
+    create_family(world, 3).await;
+    world.run(ONCE).await.succeeds();
+    let keys = format!(
+        "CREATE UNIQUE INDEX one_code ON parents (child_id);
+         ALTER TABLE children ADD FOREIGN KEY (parent_id) REFERENCES parents (child_id) {action}"
+    );
+    world.target.execute(&keys).await;
+    world.run(ONCE).await.succeeds();
+}
+
+async fn an_update_that_cascades_leaves_the_children_right(world: World) {
+    refer_by_code(&world, "ON UPDATE CASCADE").await;
+    let shift = "UPDATE parents SET child_id = child_id + 1; UPDATE children SET parent_id = parent_id + 1";
+    transact(&world, &format!("DELETE FROM children WHERE id = 3; DELETE FROM parents WHERE id = 3; {shift}")).await;
+    assert_round_lands(&world, &FAMILY).await;
+}
+
+async fn a_parent_is_replaced_under_the_value_that_its_children_have(world: World) {
+    refer_by_code(&world, "").await;
+    transact(&world, "UPDATE parents SET id = 9 WHERE id = 1").await;
+    assert_round_lands(&world, &FAMILY).await;
+}
+
+async fn postponed_deletes_are_no_mass_delete(world: World) {
+    create_family(&world, 2_000).await;
+    world.config("[tables.parents]\nfilter = 'id > 0'");
+    world.run(ONCE).await.succeeds();
+    world.target.execute("ALTER TABLE children ADD FOREIGN KEY (parent_id) REFERENCES parents").await;
+    world.run(ONCE).await.succeeds();
+    transact(&world, "DELETE FROM parents WHERE id <= 800; DELETE FROM children WHERE id <= 800").await;
     assert_round_lands(&world, &FAMILY).await;
 }

@@ -190,8 +190,13 @@ impl SinkFlavor for MySql {
         Ok(links
             .into_iter()
             .filter(|link| link.parent == name)
-            .map(|link| Reference { child: dialect.table(&link.child), columns: link.columns })
+            .map(|link| Reference { child: dialect.table(&link.child), columns: link.columns, may_act_on_delete: true })
             .collect())
+    }
+
+    async fn takes_cascading_updates(&self, session: &mut Session, table: &str) -> Result<bool> {
+        let actions = catalog::actions(session, &own(session, table)).await?;
+        Ok(actions.is_none_or(|keys| keys.iter().any(|[.., update]| !["RESTRICT", "NO ACTION"].contains(&&**update))))
     }
 
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>> {

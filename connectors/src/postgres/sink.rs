@@ -292,7 +292,8 @@ impl SinkFlavor for Postgres {
 
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
         let query = format!(
-            "SELECT n.nspname, c.relname, {}, {} FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
+            "SELECT n.nspname, c.relname, {}, {}, confdeltype NOT IN ('a', 'r')
+             FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
              JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE confrelid = {} AND contype = 'f' AND conparentid = 0",
             names_of("conrelid", "conkey"),
@@ -302,8 +303,15 @@ impl SinkFlavor for Postgres {
         let reference = |row: &TextRow| Reference {
             child: POSTGRES.table(&TableName { schema: row.text(0), name: row.text(1) }),
             columns: names(row, 2).into_iter().zip(names(row, 3)).collect(),
+            may_act_on_delete: row.flag(4),
         };
         Ok(session.run(query).await?.rows.iter().map(reference).collect())
+    }
+
+    async fn takes_cascading_updates(&self, session: &mut Session, table: &str) -> Result<bool> {
+        let own = format!("conrelid = {} AND contype = 'f'", oid(session, table));
+        let query = format!("SELECT 1 FROM pg_constraint WHERE {own} AND confupdtype NOT IN ('a', 'r')");
+        Ok(!session.run(query).await?.rows.is_empty())
     }
 
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {

@@ -162,7 +162,7 @@ impl Transaction<'_> {
     ) -> Result<Option<(String, HashSet<Key>)>> {
         let (table, mapping) = (self.table, &self.table.mapping);
         let (dialect, alias) = (mapping.dialect, mapping.dialect.name("_rowtide_child"));
-        for Reference { child, columns } in references {
+        for Reference { child, columns, .. } in references {
             let links = columns.iter().map(|(own, parent)| {
                 format!("{} = {}", alias.dot(&dialect.name(own)), mapping.table.dot(&dialect.name(parent)))
             });

@@ -86,6 +86,8 @@ pub(crate) struct Reference {
     pub child: Ident,
     /// Each of the child's columns, with the parent's.
     pub columns: Vec<(String, String)>,
+    /// False if it is known to do nothing to the child when a parent is deleted.
+    pub may_act_on_delete: bool,
 }
 
 impl Existing {

@@ -83,6 +83,8 @@ pub(crate) trait SinkFlavor: Writing + Send + Sync {
     fn incarnation(&self, facts: &Facts, table: &str) -> String;
     /// The foreign keys that point at `table`.
     async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>>;
+    /// Whether a foreign key of `table` changes its rows when a parent is updated.
+    async fn takes_cascading_updates(&self, session: &mut Session, table: &str) -> Result<bool>;
 
     /// The type that each of the table's columns is created with, spelt as the catalog spells it.
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>>;

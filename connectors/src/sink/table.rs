@@ -49,7 +49,7 @@ pub(super) struct SqlTable {
     pub has_collided: AtomicBool,
     /// The keys of such rows in each retried batch, until the engine takes them.
     pub collisions: Mutex<Vec<Vec<Key>>>,
-    /// Its round has switched them off for the moment.
+    /// Its round has switched the checks of foreign keys off for the moment.
     pub ignores_foreign_keys: AtomicBool,
     /// Taken before `lock`, in the same mode, so that this process's writers queue here and not under the server's lock
     /// timeout.

@@ -112,7 +112,7 @@ pub(crate) struct WideRows {
 pub(crate) enum Deferral {
     /// Foreign keys are checked when a statement ends, and one statement can change many tables.
     OneStatement,
-    /// A session can do without them. It runs this to switch them off, and that to switch them on.
+    /// A session can switch the checks `off` and `on`, by these statements.
     Switch { off: &'static str, on: &'static str },
     /// They are never checked.
     Needless,

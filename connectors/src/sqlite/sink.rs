@@ -102,6 +102,10 @@ impl SinkFlavor for Sqlite {
         Ok(Vec::new())
     }
 
+    async fn takes_cascading_updates(&self, _: &mut Session, _: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {
         let declared = |(position, column): (usize, &SpecColumn)| match column.source.kind {
             // A version must compare as a number.

@@ -1,6 +1,6 @@
 //! Which of the selected tables change together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rowtide_schemas::TableName;
 
@@ -15,19 +15,24 @@ const LONGEST_NAME: usize = 64;
 impl Selector<'_> {
     /// The group that a selected table is in, if any.
     pub fn group_of(&self, catalog: &[TableInfo], table: &TableName) -> Result<Option<&str>> {
-        if self.settings.groups.is_empty() {
-            return Ok(self.settings.consistent.then_some(DEFAULT_GROUP));
-        }
-        let mut found = None;
+        let mut found = Vec::new();
         for (group, patterns) in &self.settings.groups {
-            if self.matching_any(catalog, patterns)?.contains(&table)
-                && let Some(other) = found.replace(group.as_str())
-            {
-                let cause = format!("{table} is in both of the groups {other:?} and {group:?}");
-                return Err(Error::usage(cause, "Merge the two, or take it out of one"));
-            }
+            found.extend(self.matching_any(catalog, patterns)?.contains(&table).then_some(group));
         }
-        Ok(found)
+        self.only_group(table, found)
+    }
+
+    /// `found` are the groups that name `table`.
+    fn only_group<'g>(&self, table: &TableName, mut found: Vec<&'g String>) -> Result<Option<&'g str>> {
+        found.dedup();
+        match found[..] {
+            [] => Ok((self.settings.consistent && self.settings.groups.is_empty()).then_some(DEFAULT_GROUP)),
+            [only] => Ok(Some(only)),
+            [first, second, ..] => Err(Error::usage(
+                format!("{table} is in both of the groups {first:?} and {second:?}"),
+                "Merge the two, or take it out of one",
+            )),
+        }
     }
 
     /// The selected tables of each group that has any, in the order of their names.
@@ -36,8 +41,15 @@ impl Selector<'_> {
         if !self.settings.has_groups() {
             return Ok(groups);
         }
+        let mut named = HashMap::<_, Vec<_>>::new();
+        for (group, patterns) in &self.settings.groups {
+            self.matching_any(catalog, patterns)?
+                .into_iter()
+                .for_each(|table| named.entry(table).or_default().push(group));
+        }
         for table in self.select(catalog)? {
-            if let Some(group) = self.group_of(catalog, &table.name)? {
+            let found = named.remove(&table.name).unwrap_or_default();
+            if let Some(group) = self.only_group(&table.name, found)? {
                 groups.entry(group.to_owned()).or_default().push(table.name.clone());
             }
         }

@@ -34,6 +34,11 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// The group in whose rounds alone it changes, by its stored state.
+    pub(crate) fn group(&self) -> Option<&str> {
+        self.stored.as_ref()?.state.group()
+    }
+
     /// Fails if the stored offset was made for another source, or under other settings.
     pub fn admit_offset(&self, source: &SourceInfo) -> Result<()> {
         let binding = self.stored.as_ref().and_then(|stored| stored.state.binding.as_ref());

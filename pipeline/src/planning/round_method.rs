@@ -94,7 +94,7 @@ impl Planner {
         Ok(if can_hash { RoundMethod::Hashes } else { RoundMethod::Comparison })
     }
 
-    /// A source that has xmin never does, so that all its groups are exact.
+    /// No table of a source that has xmin rests on its stamps, so that all groups from there are exact.
     async fn may_rest_on_stamps(&self, spec: &TableSpec, tracking: Tracking) -> Result<bool> {
         Ok(self.servers.source.heap().is_none()
             && tracking.by_cursor

@@ -57,6 +57,9 @@ pub trait TargetGroup: Send + Sync {
     /// The open tables that the foreign keys of `table` point at.
     fn parents(&self, table: &TableName) -> Vec<TableName>;
 
+    /// Those of its parents in which an update may cascade into it.
+    fn cascading_parents(&self, table: &TableName) -> Vec<TableName>;
+
     /// Says that the group is not consistent, and lets these of its tables be written outside a round.
     async fn withdraw(&self, tables: &[TableName]) -> Result<()>;
 

@@ -54,13 +54,13 @@ pub(super) async fn through_rounds(
     planned: &mut Vec<Planned>,
     ask: impl Fn(&TableName, &mut TableState),
 ) -> Result<TableErrors> {
-    let group_of = |table: &Planned| Some(table.stored.as_ref()?.state.group()?.to_owned());
-    let grouped: Vec<_> = planned.extract_if(.., |table| group_of(table).is_some()).collect();
+    let grouped: Vec<_> = planned.extract_if(.., |table| table.group().is_some()).collect();
     if grouped.is_empty() {
         return Ok(TableErrors::new());
     }
     let (store, retry) = (&*engine.servers.store, &engine.retry);
-    let mut groups: BTreeMap<_, _> = grouped.iter().filter_map(group_of).map(|name| (name, Vec::new())).collect();
+    let mut groups: BTreeMap<_, _> =
+        grouped.iter().filter_map(Planned::group).map(|name| (name.to_owned(), Vec::new())).collect();
     for table in &grouped {
         retry.run(|| edit(store, &table.name, |state| ask(&table.name, state))).await?;
     }

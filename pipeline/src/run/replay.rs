@@ -56,7 +56,7 @@ pub async fn replay(
         }
         resend(&table, low, until.unwrap_or(now), stretch, cursor.paging).await
     };
-    let grouped = planned.iter().filter(|table| table.stored.as_ref().is_some_and(|own| own.state.group().is_some()));
+    let grouped = planned.iter().filter(|table| table.group().is_some());
     grouped.for_each(|table| announce(&table.name, None));
     let mut errors = through_rounds(engine, &mut planned, |_, state| state.request_comparison()).await?;
     errors.extend(visit_each(engine, &planned, replay_table).await?);

@@ -38,7 +38,7 @@ pub async fn verify(engine: &Arc<Engine>, repair: Repair, list: usize) -> Result
         };
         let mut apart = engine.plan().await?;
         let mut adopted = Vec::new();
-        for table in apart.iter().filter(|table| table.stored.as_ref().is_some_and(|own| own.state.group().is_some())) {
+        for table in apart.iter().filter(|table| table.group().is_some()) {
             // A table that cannot be opened is reported by its round.
             let open = async { engine.opener.open(table.spec.clone()?, Access::Read, None).await };
             if open.await.map_or(true, |open| open.target.identity().adopted) {

@@ -35,7 +35,7 @@ pub struct Link {
     /// Cancelled once it has.
     pub has_taken_group: CancellationToken,
     /// By server.
-    silent_until: Arc<Mutex<[Instant; 3]>>,
+    pub silent_until: Arc<Mutex<[Instant; 3]>>,
 }
 
 impl Link {

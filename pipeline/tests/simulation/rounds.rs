@@ -228,6 +228,10 @@ impl TargetGroup for Group {
         Vec::new()
     }
 
+    fn cascading_parents(&self, _: &TableName) -> Vec<TableName> {
+        Vec::new()
+    }
+
     async fn withdraw(&self, tables: &[TableName]) -> Result<()> {
         let withdraw = |world: &mut World| {
             world.require_no_round()?;

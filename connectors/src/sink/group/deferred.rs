@@ -23,6 +23,7 @@ pub(super) struct Link {
     pub child: Ident,
     pub parent: Ident,
     pub columns: Vec<(Ident, Ident)>,
+    pub may_act_on_delete: bool,
 }
 
 impl Deferred {
@@ -69,10 +70,11 @@ async fn find_orphan(session: &mut Session, tables: &[Arc<SqlTable>]) -> Result<
                 child: mapping.table.clone(),
                 parent: link.table.clone(),
                 columns: own.zip(link.names.clone()).collect(),
+                may_act_on_delete: false,
             }
         });
         let to_parents: Vec<_> = to_parents.collect();
-        for Link { child, parent, columns } in to_parents.into_iter().chain(links_to(session, table).await?) {
+        for Link { child, parent, columns, .. } in to_parents.into_iter().chain(links_to(session, table).await?) {
             let is_set = all_of(columns.iter().map(|(own, _)| format!("c.{own} IS NOT NULL")));
             let matches = all_of(columns.iter().map(|(own, other)| format!("c.{own} = p.{other}")));
             let orphan = format!("{is_set} AND NOT EXISTS (SELECT 1 FROM {parent} p WHERE {matches})");
@@ -95,6 +97,7 @@ pub(super) async fn links_to(session: &mut Session, table: &SqlTable) -> Result<
     let (dialect, parent) = (session.dialect(), &table.mapping.table);
     let references = table.sink.flavor.references(session, &table.name).await?;
     let link = |reference: Reference| Link {
+        may_act_on_delete: reference.may_act_on_delete,
         child: reference.child,
         parent: parent.clone(),
         columns: reference.columns.iter().map(|(own, other)| (dialect.name(own), dialect.name(other))).collect(),

@@ -8,7 +8,7 @@ mod one_statement;
 mod round;
 mod unique_values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -17,6 +17,7 @@ use rowtide_pipeline::{Access, Error, GroupSink, GroupStatus, Result, SinkTable,
 use rowtide_schemas::{SourceTime, TableName};
 
 use self::round::SqlRound;
+use super::mapping::{Mapping, Parent};
 use super::table::SqlTable;
 use super::table_lock::{GROUPED, TableLock};
 use super::{SqlSink, open};
@@ -34,6 +35,8 @@ struct SqlGroup {
     /// As a literal.
     holder: String,
     tables: Arc<Mutex<BTreeMap<TableName, Arc<SqlTable>>>>,
+    /// Those that have a foreign key with an action on update.
+    cascaded: Arc<Mutex<BTreeSet<TableName>>>,
 }
 
 impl SqlSink {
@@ -130,7 +133,14 @@ impl GroupSink for SqlSink {
         }
         self.grouped.lock().extend(names);
         let row = format!("pipeline = {pipeline} AND group_name = {group}");
-        Ok(Box::new(SqlGroup { sink: self.clone(), nested: self.pool.nested(), row, holder, tables: Arc::default() }))
+        Ok(Box::new(SqlGroup {
+            sink: self.clone(),
+            nested: self.pool.nested(),
+            row,
+            holder,
+            tables: Arc::default(),
+            cascaded: Arc::default(),
+        }))
     }
 
     async fn statuses(&self) -> Result<Vec<(String, GroupStatus)>> {
@@ -157,6 +167,13 @@ fn lists(row: &TextRow, table: &String) -> bool {
 }
 
 impl SqlGroup {
+    fn parents_where(&self, table: &TableName, holds: impl Fn(&Parent, &Mapping) -> bool) -> Vec<TableName> {
+        let tables = self.tables.lock();
+        let links = tables.get(table).map_or(&[][..], |table| &table.mapping.parents);
+        let is_parent = |other: &Mapping| links.iter().any(|link| link.table == other.table && holds(link, other));
+        tables.iter().filter(|(_, other)| is_parent(&other.mapping)).map(|(name, _)| name.clone()).collect()
+    }
+
     fn table(&self, name: &TableName) -> Result<Arc<SqlTable>> {
         self.tables.lock().get(name).cloned().ok_or_else(|| Error::bug(format!("{name} is not open in its group")))
     }
@@ -166,6 +183,9 @@ impl SqlGroup {
 impl TargetGroup for SqlGroup {
     async fn open(&self, spec: Arc<TableSpec>) -> Result<Arc<dyn SinkTable>> {
         let mut table = open::open(&self.sink, spec.clone(), Access::Write).await?;
+        if self.sink.flavor.takes_cascading_updates(&mut table.session().await?, &table.name).await? {
+            self.cascaded.lock().insert(spec.name().clone());
+        }
         table.sink.pool = self.nested.clone();
         let table = Arc::new(table);
         self.tables.lock().insert(spec.name().clone(), table.clone());
@@ -173,10 +193,15 @@ impl TargetGroup for SqlGroup {
     }
 
     fn parents(&self, table: &TableName) -> Vec<TableName> {
-        let tables = self.tables.lock();
-        let links = tables.get(table).map_or(&[][..], |table| &table.mapping.parents);
-        let parents = tables.iter().filter(|(_, other)| links.iter().any(|link| link.table == other.mapping.table));
-        parents.map(|(name, _)| name.clone()).collect()
+        self.parents_where(table, |_, _| true)
+    }
+
+    fn cascading_parents(&self, table: &TableName) -> Vec<TableName> {
+        let is_cascaded = self.cascaded.lock().contains(table);
+        // A key is never updated.
+        self.parents_where(table, |link, parent| {
+            is_cascaded && !link.names.iter().all(|name| parent.full_key().any(|own| own == name))
+        })
     }
 
     async fn withdraw(&self, tables: &[TableName]) -> Result<()> {

@@ -84,7 +84,9 @@ pub(super) async fn apply(session: &mut Session, tables: &[Arc<SqlTable>]) -> Re
 /// A delete may cascade only to rows that are themselves about to be written or deleted.
 async fn find_cascade(session: &mut Session, tables: &[Arc<SqlTable>]) -> Result<Option<String>> {
     for table in tables {
-        for Link { child, parent, columns } in links_to(session, table).await? {
+        for Link { child, parent, columns, .. } in
+            links_to(session, table).await?.into_iter().filter(|link| link.may_act_on_delete)
+        {
             let is_staged = tables.iter().any(|other| other.mapping.table == child);
             let stays = is_staged.then(|| format!("c.{VERSION_COLUMN} NOT IN ({TO_UPDATE}, {TO_DELETE})"));
             let refers = all_of(columns.iter().map(|(own, other)| format!("c.{own} = p.{other}")).chain(stays));

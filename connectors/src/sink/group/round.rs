@@ -35,8 +35,9 @@ impl SqlRound {
     pub async fn begin(group: SqlGroup, tables: &[Arc<SqlTable>]) -> Result<Self> {
         let mut session = group.sink.pool.session().await?;
         let (SqlGroup { row, holder, .. }, for_update) = (&group, session.dialect().for_update());
-        let held = session.begin(&format!("SELECT rounds FROM {GROUPS} WHERE {row} AND holder = {holder}{for_update}"));
-        let Some(rounds_before) = held.await?.rows.first().map(|row| row.number(0)).transpose()? else {
+        let lock = format!("SELECT rounds FROM {GROUPS} WHERE {row} AND holder = {holder}{for_update}");
+        let held = session.begin(&lock).await?;
+        let Some(rounds_before) = held.rows.first().map(|row| row.number(0)).transpose()? else {
             return Err(Error::new(Class::Changed, "another process has taken the group, or the target was restored"));
         };
         // Every other writer has its table's row locked, so this waits for them.

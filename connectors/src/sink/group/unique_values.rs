@@ -4,6 +4,7 @@
 use rowtide_pipeline::{Class, Result};
 use rowtide_schemas::{Key, Kind};
 
+use super::deferred::links_to;
 use crate::sink::mapping::{Mapped, Mapping};
 use crate::sink::table::SqlTable;
 use crate::sql::Session;
@@ -16,9 +17,8 @@ type Placeholder<'a> = Box<dyn Fn() -> String + Send + Sync + 'a>;
 pub(super) async fn free_unique_values(table: &SqlTable, keys: &[Key]) -> Result<()> {
     let (mapping, session) = (&table.mapping, &mut table.session().await?);
     // A change to one of these could cascade.
-    let references = table.sink.flavor.references(session, &table.name).await?;
-    let referenced = references.iter().flat_map(|link| &link.columns).map(|(_, own)| mapping.dialect.name(own));
-    let referenced: Vec<_> = referenced.collect();
+    let links = links_to(session, table).await?;
+    let referenced: Vec<_> = links.into_iter().flat_map(|link| link.columns).map(|(_, own)| own).collect();
     let is_free =
         |position: &usize| !mapping.key.contains(position) && !referenced.contains(&mapping.columns[*position].name);
     for keys in keys.chunks(ROWS_AT_ONCE) {

@@ -53,20 +53,23 @@ impl Subscription<'_> {
     }
 
     /// Takes at least the hints of every commit that was visible at `instant`. A mark must have been requested since.
-    pub async fn collect_until(&self, instant: Instant, into: &mut Collected) -> Result<()> {
-        let mark = loop {
-            match self.drain(into)?.mark.filter(|mark| mark.begun >= instant) {
-                Some(mark) => break mark,
-                None => timeout(RECHECK_EVERY, self.arrivals.notified()).await.ok(),
-            };
-        };
-        for (_, hint) in mark.held.iter().filter(|(table, _)| *table == self.table) {
-            match hint {
-                Hint::Key(key) => into.keys.push(key)?,
-                Hint::Doubt(reason) => into.doubt = Some(reason),
+    ///
+    /// The source can show a commit a moment before it says so. So the hints that are still at the gate are copied to
+    /// `held`. They come again when they pass it.
+    pub async fn collect_until(&self, instant: Instant, into: &mut Collected, held: &mut Collected) -> Result<()> {
+        while self.drain(into)?.mark.is_none_or(|mark| mark.begun < instant) {
+            timeout(RECHECK_EVERY, self.arrivals.notified()).await.ok();
+        }
+        if let Some(session) = &self.reader.inboxes.lock().session {
+            for (_, hint) in session.held.iter().filter(|(table, _)| *table == self.table) {
+                match hint {
+                    Hint::Key(key) => held.keys.push(key)?,
+                    Hint::Doubt(reason) => held.doubt = Some(reason),
+                }
             }
         }
-        Ok(())
+        // A later mark may have let some of them pass meanwhile.
+        self.drain(into).map(drop)
     }
 
     /// Returns when a hint or a mark may have come.

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use rowtide_schemas::{Key, Sample};
 use tokio::time::Instant;
 
-use super::gate::Hints;
 use crate::feeds::key_file::{KeyFile, StoredKeys};
 use crate::ports::{Hint, LogPosition};
 
@@ -30,8 +29,6 @@ pub(super) struct Mark {
     pub sample: Sample,
     /// When the sample was begun.
     pub begun: Instant,
-    /// The hints that were left at the gate. The source can show a commit a moment before it says so.
-    pub held: Hints,
 }
 
 struct Parcel {

@@ -28,6 +28,8 @@ pub(super) struct Session {
     pub history: String,
     pub began: Instant,
     pub reached: Reached,
+    /// The hints that were left at the gate at the last mark.
+    pub held: Hints,
     pub disconnected_at: Option<Instant>,
 }
 
@@ -76,8 +78,9 @@ impl Inboxes {
         self.tables.values_mut().for_each(|table| table.start_over(u64::MAX));
     }
 
-    /// Hands out the hints that have passed the gate, with which the log has `reached` so far.
-    pub fn post(&mut self, hints: Hints, reached: Reached) {
+    /// Hands out the hints that have passed the gate, with which the log has `reached` so far. With a mark come those
+    /// that are still `held`.
+    pub fn post(&mut self, hints: Hints, held: Option<Hints>, reached: Reached) {
         let Some(session) = &mut self.session else { return };
         for (name, hint) in hints {
             if let Some(table) = self.tables.get_mut(&name) {
@@ -85,7 +88,8 @@ impl Inboxes {
                 table.arrivals.notify_one();
             }
         }
-        if reached.mark.is_some() {
+        if let Some(held) = held {
+            session.held = held;
             self.tables.values().for_each(|table| table.arrivals.notify_one());
         }
         session.reached = Reached { mark: reached.mark.or(session.reached.mark.take()), ..reached };

@@ -183,7 +183,10 @@ impl LogReader {
         tracing::info!(position = start.name, "reading the source's log");
         self.marks.lock().clear();
         let reached = Reached { position: Arc::new(start), mark: None };
-        self.inboxes.lock().begin(Session { history, began: Instant::now(), reached, disconnected_at: None }, &stored);
+        self.inboxes.lock().begin(
+            Session { history, began: Instant::now(), reached, held: Vec::new(), disconnected_at: None },
+            &stored,
+        );
         self.note_connection(true);
         Ok(())
     }
@@ -245,9 +248,9 @@ impl LogReader {
             let commits = gate.held_commits();
             let answers = if commits.is_empty() { Vec::new() } else { self.log()?.are_visible(&commits).await? };
             let hints = gate.release(answers);
-            let mark = self.marks.lock().drain(..due).next_back();
-            let mark = mark.map(|(_, mark)| Arc::new(Mark { held: gate.copy_held(), ..mark }));
-            self.inboxes.lock().post(hints, Reached { position: Arc::new(gate.cleared().clone()), mark });
+            let mark = self.marks.lock().drain(..due).next_back().map(|(_, mark)| Arc::new(mark));
+            let held = mark.is_some().then(|| gate.copy_held());
+            self.inboxes.lock().post(hints, held, Reached { position: Arc::new(gate.cleared().clone()), mark });
             recheck = (gate.held_hints() > 0).then(|| recheck.map_or(GATHER, |wait| LONGEST_RECHECK.min(wait * 2)));
 
             if Instant::now() >= confirm_at {
@@ -297,7 +300,7 @@ impl LogReader {
                 // The latest mark stands for those before it.
                 let marks = &mut *self.marks.lock();
                 marks.truncate(MOST_MARKS);
-                marks.push_back((end, Mark { sample: sample.value.clone(), begun: sample.begun, held: Vec::new() }));
+                marks.push_back((end, Mark { sample: sample.value.clone(), begun: sample.begun }));
             }
             self.new_mark.notify_one();
             timeout(MARK_EVERY, self.mark_wanted.notified()).await.ok();

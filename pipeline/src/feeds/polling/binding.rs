@@ -40,6 +40,8 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
         opened;
     let is_same_target = state.binding.as_ref().is_some_and(|old| old.target_table == target.id);
     let round = state.last_round().cloned().filter(|_| opened.is_grouped && is_same_target);
+    // A group's readers are promised more than `compare_every` lets a user give up.
+    let minds_restarts = opened.is_grouped || spec.rules.compare_every.is_some();
     let target_was_replaced = state.target_was_replaced(&provenance.target);
     let dropped = state.binding.as_ref().map(|old| old.dropped.clone()).unwrap_or_default();
     let scanning = Scanning {
@@ -82,11 +84,11 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
     }
     if let Some(Binding { provenance: Some(then), .. }) = &old {
         state.comparison_due |= target_was_replaced;
-        follow_source(state, spec, then, &provenance);
+        follow_source(state, minds_restarts, then, &provenance);
     }
     if let Some(old) = old {
         resume_log(state, spec, &old.scanning, hints, sample);
-        resume_scanning(state, spec, old.scanning, serial_mark);
+        resume_scanning(state, spec, old.scanning, serial_mark, minds_restarts);
     }
     if !follows_anything {
         state.offset = None;
@@ -134,7 +136,13 @@ fn resume_log(
 }
 
 /// Goes on from the `old` positions where they still hold, and has the table compared where they leave a gap.
-fn resume_scanning(state: &mut TableState, spec: &TableSpec, old: Scanning, serial_mark: Option<SerialMark>) {
+fn resume_scanning(
+    state: &mut TableState,
+    spec: &TableSpec,
+    old: Scanning,
+    serial_mark: Option<SerialMark>,
+    minds_restarts: bool,
+) {
     let Some(Binding { scanning, .. }) = &mut state.binding else { return };
     (scanning.comparing_since, scanning.is_routine_comparison) = (old.comparing_since, old.is_routine_comparison);
     let mut has_gap = spec.cursor.is_some() && old.methods.is_some_and(|methods| !methods.cursor);
@@ -144,6 +152,7 @@ fn resume_scanning(state: &mut TableState, spec: &TableSpec, old: Scanning, seri
         // off, those are the user's to look out for.
         if let Some(stored) = stored.as_mut().filter(|stored| stored.snapshot.history != now.snapshot.history)
             && spec.comparison_interval().is_none()
+            && !minds_restarts
         {
             *stored = XminOffset::at(XidSnapshot { history: now.snapshot.history.clone(), ..stored.snapshot.clone() });
         }
@@ -163,10 +172,10 @@ fn resume_scanning(state: &mut TableState, spec: &TableSpec, old: Scanning, seri
 }
 
 /// Makes up for what has happened to the source, which no stamp shows.
-fn follow_source(state: &mut TableState, spec: &TableSpec, then: &Provenance, now: &Provenance) {
+fn follow_source(state: &mut TableState, minds_restarts: bool, then: &Provenance, now: &Provenance) {
     let was_altered = then.revision != now.revision;
     // A crash, a restore or a failover can take back commits that were already copied.
-    let may_have_lost_commits = then.source_run != now.source_run && spec.rules.compare_every.is_some();
+    let may_have_lost_commits = then.source_run != now.source_run && minds_restarts;
     state.comparison_due |= was_altered || may_have_lost_commits;
     if let Some(offset) = state.offset.as_mut().filter(|_| then.blind != now.blind || then.zones != now.zones) {
         let sample = offset.sample();

@@ -125,7 +125,7 @@ impl<'a> TableRunner<'a> {
         lease.update(Urgency::Soon, |state| {
             state.mark_running();
             // Rows were checked against the old definition until the change was noticed.
-            if runner.target_was_altered && table.spec.rules.compare_every.is_some() {
+            if runner.target_was_altered && (is_grouped || table.spec.rules.compare_every.is_some()) {
                 state.request_comparison();
             }
             shared.bound.hold_back(state);

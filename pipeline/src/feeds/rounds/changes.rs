@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::feeds::compare::{Comparison, Foreign, LARGE_TABLE_ROWS, mass_delete, present_among};
 use crate::feeds::cursor::{low, windows};
 use crate::feeds::key_file::{KeyFile, no_room};
-use crate::feeds::scan::{BlockManifest, Look, RangeManifest, Steps, xids_between, xids_tell_nothing};
+use crate::feeds::scan::{BlockManifest, Hurry, Look, RangeManifest, Steps, xids_between, xids_tell_nothing};
 use crate::planning::RoundMethod;
 use crate::ports::{DigestOf, Mismatch, Scope, Wanted, XidSnapshot};
 
@@ -35,18 +35,29 @@ pub(super) struct Span<'a> {
 
 pub(super) struct Search<'a> {
     /// Within the round.
-    pub table: &'a Arc<Table>,
-    pub writer: &'a mut Writer,
+    table: &'a Arc<Table>,
+    writer: &'a mut Writer,
     pub look: Look<'a>,
-    pub method: RoundMethod,
-    pub file: &'a Arc<KeyFile>,
+    method: RoundMethod,
+    file: &'a Arc<KeyFile>,
     /// Rows that were found to be gone, other than by the log.
-    pub removed: u64,
+    removed: u64,
     /// Set once every row has been compared: how many only the target has.
     pub foreign_rows: Option<u64>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(
+        table: &'a Arc<Table>,
+        writer: &'a mut Writer,
+        method: RoundMethod,
+        hurry: &'a Hurry,
+        file: &'a Arc<KeyFile>,
+    ) -> Self {
+        let look = Look::new(table, Pace::flat_out(), hurry);
+        Self { table, writer, look, method, file, removed: 0, foreign_rows: None }
+    }
+
     /// Sends what has changed. Takes the last round's manifest, and gives this one's.
     pub async fn run(&mut self, span: &Span<'_>, owed: Owed, last: Option<Manifest>) -> Result<Option<Manifest>> {
         let (table, is_known) = (self.table, last.is_some());
@@ -160,6 +171,10 @@ impl Search<'_> {
             return Ok(());
         }
         self.compare(Scope::Keys, Foreign::Keep).await?;
+        // Postponed and parked rows would explain a difference, and only a condition can hide a missing row from xmin.
+        if self.writer.is_behind() && !self.table.spec.has_conditions() {
+            return Ok(());
+        }
         if self.counts().await?.is_none_or(|(source, target)| source != target) {
             self.compare(Scope::Rows, Foreign::Keep).await?;
         }
@@ -176,10 +191,10 @@ impl Search<'_> {
     }
 
     /// Both sides stand still but for this round's own writes, so what differs is sent at once.
-    async fn compare(&mut self, scope: Scope, foreign: Foreign) -> Result<()> {
+    pub async fn compare(&mut self, scope: Scope, foreign: Foreign) -> Result<()> {
         let mut pace = Pace::flat_out();
         self.table.require_distinct_keys(&mut pace).await?;
-        let (mut comparison, mut foreign_rows) = (Comparison::new(self.table, scope), 0);
+        let (mut comparison, mut foreign_rows, mut removed) = (Comparison::new(self.table, scope), 0, 0);
         while let Some((differences, busy)) = comparison.next().await? {
             self.writer.busy += busy;
             let mut keys = Vec::new();
@@ -188,13 +203,15 @@ impl Search<'_> {
                 if is_extra && found.seen == Version::FOREIGN && foreign == Foreign::Keep {
                     foreign_rows += 1;
                 } else {
-                    self.removed += u64::from(is_extra);
+                    removed += u64::from(is_extra);
                     keys.push(found.key);
                 }
             }
             self.writer.send_keys(&keys, Attempt::First).await?;
         }
         self.writer.busy += pace.spent();
+        // A delete that was postponed is found again by a second comparison.
+        self.removed = self.removed.max(removed);
         self.foreign_rows = (scope == Scope::Rows).then_some(foreign_rows);
         Ok(())
     }

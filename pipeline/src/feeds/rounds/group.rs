@@ -49,6 +49,13 @@ impl Group<'_> {
             let names: Vec<_> = unready.map(|member| member.name().clone()).collect();
             self.opener.retry.run(|| self.target.withdraw(&names)).await?;
         }
+        // A single run has no time for an audit beside its round.
+        for Member { table, lease, .. } in self.members.iter().filter(|_| role != Role::Follow) {
+            let (now, interval) = (table.clock().await?, table.spec.rules.compare_every);
+            if lease.read(|state| state.is_comparison_due(interval, now)) {
+                lease.update(Urgency::Idle, TableState::request_comparison);
+            }
+        }
         let mut parts = vec![self.backfill(&depths).boxed(), self.keep_making_rounds(role).boxed()];
         if role == Role::Follow {
             parts.extend(self.members.iter().map(|member| member.keep_auditing().boxed()));

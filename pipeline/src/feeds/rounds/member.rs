@@ -20,7 +20,7 @@ use crate::ports::{LogPosition, SinkTable, XidSnapshot};
 use crate::state::{Backfill, HeldLease, LastRound, Parked, TableState, Urgency, XminOffset};
 
 /// How often the parked rows that waiting can help are tried again.
-const RETRY_EVERY: Duration = Duration::from_secs(2);
+const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Member<'a> {
     pub table: Arc<Table>,
@@ -215,16 +215,16 @@ impl Member<'_> {
                 tracing::warn!(table = %self.name(), rows, first, "parked rows; see `rowtide errors list`");
             }
         }
-        let once_parked = memory.once_parked.as_mut().map(KeySpool::take);
         let was_parked = memory.parked.keys().filter(|packed| !written.parked.contains_key(*packed));
         let landed = Ok(was_parked.map(|packed| Key::unpack(packed.clone())).collect());
-        for keys in once_parked.iter().flat_map(KeySpool::chunks).chain([landed]) {
+        for keys in memory.once_parked.iter().flat_map(KeySpool::chunks).chain([landed]) {
             let landed = keys?.into_iter().filter(|key| !written.parked.contains_key(key.packed()));
             let landed: Vec<(Key, Version)> = landed.map(|key| (key, written.version)).collect();
             if !landed.is_empty() {
                 retry.drain(|| store.unpark(self.name(), &landed)).await?;
             }
         }
+        drop(memory.once_parked.as_mut().map(KeySpool::take));
         memory.parked.clone_from(&written.parked);
         Ok(())
     }

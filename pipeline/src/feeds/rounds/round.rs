@@ -14,12 +14,12 @@ use super::group::Group;
 use super::member::{Member, Memory, Moment, Owed, Part};
 use super::settle::settle;
 use super::writer::{Attempt, Writer};
-use crate::delivery::{LoadControl, Pace};
+use crate::delivery::LoadControl;
 use crate::error::Result;
 use crate::feeds::compare::Foreign;
-use crate::feeds::scan::{Hurry, Look};
+use crate::feeds::scan::Hurry;
 use crate::planning::{RoundMethod, Tracking};
-use crate::ports::{GroupStatus, LogPosition, SourceConnector, XidSnapshot};
+use crate::ports::{GroupStatus, LogPosition, Scope, SourceConnector, TargetRound, XidSnapshot};
 use crate::state::Urgency;
 
 /// What a committed round tells of when the next is due.
@@ -38,7 +38,9 @@ struct View<'a> {
     load: Arc<LoadControl>,
     /// Taken before the snapshot.
     sample: &'a Sample,
-    /// These are after it.
+    /// Taken after the snapshot, if a table rests on its stamps. It lacks each transaction that the snapshot sees.
+    later_sample: Option<Sample>,
+    /// A moment after the snapshot was taken, here and by the source's clock.
     opened: Instant,
     clock: SourceTime,
     xids: Option<XidSnapshot>,
@@ -55,7 +57,7 @@ impl Group<'_> {
         }
         let names: Vec<_> = members.iter().map(|(member, _)| member.name().clone()).collect();
         let specs: Vec<_> = members.iter().map(|(member, _)| member.table.spec.clone()).collect();
-        // It can wait for a transaction of unknown age, which must not keep the target locked.
+        // A first sample can take seconds, so it is taken before the target is locked.
         let sample = self.sampler.since(Instant::now()).await?;
         let mut transaction = self.target.begin(&names).await?;
         let mut positions = Vec::new();
@@ -72,7 +74,12 @@ impl Group<'_> {
             Some(heap) => Some(heap.xid_snapshot().await?),
             None => None,
         };
+        let later_sample = match members.iter().any(|(member, _)| member.method == RoundMethod::Stamps) {
+            true => Some(self.sampler.since(opened).await?.value.clone()),
+            false => None,
+        };
         let view = View {
+            later_sample,
             source,
             load: Arc::new(opener.load.for_round()),
             sample: &sample.value,
@@ -86,11 +93,15 @@ impl Group<'_> {
             let part = self.bring_up(member, memory, &view, position).await;
             parts.push(part.map_err(|error| error.about(member.name()))?);
         }
-        settle(&mut *transaction, &mut parts.iter_mut().map(|(writer, _)| writer).collect::<Vec<_>>()).await?;
+        let mut writers: Vec<_> = parts.iter_mut().map(|(writer, _)| writer).collect();
+        settle(&mut *transaction, &mut writers).await?;
+        self.undo_cascades(&mut *transaction, &mut writers).await?;
         snapshot.close().await?;
         drop(is_open);
-        // DDL can change rows without a trace in any of these ways.
+        // DDL can change rows in ways that no round would find.
+        let checked = Instant::now();
         self.guard.require_unchanged().await?;
+        let cost = checked.elapsed();
 
         let status = GroupStatus {
             is_consistent: members.len() == self.members.len(),
@@ -103,14 +114,27 @@ impl Group<'_> {
 
         let (begun, xids) = (sample.begun, view.xids.as_ref());
         let moment = Moment { group: self.name, number: status.rounds, sample: view.sample, begun, xids };
-        let mut summary =
-            Summary { begun, has_found_changes: false, cost: Duration::ZERO, is_consistent: status.is_consistent };
+        let mut summary = Summary { begun, has_found_changes: false, cost, is_consistent: status.is_consistent };
         for ((member, memory), (writer, part)) in members.iter_mut().zip(parts) {
             summary.has_found_changes |= writer.written.tally.read > 0;
             summary.cost += writer.busy;
             member.record(memory, writer.written, part, &moment).await.map_err(|error| error.about(member.name()))?;
         }
         Ok(summary)
+    }
+
+    /// A foreign key of the target's may have carried a parent's new value into rows that were right as they were.
+    async fn undo_cascades(&self, transaction: &mut dyn TargetRound, writers: &mut [&mut Writer]) -> Result<()> {
+        for position in 0..writers.len() {
+            let (table, hurry) = (writers[position].table.clone(), Hurry::default());
+            let parents = self.target.cascading_parents(table.name());
+            if writers.iter().any(|other| parents.contains(other.table.name()) && other.written.tally.written > 0) {
+                let mut search = Search::new(&table, writers[position], RoundMethod::Comparison, &hurry, self.file);
+                search.compare(Scope::Rows, Foreign::Keep).await.map_err(|error| error.about(table.name()))?;
+                settle(transaction, writers).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Sends all that differs in one table, but for the rows that it postpones.
@@ -128,7 +152,7 @@ impl Group<'_> {
         let mut writer = Writer::new(table.clone(), version, memory.parked.clone(), self.file);
 
         if let Some(hints) = member.hints {
-            hints.collect_until(view.opened, &mut memory.later_hints).await?;
+            hints.collect_until(view.opened, &mut memory.later_hints, &mut memory.hints).await?;
         }
         let mut owed = member.owed(self.name, view.rounds_before);
         if let Some(reason) = memory.hints.doubt.or(memory.later_hints.doubt).filter(|_| owed == Owed::Nothing) {
@@ -142,26 +166,17 @@ impl Group<'_> {
         for keys in memory.once_parked.iter().chain([&memory.extra]) {
             writer.send_spool(keys, Attempt::First).await?;
         }
-        writer.send_keys(&memory.take_waiting(), Attempt::Last).await?;
+        writer.send_keys(&memory.take_waiting(), Attempt::Again).await?;
 
         let span = lease.read(|state| Span {
-            samples: state.offset.as_ref().map(|offset| (offset.sample().clone(), view.sample)),
+            samples: state.offset.as_ref().map(|offset| offset.sample().clone()).zip(view.later_sample.as_ref()),
             xids: state.scanning().and_then(|own| Some(own.xmin.as_ref()?.snapshot.clone())).zip(view.xids.as_ref()),
             clock: view.clock,
         });
         // If this round fails, nothing tells which state its manifest or the target is left in.
         let last = memory.manifest.take().filter(|_| memory.round == view.rounds_before);
         let hurry = Hurry::default();
-        let look = Look::new(&table, Pace::flat_out(), &hurry);
-        let mut search = Search {
-            table: &table,
-            writer: &mut writer,
-            look,
-            method,
-            file: self.file,
-            removed: 0,
-            foreign_rows: None,
-        };
+        let mut search = Search::new(&table, &mut writer, method, &hurry, self.file);
         let manifest = search.run(&span, owed, last).await?;
         let (spent, foreign_rows) = (search.look.pace.spent(), search.foreign_rows);
         writer.busy += spent;
