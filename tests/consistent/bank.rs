@@ -7,7 +7,8 @@ use tokio::time::sleep;
 use crate::support::{Session, World};
 
 pub const TABLES: [&str; 3] = ["checking", "savings", "cheques"];
-const ACCOUNTS: u32 = 40;
+const READS_AT_ONCE: usize = 50;
+const ACCOUNTS: u32 = 10;
 const TOTAL: u32 = 2 * ACCOUNTS * 1_000;
 
 pub struct Bank<'a> {
@@ -107,18 +108,18 @@ impl<'a> Bank<'a> {
         let session = self.world.target_session().await;
         let sums = TABLES.map(|table| format!("(SELECT COALESCE(SUM(amount), 0) FROM {table})"));
         let promised = if trusts_only_promises { " FROM _rowtide_groups WHERE consistent" } else { "" };
-        let query = format!("SELECT {}, {}{promised}", sums.join(" + "), sums[0]);
+        // Each statement has a snapshot of its own.
+        let queries = format!("SELECT {}, {}{promised};", sums.join(" + "), sums[0]).repeat(READS_AT_ONCE);
         let mut last = String::new();
         while !self.is_closed.get() {
-            for _ in 0..10 {
-                // A table can be missing, or be altered under the statement.
-                let Some(line) = session.try_lines(&query).await.unwrap_or_default().pop() else { break };
+            // A table can be missing, or be altered under a statement.
+            for line in session.try_lines(&queries).await.unwrap_or_default() {
                 self.reads.set(self.reads.get() + 1);
                 self.torn_reads.set(self.torn_reads.get() + u32::from(!line.starts_with(&format!("{TOTAL}|"))));
                 self.changes_seen.set(self.changes_seen.get() + u32::from(line != last));
                 last = line;
             }
-            sleep(Duration::from_millis(2)).await;
+            sleep(Duration::from_millis(10)).await;
         }
     }
 

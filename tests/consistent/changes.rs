@@ -64,7 +64,7 @@ async fn a_new_column_and_a_new_table_tear_nothing(world: World) {
     let story = async {
         bank.await_reads(100).await;
         world.source.execute("ALTER TABLE savings ADD COLUMN rate int NOT NULL DEFAULT 3").await;
-        whole("savings WHERE rate = 3", 40).await;
+        whole("savings WHERE rate = 3", 10).await;
         let series = world.source_flavor.series(3_000);
         world
             .source

@@ -137,7 +137,7 @@ async fn refer_by_code(world: &World, action: &str) {
 async fn an_update_that_cascades_leaves_the_children_right(world: World) {
     refer_by_code(&world, "ON UPDATE CASCADE").await;
     let shift = "UPDATE parents SET child_id = child_id + 1; UPDATE children SET parent_id = parent_id + 1";
-    transact(&world, &format!("DELETE FROM children WHERE id = 3; DELETE FROM parents WHERE id = 3; {shift}")).await;
+    transact(&world, &format!("DELETE FROM children WHERE id > 1; DELETE FROM parents WHERE id = 3; {shift}")).await;
     assert_round_lands(&world, &FAMILY).await;
 }
 

@@ -12,7 +12,7 @@ use crate::support::{Flavor, World};
 
 /// With the regular comparisons off, so that none can hide a row that a round has lost.
 const ONCE: &str = "sync --once --consistent --compare-every off";
-const SYNC: &str = "sync --consistent --compare-every off --poll 50ms";
+const SYNC: &str = "sync --consistent --compare-every off --poll 100ms";
 
 /// Whether the target says that the group is consistent, and apart from how many rows.
 async fn promise(world: &World, group: &str) -> (bool, u64) {

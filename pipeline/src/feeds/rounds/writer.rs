@@ -191,9 +191,6 @@ impl Writer {
 }
 
 fn held(rejection: &Rejection) -> Error {
-    let mend = if rejection.waits { "the row, or the target's constraint" } else { "the row or the target's column" };
-    Error::needs_person(
-        describe(rejection),
-        format!("Its group stays at the last good state. Mend {mend}, or set `on_error = \"park\"`"),
-    )
+    let next_step = "Its group stays at the last good state until that is mended; or set `on_error = \"park\"`";
+    Error::needs_person(describe(rejection), next_step)
 }
