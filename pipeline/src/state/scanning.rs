@@ -59,7 +59,7 @@ pub struct LogOffset {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LastRound {
     pub group: String,
-    /// A target that has had fewer rounds was restored.
+    /// Zero before the table's first. A target that has had fewer rounds was restored.
     pub number: u64,
     /// The time of the table's offset, which tells whether a person has moved that back.
     pub as_of: SourceTime,

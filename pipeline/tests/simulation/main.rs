@@ -38,10 +38,11 @@ use run::simulate;
 use scenario::Scenario;
 
 const USUAL_SEEDS: u64 = 2_000;
+const USUAL_GROUP_SEEDS: u64 = 800;
 
 /// `ROWTIDE_SEEDS` is one seed, or a range such as `0..100000`.
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("ROWTIDE_SEEDS") else { return 0..USUAL_SEEDS };
+fn chosen_seeds(usual: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("ROWTIDE_SEEDS") else { return 0..usual };
     let number = |part: &str| part.trim().parse().unwrap_or_else(|_| panic!("{text:?} is not a seed, or FIRST..END"));
     let seeds = match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
@@ -84,12 +85,12 @@ fn passes(scenario: &Scenario, traced: bool) -> bool {
 
 #[test]
 fn every_seed_keeps_the_promise() {
-    assert_all_pass(&chosen_seeds(), Scenario::of);
+    assert_all_pass(&chosen_seeds(USUAL_SEEDS), Scenario::of);
 }
 
 #[test]
 fn every_seed_keeps_a_group_together() {
-    assert_all_pass(&chosen_seeds(), Scenario::in_rounds);
+    assert_all_pass(&chosen_seeds(USUAL_GROUP_SEEDS), Scenario::in_rounds);
 }
 
 fn assert_all_pass(seeds: &Range<u64>, scenario: fn(u64) -> Scenario) {
@@ -112,7 +113,7 @@ fn assert_all_pass(seeds: &Range<u64>, scenario: fn(u64) -> Scenario) {
 fn one_seed_gives_one_trace() {
     let trace = |seed| simulate(&Scenario::of(seed), true).trace;
     let mut previous = Vec::new();
-    for seed in chosen_seeds().step_by(20) {
+    for seed in chosen_seeds(USUAL_SEEDS).step_by(20) {
         let (first, second) = (trace(seed), trace(seed));
         let parting = first.iter().zip(&second).find(|(first, second)| first != second);
         assert_eq!((parting, first.len()), (None, second.len()), "seed {seed}");

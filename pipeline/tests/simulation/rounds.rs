@@ -110,11 +110,11 @@ impl World {
     }
 
     pub fn admit_other_write(&mut self, table: usize) -> Result<()> {
-        if self.rounds.open.as_ref().is_some_and(|open| open.members.contains(&table)) {
-            self.require_no_round()?;
-        }
         if self.rounds.row.tables.contains(&table) && self.scenario.bug != Some(Bug::GroupTakesOtherWrites) {
             return Err(Error::needs_person("it has joined a consistent group meanwhile", "Run this again"));
+        }
+        if self.rounds.open.as_ref().is_some_and(|open| open.members.contains(&table)) {
+            self.require_no_round()?;
         }
         Ok(())
     }

@@ -114,10 +114,10 @@ impl Member<'_> {
     }
 
     /// `rounds` is how many the target has had.
-    pub(super) fn owed(&self, group: &str, rounds: u64) -> Owed {
+    pub(super) fn owed(&self, rounds: u64) -> Owed {
         self.lease.read(|state| {
             let last = state.last_round();
-            let was_restored = last.is_some_and(|last| last.group == group && last.number > rounds);
+            let was_restored = last.is_some_and(|last| last.number > rounds);
             let offset = state.offset.as_ref().map(|offset| offset.sample().time);
             let was_moved_back = last.zip(offset).is_some_and(|(last, offset)| offset < last.as_of);
             let lacks_rows = state.binding.as_ref().is_some_and(|binding| !binding.dropped.is_empty());
@@ -131,6 +131,19 @@ impl Member<'_> {
                 Owed::Nothing
             }
         })
+    }
+
+    /// The state says that the table is in `group` before the target refuses other writes, so that commands know why.
+    pub(super) async fn enlist(&self, group: &str) -> Result<()> {
+        if self.lease.read(|state| state.group() != Some(group)) {
+            let (group, as_of) = (group.to_owned(), SourceTime::BEGINNING);
+            let round = Some(LastRound { group, number: 0, as_of, removes_foreign_rows: false });
+            self.lease.update(Urgency::Soon, |state| state.edit_scanning(|scanning| scanning.round = round));
+        }
+        if self.lease.read(|state| state.last_round().is_some_and(|last| last.number == 0)) {
+            self.lease.commit().await?;
+        }
+        Ok(())
     }
 
     /// Gathers the keys that are known before a round begins. The state cannot be asked once it has.
@@ -169,7 +182,7 @@ impl Member<'_> {
         let Moment { group, number, sample, begun, xids } = *moment;
         let time = sample.time;
         let is_news = written.tally.read > 0 || owed != Owed::Nothing;
-        let is_first = self.lease.read(|state| state.group() != Some(group));
+        let is_first = self.lease.read(|state| state.last_round().is_none_or(|last| last.number == 0));
         self.lease.update(if is_news || is_first { Urgency::Soon } else { Urgency::Idle }, |state| {
             state.offset.iter_mut().for_each(|offset| *offset = Offset::at(sample.clone()));
             state.edit_scanning(|scanning| {

@@ -52,6 +52,7 @@ impl Group<'_> {
     pub(super) async fn round(&self, members: &mut [(&Member<'_>, &mut Memory)]) -> Result<Summary> {
         let opener = self.opener;
         for (member, memory) in members.iter_mut() {
+            member.enlist(self.name).await?;
             member.lease.confirm().await?;
             member.prepare(memory, self.file).await?;
         }
@@ -154,7 +155,7 @@ impl Group<'_> {
         if let Some(hints) = member.hints {
             hints.collect_until(view.opened, &mut memory.later_hints, &mut memory.hints).await?;
         }
-        let mut owed = member.owed(self.name, view.rounds_before);
+        let mut owed = member.owed(view.rounds_before);
         if let Some(reason) = memory.hints.doubt.or(memory.later_hints.doubt).filter(|_| owed == Owed::Nothing) {
             tracing::info!(table = %member.name(), reason, "the log does not name the changed rows; comparing");
             owed = Owed::Comparison(Foreign::Keep);
