@@ -60,6 +60,15 @@ impl Error {
         self
     }
 
+    /// The failure of a group, for one of its tables, which is named beside it.
+    pub(crate) fn for_member(&self, table: impl fmt::Display) -> Self {
+        let own = self.cause.strip_prefix(&format!("{table}: "));
+        Self {
+            cause: own.map_or_else(|| format!("its group is stopped: {}", self.cause), str::to_owned),
+            ..self.clone()
+        }
+    }
+
     pub fn classed(mut self, class: Class) -> Self {
         self.class = class;
         self

@@ -156,3 +156,58 @@ async fn postponed_deletes_are_no_mass_delete(world: World) {
     transact(&world, "DELETE FROM parents WHERE id <= 800; DELETE FROM children WHERE id <= 800").await;
     assert_round_lands(&world, &FAMILY).await;
 }
+
+on_pairs!(one_to_one_links_and_referenced_values_are_swapped, postgres: Postgres -> Postgres, mysql: Postgres -> MySql);
+on_pairs!(a_cascade_through_a_key_is_undone_and_one_from_outside_is_refused, postgres: Postgres -> Postgres, mysql: Postgres -> MariaDb);
+
+async fn one_to_one_links_and_referenced_values_are_swapped(world: World) {
+    refer_by_code(&world, "ON UPDATE CASCADE").await;
+    world
+        .source
+        .execute("CREATE TABLE toys (id int PRIMARY KEY, child_id int); INSERT INTO toys VALUES (1, 1), (2, 2)")
+        .await;
+    world.run(ONCE).await.succeeds();
+    let keys = "CREATE UNIQUE INDEX only_child ON children (parent_id); ALTER TABLE toys ADD FOREIGN KEY (child_id) REFERENCES children (id)";
+    world.target.execute(keys).await;
+    for swap in
+        ["UPDATE children SET parent_id = 3 - parent_id WHERE id < 3", "UPDATE parents SET child_id = 4 - child_id"]
+    {
+        transact(&world, swap).await;
+        assert_round_lands(&world, &["parents", "children", "toys"]).await;
+    }
+}
+
+async fn a_cascade_through_a_key_is_undone_and_one_from_outside_is_refused(world: World) {
+    let tables = "CREATE TABLE p (id int PRIMARY KEY, code int NOT NULL); INSERT INTO p VALUES (1, 7);
+        CREATE TABLE c (code int, n int, PRIMARY KEY (code, n)); INSERT INTO c VALUES (7, 1);
+        CREATE TABLE g (id int PRIMARY KEY, code int, n int); INSERT INTO g VALUES (1, 7, 1)";
+    world.source.execute(tables).await;
+    world.run(ONCE).await.succeeds();
+    let keys = "CREATE UNIQUE INDEX one_code ON p (code); ALTER TABLE c ADD FOREIGN KEY (code) REFERENCES p (code) ON UPDATE CASCADE;
+        ALTER TABLE g ADD FOREIGN KEY (code, n) REFERENCES c (code, n) ON UPDATE CASCADE";
+    world.target.execute(keys).await;
+    world.run(ONCE).await.succeeds();
+    for change in [
+        "UPDATE p SET code = 8; INSERT INTO p VALUES (2, 7); INSERT INTO c VALUES (8, 1)",
+        "UPDATE p SET code = 9 WHERE id = 2; INSERT INTO p VALUES (3, 7)",
+    ] {
+        transact(&world, change).await;
+        assert_round_lands(&world, &["p", "c", "g"]).await;
+    }
+    world.config("[groups]\none = ['p']\ntwo = ['c', 'g']");
+    world.run("sync --once").await.exits_with(3).prints("which is not in its group, can cascade");
+}
+
+#[tokio::test]
+async fn a_key_that_points_at_a_partition_does_not_cascade() {
+    let world = World::on(Flavor::Postgres).await;
+    create_family(&world, 2).await;
+    let tables = "CREATE TABLE parents (id int PRIMARY KEY, name varchar(40), child_id int) PARTITION BY RANGE (id);
+        CREATE TABLE rest PARTITION OF parents DEFAULT;
+        CREATE TABLE children (id int PRIMARY KEY, parent_id int REFERENCES rest ON DELETE CASCADE, place int)";
+    world.target.execute(&format!("SET ROLE {}; {tables}; RESET ROLE", world.target_name)).await;
+    assert_round_lands(&world, &FAMILY).await;
+    world.source.execute("DELETE FROM parents WHERE id = 1").await;
+    world.run(ONCE).await.exits_with(3).prints("still refer");
+    world.assert_equal("children").await;
+}

@@ -27,6 +27,7 @@ async fn it_holds_its_group_and_is_named(world: World) {
 
     world.run(ONCE).await.exits_with(3).prints("parents: row (2), column \"name\"").prints("on_error = \"park\"");
     assert_eq!(world.target.count("children WHERE place = 7").await, 0);
+    world.run("status").await.succeeds().prints("children: last error: its group is stopped");
     assert_eq!((promise(&world, "default").await, world.target.count("_rowtide_errors").await), ((true, 0), 0));
 
     let mut sync = world.spawn(SYNC);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{ONCE, SYNC, bank::Bank, promise, server_name};
+use super::{ONCE, SYNC, bank::Bank, promise, server_name, transact};
 use crate::support::{Break, Flavor, OwnServers, Proxy, Signal, World, eventually, on_every_pair, on_every_server};
 
 on_every_pair!(no_read_is_torn_under_kills_and_a_second_process);
@@ -137,4 +137,13 @@ async fn a_large_mysql_table_rests_on_its_stamps_and_check_says_so() {
     world.source.execute("DELETE FROM checking WHERE id = 5000").await;
     bank.assert_sound().await;
     sync.stop().await.succeeds().logs("only as far as every change moves");
+
+    // An offset that a person has moved forward must not cost half of a transaction.
+    let transfer =
+        "UPDATE checking SET amount = 0, updated_at = CURRENT_TIMESTAMP(6) WHERE id = 1; UPDATE savings SET amount = 0";
+    transact(&world, transfer).await;
+    sleep(Duration::from_millis(1_200)).await;
+    world.run("offsets set --to now --table checking").await.succeeds();
+    world.run(ONCE).await.succeeds();
+    world.assert_equal("checking").await;
 }

@@ -72,3 +72,34 @@ async fn a_table_that_would_break_the_promise_is_refused_with_the_reason() {
     world.config("");
     assert_round_lands(&world, &["parents", "children"]).await;
 }
+
+#[tokio::test]
+async fn a_refused_table_that_vanishes_lets_its_group_go_on() {
+    let world = World::between(Flavor::MySql, Flavor::Postgres).await;
+    create_family(&world, 3).await;
+    let mut sync = world.spawn(SYNC);
+    await_promise(&world).await;
+    world.source.execute("CREATE TABLE scratch (id int PRIMARY KEY) ENGINE = MyISAM").await;
+    sync.wait_for_log("MyISAM").await;
+    world.source.execute("DROP TABLE scratch; DELETE FROM children WHERE id = 1").await;
+    world.wait_equal("children").await;
+    sync.stop().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_renamed_label_or_a_column_that_is_made_anew_never_shows_in_only_some_rows() {
+    let world = World::new().await;
+    let sql = "CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE moods (id int PRIMARY KEY, mood mood, size int, n int);
+        INSERT INTO moods SELECT n, 'calm', 1, 0 FROM generate_series(1, 5) n";
+    world.source.execute(sql).await;
+    let sync = world.spawn(SYNC);
+    await_promise(&world).await;
+    let changes =
+        ["ALTER TYPE mood RENAME VALUE 'calm' TO 'wild'", "ALTER TABLE moods DROP size, ADD size int DEFAULT 2"];
+    for (n, change) in (1..).zip(changes) {
+        transact(&world, &format!("{change}; UPDATE moods SET n = {n} WHERE id = 1")).await;
+        world.target.wait_count(&format!("moods WHERE n = {n}"), 1).await;
+        assert_eq!(world.target.value("SELECT COUNT(DISTINCT mood, size) FROM moods").await, "1");
+    }
+    sync.stop().await.succeeds();
+}

@@ -97,6 +97,10 @@ impl Reading for MySql {
         "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', SYSDATE(6))".into()
     }
 
+    fn catalog_mark(&self) -> Option<String> {
+        None
+    }
+
     fn commit_mark(&self) -> Option<&'static str> {
         None
     }

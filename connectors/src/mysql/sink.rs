@@ -8,9 +8,9 @@ use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MARIADB, MYSQL, MySql, defaults, names};
 use crate::sink::{
-    Alteration, Existing, Names, Reference, SinkFlavor, TargetColumn, TargetForeignKey, Trigger, WideRows,
+    Alteration, Existing, Names, ParentLink, Reference, SinkFlavor, TargetColumn, TargetForeignKey, Trigger, WideRows,
 };
-use crate::sql::{Facts, Ident, Reply, Session, TextRow};
+use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
 const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
@@ -177,26 +177,38 @@ impl SinkFlavor for MySql {
         super::lineage::incarnation(facts, table)
     }
 
-    async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
-        let (dialect, name) = (session.dialect(), own(session, table));
-        let schema = dialect.text(&name.schema);
+    async fn references(&self, session: &mut Session, tables: &[String]) -> Result<Vec<Reference>> {
+        let (dialect, own_schema) = (session.dialect(), session.facts.schema.clone());
+        let (schema, names) = (dialect.text(&own_schema), list(tables.iter().map(|table| dialect.text(table))));
         // MariaDB would open every table of the server to look further.
         let nearby = if dialect == MARIADB { format!(" AND table_schema = {schema}") } else { String::new() };
-        let links = catalog::links(
-            session,
-            &format!("referenced_table_schema = {schema} AND referenced_table_name = {}{nearby}", dialect.text(table)),
-        )
-        .await?;
-        Ok(links
-            .into_iter()
-            .filter(|link| link.parent == name)
-            .map(|link| Reference { child: dialect.table(&link.child), columns: link.columns, may_act_on_delete: true })
-            .collect())
+        let condition = format!("referenced_table_schema = {schema} AND referenced_table_name IN ({names}){nearby}");
+        let mut links = catalog::links(session, &condition).await?;
+        links.retain(|link| link.parent.schema == own_schema && tables.contains(&link.parent.name));
+        let reference = |link: catalog::Link| Reference {
+            parent: link.parent.name,
+            child: dialect.table(&link.child),
+            columns: link.columns,
+            may_act_on_delete: true,
+        };
+        Ok(links.into_iter().map(reference).collect())
     }
 
-    async fn takes_cascading_updates(&self, session: &mut Session, table: &str) -> Result<bool> {
-        let actions = catalog::actions(session, &own(session, table)).await?;
-        Ok(actions.is_none_or(|keys| keys.iter().any(|[.., update]| !["RESTRICT", "NO ACTION"].contains(&&**update))))
+    async fn parent_links(&self, session: &mut Session, table: &str) -> Result<Vec<ParentLink>> {
+        let dialect = session.dialect();
+        let query = format!(
+            "SELECT unique_constraint_schema, referenced_table_name, update_rule NOT IN ('RESTRICT', 'NO ACTION'),
+                    unique_constraint_name = 'PRIMARY'
+             FROM information_schema.referential_constraints WHERE constraint_schema = {} AND table_name = {}",
+            dialect.text(&session.facts.schema),
+            dialect.text(table)
+        );
+        let link = |row: &TextRow| ParentLink {
+            table: dialect.table(&TableName { schema: row.text(0), name: row.text(1) }),
+            acts_on_update: row.flag(2),
+            is_to_primary_key: row.flag(3),
+        };
+        Ok(session.run(query).await?.rows.iter().map(link).collect())
     }
 
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>> {

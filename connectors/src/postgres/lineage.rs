@@ -57,6 +57,25 @@ pub(super) async fn lineage(session: &mut Session, catalog: &[TableInfo]) -> Res
     })
 }
 
+/// DDL writes or removes a row in one of these catalogs, and each row names the transaction that wrote it.
+pub(super) fn catalog_mark() -> String {
+    let catalogs = [
+        "pg_class WHERE oid >= 16384",
+        "pg_attribute WHERE attrelid >= 16384",
+        "pg_type WHERE oid >= 16384",
+        "pg_rewrite WHERE oid >= 16384",
+        "pg_index WHERE indexrelid >= 16384",
+        "pg_attrdef",
+        "pg_enum",
+        "pg_inherits",
+        "pg_namespace",
+        "pg_publication",
+        "pg_publication_rel",
+    ];
+    let writers = catalogs.map(|rows| format!("SELECT xmin FROM {rows}")).join(" UNION ALL ");
+    format!("SELECT concat_ws('/', {}, count(*), sum(hashtextextended(xmin::text, 0))) FROM ({writers}) own", run())
+}
+
 /// An expression that changes when `table`, in the current schema, is made anew or truncated.
 pub(super) fn incarnation(table: &str) -> String {
     format!(

@@ -87,6 +87,10 @@ impl Reading for Postgres {
         format!("(SELECT {})", self.now())
     }
 
+    fn catalog_mark(&self) -> Option<String> {
+        Some(super::lineage::catalog_mark())
+    }
+
     fn commit_mark(&self) -> Option<&'static str> {
         Some("SELECT pg_current_snapshot()")
     }

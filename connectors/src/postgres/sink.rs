@@ -9,8 +9,8 @@ use super::types::Types;
 use super::{POSTGRES, Postgres, defaults};
 use crate::names::shortened;
 use crate::sink::{
-    Alteration, Existing, Names, Reference, Sequence, SinkFlavor, TargetColumn, TargetForeignKey, TargetIndex, Trigger,
-    WideRows,
+    Alteration, Existing, Names, ParentLink, Reference, Sequence, SinkFlavor, TargetColumn, TargetForeignKey,
+    TargetIndex, Trigger, WideRows,
 };
 use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
 use crate::values::ColumnCapacity;
@@ -290,17 +290,18 @@ impl SinkFlavor for Postgres {
         super::lineage::incarnation(table)
     }
 
-    async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>> {
+    async fn references(&self, session: &mut Session, tables: &[String]) -> Result<Vec<Reference>> {
         let query = format!(
-            "SELECT n.nspname, c.relname, {}, {}, confdeltype NOT IN ('a', 'r')
-             FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
-             JOIN pg_namespace n ON n.oid = c.relnamespace
-             WHERE confrelid = {} AND contype = 'f' AND conparentid = 0",
+            "SELECT n.nspname, c.relname, {}, {}, confdeltype NOT IN ('a', 'r'), p.relname
+             FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+             JOIN pg_class p ON p.oid IN (confrelid, pg_partition_root(confrelid))
+             WHERE p.oid IN ({}) AND contype = 'f' AND conparentid = 0",
             names_of("conrelid", "conkey"),
             names_of("confrelid", "confkey"),
-            oid(session, table),
+            list(tables.iter().map(|table| oid(session, table))),
         );
         let reference = |row: &TextRow| Reference {
+            parent: row.text(5),
             child: POSTGRES.table(&TableName { schema: row.text(0), name: row.text(1) }),
             columns: names(row, 2).into_iter().zip(names(row, 3)).collect(),
             may_act_on_delete: row.flag(4),
@@ -308,10 +309,21 @@ impl SinkFlavor for Postgres {
         Ok(session.run(query).await?.rows.iter().map(reference).collect())
     }
 
-    async fn takes_cascading_updates(&self, session: &mut Session, table: &str) -> Result<bool> {
-        let own = format!("conrelid = {} AND contype = 'f'", oid(session, table));
-        let query = format!("SELECT 1 FROM pg_constraint WHERE {own} AND confupdtype NOT IN ('a', 'r')");
-        Ok(!session.run(query).await?.rows.is_empty())
+    async fn parent_links(&self, session: &mut Session, table: &str) -> Result<Vec<ParentLink>> {
+        let query = format!(
+            "SELECT DISTINCT n.nspname, p.relname, confupdtype NOT IN ('a', 'r'), indisprimary
+             FROM pg_constraint JOIN pg_index ON indexrelid = conindid
+             JOIN pg_class p ON p.oid = coalesce(pg_partition_root(confrelid), confrelid)
+             JOIN pg_namespace n ON n.oid = p.relnamespace
+             WHERE conrelid = ANY ({}) AND contype = 'f'",
+            descendants(&oid(session, table), "true")
+        );
+        let link = |row: &TextRow| ParentLink {
+            table: POSTGRES.table(&TableName { schema: row.text(0), name: row.text(1) }),
+            acts_on_update: row.flag(2),
+            is_to_primary_key: row.flag(3),
+        };
+        Ok(session.run(query).await?.rows.iter().map(link).collect())
     }
 
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {

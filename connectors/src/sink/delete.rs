@@ -149,7 +149,7 @@ impl Transaction<'_> {
         if self.table.ignores_foreign_keys.load(Ordering::Relaxed) {
             return Ok(Vec::new());
         }
-        self.table.sink.flavor.references(&mut self.session, &self.table.name).await
+        self.table.references(&mut self.session).await
     }
 
     /// Some of `keys` that other rows refer to, and the table of those rows.

@@ -81,13 +81,23 @@ pub(crate) struct TargetForeignKey {
 }
 
 /// A foreign key, seen from the table that it points at.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reference {
+    /// The name of that table.
+    pub parent: String,
     pub child: Ident,
     /// Each of the child's columns, with the parent's.
     pub columns: Vec<(String, String)>,
     /// False if it is known to do nothing to the child when a parent is deleted.
     pub may_act_on_delete: bool,
+}
+
+/// A foreign key of a table or of one of its partitions, seen from there.
+pub(crate) struct ParentLink {
+    /// The table that it points at, or the one that has that as a partition.
+    pub table: Ident,
+    pub acts_on_update: bool,
+    pub is_to_primary_key: bool,
 }
 
 impl Existing {

@@ -45,7 +45,7 @@ use tokio::sync::OnceCell;
 
 pub(crate) use cross_writes::Trigger;
 pub(crate) use evolve::Alteration;
-pub(crate) use existing::{Existing, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
+pub(crate) use existing::{Existing, ParentLink, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 pub(crate) use mapping::{Mapping, Names};
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
 pub(crate) use writing::{Behaviour, Deferral, WideRows, Writing};
@@ -81,10 +81,9 @@ pub(crate) trait SinkFlavor: Writing + Send + Sync {
     async fn free_name(&self, session: &mut Session, table: &str) -> Result<String>;
     /// An expression that changes when the table is made anew.
     fn incarnation(&self, facts: &Facts, table: &str) -> String;
-    /// The foreign keys that point at `table`.
-    async fn references(&self, session: &mut Session, table: &str) -> Result<Vec<Reference>>;
-    /// Whether a foreign key of `table` changes its rows when a parent is updated.
-    async fn takes_cascading_updates(&self, session: &mut Session, table: &str) -> Result<bool>;
+    /// The foreign keys that point at any of `tables`, or at their partitions.
+    async fn references(&self, session: &mut Session, tables: &[String]) -> Result<Vec<Reference>>;
+    async fn parent_links(&self, session: &mut Session, table: &str) -> Result<Vec<ParentLink>>;
 
     /// The type that each of the table's columns is created with, spelt as the catalog spells it.
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>>;

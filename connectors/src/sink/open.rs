@@ -82,6 +82,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         read_back,
         has_collided: Default::default(),
         collisions: Default::default(),
+        group_references: None,
         ignores_foreign_keys: Default::default(),
         local_lock: Default::default(),
         index_build: Default::default(),

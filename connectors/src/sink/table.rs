@@ -13,12 +13,13 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 use tokio::sync::RwLock;
 
-use super::SqlSink;
 use super::bulk::BulkLoadBackoff;
+use super::group::GroupReferences;
 use super::mapping::Mapping;
 use super::read::Projection;
 use super::table_lock::TableLock;
 use super::upsert::Upsert;
+use super::{Reference, SqlSink};
 use crate::sql::{Session, TextRow, read_digest};
 
 const SENTINEL_KEYS_AT_EACH_END: usize = 4;
@@ -49,6 +50,8 @@ pub(super) struct SqlTable {
     pub has_collided: AtomicBool,
     /// The keys of such rows in each retried batch, until the engine takes them.
     pub collisions: Mutex<Vec<Vec<Key>>>,
+    /// Set if it is written in rounds.
+    pub group_references: Option<Arc<GroupReferences>>,
     /// Its round has switched the checks of foreign keys off for the moment.
     pub ignores_foreign_keys: AtomicBool,
     /// Taken before `lock`, in the same mode, so that this process's writers queue here and not under the server's lock
@@ -69,6 +72,14 @@ impl SqlTable {
     /// Whether deletes leave tombstones. Without a claim, their table may not even exist.
     pub fn has_tombstones(&self) -> bool {
         self.mapping.version.is_some() && !self.identity.id.is_empty()
+    }
+
+    /// The foreign keys that point at it.
+    pub async fn references(&self, session: &mut Session) -> Result<Vec<Reference>> {
+        match &self.group_references {
+            Some(group) => group.to(self, session).await,
+            None => self.sink.flavor.references(session, std::slice::from_ref(&self.name)).await,
+        }
     }
 
     pub fn note_collisions(&self, keys: Vec<Key>, purpose: Purpose) {

@@ -25,6 +25,11 @@ impl SnapshotSource for SqlSource {
         self.details_of(table.name()).outside_snapshots.clone()
     }
 
+    async fn catalog_mark(&self) -> Result<Option<String>> {
+        let Some(query) = self.flavor.catalog_mark() else { return Ok(None) };
+        Ok(self.control.run(query).await?.only_row()?.optional(0))
+    }
+
     async fn open_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<Box<dyn OpenSnapshot>> {
         let (time, mut session) = (self.clock().await?, self.rows.session().await?);
         self.pin.check(&mut session).await?;

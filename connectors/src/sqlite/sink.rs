@@ -7,7 +7,7 @@ use rowtide_pipeline::{Error, Finding, Pressure, Result, SpecColumn, TableSpec};
 use rowtide_schemas::Kind;
 
 use super::{SQLITE, Sqlite, catalog, functions, rebuild, types};
-use crate::sink::{Alteration, Existing, Names, Reference, SinkFlavor, Trigger, WideRows};
+use crate::sink::{Alteration, Existing, Names, ParentLink, Reference, SinkFlavor, Trigger, WideRows};
 use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
 
 #[async_trait]
@@ -98,12 +98,12 @@ impl SinkFlavor for Sqlite {
     }
 
     /// rowtide's connections do not enforce foreign keys.
-    async fn references(&self, _: &mut Session, _: &str) -> Result<Vec<Reference>> {
+    async fn references(&self, _: &mut Session, _: &[String]) -> Result<Vec<Reference>> {
         Ok(Vec::new())
     }
 
-    async fn takes_cascading_updates(&self, _: &mut Session, _: &str) -> Result<bool> {
-        Ok(false)
+    async fn parent_links(&self, _: &mut Session, _: &str) -> Result<Vec<ParentLink>> {
+        Ok(Vec::new())
     }
 
     fn default_types(&self, _: &Facts, table: &TableSpec) -> Result<Vec<String>> {

@@ -46,7 +46,7 @@ impl LoadControl {
     pub fn for_round(&self) -> Self {
         Self {
             lanes: Lanes::new(1),
-            throttle: self.throttle.clone(),
+            throttle: Arc::new(self.throttle.for_round()),
             budget: Budget::new(1.0),
             noted_keys: Arc::default(),
             paused: watch::Sender::new(false),

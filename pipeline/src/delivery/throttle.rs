@@ -80,8 +80,8 @@ struct BackOff {
 
 /// Shared by all workers of a process.
 pub(crate) struct Throttle {
-    rows: Bucket,
-    bytes: Bucket,
+    rows: Arc<Bucket>,
+    bytes: Arc<Bucket>,
     /// Bulk workers queue for the buckets as one, so that capture gets at least half of each limit.
     bulk_turn: tokio::sync::Mutex<()>,
     bulk_work: Arc<Notify>,
@@ -95,8 +95,8 @@ pub(crate) struct Throttle {
 impl Throttle {
     pub fn new(load: &Load, stopwatch: Stopwatch) -> Self {
         Self {
-            rows: Bucket::new(load.max_rows_per_second.map(u64::from)),
-            bytes: Bucket::new(load.max_bytes_per_second.map(|bytes| bytes.div_ceil(CELL_BYTES))),
+            rows: Bucket::new(load.max_rows_per_second.map(u64::from)).into(),
+            bytes: Bucket::new(load.max_bytes_per_second.map(|bytes| bytes.div_ceil(CELL_BYTES))).into(),
             bulk_turn: tokio::sync::Mutex::default(),
             bulk_work: Arc::default(),
             bulk_reads: AtomicUsize::new(0),
@@ -105,6 +105,12 @@ impl Throttle {
             back_off: Mutex::default(),
             stopwatch,
         }
+    }
+
+    /// The same limits, but no rests, which would keep a round's snapshot and locks for longer.
+    pub fn for_round(&self) -> Self {
+        let unlimited = Self::new(&Load { adaptive: false, ..Load::default() }, self.stopwatch.clone());
+        Self { rows: self.rows.clone(), bytes: self.bytes.clone(), ..unlimited }
     }
 
     /// The most rows that one statement should touch.

@@ -146,8 +146,18 @@ impl KeySpool {
 
     /// The keys, a few thousand at a time, in order and distinct within each chunk.
     pub fn chunks(&self) -> impl Iterator<Item = Result<Vec<Key>>> + Send {
-        let last = (!self.last.is_empty()).then(|| Ok(self.last.clone()));
-        self.stored.iter().map(StoredKeys::load).chain(last).map(|entries| {
+        Self::chunks_of(vec![self])
+    }
+
+    /// The same for the keys of both, of which the few that are in memory come together.
+    pub fn chunks_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Result<Vec<Key>>> + Send {
+        Self::chunks_of(vec![self, other])
+    }
+
+    fn chunks_of(spools: Vec<&Self>) -> impl Iterator<Item = Result<Vec<Key>>> + Send {
+        let last: Entries = spools.iter().flat_map(|spool| spool.last.clone()).collect();
+        let stored: Vec<_> = spools.into_iter().flat_map(|spool| &spool.stored).collect();
+        stored.into_iter().map(StoredKeys::load).chain((!last.is_empty()).then_some(Ok(last))).map(|entries| {
             let mut keys: Vec<_> = entries.map_err(no_room)?.into_iter().map(|(key, _)| key).collect();
             keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
             keys.dedup();

@@ -19,6 +19,9 @@ pub trait SnapshotSource: Send + Sync {
     /// What the table is, if a snapshot does not cover it.
     fn obstacle(&self, table: &TableSpec) -> Option<String>;
 
+    /// Text that changes with any DDL, and when the server restarts, if it is much cheaper to read than the catalog.
+    async fn catalog_mark(&self) -> Result<Option<String>>;
+
     /// `tables` are kept from being altered while it is open.
     async fn open_snapshot(&self, tables: &[Arc<TableSpec>]) -> Result<Box<dyn OpenSnapshot>>;
 }
@@ -57,7 +60,7 @@ pub trait TargetGroup: Send + Sync {
     /// The open tables that the foreign keys of `table` point at.
     fn parents(&self, table: &TableName) -> Vec<TableName>;
 
-    /// Those of its parents in which an update may cascade into it.
+    /// The open tables in which an update may cascade into it, directly or not.
     fn cascading_parents(&self, table: &TableName) -> Vec<TableName>;
 
     /// Says that the group is not consistent, and lets these of its tables be written outside a round.

@@ -95,7 +95,8 @@ impl Supervisor {
                             if follows {
                                 tracing::error!(table = %name, %error, "this table is given up until the next start");
                             }
-                            errors.insert(name, Some(error.clone()));
+                            let own = if group.name.is_some() { error.for_member(&name) } else { error.clone() };
+                            errors.insert(name, Some(own));
                         }
                         Ok(())
                     }

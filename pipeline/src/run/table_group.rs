@@ -58,8 +58,9 @@ impl TableGroup {
                 },
                 Some(_) => {}
             }
-            for claim in &claims {
-                feed.close(claim, stop.map(|_| &error)).await?;
+            for (position, claim) in claims.iter().enumerate() {
+                let own = self.name.as_ref().map(|_| error.for_member(&self.tables[position]));
+                feed.close(claim, stop.map(|_| own.as_ref().unwrap_or(&error))).await?;
             }
             if let Some(Stop { time, .. }) = stop {
                 if role != Role::Follow {

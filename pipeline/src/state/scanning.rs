@@ -61,8 +61,8 @@ pub(crate) struct LastRound {
     pub group: String,
     /// Zero before the table's first. A target that has had fewer rounds was restored.
     pub number: u64,
-    /// The time of the table's offset, which tells whether a person has moved that back.
-    pub as_of: SourceTime,
+    /// The time of the table's offset, which tells whether a person has moved that.
+    pub as_of: Option<SourceTime>,
     /// The comparison that is due also removes the rows that rowtide did not write.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub removes_foreign_rows: bool,

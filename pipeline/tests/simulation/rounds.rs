@@ -159,6 +159,10 @@ impl SnapshotSource for Link {
         None
     }
 
+    async fn catalog_mark(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     async fn open_snapshot(&self, _: &[Arc<TableSpec>]) -> Result<Box<dyn OpenSnapshot>> {
         let freeze = |world: &mut World| {
             world.note(format_args!("process {} takes a snapshot", self.process));

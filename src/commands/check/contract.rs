@@ -58,7 +58,7 @@ impl Contract {
                 (false, true) => vec!["xmin"],
                 (false, false) => vec!["compare"],
             },
-            rows: rows(spec),
+            rows: format!("{}; one that the target cannot hold exactly is parked", rows(spec)),
             order: order(spec),
             deletes: deletes(spec, tracking),
             delay: delay(spec, tracking, untracked, engine),
@@ -104,6 +104,8 @@ impl Contract {
         let is_as_alone = matches!(method, RoundMethod::Log | RoundMethod::Stamps);
         Self {
             capture: vec![membership.method],
+            rows: rows(spec),
+            order: "a row never goes back to an older state, and one transaction's rows arrive together".into(),
             deletes: "found in each round, together with other changes".into(),
             delay: "a change arrives with the next round of its group".into(),
             estimate: None,
@@ -167,7 +169,7 @@ fn rows(spec: &TableSpec) -> String {
     let rows = spec.filter.as_ref().map_or("every row".into(), |filter| format!("the rows where {filter}"));
     let (copied, all) = (spec.columns.iter().filter(|column| column.sql.is_none()).count(), spec.source.columns.len());
     let columns = if copied == all { "all columns".into() } else { format!("{copied} of {all} columns as they are") };
-    format!("{rows}, with {columns}; one that the target cannot hold exactly is parked")
+    format!("{rows}, with {columns}")
 }
 
 fn order(spec: &TableSpec) -> String {

@@ -31,7 +31,8 @@ impl Membership {
 
     pub fn in_words(&self) -> String {
         let promise = if self.exact { "exactly" } else { "but that rests on its stamps" };
-        let misfit = if self.parks { "is parked, and readers are told" } else { "holds the group at its last state" };
+        let misfit =
+            if self.parks { "is parked, and readers are told" } else { "holds the group, in place of being parked" };
         format!("changes together with the group {:?}, {promise}; a row that does not fit {misfit}", self.name)
     }
 }

@@ -95,7 +95,7 @@ async fn find_orphan(session: &mut Session, tables: &[Arc<SqlTable>]) -> Result<
 /// The foreign keys that point at `table`.
 pub(super) async fn links_to(session: &mut Session, table: &SqlTable) -> Result<Vec<Link>> {
     let (dialect, parent) = (session.dialect(), &table.mapping.table);
-    let references = table.sink.flavor.references(session, &table.name).await?;
+    let references = table.references(session).await?;
     let link = |reference: Reference| Link {
         may_act_on_delete: reference.may_act_on_delete,
         child: reference.child,

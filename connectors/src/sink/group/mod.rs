@@ -4,11 +4,12 @@
 //! has lost its leases cannot commit an older state over a newer one.
 
 mod deferred;
+mod foreign_keys;
 mod one_statement;
 mod round;
 mod unique_values;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -16,12 +17,13 @@ use parking_lot::Mutex;
 use rowtide_pipeline::{Access, Error, GroupSink, GroupStatus, Result, SinkTable, TableSpec, TargetGroup, TargetRound};
 use rowtide_schemas::{SourceTime, TableName};
 
+pub(super) use self::foreign_keys::GroupReferences;
+use self::foreign_keys::Parents;
 use self::round::SqlRound;
-use super::mapping::{Mapping, Parent};
 use super::table::SqlTable;
 use super::table_lock::{GROUPED, TableLock};
 use super::{SqlSink, open};
-use crate::sql::{Dialect, Pool, Session, TextRow, create_missing, existing, list, own_tables};
+use crate::sql::{Dialect, Ident, Pool, Session, TextRow, create_missing, existing, list, own_tables};
 
 const GROUPS: &str = "_rowtide_groups";
 
@@ -35,8 +37,10 @@ struct SqlGroup {
     /// As a literal.
     holder: String,
     tables: Arc<Mutex<BTreeMap<TableName, Arc<SqlTable>>>>,
-    /// Those that have a foreign key with an action on update.
-    cascaded: Arc<Mutex<BTreeSet<TableName>>>,
+    /// The target's names of all its tables, be they open or not.
+    members: Arc<[Ident]>,
+    parents: Arc<Mutex<Parents>>,
+    references: Arc<GroupReferences>,
 }
 
 impl SqlSink {
@@ -131,15 +135,17 @@ impl GroupSink for SqlSink {
                 session.run(format!("UPDATE {GROUPS} SET {change} WHERE {others} AND group_name = {other}")).await?;
             }
         }
-        self.grouped.lock().extend(names);
-        let row = format!("pipeline = {pipeline} AND group_name = {group}");
+        self.grouped.lock().extend(names.clone());
+        let schema = dialect.name(&session.facts.schema);
         Ok(Box::new(SqlGroup {
             sink: self.clone(),
             nested: self.pool.nested(),
-            row,
+            row: format!("pipeline = {pipeline} AND group_name = {group}"),
             holder,
             tables: Arc::default(),
-            cascaded: Arc::default(),
+            members: names.iter().map(|name| schema.dot(&dialect.name(name))).collect(),
+            parents: Arc::default(),
+            references: Arc::new(GroupReferences::new(names)),
         }))
     }
 
@@ -167,13 +173,6 @@ fn lists(row: &TextRow, table: &String) -> bool {
 }
 
 impl SqlGroup {
-    fn parents_where(&self, table: &TableName, holds: impl Fn(&Parent, &Mapping) -> bool) -> Vec<TableName> {
-        let tables = self.tables.lock();
-        let links = tables.get(table).map_or(&[][..], |table| &table.mapping.parents);
-        let is_parent = |other: &Mapping| links.iter().any(|link| link.table == other.table && holds(link, other));
-        tables.iter().filter(|(_, other)| is_parent(&other.mapping)).map(|(name, _)| name.clone()).collect()
-    }
-
     fn table(&self, name: &TableName) -> Result<Arc<SqlTable>> {
         self.tables.lock().get(name).cloned().ok_or_else(|| Error::bug(format!("{name} is not open in its group")))
     }
@@ -183,9 +182,9 @@ impl SqlGroup {
 impl TargetGroup for SqlGroup {
     async fn open(&self, spec: Arc<TableSpec>) -> Result<Arc<dyn SinkTable>> {
         let mut table = open::open(&self.sink, spec.clone(), Access::Write).await?;
-        if self.sink.flavor.takes_cascading_updates(&mut table.session().await?, &table.name).await? {
-            self.cascaded.lock().insert(spec.name().clone());
-        }
+        let links = self.sink.flavor.parent_links(&mut table.session().await?, &table.name).await?;
+        self.parents.lock().add(&table, links, &self.members)?;
+        table.group_references = Some(self.references.clone());
         table.sink.pool = self.nested.clone();
         let table = Arc::new(table);
         self.tables.lock().insert(spec.name().clone(), table.clone());
@@ -193,15 +192,11 @@ impl TargetGroup for SqlGroup {
     }
 
     fn parents(&self, table: &TableName) -> Vec<TableName> {
-        self.parents_where(table, |_, _| true)
+        self.parents.lock().of(table, |_| true)
     }
 
     fn cascading_parents(&self, table: &TableName) -> Vec<TableName> {
-        let is_cascaded = self.cascaded.lock().contains(table);
-        // A key is never updated.
-        self.parents_where(table, |link, parent| {
-            is_cascaded && !link.names.iter().all(|name| parent.full_key().any(|own| own == name))
-        })
+        self.parents.lock().cascading_into(table)
     }
 
     async fn withdraw(&self, tables: &[TableName]) -> Result<()> {

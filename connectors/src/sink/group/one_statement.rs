@@ -11,7 +11,7 @@ use super::deferred::{Link, links_to};
 use crate::sink::encode::{Form, Misfits};
 use crate::sink::table::SqlTable;
 use crate::sink::{Counting, Frame};
-use crate::sql::{Session, all_of, in_statements, list};
+use crate::sql::{Ident, Session, all_of, in_statements, list};
 
 const TO_UPDATE: i64 = -1;
 const TO_DELETE: i64 = -2;
@@ -43,9 +43,32 @@ pub(super) async fn stage(table: &SqlTable, number: usize, is_first: bool, recor
 
 /// Why the statement was refused or not run, if so.
 pub(super) async fn apply(session: &mut Session, tables: &[Arc<SqlTable>]) -> Result<Option<String>> {
+    let refusal = try_statements(session, tables).await?;
+    if !tables.is_empty() {
+        session
+            .run(format!("DROP TABLE {}", list((0..tables.len()).map(|number| format!("_rowtide_stage_{number}")))))
+            .await?;
+    }
+    Ok(refusal)
+}
+
+async fn try_statements(session: &mut Session, tables: &[Arc<SqlTable>]) -> Result<Option<String>> {
     if let Some(reason) = find_cascade(session, tables).await? {
         return Ok(Some(reason));
     }
+    let Some(refusal) = run(session, &statement(tables, &[])).await? else { return Ok(None) };
+    // Rows that have swapped unique values get past each other only by leaving and coming back.
+    let mut replaced = Vec::new();
+    for table in tables.iter().filter(|table| table.mapping.extras.is_empty()) {
+        if links_to(session, table).await?.iter().all(|link| !link.may_act_on_delete) {
+            replaced.push(&table.mapping.table);
+        }
+    }
+    if replaced.is_empty() { Ok(Some(refusal)) } else { run(session, &statement(tables, &replaced)).await }
+}
+
+/// In the `replaced` tables, a row is deleted and inserted in place of being updated.
+fn statement(tables: &[Arc<SqlTable>], replaced: &[&Ident]) -> String {
     let mut steps = Vec::new();
     // Each step reads the one before it, which fixes their order. Deletes free unique values, so they come first.
     let after = |steps: &[String]| match steps.len() {
@@ -53,26 +76,37 @@ pub(super) async fn apply(session: &mut Session, tables: &[Arc<SqlTable>]) -> Re
         count => format!("(SELECT count(*) FROM step_{}) >= 0", count - 1),
     };
     for mapping in tables.iter().map(|table| &table.mapping) {
-        let doomed = format!("{VERSION_COLUMN} = {TO_DELETE} AND {}", mapping.own_rows(&mapping.table));
-        steps.push(format!("DELETE FROM {} WHERE {doomed} AND {}", mapping.table, after(&steps)));
+        let (table, also) = (&mapping.table, replaced.contains(&&mapping.table).then_some(TO_UPDATE));
+        let marks = list([TO_DELETE].into_iter().chain(also));
+        let doomed = format!("{VERSION_COLUMN} IN ({marks}) AND {}", mapping.own_rows(table));
+        steps.push(format!("DELETE FROM {table} WHERE {doomed} AND {}", after(&steps)));
     }
     for (number, mapping) in tables.iter().map(|table| &table.mapping).enumerate() {
         let (table, old, new) = (&mapping.table, mapping.dialect.name("old"), mapping.dialect.name("new"));
         let key = list(mapping.key_columns().map(|column| &column.name));
         let staged = format!("(SELECT DISTINCT ON ({key}) * FROM _rowtide_stage_{number}) {new}");
-        let same_row = mapping.same_row(&old, &new);
-        let changing = mapping.written().filter(|(_, column)| !column.insert_only).map(|(_, column)| &column.name);
-        let assigned = changing.chain(&mapping.version).map(|name| format!("{name} = {new}.{name}"));
-        let assigned = list(assigned.chain(mapping.deleted_at.iter().map(|name| format!("{name} = NULL"))));
-        steps.push(format!("UPDATE {table} {old} SET {assigned} FROM {staged} WHERE {same_row} AND {}", after(&steps)));
+        let mut is_new = "TRUE".to_owned();
+        if !replaced.contains(&table) {
+            let same_row = mapping.same_row(&old, &new);
+            let changing = mapping.written().filter(|(_, column)| !column.insert_only).map(|(_, column)| &column.name);
+            let assigned = changing.chain(&mapping.version).map(|name| format!("{name} = {new}.{name}"));
+            let assigned = list(assigned.chain(mapping.deleted_at.iter().map(|name| format!("{name} = NULL"))));
+            let rows = format!("{same_row} AND {}", after(&steps));
+            steps.push(format!("UPDATE {table} {old} SET {assigned} FROM {staged} WHERE {rows}"));
+            is_new = format!("NOT EXISTS (SELECT FROM {table} {old} WHERE {same_row})");
+        }
         let (columns, overriding) = (list(mapping.column_names()), mapping.flavor.behaviour().overriding);
-        let is_new = format!("NOT EXISTS (SELECT FROM {table} {old} WHERE {same_row}) AND {}", after(&steps));
-        steps.push(format!("INSERT INTO {table} ({columns}){overriding} SELECT * FROM {staged} WHERE {is_new}"));
+        let rows = format!("SELECT * FROM {staged} WHERE {is_new} AND {}", after(&steps));
+        steps.push(format!("INSERT INTO {table} ({columns}){overriding} {rows}"));
     }
-    let last = after(&steps);
-    let steps = list(steps.iter().enumerate().map(|(number, step)| format!("step_{number} AS ({step} RETURNING 1)")));
+    let named = list(steps.iter().enumerate().map(|(number, step)| format!("step_{number} AS ({step} RETURNING 1)")));
+    format!("WITH {named} SELECT {}", after(&steps))
+}
+
+/// Why the server has refused `statement`, of which nothing then stays.
+async fn run(session: &mut Session, statement: &str) -> Result<Option<String>> {
     session.begin("SELECT 1").await?;
-    match session.run(format!("WITH {steps} SELECT {last}")).await {
+    match session.run(statement).await {
         Ok(_) => Ok(session.commit().await.map(|()| None)?),
         Err(failure) if matches!(failure.error.class, Class::Row | Class::NeedsPerson) => {
             session.rollback().await.map(|()| Some(failure.error.cause))

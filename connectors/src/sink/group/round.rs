@@ -51,6 +51,7 @@ impl SqlRound {
             table.ignores_foreign_keys.store(false, Ordering::Relaxed);
             TableLock::check(own, &table.identity.id, true)?;
         }
+        group.references.forget();
         session.lend(&group.nested);
         let nested = group.nested.clone();
         let _keep_alive = keep_alive(move || {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +30,12 @@ impl Together<PollingClaim> for PollingFeed {
         loop {
             let asked = Instant::now();
             let catalog = retry.run(|| planner.catalog.since(asked)).await?;
+            // No reader relies on a table that was never copied, so it may vanish.
+            let stored = retry.run(|| self.opener.servers.store.tables().map_err(being_restored)).await?;
+            tables.retain(|name| {
+                catalog.value.iter().any(|table| table.name == *name)
+                    || stored.iter().any(|table| table.lease.table == *name && table.state.binding.is_some())
+            });
             *tables = retry.run(|| members_now(planner, &catalog, group, tables)).await?;
             // Two processes that each held a part would wait for each other. So none is taken while another has any.
             let mut held = Vec::new();
@@ -78,7 +85,7 @@ impl Together<PollingClaim> for PollingFeed {
         for runner in &runners {
             members.push(join(runner, &*target).await.map_err(|error| error.about(runner.table.name()))?);
         }
-        let guard = &Runners { group, planner, runners: &runners };
+        let guard = &Runners { group, planner, runners: &runners, checked_mark: Mutex::default() };
         let (settings, sampler, file) = (planner.settings(), &*self.shared.poller.sampler, &self.shared.key_file);
         let rounds = Group { name: group, members, target: &*target, opener, settings, sampler, file, guard };
 
@@ -187,11 +194,17 @@ struct Runners<'a> {
     group: &'a str,
     planner: &'a Planner,
     runners: &'a [TableRunner<'a>],
+    /// The source's mark before the last check that passed.
+    checked_mark: Mutex<Option<String>>,
 }
 
 #[async_trait]
 impl Guard for Runners<'_> {
     async fn require_unchanged(&self) -> Result<()> {
+        let mark = self.planner.require_rounds()?.0.catalog_mark().await?;
+        if mark.is_some() && mark == *self.checked_mark.lock() {
+            return Ok(());
+        }
         let (catalog, lineage) = self.planner.catalog.current().await?;
         for runner in self.runners {
             let about = |error: Error| error.about(runner.table.name());
@@ -205,6 +218,7 @@ impl Guard for Runners<'_> {
         if members_now(self.planner, &catalog, self.group, &had).await? != had {
             return Err(Error::new(Class::Changed, "a table has joined the group"));
         }
+        *self.checked_mark.lock() = mark;
         Ok(())
     }
 }

@@ -21,6 +21,8 @@ use crate::state::{Backfill, HeldLease, LastRound, Parked, TableState, Urgency, 
 
 /// How often the parked rows that waiting can help are tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(5);
+/// An offset that is stored late only has some rows read again.
+const STORE_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Member<'a> {
     pub table: Arc<Table>,
@@ -49,6 +51,9 @@ pub(super) struct Memory {
     /// The rows that this process's rounds have parked, by their packed keys, each with whether waiting can help.
     pub parked: BTreeMap<Vec<u8>, bool>,
     retried: Instant,
+    /// Rows have moved since the state was last sent to be `stored`.
+    has_news: bool,
+    stored: Instant,
 }
 
 /// What a round must do for a table, besides following its changes.
@@ -90,6 +95,8 @@ impl Memory {
             once_parked: None,
             parked: BTreeMap::new(),
             retried: Instant::now(),
+            has_news: false,
+            stored: Instant::now(),
         }
     }
 
@@ -119,13 +126,14 @@ impl Member<'_> {
             let last = state.last_round();
             let was_restored = last.is_some_and(|last| last.number > rounds);
             let offset = state.offset.as_ref().map(|offset| offset.sample().time);
-            let was_moved_back = last.zip(offset).is_some_and(|(last, offset)| offset < last.as_of);
+            let was_moved =
+                last.zip(offset).is_some_and(|(last, offset)| last.as_of.is_some_and(|then| then != offset));
             let lacks_rows = state.binding.as_ref().is_some_and(|binding| !binding.dropped.is_empty());
             if state.backfill == Backfill::Due {
                 Owed::Copy
             } else if last.is_some_and(|last| last.removes_foreign_rows) {
                 Owed::Comparison(Foreign::Remove)
-            } else if state.owes_comparison() || was_restored || was_moved_back || lacks_rows {
+            } else if state.owes_comparison() || was_restored || was_moved || lacks_rows {
                 Owed::Comparison(Foreign::Keep)
             } else {
                 Owed::Nothing
@@ -136,8 +144,8 @@ impl Member<'_> {
     /// The state says that the table is in `group` before the target refuses other writes, so that commands know why.
     pub(super) async fn enlist(&self, group: &str) -> Result<()> {
         if self.lease.read(|state| state.group() != Some(group)) {
-            let (group, as_of) = (group.to_owned(), SourceTime::BEGINNING);
-            let round = Some(LastRound { group, number: 0, as_of, removes_foreign_rows: false });
+            let round =
+                Some(LastRound { group: group.to_owned(), number: 0, as_of: None, removes_foreign_rows: false });
             self.lease.update(Urgency::Soon, |state| state.edit_scanning(|scanning| scanning.round = round));
         }
         if self.lease.read(|state| state.last_round().is_some_and(|last| last.number == 0)) {
@@ -181,14 +189,18 @@ impl Member<'_> {
 
         let Moment { group, number, sample, begun, xids } = *moment;
         let time = sample.time;
-        let is_news = written.tally.read > 0 || owed != Owed::Nothing;
+        memory.has_news |= written.tally.read > 0;
         let is_first = self.lease.read(|state| state.last_round().is_none_or(|last| last.number == 0));
-        self.lease.update(if is_news || is_first { Urgency::Soon } else { Urgency::Idle }, |state| {
+        let is_due = is_first || owed != Owed::Nothing || memory.has_news && memory.stored.elapsed() >= STORE_EVERY;
+        if is_due {
+            (memory.has_news, memory.stored) = (false, Instant::now());
+        }
+        self.lease.update(if is_due { Urgency::Soon } else { Urgency::Idle }, |state| {
             state.offset.iter_mut().for_each(|offset| *offset = Offset::at(sample.clone()));
             state.edit_scanning(|scanning| {
                 scanning.xmin.iter_mut().zip(xids).for_each(|(offset, xids)| *offset = XminOffset::at(xids.clone()));
                 scanning.round =
-                    Some(LastRound { group: group.to_owned(), number, as_of: time, removes_foreign_rows: false });
+                    Some(LastRound { group: group.to_owned(), number, as_of: Some(time), removes_foreign_rows: false });
             });
             if owed != Owed::Nothing {
                 state.comparison_due = false;

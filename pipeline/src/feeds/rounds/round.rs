@@ -15,7 +15,7 @@ use super::member::{Member, Memory, Moment, Owed, Part};
 use super::settle::settle;
 use super::writer::{Attempt, Writer};
 use crate::delivery::LoadControl;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::feeds::compare::Foreign;
 use crate::feeds::scan::Hurry;
 use crate::planning::{RoundMethod, Tracking};
@@ -40,8 +40,7 @@ struct View<'a> {
     sample: &'a Sample,
     /// Taken after the snapshot, if a table rests on its stamps. It lacks each transaction that the snapshot sees.
     later_sample: Option<Sample>,
-    /// A moment after the snapshot was taken, here and by the source's clock.
-    opened: Instant,
+    /// The source's clock after the snapshot was taken.
     clock: SourceTime,
     xids: Option<XidSnapshot>,
     rounds_before: u64,
@@ -84,11 +83,15 @@ impl Group<'_> {
             source,
             load: Arc::new(opener.load.for_round()),
             sample: &sample.value,
-            opened,
             clock: opener.servers.source.clock().await?,
             xids,
             rounds_before: transaction.rounds_before(),
         };
+        for (member, memory) in members.iter_mut() {
+            if let Some(hints) = member.hints {
+                hints.collect_until(opened, &mut memory.later_hints, &mut memory.hints).await?;
+            }
+        }
         let mut parts = Vec::new();
         for ((member, memory), position) in members.iter_mut().zip(positions) {
             let part = self.bring_up(member, memory, &view, position).await;
@@ -97,12 +100,12 @@ impl Group<'_> {
         let mut writers: Vec<_> = parts.iter_mut().map(|(writer, _)| writer).collect();
         settle(&mut *transaction, &mut writers).await?;
         self.undo_cascades(&mut *transaction, &mut writers).await?;
-        snapshot.close().await?;
-        drop(is_open);
-        // DDL can change rows in ways that no round would find.
+        // DDL can change rows in ways that no round would find. Any that waits for the snapshot is the next round's affair.
         let checked = Instant::now();
         self.guard.require_unchanged().await?;
         let cost = checked.elapsed();
+        snapshot.close().await?;
+        drop(is_open);
 
         let status = GroupStatus {
             is_consistent: members.len() == self.members.len(),
@@ -126,16 +129,31 @@ impl Group<'_> {
 
     /// A foreign key of the target's may have carried a parent's new value into rows that were right as they were.
     async fn undo_cascades(&self, transaction: &mut dyn TargetRound, writers: &mut [&mut Writer]) -> Result<()> {
-        for position in 0..writers.len() {
-            let (table, hurry) = (writers[position].table.clone(), Hurry::default());
-            let parents = self.target.cascading_parents(table.name());
-            if writers.iter().any(|other| parents.contains(other.table.name()) && other.written.tally.written > 0) {
-                let mut search = Search::new(&table, writers[position], RoundMethod::Comparison, &hurry, self.file);
-                search.compare(Scope::Rows, Foreign::Keep).await.map_err(|error| error.about(table.name()))?;
-                settle(transaction, writers).await?;
+        let mut written = vec![0; writers.len()];
+        // What is put right can cascade in its turn, at most once for each table.
+        for _ in 0..=writers.len() {
+            let now: Vec<_> = writers.iter().map(|writer| writer.written.tally.written).collect();
+            let moved = writers.iter().zip(now.iter().zip(&written)).filter(|(_, (now, before))| now > before);
+            let moved: Vec<_> = moved.map(|(writer, _)| writer.table.name().clone()).collect();
+            written = now;
+            let is_hit = |writer: &&mut &mut Writer| {
+                self.target.cascading_parents(writer.table.name()).iter().any(|parent| moved.contains(parent))
+            };
+            let hit: Vec<_> = writers.iter_mut().filter(is_hit).collect();
+            if hit.is_empty() {
+                return Ok(());
             }
+            for writer in hit {
+                let (table, hurry) = (writer.table.clone(), Hurry::default());
+                let mut search = Search::new(&table, writer, RoundMethod::Comparison, &hurry, self.file);
+                search.compare(Scope::Rows, Foreign::Keep).await.map_err(|error| error.about(table.name()))?;
+            }
+            settle(transaction, writers).await?;
         }
-        Ok(())
+        Err(Error::needs_person(
+            "the target's foreign keys keep changing rows that were just written",
+            "Make them ON UPDATE NO ACTION, as rowtide brings the changed rows itself",
+        ))
     }
 
     /// Sends all that differs in one table, but for the rows that it postpones.
@@ -152,17 +170,15 @@ impl Group<'_> {
         let version = lease.update(Urgency::Idle, |state| state.next_version(view.clock));
         let mut writer = Writer::new(table.clone(), version, memory.parked.clone(), self.file);
 
-        if let Some(hints) = member.hints {
-            hints.collect_until(view.opened, &mut memory.later_hints, &mut memory.hints).await?;
-        }
         let mut owed = member.owed(view.rounds_before);
         if let Some(reason) = memory.hints.doubt.or(memory.later_hints.doubt).filter(|_| owed == Owed::Nothing) {
             tracing::info!(table = %member.name(), reason, "the log does not name the changed rows; comparing");
             owed = Owed::Comparison(Foreign::Keep);
         }
         if method == RoundMethod::Log && owed == Owed::Nothing {
-            writer.send_spool(&memory.hints.keys, Attempt::First).await?;
-            writer.send_spool(&memory.later_hints.keys, Attempt::First).await?;
+            for keys in memory.hints.keys.chunks_with(&memory.later_hints.keys) {
+                writer.send_keys(&keys?, Attempt::First).await?;
+            }
         }
         for keys in memory.once_parked.iter().chain([&memory.extra]) {
             writer.send_spool(keys, Attempt::First).await?;

@@ -42,7 +42,8 @@ impl Group<'_> {
             pace.rest(last.cost).await;
             pace.settle().await;
         }
-        sleep_until(last.begun + if is_logged { poll.min(LOGGED_ROUND) } else { poll }).await;
+        let earliest = last.begun + if is_logged { poll.min(LOGGED_ROUND) } else { poll };
+        sleep_until(earliest.max(Instant::now() + self.settings.load.batch_pause)).await;
         if last.has_found_changes && !is_logged {
             return Ok(());
         }
