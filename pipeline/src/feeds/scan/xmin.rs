@@ -20,6 +20,10 @@ use crate::state::{HeldLease, Urgency, XminOffset, XminPass};
 
 /// In all files together: 64 MiB.
 const MOST_BLOCKS_AT_ONCE: u32 = 8_192;
+/// A survey can give the address of every row in it, so narrow rows get shorter steps.
+const MOST_ROWS_AT_ONCE: f64 = 250_000.0;
+/// Assumed of a table with no statistics.
+const NARROW_ROWS_PER_BLOCK: f64 = 200.0;
 
 pub(super) struct HeapScan<'a> {
     pub table: &'a Arc<Table>,
@@ -45,6 +49,8 @@ pub(crate) struct Steps<'a> {
     start: u32,
     end: u32,
     most_blocks: u32,
+    /// What `most_blocks` can grow to.
+    ceiling: u32,
 }
 
 impl<'a> Steps<'a> {
@@ -53,7 +59,9 @@ impl<'a> Steps<'a> {
             Some((width, end)) => (Some(width), end),
             None => (None, layout.blocks.iter().copied().max().unwrap_or(0)),
         };
-        Self { layout, width, start, end, most_blocks: MOST_BLOCKS_AT_ONCE / 8 }
+        let by_rows = MOST_ROWS_AT_ONCE / layout.rows_per_block.unwrap_or(NARROW_ROWS_PER_BLOCK);
+        let ceiling = (by_rows as u32).clamp(MOST_BLOCKS_AT_ONCE / 8, MOST_BLOCKS_AT_ONCE);
+        Self { layout, width, start, end, most_blocks: MOST_BLOCKS_AT_ONCE / 8, ceiling }
     }
 
     pub fn is_done(&self) -> bool {
@@ -75,7 +83,7 @@ impl<'a> Steps<'a> {
         let segments: Vec<_> =
             (start..stop).step_by(width as usize).map(|first| first..first.saturating_add(width)).collect();
         let (surveyed, took) = look.ask(|| heap.survey(&table.spec, &segments, wanted)).await?;
-        (self.start, self.most_blocks) = (stop, next_size(self.most_blocks, MOST_BLOCKS_AT_ONCE, took));
+        (self.start, self.most_blocks) = (stop, next_size(self.most_blocks, self.ceiling, took));
         look.rows += surveyed.iter().map(|segment| segment.rows).sum::<u64>();
         Ok((segments, surveyed))
     }
