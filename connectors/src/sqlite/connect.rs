@@ -16,7 +16,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::errors::classify;
 use super::file::{DatabaseFile, LogWriter, Schema};
-use super::{SQLITE, functions};
+use super::{SQLITE, functions, log};
 use crate::sql::{BulkLoad, Connection, Context, Driver, Facts, Failure, History, Reply, Scan, TextRow, Usage};
 use crate::{Address, blocking};
 
@@ -254,7 +254,11 @@ fn commit(connection: &rusqlite::Connection, file: &DatabaseFile) -> Result<(), 
     let schema = Schema::of(connection)?;
     connection.execute_batch("COMMIT")?;
     file.accept_schema(schema);
-    file.accept_contents();
+    // A commit writes only to the log, so a file that has changed meanwhile was copied over.
+    file.check_contents(LogWriter::ThisProcess);
+    if log::checkpoint_if_long(connection) {
+        file.accept_contents();
+    }
     Ok(())
 }
 
@@ -264,6 +268,7 @@ fn open(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
     // Otherwise the quoted name of a column that was dropped would be read as a string.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
     connection.execute_batch(SETTINGS)?;
+    log::take_over_checkpoints(&connection);
     Ok(connection)
 }
 

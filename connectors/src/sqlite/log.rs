@@ -1,5 +1,7 @@
 //! A file's write-ahead log, which lets readers and the writer work without waiting for each other.
 
+use std::cell::Cell;
+use std::ffi::c_int;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -8,6 +10,13 @@ use rusqlite::Connection;
 
 /// How long emptying the log waits for readers.
 const READERS_GET: Duration = Duration::from_millis(200);
+/// The length at which SQLite would make a checkpoint by itself.
+const LONG_LOG_PAGES: c_int = 1_000;
+
+thread_local! {
+    /// The log's length after this thread's last commit.
+    static PAGES: Cell<c_int> = const { Cell::new(0) };
+}
 
 static ALL: Mutex<Vec<Weak<Log>>> = Mutex::new(Vec::new());
 
@@ -53,4 +62,21 @@ impl Log {
 pub(super) fn empty_all() {
     let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
     all.iter().for_each(|log| log.empty());
+}
+
+/// Keeps SQLite from making checkpoints within commits, where they could not be told from a copy over the file.
+pub(super) fn take_over_checkpoints(connection: &Connection) {
+    connection.wal_hook(Some(|_, pages| {
+        PAGES.set(pages);
+        Ok(())
+    }));
+}
+
+/// For just after a commit. Says whether it has tried to move the log into the file.
+pub(super) fn checkpoint_if_long(connection: &Connection) -> bool {
+    let is_long = PAGES.take() >= LONG_LOG_PAGES;
+    if is_long && let Err(error) = connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())) {
+        tracing::debug!(file = connection.path(), %error, "the checkpoint failed");
+    }
+    is_long
 }
