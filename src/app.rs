@@ -51,6 +51,10 @@ impl App {
     }
 
     pub async fn engine(&self, patience: Patience) -> Result<Arc<Engine>> {
+        self.engine_until(patience, &self.stop).await
+    }
+
+    pub async fn engine_until(&self, patience: Patience, stop: &CancellationToken) -> Result<Arc<Engine>> {
         if self.config.source()?.is_kafka() && self.config.is_into_kafka() {
             return Err(Error::usage("the source and the target are both Kafka", "Make one of them a database"));
         }
@@ -64,7 +68,7 @@ impl App {
             Patience::Endless => None,
         };
         let settings = Settings { patience, ..self.config.settings.clone() };
-        let engine = Engine::connect(servers, settings, &self.stop).await?;
+        let engine = Engine::connect(servers, settings, stop).await?;
         self.metrics.get().map(|subject| subject.set(engine.clone()));
         Ok(engine)
     }
@@ -104,7 +108,7 @@ impl App {
         rowtide_connectors::open_store(&self.state()?, &self.options())
     }
 
-    fn options(&self) -> Options {
+    pub fn options(&self) -> Options {
         let Config { name, ddl, settings, .. } = &self.config;
         Options {
             pipeline: name.clone(),

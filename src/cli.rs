@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, ValueEnum};
-use rowtide_pipeline::{Capture, Deletes, Every, Indexes, Interval, TableOptions};
+use rowtide_pipeline::{Capture, CastSet, Deletes, Every, Indexes, Interval, TableOptions};
 
 use crate::commands::Command;
 use crate::config::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
@@ -153,6 +153,12 @@ pub struct Tuning {
     /// Write into target tables that already have rows
     #[arg(long, global = true)]
     pub adopt: bool,
+    /// As --adopt, and also remove the rows that the source lacks; for tables that an application made
+    #[arg(long, global = true)]
+    pub overwrite: bool,
+    /// Give columns the types that this framework or tool expects on the target's server
+    #[arg(long, global = true, value_name = "django|rails|pgloader")]
+    pub casts: Option<CastSet>,
     /// Never create or alter a table; `rowtide schema` prints what an administrator must run
     #[arg(long, global = true)]
     pub no_ddl: bool,
@@ -171,6 +177,7 @@ impl Tuning {
             deletes: self.deletes,
             compare_every: self.compare_every,
             adopt: self.adopt.then_some(true),
+            overwrite: self.overwrite.then_some(true),
             allow_mass_delete: self.allow_mass_delete.then_some(true),
             ..TableOptions::default()
         }

@@ -1,5 +1,6 @@
 //! The real binary against real servers, as one executable. Run it with `scripts/test`.
 
+mod applications;
 mod backfill;
 mod capture;
 mod change_log;
@@ -13,6 +14,7 @@ mod harness;
 mod items;
 mod kafka;
 mod load;
+mod migration;
 mod mysql_source;
 mod operations;
 mod oracle;

@@ -28,16 +28,25 @@ const TABLES: [&str; 15] = [
     "store",
 ];
 
-async fn pagila_goes_there_and_back_whole_with_no_configuration(world: World) {
+/// False if its files are not at hand.
+pub fn load_pagila(world: &World) -> bool {
     let Some(folder) = env::var_os("ROWTIDE_TEST_PAGILA").map(PathBuf::from) else {
         // Not eprintln!, which the test runner hides for a passing test.
         let notice =
             "\nSKIPPED Pagila: set ROWTIDE_TEST_PAGILA to the folder with pagila-schema.sql and pagila-data.sql";
-        return stderr().write_all(format!("{notice}\n").as_bytes()).expect("a standard error");
+        stderr().write_all(format!("{notice}\n").as_bytes()).expect("a standard error");
+        return false;
     };
     for file in ["pagila-schema.sql", "pagila-data.sql"] {
         let psql = world.psql().arg("--file").arg(folder.join(file)).output().expect("psql is on PATH");
         assert!(psql.status.success(), "{}", String::from_utf8_lossy(&psql.stderr));
+    }
+    true
+}
+
+async fn pagila_goes_there_and_back_whole_with_no_configuration(world: World) {
+    if !load_pagila(&world) {
+        return;
     }
 
     world.run("sync --once").await.succeeds();

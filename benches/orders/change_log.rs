@@ -86,7 +86,7 @@ pub async fn prepare(world: &World, gtid_modes: &[&str]) {
 }
 
 /// The other scenarios have MySQL's default, which is off.
-async fn set_gtid_mode(world: &World, steps: &[&str]) {
+pub async fn set_gtid_mode(world: &World, steps: &[&str]) {
     for step in steps.iter().filter(|_| world.source_flavor == Flavor::MySql) {
         world.source.execute(&format!("SET GLOBAL enforce_gtid_consistency = ON; SET GLOBAL gtid_mode = {step}")).await;
     }

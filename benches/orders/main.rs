@@ -5,6 +5,7 @@ mod bed;
 mod busy;
 mod change_log;
 mod cpu;
+mod cutover;
 mod debezium;
 mod idle;
 mod live;

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use crate::{
     baselines,
     bed::{Bed, Variant},
-    busy, change_log, debezium, idle, live,
+    busy, change_log, cutover, debezium, idle, live,
     measure::{self, Sample},
     rounds, sling,
     support::{Flavor, Proxy},
@@ -73,6 +73,14 @@ pub enum Scenario {
     RoundsBudget,
     /// One round, after one transaction has updated ten times the rows
     RoundsHuge,
+    /// finish --apply after finish --prepare, with a foreign key, indexes and a check
+    Cutover,
+    /// The same after finish --dry-run
+    CutoverUnprepared,
+    /// As cutover, into PostgreSQL
+    CutoverPostgres,
+    /// As cutover, from MySQL's log into PostgreSQL
+    CutoverLog,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
     /// rowtide backfill from MySQL to PostgreSQL
@@ -226,6 +234,12 @@ impl Scenario {
             Self::RoundsLog => return rounds::live(bed.rows, "--capture log").await,
             Self::RoundsBudget => return rounds::live(bed.rows, "--source-budget 10%").await,
             Self::RoundsHuge => return change_log::huge_transaction(bed.rows * 10, "auto", "--consistent").await,
+            Self::Cutover => return cutover::run([Flavor::Postgres, Flavor::MySql], "--prepare", bed.rows).await,
+            Self::CutoverUnprepared => {
+                return cutover::run([Flavor::Postgres, Flavor::MySql], "--dry-run", bed.rows).await;
+            }
+            Self::CutoverPostgres => return cutover::run([Flavor::Postgres; 2], "--prepare", bed.rows).await,
+            Self::CutoverLog => return cutover::run([Flavor::MySql, Flavor::Postgres], "--prepare", bed.rows).await,
             Self::LogCatchUp => catch_up_from_log(bed).await,
             Self::Debezium => debezium::backfill(bed).await,
             Self::DebeziumCatchUp => debezium::catch_up(bed, &update()).await,

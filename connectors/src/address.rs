@@ -53,6 +53,19 @@ impl Address {
         Ok(Self { scheme, role, url })
     }
 
+    /// The same place, for a pipeline in which it has another part.
+    pub fn in_role(&self, role: &'static str) -> Self {
+        Self { role, ..self.clone() }
+    }
+
+    /// Whether one driver serves both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self.scheme, other.scheme) {
+            (Scheme::Sql(own), Scheme::Sql(other)) => own.name == other.name,
+            _ => self.is_kafka() && other.is_kafka(),
+        }
+    }
+
     pub fn is_kafka(&self) -> bool {
         matches!(self.scheme, Scheme::Kafka)
     }

@@ -1,11 +1,12 @@
 //! rowtide's sources, sinks and state stores.
 //!
-//! What all SQL servers share is written once: `source` reads, `sink` writes, `state` remembers,
-//! and `values` decides what fits. Each server's folder holds only what is its own, and `servers` lists them.
+//! What all SQL servers share is written once: `source` reads, `sink` writes, `state` remembers, `values` decides what
+//! fits, and `cutover` carries a schema over. Each server's folder holds only what is its own, and `servers` lists them.
 
 mod address;
 mod append_only;
 mod compat;
+mod cutover;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod mysql;
@@ -29,7 +30,9 @@ use rowtide_pipeline::{Error, Result, Sink, SourceConnector, Stopwatch, Store};
 pub use address::Address;
 use address::Scheme;
 pub use compat::*;
+pub use cutover::{Cutover, Occasion};
 use sink::StatePlace;
+pub use sink::cast_matches;
 use sql::{Driver, Pool, Usage};
 #[cfg(not(feature = "kafka"))]
 use without_kafka as kafka;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rowtide_pipeline::Result;
 
+use crate::cutover::CutoverFlavor;
 use crate::source::SourceFlavor;
 use crate::sql::{Driver, Usage};
 use crate::{Address, mysql, postgres, sink, sqlite};
@@ -19,6 +20,7 @@ pub(crate) struct Server {
     /// `Err` says why it cannot be a source.
     pub source: Result<&'static dyn SourceFlavor, &'static str>,
     pub sink: &'static dyn sink::SinkFlavor,
+    pub cutover: &'static dyn CutoverFlavor,
     /// See [`before_exit`](crate::before_exit).
     pub before_exit: Option<fn()>,
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use clap::Args;
 use rowtide_connectors::Address;
-use rowtide_pipeline::{Error, Result, Selector, TableInfo, TableSpec, plan_table};
+use rowtide_pipeline::{CastSet, Error, Framework, Result, Selector, TableInfo, TableSpec, plan_table};
 use tokio_util::sync::CancellationToken;
 use toml::Value;
 
@@ -45,6 +45,9 @@ pub struct Init {
     /// The column that every change stamps, in the tables that have it [default: found by its name]
     #[arg(long, value_name = "COLUMN")]
     cursor: Option<String>,
+    /// Give columns the types that this framework or tool expects on the target's server
+    #[arg(long, value_name = "django|rails|pgloader")]
+    casts: Option<CastSet>,
 }
 
 impl Init {
@@ -57,6 +60,8 @@ impl Init {
         let selector = Selector { settings: &app.config.settings, default_schema: &info.default_schema };
         selector.validate(&catalog)?;
         let tables = selector.select(&catalog)?;
+        lines.extend(casts_line(self.casts, Framework::of(tables.iter().map(|table| &table.name))));
+        lines.push(SHARED_SETTINGS.into());
         for table in &tables {
             lines.extend(section(
                 table,
@@ -104,11 +109,17 @@ fn head(config: &Config) -> Result<Vec<String>> {
     for (key, patterns) in [("include", &config.settings.include), ("exclude", &config.settings.exclude)] {
         lines.push(format!("{}{key} = {}", if patterns.is_empty() { "# " } else { "" }, strings(patterns)));
     }
-    lines.push(SHARED_SETTINGS.into());
     Ok(lines)
 }
 
-fn url_lines(role: &str, address: &Address) -> impl Iterator<Item = String> {
+fn casts_line(chosen: Option<CastSet>, framework: Option<Framework>) -> Option<String> {
+    let chosen = chosen.and_then(|set| Value::try_from(set).ok()).map(|set| format!("casts = {set}"));
+    chosen.or(framework.map(|Framework { name, keyword, .. }| {
+        format!("# casts = \"{keyword}\"  # these are a {name} application's tables; set this if it moves to another kind of server")
+    }))
+}
+
+pub(super) fn url_lines(role: &str, address: &Address) -> impl Iterator<Item = String> {
     let variable = role.to_uppercase();
     let reminder = address.has_password().then(|| {
         format!("# The password is left out: add :${{{variable}_PASSWORD}} after the user, or set ROWTIDE_{variable}.")
@@ -145,14 +156,14 @@ fn section(table: &TableInfo, spec: Result<TableSpec>, is_logged: bool) -> Resul
 }
 
 /// Spelt so that reading it expands no variable.
-fn string(text: &str) -> Value {
+pub(super) fn string(text: &str) -> Value {
     Value::from(text.replace("${", "$${"))
 }
 
-fn strings(texts: &[String]) -> Value {
+pub(super) fn strings(texts: &[String]) -> Value {
     Value::Array(texts.iter().map(|text| string(text)).collect())
 }
 
-fn toml_key(name: &str) -> String {
+pub(super) fn toml_key(name: &str) -> String {
     toml_writer::ToTomlKey::to_toml_key(name)
 }

@@ -48,7 +48,7 @@ pub enum Command {
     Errors(errors::Errors),
     /// Write a commented rowtide.toml from the source's catalog
     Init(init::Init),
-    /// Cut over: drain, verify, print the DDL that an application still needs, and seal the pipeline
+    /// Cut over: drain, verify, seal the pipeline, and print or run the DDL that an application still needs
     Finish(finish::Finish),
     /// Print, and with --yes drop, this pipeline's state and version columns; never a row of yours
     Remove(remove::Remove),

@@ -34,6 +34,10 @@ impl Summary {
         Self { complete, tables: reports.into_iter().map(summary).collect() }
     }
 
+    pub fn has_failures(&self) -> bool {
+        self.tables.iter().any(|table| table.error.is_some())
+    }
+
     pub fn conclude(&self, format: Format) -> Result<Exit> {
         self.print(format).map(|()| Exit::complete_if(self.complete))
     }

@@ -85,10 +85,13 @@ pub fn key_texts<S: Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Er
 
 impl Comparison {
     pub async fn make(engine: &Arc<Engine>, repair: Repair, limit: usize) -> Result<Self> {
-        let verdicts = with_progress(engine.as_ref(), verify(engine, repair, limit)).await?;
+        Ok(Self::of(with_progress(engine.as_ref(), verify(engine, repair, limit)).await?, repair))
+    }
+
+    pub fn of(verdicts: Vec<(TableName, Result<Verdict>)>, repair: Repair) -> Self {
         let tables: Vec<_> =
             verdicts.into_iter().map(|(table, verdict)| TableComparison::of(&table, verdict)).collect();
-        Ok(Self { equal: tables.iter().all(|table| table.equal), tables, repair })
+        Self { equal: tables.iter().all(|table| table.equal), tables, repair }
     }
 
     fn conclusion(&self) -> String {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::{env, fs};
 
-use rowtide_pipeline::{Error, Interval, Result, TableOptions};
+use rowtide_pipeline::{CastRule, CastSet, Error, Interval, Result, TableOptions};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
@@ -84,6 +84,12 @@ pub struct File {
     pub consistent: bool,
     /// Smaller sets of tables that change together, by name: lists of names, `schema.table` or globs.
     pub groups: BTreeMap<String, Vec<String>>,
+    /// Give columns the types that this framework or tool expects on the target's server.
+    pub casts: Option<CastSet>,
+    /// Rules that choose a column's target type by its source type. The first that matches applies, and beats `casts`.
+    pub cast: Vec<CastRule>,
+    /// As the table setting of that name, for every table.
+    pub overwrite: Option<bool>,
     /// Settings of every table, unless its own section says otherwise.
     pub defaults: TableOptions,
     /// Settings of single tables, by name.

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rowtide_connectors::{Address, LEAST_CONNECTIONS};
-use rowtide_pipeline::{Error, Load, Result, Settings};
+use rowtide_pipeline::{Error, Load, Result, Settings, TableOptions};
 
 use crate::cli::{Common, Tuning};
 use file::File;
@@ -84,7 +84,9 @@ impl Config {
             lease: file.lease.map_or(usual.lease, |lease| lease.0),
             flags: tuning.table_options(),
             tables: file.tables,
-            defaults: file.defaults,
+            defaults: TableOptions { overwrite: file.defaults.overwrite.or(file.overwrite), ..file.defaults },
+            casts: tuning.casts.or(file.casts),
+            cast_rules: file.cast,
             ..usual
         };
         Self {
@@ -100,6 +102,23 @@ impl Config {
             named_tables: common.tables.clone(),
             settings,
         }
+    }
+
+    /// For the pipeline that leads from this one's target back to `old`, and keeps its state there.
+    pub fn reversed(&self, old: &Address, settings: Settings) -> Result<Self> {
+        Ok(Self {
+            source: Some(Ok(self.target()?.in_role("source"))),
+            target: Some(Ok(old.in_role("target"))),
+            state: None,
+            name: self.name.clone(),
+            ddl: true,
+            max_connections: self.max_connections,
+            statement_timeout: self.statement_timeout,
+            metrics: None,
+            replicas: Vec::new(),
+            named_tables: Vec::new(),
+            settings,
+        })
     }
 
     pub fn source(&self) -> Result<Address> {
@@ -125,6 +144,14 @@ impl Config {
 
     pub fn replicas(&self) -> Result<Vec<Address>> {
         self.replicas.iter().map(|url| Address::parse("replica", url)).collect()
+    }
+
+    /// Whether one of the two is PostgreSQL, and the other MySQL or MariaDB.
+    pub fn is_across_kinds(&self) -> bool {
+        let both = self.source().and_then(|source| Ok((source, self.target()?)));
+        both.is_ok_and(|(source, target)| {
+            source.is_readable_database() && target.is_readable_database() && !source.is_like(&target)
+        })
     }
 
     pub fn is_into_kafka(&self) -> bool {

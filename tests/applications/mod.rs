@@ -105,6 +105,10 @@ impl Application {
                 format!("sync --casts {}", self.name)
             }
             Tables::Own => {
+                // The server's default is latin1, which no application would choose.
+                if world.flavor != Flavor::Postgres {
+                    world.target.execute("ALTER DATABASE CHARACTER SET utf8mb4").await;
+                }
                 self.run(&world.target_url, "migrate").await;
                 "sync --overwrite".to_owned()
             }

@@ -54,9 +54,9 @@ async fn nothing_is_sealed_that_was_not_found_equal() {
     let world = synced_shop().await;
     world.run("finish --table tags").await.exits_with(2).logs("public.orders is part of this pipeline");
     world.target.execute("UPDATE orders SET note = 'edited' WHERE id = 2").await;
-    world.run("finish").await.exits_with(3).prints("(2) is different in note").logs("not sealed");
+    world.run("finish").await.exits_with(3).logs("(2) is different in note").logs("not sealed");
     world.run("verify --repair").await.succeeds();
     world.source.execute("INSERT INTO orders (id, amount) VALUES (4, 'NaN')").await;
-    world.run("finish").await.exits_with(3).prints("1 row parked").logs("not sealed");
+    world.run("finish").await.exits_with(3).logs("1 row parked").logs("not sealed");
     world.run("finish --exclude orders").await.succeeds().prints("1 row in 1 table");
 }

@@ -168,6 +168,14 @@ impl Cells for Product {
     fn digest_hash(&self, pieces: &[String]) -> Option<String> {
         Some(format!("CAST(CONV(LEFT(SHA2(CONCAT_WS('', {}), 256), 15), 16, 10) AS UNSIGNED)", list(pieces)))
     }
+
+    /// The binary separator keeps the columns' collations from having to mix.
+    fn checksum(&self, _: &Ident, values: &[(String, &Column)]) -> Option<String> {
+        let pieces = values.iter().flat_map(|(value, column)| {
+            [Some(self.read_expression(&column.kind, value)), column.nullable.then(|| format!("ISNULL({value})"))]
+        });
+        Some(format!("CRC32(CONCAT_WS(_binary 0x1f, {}))", list(pieces.flatten())))
+    }
 }
 
 fn without_zero_fill(mut number: &[u8]) -> &[u8] {

@@ -29,7 +29,7 @@ pub(super) fn types(facts: &Facts, table: &TableSpec) -> Result<Vec<String>> {
             "Leave some out with `exclude_columns`",
         ));
     }
-    let declared = |column: &SpecColumn| match &column.target_type {
+    let declared = |column: &SpecColumn| match column.chosen_type() {
         Some(chosen) => with_small_name(chosen),
         None => substitute(facts.dialect, facts.version, &column.source)
             .unwrap_or_else(|| default(facts.dialect, &table.source.engine, &column.source)),
@@ -63,7 +63,8 @@ pub(super) fn fit_row(free: &mut [&mut String], fixed: &[&str]) -> bool {
         for declared in free.iter_mut().filter(|declared| declared.starts_with("varchar")) {
             let saved = size(declared).saturating_sub(size("longtext"));
             if excess > 0 && saved > 0 {
-                (**declared, excess) = ("longtext".into(), excess.saturating_sub(saved));
+                let characters = declared.find(" CHARACTER SET ").map_or("", |start| &declared[start..]);
+                (**declared, excess) = (format!("longtext{characters}"), excess.saturating_sub(saved));
             }
         }
     }
@@ -176,7 +177,7 @@ fn share_index(columns: &[Type<'_>], mut room: u32, longest: u32) -> Vec<Option<
         let bytes = value_bytes(declared).filter(|bytes| *bytes <= share).unwrap_or_else(|| {
             let length = (share / character_bytes(declared))
                 .min(longest)
-                .min(declared.long_bytes().map_or(u32::MAX, |bytes| bytes as u32));
+                .min(declared.long_bytes().map_or(u32::MAX, |bytes| bytes as u32 / character_bytes(declared)));
             lengths[position] = Some(length);
             length * character_bytes(declared)
         });

@@ -26,9 +26,11 @@ pub(super) fn classify(address: &Address, error: mysql_async::Error) -> Failure 
         |class, next_step: &str| Error::new(class, format!("{address}: {words} ({code})")).next(next_step).into();
     let failure = match server.code {
         // The upsert's own check that it has met the row with its key.
-        1690 if words.contains('~') => {
-            Failure::of_row(Fault::Duplicate, "another row holds its value in a second unique key".into())
-        }
+        1690 if words.contains('~') => Failure::of_row(
+            Fault::Duplicate,
+            "another row holds its value in a second unique key, or has a key that the collation takes for this one"
+                .into(),
+        ),
         1062 | 1586 | 1859 => Failure::of_row(Fault::Duplicate, words),
         1216 | 1217 | 1451 | 1452 | 1761 | 1762 => Failure::of_row(Fault::Reference, words),
         // NULL, a row too large for a page, out of range, cut, unconvertible, bad geometry, no partition, a

@@ -1,8 +1,10 @@
 //! MySQL and MariaDB, through mysql_async.
 
+mod casts;
 mod catalog;
 mod cells;
 mod connect;
+mod cutover;
 mod defaults;
 mod errors;
 mod exactness;
@@ -46,5 +48,6 @@ pub(crate) const SERVER: Server = Server {
     driver: |address, usage| Ok(Arc::new(MyDriver::new(address, usage)?)),
     source: Ok(&MySql),
     sink: &MySql,
+    cutover: &MySql,
     before_exit: None,
 };

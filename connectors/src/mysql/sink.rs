@@ -1,16 +1,17 @@
 //! What is MySQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Class, Error, Finding, Pressure, Result, TableSpec};
+use rowtide_pipeline::{CastSet, Class, Error, Finding, Pressure, Result, TableSpec, UserType};
 use rowtide_schemas::TableName;
 
 use super::catalog::{self, Listed};
 use super::types::Type;
-use super::{MARIADB, MYSQL, MySql, defaults, names};
+use super::{MARIADB, MYSQL, MySql, casts, defaults, names};
 use crate::sink::{
-    Alteration, Existing, Names, ParentLink, Reference, SinkFlavor, TargetColumn, TargetForeignKey, Trigger, WideRows,
+    Alteration, CastRequest, Existing, IndexColumn, Names, ParentLink, Reference, SetRule, SinkFlavor, TargetColumn,
+    TargetForeignKey, Trigger, WideRows,
 };
-use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
+use crate::sql::{Dialect, Facts, Reply, Session, TextRow, list};
 
 /// InnoDB refuses a table whose longest row would not fit a page. Under this it refuses only such a row.
 const ALLOW_WIDE_TABLES: &str = "SET SESSION innodb_strict_mode = OFF;";
@@ -236,9 +237,21 @@ impl SinkFlavor for MySql {
         alterations.into_iter().map(statement).collect()
     }
 
-    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
-        let table = &names.quoted;
-        Some(format!("CREATE INDEX {} ON {table} ({});", MYSQL.name(name), defaults::index_parts(columns)?))
+    fn create_index(&self, names: &Names, name: &str, columns: &[IndexColumn<'_>]) -> Option<String> {
+        let columns: Vec<_> = columns.iter().map(|column| (column.name.clone(), column.declared)).collect();
+        Some(format!("CREATE INDEX {} ON {} ({});", MYSQL.name(name), names.quoted, defaults::index_parts(&columns)?))
+    }
+
+    fn index_name(&self, _: &Names, name: &str) -> String {
+        name.to_owned()
+    }
+
+    fn cast_set(&self, dialect: Dialect, set: CastSet) -> &'static [SetRule] {
+        casts::rules_of(dialect, set)
+    }
+
+    async fn cast_type(&self, session: &mut Session, request: &CastRequest<'_>) -> Result<(String, Option<UserType>)> {
+        Ok((casts::type_for(session, request).await?, None))
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {

@@ -52,12 +52,14 @@ impl SourceFlavor for MySql {
         };
         let (tables, locked) = catalog::unlocked_tables(session, catalog::USER_TABLES).await?;
         let mut catalog = Catalog::default();
-        for (name, table) in tables.iter().filter(|(_, table)| table.lacks_snapshots()) {
-            let outside_snapshots = Some(format!("a table of the {} engine", table.engine));
-            catalog
-                .details
-                .tables
-                .insert(name.clone(), TableDetails { outside_snapshots, ..Default::default() }.into());
+        for (name, table) in &tables {
+            let numbered = table.columns.iter().filter(|listed| listed.extra.contains("auto_increment"));
+            let details = TableDetails {
+                outside_snapshots: table.lacks_snapshots().then(|| format!("a table of the {} engine", table.engine)),
+                numbered: numbered.map(|listed| listed.column.name.clone()).collect(),
+                ..TableDetails::default()
+            };
+            catalog.details.tables.insert(name.clone(), details.into());
         }
         catalog.listing.tables = tables.into_iter().map(info).filter(|table| !table.columns.is_empty()).collect();
         catalog.listing.locked = locked;

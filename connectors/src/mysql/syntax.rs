@@ -11,6 +11,10 @@ impl Syntax for Product {
         }
     }
 
+    fn is_kin_of(&self, engine: &str) -> bool {
+        [Self::MySql, Self::MariaDb].iter().any(|product| product.engine() == engine)
+    }
+
     fn name_quote(&self) -> &'static str {
         "`"
     }

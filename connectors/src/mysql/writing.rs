@@ -36,6 +36,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     drops_indexed_columns: true,
     can_add_foreign_keys: true,
     foreign_keys_need_equal_types: true,
+    parks_merging_keys: true,
     table_names_ignore_case: false,
 };
 
@@ -89,6 +90,11 @@ impl Writing for MySql {
 
     fn invisible(&self, dialect: Dialect) -> &'static str {
         if dialect == MYSQL { " /*!80023 INVISIBLE */" } else { " INVISIBLE" }
+    }
+
+    /// By default MariaDB loads such a table one statement at a time, which a mere replica should not pay for.
+    fn numbering(&self, dialect: Dialect, is_migrating: bool) -> &'static str {
+        if dialect == MYSQL || is_migrating { " AUTO_INCREMENT" } else { "" }
     }
 
     fn exact_text(&self, dialect: Dialect) -> &'static str {
@@ -177,7 +183,10 @@ fn guarded(mapping: &Mapping, assigned: &[&Ident], version: &Ident, by_alias: bo
         _ => format!("VALUES({name})"),
     };
     let applies = format!("({} < {}) IS NOT TRUE", new(version), held(version));
-    let same_key = all_of(mapping.full_key().map(|name| format!("{} = {}", held(name), new(name))));
+    let equal = mapping.full_key().map(|name| format!("{} = {}", held(name), new(name)));
+    let merging = mapping.key_columns().filter(|column| column.merges_keys).map(|column| &column.name);
+    let identical = merging.map(|name| format!("CAST({} AS BINARY) = CAST({} AS BINARY)", held(name), new(name)));
+    let same_key = all_of(equal.chain(identical));
     // The sum overflows, which is an error in every SQL mode.
     let mut check = Some(format!("~0 + (({same_key}) IS NOT TRUE) > 0 AND "));
     let assignments = assigned.iter().map(|name| {

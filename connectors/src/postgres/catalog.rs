@@ -26,6 +26,12 @@ const HAS_FINER_EQUALITY: &str = "EXISTS (
        OR a.atttypid >= 16384 AND o.opcintype <> a.atttypid
           AND EXISTS (SELECT FROM pg_opclass WHERE opcintype = a.atttypid AND opcdefault AND opcmethod = o.opcmethod))";
 
+/// The table and the column of each default that only calls for the next number of a sequence. To print a default
+/// would lock its table.
+const NUMBERED: &str = "SELECT adrelid, adnum FROM pg_attrdef d
+    JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid JOIN pg_sequence ON seqrelid = refobjid
+    WHERE seqincrement = 1 AND adbin LIKE '{FUNCEXPR :funcid %' AND adbin NOT LIKE '%OPEXPR%'";
+
 /// The users' tables, by name. `known` is what earlier readings found.
 pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Result<Catalog> {
     let tables = format!("pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {USER_TABLES}");
@@ -35,7 +41,8 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
                     format_type(a.atttypid, a.atttypmod),
                     a.attnotnull AND (t.oid, a.attnum) NOT IN (
                         SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated),
-                    a.attnum, t.is_granted, t.is_granted OR has_column_privilege(t.oid, a.attnum, 'SELECT')
+                    a.attnum, t.is_granted, t.is_granted OR has_column_privilege(t.oid, a.attnum, 'SELECT'),
+                    a.attidentity <> '' OR a.atthasdef AND (t.oid, a.attnum) IN ({NUMBERED})
              FROM (SELECT c.oid, n.nspname, c.relname, c.relkind, has_table_privilege(c.oid, 'SELECT') is_granted
                    FROM {tables} OFFSET 0) t
              JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY t.oid, a.attnum"
@@ -69,6 +76,7 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
         let details = details.entry(row.text(0)).or_default();
         details.hides_writers = !row.flag(10);
         details.unreadable.extend((!row.flag(11)).then(|| row.text(4)));
+        details.numbered.extend(row.flag(12).then(|| row.text(4)));
         details.orders.extend(types.order(row.number(5)?).map(|order| (row.text(4), order)));
         details.large_objects.extend(types.holds_oids(row.number(5)?).then(|| row.text(4)));
     }

@@ -141,6 +141,10 @@ impl Cells for Postgres {
         let hash = sha256(&format!("convert_to({}, 'UTF8')", text.join(" || ")));
         Some(format!("('x' || left({hash}, 15))::bit(60)::bigint"))
     }
+
+    fn checksum(&self, table: &Ident, _: &[(String, &Column)]) -> Option<String> {
+        Some(format!("{table}.xmin"))
+    }
 }
 
 fn sha256(bytes: &str) -> String {

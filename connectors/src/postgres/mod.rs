@@ -1,8 +1,10 @@
 //! PostgreSQL, through sqlx.
 
+mod casts;
 mod catalog;
 mod cells;
 mod connect;
+mod cutover;
 mod default_zone;
 mod defaults;
 mod encoding;
@@ -41,5 +43,6 @@ pub(crate) const SERVER: Server = Server {
     driver: |address, usage| Ok(Arc::new(PgDriver::new(address, usage)?)),
     source: Ok(&Postgres),
     sink: &Postgres,
+    cutover: &Postgres,
     before_exit: None,
 };

@@ -1,21 +1,23 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Finding, Pressure, Result, TableSpec, UserType, VERSION_COLUMN};
+use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, TableSpec, UserType, VERSION_COLUMN};
 use rowtide_schemas::{Column, TableName};
 
 use super::catalog::names_of;
 use super::types::Types;
-use super::{POSTGRES, Postgres, defaults};
+use super::{POSTGRES, Postgres, casts, defaults};
 use crate::names::shortened;
 use crate::sink::{
-    Alteration, Existing, Names, ParentLink, Reference, Sequence, SinkFlavor, TargetColumn, TargetForeignKey,
-    TargetIndex, Trigger, WideRows,
+    Alteration, CastRequest, Existing, IndexColumn, Names, ParentLink, Reference, Sequence, SetRule, SinkFlavor,
+    TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
 };
-use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
+use crate::sql::{Dialect, Facts, Reply, Session, TextRow, list};
 use crate::values::ColumnCapacity;
 
 const NAME_BYTES: usize = 63;
+/// Characters of a long text that an index over several columns holds.
+const PREFIX: u32 = 191;
 /// The codes for a table or an index, a column, and a type.
 const ALREADY_EXISTS: &[&str] = &["42P07", "42701", "42710"];
 /// Whether tables other than partitions inherit from the table `c`.
@@ -59,7 +61,7 @@ fn needed_types(table: &TableSpec) -> Vec<&UserType> {
         let mut users =
             table.source.columns.iter().filter(|column| column.declared.trim_end_matches("[]") == name).peekable();
         let is_copied = |column: &Column| {
-            table.position_of(&column.name).is_some_and(|position| table.columns[position].target_type.is_none())
+            table.position_of(&column.name).is_some_and(|position| table.columns[position].chosen_type().is_none())
         };
         users.peek().is_some() && !users.any(is_copied)
     };
@@ -387,16 +389,32 @@ impl SinkFlavor for Postgres {
         alterations.into_iter().map(statement).collect()
     }
 
+    /// A B-tree refuses a row whose entry is long. A hash index takes any value, but only of one column.
+    fn create_index(&self, names: &Names, name: &str, columns: &[IndexColumn<'_>]) -> Option<String> {
+        let part = |IndexColumn { name, is_long, .. }: &IndexColumn<'_>| match is_long {
+            true => format!("substr({name}, 1, {PREFIX})"),
+            false => name.to_string(),
+        };
+        let over = match columns {
+            [only] if only.is_long => format!("USING hash ({})", only.name),
+            _ => format!("({})", list(columns.iter().map(part))),
+        };
+        let name = POSTGRES.name(&self.index_name(names, name));
+        Some(format!("CREATE INDEX IF NOT EXISTS {name} ON {} {over};", names.quoted))
+    }
+
     /// Index names are shared by a whole schema, so each gets a mark of its table.
-    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
-        let table = &names.quoted;
-        let name =
-            self.legal_name(&format!("{name}_{:06x}", xxhash_rust::xxh3::xxh3_64(table.to_string().as_bytes()) >> 40));
-        Some(format!(
-            "CREATE INDEX IF NOT EXISTS {} ON {table} ({});",
-            POSTGRES.name(&name),
-            list(columns.iter().map(|(name, _)| name))
-        ))
+    fn index_name(&self, names: &Names, name: &str) -> String {
+        let mark = xxhash_rust::xxh3::xxh3_64(names.quoted.to_string().as_bytes()) >> 40;
+        self.legal_name(&format!("{name}_{mark:06x}"))
+    }
+
+    fn cast_set(&self, _: Dialect, set: CastSet) -> &'static [SetRule] {
+        casts::rules_of(set)
+    }
+
+    async fn cast_type(&self, _: &mut Session, request: &CastRequest<'_>) -> Result<(String, Option<UserType>)> {
+        Ok(casts::type_for(request))
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {

@@ -8,6 +8,10 @@ impl Syntax for Postgres {
         "postgres"
     }
 
+    fn is_kin_of(&self, engine: &str) -> bool {
+        engine == self.engine()
+    }
+
     fn name_quote(&self) -> &'static str {
         "\""
     }

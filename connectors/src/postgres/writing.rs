@@ -1,7 +1,8 @@
 //! PostgreSQL's statements for writing a table.
 //!
 //! The guard is a condition on `ON CONFLICT DO UPDATE`. That does not see child tables, and cannot be used with rules
-//! or a deferrable key. There, the rows that are present are updated under the same condition, and the others inserted.
+//! or a deferrable key. Under a collation that merges keys, it would overwrite another row. There, the rows that are
+//! present are updated under the same condition, and the others inserted.
 
 use rowtide_schemas::{Column, Kind};
 
@@ -33,6 +34,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     drops_indexed_columns: true,
     can_add_foreign_keys: true,
     foreign_keys_need_equal_types: false,
+    parks_merging_keys: true,
     table_names_ignore_case: false,
 };
 
@@ -48,7 +50,8 @@ impl Writing for Postgres {
     fn upsert(&self, _: &Facts, mapping: &Mapping, existing: &Existing, guard: &Guard<'_>) -> Upsert {
         let insert = Frame::insert(mapping, &[]);
         let (assignments, condition) = guarded(mapping, &guard.assigned, guard.version);
-        if existing.refuses_on_conflict(mapping.dialect, guard.key) {
+        let merges_keys = mapping.key_columns().any(|column| column.merges_keys);
+        if merges_keys || existing.refuses_on_conflict(mapping.dialect, guard.key) {
             return Upsert { insert, update: Some(update(mapping, &assignments, &condition)) };
         }
         let tail = format!(" ON CONFLICT ({}) DO UPDATE SET {assignments} WHERE {condition}", list(mapping.full_key()));
@@ -73,6 +76,10 @@ impl Writing for Postgres {
     }
 
     fn invisible(&self, _: Dialect) -> &'static str {
+        ""
+    }
+
+    fn numbering(&self, _: Dialect, _: bool) -> &'static str {
         ""
     }
 

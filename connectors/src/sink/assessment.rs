@@ -1,10 +1,10 @@
 //! Looking at a target table without changing it: whose it is, whether it is safe to write, and the DDL that is due.
 
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
-use rowtide_schemas::Kind;
 
-use super::evolve::{TableDesign, TableHistory};
-use super::mapping::{Names, converter, has_same_type};
+use super::evolve::{RUN_THE_MIGRATION, TableDesign, TableHistory};
+use super::mapping::{Names, converter, merging_collation};
+use super::migration::{Maker, TableIntent};
 use super::table_lock::{Claim, Origin, TableLock};
 use super::{Existing, SinkFlavor, SqlSink, WideRows, cross_writes};
 use crate::sql::{Dialect, Session, all_of};
@@ -31,10 +31,15 @@ pub(super) async fn assess(
 ) -> Result<Assessment> {
     let dialect = session.dialect();
     let existing = sink.flavor.inspect(session, &names.table).await?;
+    let intent = sink.intent(spec);
     let design = TableDesign::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
-    let (mut statements, wide_rows) = (sink.flavor.missing_types(session, spec).await?, design.wide_rows);
+    let (mut statements, wide_rows) = (sink.missing_types(session, spec).await?, design.wide_rows);
     let Some(existing) = existing else {
-        statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create());
+        if !intent.has_casts && !dialect.is_kin_of(&spec.source.engine) && sink.is_migrated(session, intent).await? {
+            return Err(not_migrated(names, intent));
+        }
+        let numbering = if intent.is_numbered { sink.flavor.numbering(dialect, intent.has_casts) } else { "" };
+        statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create(numbering));
         statements.extend(design.has_key_apart().then(|| sink.flavor.add_unique(dialect, names, &names.key)));
         let mut indexes = design.indexes(None);
         if sink.flavor.behaviour().index_build_blocks_database {
@@ -52,10 +57,11 @@ pub(super) async fn assess(
     if !design.lacks_row_key(&existing) || has_rows(session, spec, names, &existing).await? {
         design.require_key(&existing)?;
     }
-    require_safe(sink.flavor, dialect, spec, names, &existing)?;
+    let stored = TableLock::new(&names.table, spec).claim(session).await?;
+    let is_overwritten = intent.overwrite || stored.as_ref().is_some_and(|claim| claim.origin == Origin::Overwritten);
+    require_safe(sink.flavor, dialect, spec, names, &existing, is_overwritten)?;
     cross_writes::refuse(sink, session, names).await?;
 
-    let stored = TableLock::new(&names.table, spec).claim(session).await?;
     // A table without the version column is not the one that was claimed, whatever its name.
     let is_stamped = spec.version_column.is_some() || existing.column(dialect, VERSION_COLUMN).is_some();
     // Two pipelines can share a name if each has its own state. An old claim names no state, and is ours if our state
@@ -72,13 +78,17 @@ pub(super) async fn assess(
     };
     let (claim, refusal) = match stored {
         Some(claim) if is_ours(&claim) => (Ok(claim), None),
+        _ if intent.overwrite => (Err(Origin::Overwritten), None),
         _ if !has_rows(session, spec, names, &existing).await? => (Err(Origin::Empty), None),
         other => {
             (Err(Origin::Adopted), (!spec.rules.adopt).then(|| not_ours(sink, names, other.filter(|_| is_stamped))))
         }
     };
     let created_here = claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
-    let history = TableHistory { columns: if claim.is_ok() { before } else { &[] }, created_here };
+    let origin = claim.as_ref().map_or_else(|origin| *origin, |claim| claim.origin);
+    let is_application_s =
+        intent.overwrite && !created_here || sink.maker(session, intent, origin).await? == Maker::Application;
+    let history = TableHistory { columns: if claim.is_ok() { before } else { &[] }, created_here, is_application_s };
     match design.changes(&existing, history) {
         Ok(changes) => statements.extend(changes.into_iter().map(|change| existing.altering(change))),
         Err(error) => return Err(refusal.unwrap_or(error)),
@@ -108,7 +118,18 @@ fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
     };
     Error::needs_person(
         format!("the target table {:?} has rows {whose}", names.table),
-        "To write into it anyway, run again with --adopt; else empty it, or name another `target`",
+        "To write into it anyway, run again with --adopt, or with --overwrite to remove the rows that the source lacks; \
+         else empty it, or name another `target`",
+    )
+}
+
+fn not_migrated(names: &Names, intent: TableIntent) -> Error {
+    let casts = intent.framework.map_or("", |framework| framework.keyword);
+    Error::needs_person(
+        format!("the application has made the target's schema, and that has no table {:?}", names.table),
+        format!(
+            "{RUN_THE_MIGRATION}. Or have rowtide create the table, with --casts {casts}; or leave it out with --exclude"
+        ),
     )
 }
 
@@ -119,6 +140,7 @@ pub(super) fn require_safe(
     spec: &TableSpec,
     names: &Names,
     existing: &Existing,
+    is_overwritten: bool,
 ) -> Result<()> {
     if let Some(kind) = &existing.unsafe_kind {
         let fix = flavor.make_transactional(&names.quoted).map(|sql| format!(", as with: {sql}")).unwrap_or_default();
@@ -131,25 +153,18 @@ pub(super) fn require_safe(
         let (source, name) = (&spec.columns[position], &names.columns[position]);
         let Some(target) = existing.column(dialect, name) else { continue };
         let converter = converter(dialect, spec, position, target);
-        let is_text = !source.source.kind.has_one_order() || source.source.kind == Kind::Bytes;
-        // Padded values of one length cannot differ in trailing spaces alone.
-        let spaces_only = |collation: &&String| {
-            flavor.merges_only_padding(collation) && matches!(source.source.kind, Kind::Text { padded: true, .. })
-        };
-        // The source's own collation merges no keys that the source keeps apart.
-        let is_source_s = |collation: &&String| {
-            spec.source.engine == dialect.engine() && source.source.declared.ends_with(&format!(" COLLATE {collation}"))
-        };
-        let merging = target.merging_collation.as_ref();
-        let merging = merging.filter(|collation| is_text && !spaces_only(collation) && !is_source_s(collation));
-        if let Some(collation) = merging.filter(|_| converter.is_key && !has_same_type(dialect, spec, source, target)) {
+        let parks_merging_keys = flavor.behaviour().parks_merging_keys;
+        let is_accepted = parks_merging_keys && (is_overwritten || source.cast().is_some());
+        let merging = merging_collation(flavor, dialect, spec, source, target);
+        if let Some(collation) = merging.filter(|_| converter.is_key && !is_accepted) {
+            let or_park = if parks_merging_keys { ", or run with --overwrite, which parks such keys" } else { "" };
             let exact = flavor.exact_text(dialect);
             return Err(Error::needs_person(
                 format!(
                     "the collation {collation} of the target's key column {name:?} would merge keys that differ in \
                      letter case, accents or trailing spaces"
                 ),
-                format!("Change the column to {exact}"),
+                format!("Change the column to {exact}{or_park}"),
             ));
         }
         let unusable = if converter.is_key {

@@ -1,12 +1,16 @@
 //! The DDL that makes a target table fit its source.
 //! It drops no column, and narrows only to a `type` that a person chose.
 
-use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN};
+use rowtide_pipeline::{Error, Index, Misfit, Result, SpecColumn, TableSpec, VERSION_COLUMN, ZeroDateCast};
+use rowtide_schemas::Kind;
 
 use super::mapping::{Names, room};
 use super::{Behaviour, DELETED_COLUMN, Existing, SinkFlavor, TargetColumn, TargetIndex, WideRows};
 use crate::sql::{Dialect, Facts, list};
 use crate::values::Room;
+
+pub(super) const RUN_THE_MIGRATION: &str = "If the application has migrated the source, run that migration's SQL on the \
+    target too. Its list of migrations is copied, and so may already call that one applied";
 
 pub(super) struct TableDesign<'a> {
     pub flavor: &'a dyn SinkFlavor,
@@ -34,6 +38,8 @@ pub(super) struct TableHistory<'a> {
     /// Its source's columns when it was last opened.
     pub columns: &'a [SpecColumn],
     pub created_here: bool,
+    /// It gets rowtide's own columns, and no other change.
+    pub is_application_s: bool,
 }
 
 impl<'a> TableDesign<'a> {
@@ -46,8 +52,13 @@ impl<'a> TableDesign<'a> {
     ) -> Result<Self> {
         let dialect = facts.dialect;
         let defaults = flavor.default_types(facts, spec)?.into_iter().zip(&spec.columns);
-        let mut types: Vec<_> =
-            defaults.map(|(default, column)| column.target_type.clone().unwrap_or(default)).collect();
+        let mut types: Vec<_> = defaults
+            .map(|(default, column)| match column.cast() {
+                // Its type is fitted to the server's limits on a key.
+                Some(_) if flavor.behaviour().indexes_depend_on_types => default,
+                _ => column.chosen_type().map_or(default, str::to_owned),
+            })
+            .collect();
 
         // Columns that stay as they are take their room in the row first.
         let constants: Vec<_> = spec.constants.iter().map(|(_, value)| constant_type(value)).collect();
@@ -61,7 +72,8 @@ impl<'a> TableDesign<'a> {
             }
             found.map(|found| staying.swap_remove(found));
             // A table that the source's server holds as it is needs no change.
-            if spec.key.contains(&position) || column.target_type.is_some() || spec.source.engine == dialect.engine() {
+            let is_chosen = column.chosen_type().is_some() && column.cast().is_none();
+            if spec.key.contains(&position) || is_chosen || spec.source.engine == dialect.engine() {
                 fixed.push(wanted.as_str());
             } else {
                 free.push(wanted);
@@ -75,7 +87,8 @@ impl<'a> TableDesign<'a> {
 
     fn may_be_null(&self, position: usize) -> bool {
         let column = &self.spec.columns[position];
-        !self.spec.key.contains(&position) && (column.source.nullable || column.misfit == Misfit::Null)
+        let gets_nulls = column.misfit == Misfit::Null || column.zero_date_cast() == ZeroDateCast::ToNull;
+        !self.spec.key.contains(&position) && (column.source.nullable || gets_nulls)
     }
 
     /// rowtide's own columns, with their definitions.
@@ -99,13 +112,17 @@ impl<'a> TableDesign<'a> {
         list(self.names.key.iter().map(|name| self.dialect.name(name)))
     }
 
-    pub fn create(&self) -> String {
+    /// `numbering` follows the type of the key's first column, if that is an integer.
+    pub fn create(&self, numbering: &str) -> String {
         let column = |(position, name): (usize, &String)| {
             if self.spec.has_row_key() && self.spec.key == [position] {
                 return self.row_key_definition();
             }
             let null = if self.may_be_null(position) { "NULL" } else { "NOT NULL" };
-            format!("{} {} {null}", self.dialect.name(name), self.types[position])
+            let source = &self.spec.columns[position];
+            let is_integer = matches!(source.source.kind, Kind::Int { .. }) && source.chosen_type().is_none();
+            let numbering = if is_integer && self.names.key.first() == Some(name) { numbering } else { "" };
+            format!("{} {} {null}{numbering}", self.dialect.name(name), self.types[position])
         };
         let mut lines: Vec<_> =
             self.constant_columns().chain(self.names.columns.iter().enumerate().map(column)).collect();
@@ -143,11 +160,13 @@ impl<'a> TableDesign<'a> {
     /// The statements that are due. Fails, naming the statement, if one is due that only a person should run.
     pub fn changes(&self, existing: &Existing, history: TableHistory<'_>) -> Result<Vec<String>> {
         let mut alterations = Vec::new();
+        let mut row_key = Vec::new();
         for (position, name) in self.names.columns.iter().enumerate() {
             match existing.column(self.dialect, name) {
                 _ if self.spec.key == [position] && self.lacks_row_key(existing) => {
-                    alterations.extend(self.add_row_key(existing).into_iter().map(Alteration::Statement));
+                    row_key = self.add_row_key(existing)
                 }
+                None if history.is_application_s => return Err(self.not_migrated(&format!("has no column {name:?}"))),
                 None => alterations.push(Alteration::Statement(self.add(position, existing, history)?)),
                 Some(target) if target.generated => {}
                 Some(target) => alterations.extend(self.adapt(position, target, existing, history)?),
@@ -176,11 +195,27 @@ impl<'a> TableDesign<'a> {
                 ));
             }
         }
+        if let Some(Alteration::Retype(target, _) | Alteration::MakeNullable(target)) = alterations
+            .iter()
+            .find(|alteration| history.is_application_s && !matches!(alteration, Alteration::Statement(_)))
+        {
+            return Err(
+                self.not_migrated(&format!("has the column {:?} as the source no longer does", target.column.name))
+            );
+        }
+        alterations.extend(row_key.into_iter().map(Alteration::Statement));
         for (name, definition) in self.own_columns().filter(|(name, _)| existing.column(self.dialect, name).is_none()) {
             let add = self.names.alter(&format!("ADD COLUMN {} {definition}", self.dialect.name(name)));
             alterations.push(Alteration::Statement(add));
         }
         Ok(self.flavor.alter(self.names, existing, alterations))
+    }
+
+    fn not_migrated(&self, how: &str) -> Error {
+        Error::needs_person(
+            format!("the target table {:?} is the application's own, and {how}", self.names.table),
+            format!("{RUN_THE_MIGRATION}. Or leave the column out with `exclude_columns`"),
+        )
     }
 
     /// The SQL for one alteration, for a person to run.
@@ -269,8 +304,22 @@ impl<'a> TableDesign<'a> {
         history: TableHistory<'_>,
     ) -> Result<bool> {
         let room = |column: &SpecColumn| room(self.dialect, self.spec, column, target);
-        if new.target_type.is_some() {
-            return Ok(old.target_type != new.target_type && history.created_here);
+        if new.chosen_type().is_some() {
+            let is_due = old.chosen_type() != new.chosen_type() && history.created_here;
+            // The server's own conversion of the stored values would be another one, or none.
+            if is_due && new.cast().is_some() && old.source.declared == new.source.declared {
+                return Err(Error::needs_person(
+                    format!(
+                        "a cast makes the column {:?} a {wanted}, and it was created as {}",
+                        new.target, target.column.declared
+                    ),
+                    format!(
+                        "Drop the target table, and it is made anew and filled again: DROP TABLE {};",
+                        self.names.quoted
+                    ),
+                ));
+            }
+            return Ok(is_due);
         }
         if old.source.declared == new.source.declared {
             return Ok(false);
@@ -288,10 +337,10 @@ impl<'a> TableDesign<'a> {
 
     /// A column that was dropped and added again meets the target column that it left behind.
     fn require_room_for_return(&self, position: usize, target: &TargetColumn, existing: &Existing) -> Result<()> {
-        let (SpecColumn { source, target_type, .. }, wanted) = (&self.spec.columns[position], &self.types[position]);
+        let (column @ SpecColumn { source, .. }, wanted) = (&self.spec.columns[position], &self.types[position]);
         let has_room = target.capacity.room_for(&source.kind) > Room::Some
             || self.flavor.is_same_type(wanted, &target.column.declared);
-        if has_room || target_type.is_some() {
+        if has_room || column.chosen_type().is_some() {
             return Ok(());
         }
         Err(self.retype_by_hand(

@@ -1,10 +1,22 @@
 //! Carrying the source's indexes over to a table that rowtide created.
 
 use rowtide_pipeline::Index;
+use rowtide_schemas::Kind;
 
 use super::Existing;
 use super::evolve::TableDesign;
 use crate::sql::Ident;
+
+/// MySQL indexes no more characters of a column.
+const LONGEST_INDEXED: u32 = 768;
+
+pub(crate) struct IndexColumn<'a> {
+    pub name: Ident,
+    /// Its type in the target.
+    pub declared: &'a str,
+    /// The source is another kind of server, and has indexed only a prefix of it.
+    pub is_long: bool,
+}
 
 impl<'a> TableDesign<'a> {
     /// The source's indexes that the target lacks, as plain ones: while rows arrive out of order, nothing is
@@ -48,11 +60,20 @@ impl<'a> TableDesign<'a> {
     }
 
     pub fn index(&self, index: &Index, existing: Option<&Existing>) -> Option<String> {
-        let column = |source: &String| -> Option<(Ident, &str)> {
+        let column = |source: &String| -> Option<IndexColumn<'_>> {
             let position = self.spec.position_of(source)?;
             let name = &self.names.columns[position];
             let found = existing.and_then(|existing| existing.column(self.dialect, name));
-            Some((self.dialect.name(name), found.map_or(&self.types[position], |found| &found.column.declared)))
+            let declared = found.map_or(&self.types[position], |found| &found.column.declared);
+            let source = &self.spec.columns[position].source;
+            let is_long = match source.kind {
+                Kind::Text { length: Some(length), .. } => length > LONGEST_INDEXED,
+                Kind::Text { .. } => source.declared.split(' ').next().is_some_and(|name| name.ends_with("text")),
+                Kind::Bytes => source.declared.ends_with("blob"),
+                _ => false,
+            };
+            let is_long = is_long && self.spec.source.engine != self.dialect.engine() && declared != "uuid";
+            Some(IndexColumn { name: self.dialect.name(name), declared, is_long })
         };
         let columns: Option<Vec<_>> = index.columns.iter().map(column).collect();
         self.flavor.create_index(self.names, &self.index_name(index), &columns?)

@@ -3,11 +3,11 @@
 use std::fmt::Display;
 
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
-use rowtide_schemas::{Key, KeyRange, Kind, Record};
+use rowtide_schemas::{Column, Key, KeyRange, Kind, Record};
 
 use super::{DELETED_COLUMN, Existing, Sequence, SinkFlavor, SqlSink, TargetColumn, TargetForeignKey};
 use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, key_bound, list};
-use crate::values::{ColumnCapacity, ColumnConverter, Room};
+use crate::values::{ColumnCapacity, ColumnConverter, Conversion, Room};
 
 /// The names that a table and its columns have in the target.
 pub(crate) struct Names {
@@ -69,6 +69,8 @@ pub(crate) struct Mapped {
     pub set_on_update: bool,
     /// Two different values can be the same key here, so an update must write it too.
     pub respells: bool,
+    /// It is in the key, and two of the source's keys can be one here. The second must be parked.
+    pub merges_keys: bool,
     pub cast: Option<&'static str>,
     pub order: Option<CustomOrder>,
     pub sequence: Option<Sequence>,
@@ -113,10 +115,36 @@ pub(super) fn has_same_type(dialect: Dialect, spec: &TableSpec, source: &SpecCol
 
 /// How many of `source`'s values `target` can hold.
 pub(super) fn room(dialect: Dialect, spec: &TableSpec, source: &SpecColumn, target: &TargetColumn) -> Room {
-    if has_same_type(dialect, spec, source, target) { Room::All } else { target.capacity.room_for(&source.source.kind) }
+    if has_same_type(dialect, spec, source, target) {
+        return Room::All;
+    }
+    match Conversion::between(source, &target.column, &target.capacity) {
+        Some(_) if source.source.kind == Kind::Uuid => Room::All,
+        Some(_) => Room::Most,
+        None => target.capacity.room_for(&source.source.kind),
+    }
 }
 
-pub(super) fn converter(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> ColumnConverter {
+/// The collation of `target`, if it takes values for equal that `source` keeps apart.
+pub(crate) fn merging_collation<'t>(
+    flavor: &dyn SinkFlavor,
+    dialect: Dialect,
+    spec: &TableSpec,
+    source: &SpecColumn,
+    target: &'t TargetColumn,
+) -> Option<&'t str> {
+    let (collation, Column { kind, declared, .. }) = (target.merging_collation.as_ref()?, &source.source);
+    let is_text = !kind.has_one_order() || *kind == Kind::Bytes;
+    // Padded values of one length cannot differ in trailing spaces alone.
+    let spaces_only = flavor.merges_only_padding(collation) && matches!(kind, Kind::Text { padded: true, .. });
+    let is_source_s = spec.source.engine == dialect.engine() && declared.ends_with(&format!(" COLLATE {collation}"));
+    let is_in_lower_case =
+        matches!(Conversion::between(source, &target.column, &target.capacity), Some(Conversion::Uuid { .. }));
+    let is_harmless = spaces_only || is_source_s || is_in_lower_case || has_same_type(dialect, spec, source, target);
+    (is_text && !is_harmless).then_some(collation)
+}
+
+pub(crate) fn converter(dialect: Dialect, spec: &TableSpec, position: usize, target: &TargetColumn) -> ColumnConverter {
     let source = &spec.columns[position];
     let reparsed = dialect.limits().reparses_own_values
         && matches!(target.capacity, ColumnCapacity::Json { .. } | ColumnCapacity::Float { .. } | ColumnCapacity::Year);
@@ -125,14 +153,16 @@ pub(super) fn converter(dialect: Dialect, spec: &TableSpec, position: usize, tar
     } else {
         target.capacity.clone()
     };
-    ColumnConverter::new(
-        dialect,
-        source.source.kind.clone(),
-        target.column.clone(),
-        capacity,
-        source.misfit,
-        spec.key.contains(&position),
-    )
+    let conversion = Conversion::between(source, &target.column, &capacity);
+    let kind = source.source.kind.clone();
+    let is_key = spec.key.contains(&position);
+    let plain = ColumnConverter::new(dialect, kind, target.column.clone(), capacity.clone(), source.misfit, is_key);
+    ColumnConverter {
+        capacity: if conversion.is_some() { capacity } else { plain.capacity.clone() },
+        conversion,
+        zero_dates: source.zero_date_cast(),
+        ..plain
+    }
 }
 
 impl Mapping {
@@ -164,6 +194,8 @@ impl Mapping {
                 set_on_update: target.set_on_update,
                 respells: target.merging_collation.is_some()
                     || matches!(target.column.kind, Kind::Decimal(None) | Kind::Other | Kind::Json { .. }),
+                merges_keys: spec.key.contains(&position)
+                    && merging_collation(flavor, dialect, spec, &spec.columns[position], target).is_some(),
                 cast: target.cast,
                 order: target.order.clone(),
                 sequence: target.sequence.clone(),

@@ -5,9 +5,10 @@
 
 mod assessment;
 mod bulk;
+mod casts;
 mod confirm;
+mod constraints;
 mod cross_writes;
-mod cutover;
 mod delete;
 mod dependencies;
 mod encode;
@@ -16,14 +17,17 @@ mod existing;
 mod group;
 mod indexes;
 mod mapping;
+mod migration;
 mod open;
 mod orphans;
 mod read;
 mod refusals;
+mod rehearsals;
 mod remove;
 mod review;
 mod row_key;
 mod savepoint;
+mod seed_rows;
 mod statements;
 mod swap;
 mod table;
@@ -38,20 +42,24 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Pressure, Result, Sink, SinkTable, SpecColumn,
-    TableSpec, TargetPlan,
+    Access, CastSet, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Migration, Pressure, Result, Sink,
+    SinkTable, SpecColumn, TableSpec, TargetPlan, UserType,
 };
 use tokio::sync::OnceCell;
 
+pub use casts::cast_matches;
+pub(crate) use casts::{CastRequest, CastTo, SetRule, labels_of, spellings_of};
 pub(crate) use cross_writes::Trigger;
 pub(crate) use evolve::Alteration;
 pub(crate) use existing::{Existing, ParentLink, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
-pub(crate) use mapping::{Mapping, Names};
+pub(crate) use indexes::IndexColumn;
+pub(crate) use mapping::{Mapping, Names, converter, merging_collation};
+pub(crate) use migration::{Maker, TargetTable};
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
 pub(crate) use writing::{Behaviour, Deferral, WideRows, Writing};
 
 use crate::Options;
-use crate::sql::{Execution, Facts, Ident, Pool, Reply, Session, seal};
+use crate::sql::{Dialect, Execution, Facts, Pool, Reply, Session, seal};
 
 /// Holds the time at which a row was found deleted, in tables that keep such rows.
 const DELETED_COLUMN: &str = "_rowtide_deleted_at";
@@ -97,8 +105,15 @@ pub(crate) trait SinkFlavor: Writing + Send + Sync {
     async fn defines_types_alike(&self, session: &mut Session, table: &TableSpec) -> Result<bool>;
     /// The statements that make `alterations`, each of which is run by itself.
     fn alter(&self, names: &Names, existing: &Existing, alterations: Vec<Alteration>) -> Vec<String>;
-    /// An index over columns given by name and type. `None` if the server cannot index them.
-    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String>;
+    /// `None` if the server cannot index these columns.
+    fn create_index(&self, names: &Names, name: &str, columns: &[IndexColumn<'_>]) -> Option<String>;
+    /// What [`create_index`](Self::create_index) calls an index.
+    fn index_name(&self, names: &Names, name: &str) -> String;
+
+    /// The rules of a ready set, for a source of another kind: each a source type, and what it is cast to.
+    fn cast_set(&self, dialect: Dialect, set: CastSet) -> &'static [SetRule];
+    /// The type that a cast's `to` stands for in this server, and the user-defined type that it needs, if any.
+    async fn cast_type(&self, session: &mut Session, request: &CastRequest<'_>) -> Result<(String, Option<UserType>)>;
 
     /// Runs one statement of DDL.
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()>;
@@ -119,6 +134,7 @@ pub(crate) struct SqlSink {
     synced: Arc<cross_writes::SyncedTables>,
     /// The target tables of the groups that this process has taken.
     grouped: Arc<Mutex<HashSet<String>>>,
+    intents: Arc<Mutex<migration::Intents>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -140,6 +156,7 @@ impl SqlSink {
             state_id: Arc::default(),
             synced: Arc::default(),
             grouped: Arc::default(),
+            intents: Arc::default(),
         }
     }
 
@@ -173,6 +190,10 @@ impl Sink for SqlSink {
     }
 
     fn groups(&self) -> Option<&dyn GroupSink> {
+        Some(self)
+    }
+
+    fn migration(&self) -> Option<&dyn Migration> {
         Some(self)
     }
 
@@ -218,6 +239,6 @@ impl Sink for SqlSink {
     }
 
     async fn cutover(&self, tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
-        cutover::statements(self, tables).await
+        constraints::statements(self, tables).await
     }
 }

@@ -28,12 +28,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     }
     let existing = match unchanged {
         Some(existing) => existing,
-        None => sink.flavor.inspect(session, &names.table).await?.ok_or_else(|| {
-            Error::needs_person(
-                format!("the target has no table {:?}", names.table),
-                "Run `rowtide sync`, which creates it",
-            )
-        })?,
+        None => sink.require_table(session, &names).await?,
     };
     let design = TableDesign::new(sink.flavor, &session.facts, &spec, &names, Some(&existing))?;
     design.require_key(&existing)?;
@@ -42,8 +37,10 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         None => lock.claim(session).await?.filter(|claim| claim.pipeline == sink.pipeline),
     };
     let mapping = Mapping::new(sink.flavor, dialect, &spec, &names, &existing)?;
+    let origin = claim.as_ref().map(|claim| claim.origin);
+    let is_overwritten = origin == Some(Origin::Overwritten) || sink.intent(&spec).overwrite;
     if !matches!(access, Access::Read) {
-        require_safe(sink.flavor, dialect, &spec, &names, &existing)?;
+        require_safe(sink.flavor, dialect, &spec, &names, &existing, is_overwritten)?;
         if claim.is_none() || mapping.version.is_none() && mapping.own_version.is_none() {
             return Err(Error::needs_person(
                 "this pipeline has not set the target table up",
@@ -51,7 +48,6 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
             ));
         }
     }
-    let origin = claim.as_ref().map(|claim| claim.origin);
     let indexes =
         if sink.ddl && origin == Some(Origin::Created) { design.indexes(Some(&existing)) } else { Vec::new() };
     let read_back = match origin {
@@ -74,6 +70,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         mapping,
         lock,
         identity,
+        is_overwritten,
         name: names.table,
         signature: existing.signature,
         indexes,
@@ -114,6 +111,10 @@ async fn claim_and_alter(
     }
     // The claim comes first, so that a crash cannot leave a new table under the old one's identity.
     let claim = match &assessment.claim {
+        Ok(claim) if sink.intent(spec).overwrite && matches!(claim.origin, Origin::Empty | Origin::Adopted) => {
+            lock.set_origin(session, Origin::Overwritten).await?;
+            Claim { origin: Origin::Overwritten, ..claim.clone() }
+        }
         Ok(claim) => claim.clone(),
         Err(origin) => lock.take(session, sink, spec, *origin).await.map_err(raced)?,
     };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Class, Difference, DigestOf, Mismatch, Result, Scope};
-use rowtide_schemas::{Key, KeyRange, Kind, Row, Version};
+use rowtide_schemas::{Column, Key, KeyRange, Kind, Row, Version};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
@@ -210,10 +210,14 @@ impl SqlTable {
             Scope::Rows => mapping.columns.iter().collect(),
             Scope::Keys => mapping.key_columns().collect(),
         };
-        let digested = columns.into_iter().map(|Mapped { name, converter, .. }| Digested {
-            value: mapping.dialect.digested(&converter.target, &name.to_string(), WrittenBy::Rowtide),
-            kind: &converter.target.kind,
-            spelt_as: &converter.source,
+        let digested = columns.into_iter().map(|Mapped { name, converter, .. }| {
+            let value = mapping.dialect.digested(&converter.target, &name.to_string(), WrittenBy::Rowtide);
+            match converter.conversion.and_then(|conversion| conversion.undo_in_server(&value)) {
+                Some(value) => {
+                    Digested { value, kind: &Kind::Text { length: None, padded: false }, spelt_as: &converter.source }
+                }
+                None => Digested { value, kind: &converter.target.kind, spelt_as: &converter.source },
+            }
         });
         digested.collect()
     }
@@ -227,23 +231,42 @@ impl SqlTable {
         digest_query(mapping.dialect, &self.digested(of.scope), of, &format!("{} WHERE {condition}", mapping.table))
     }
 
-    /// Selects each row's key, and then its hash.
-    pub fn row_hashes_query(&self, range: &KeyRange, limit: usize, salt: u32) -> Option<String> {
+    pub fn row_hash(&self, salt: u32) -> Option<String> {
+        row_hash(self.mapping.dialect, &self.digested(Scope::Rows), DigestOf { scope: Scope::Rows, salt })
+    }
+
+    /// It takes in the version, so that a row which was changed and changed back counts as changed.
+    pub fn checksum(&self) -> Option<String> {
+        let mapping = &self.mapping;
+        let values = mapping.columns.iter().map(|column| (column.name.to_string(), &column.converter.target));
+        let version =
+            Column { name: String::new(), kind: Kind::Other, declared: String::new(), nullable: false, id: None };
+        let values: Vec<_> = values.chain(mapping.version.iter().map(|name| (name.to_string(), &version))).collect();
+        mapping.dialect.checksum(&mapping.table, &values)
+    }
+
+    /// The first keys of `range`, each with the number that the SQL `hash` gives.
+    pub async fn list_with(
+        &self,
+        hash: Option<String>,
+        range: &KeyRange,
+        limit: usize,
+    ) -> Result<Option<Vec<(Key, u64)>>> {
         let mapping = &self.mapping;
         // MySQL would sort the rows with their documents, and one of those can outgrow its sort buffer.
         let is_sorted = |Mapped { name, converter, .. }: &Mapped| {
             mapping.dialect.ordered(&converter.target, name) != name.to_string()
         };
-        if mapping.key_columns().any(is_sorted) {
-            return None;
-        }
-        let hash = row_hash(mapping.dialect, &self.digested(Scope::Rows), DigestOf { scope: Scope::Rows, salt })?;
-        Some(format!(
+        let Some(hash) = hash.filter(|_| !mapping.key_columns().any(is_sorted)) else { return Ok(None) };
+        let query = format!(
             "SELECT {}, {hash} FROM {} WHERE {} ORDER BY {} LIMIT {limit}",
             list(mapping.key_columns().map(|column| mapping.printed(column))),
             mapping.table,
             mapping.within(range),
             mapping.key_order("")
-        ))
+        );
+        // A row that the server could not hash equals no other.
+        let hash_in = |row: &TextRow| row.number(mapping.key.len()).unwrap_or_else(|_| fastrand::u64(..));
+        Ok(Some(self.sink.pool.run(query).await?.rows.iter().map(|row| (mapping.key_in(row), hash_in(row))).collect()))
     }
 }

@@ -2,8 +2,8 @@
 
 use rowtide_pipeline::{Class, Error, Result, VERSION_COLUMN};
 
-use super::SqlSink;
 use super::row_key::drop_row_key;
+use super::{SqlSink, rehearsals};
 use crate::sql::{Execution, existing, removal, run_removal};
 
 pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<String>> {
@@ -25,6 +25,7 @@ pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<S
     }
     // First, so that no reader relies on a group while its tables are altered.
     statements.extend(removal(session, &sink.pipeline, "_rowtide_groups", &[], sink.ddl).await?);
+    statements.extend(removal(session, &sink.pipeline, rehearsals::TABLE, &[], sink.ddl).await?);
     if sink.ddl && has_claims {
         // A table that other pipelines merge their rows into keeps its version column.
         let alone = format!(

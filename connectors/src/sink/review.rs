@@ -69,7 +69,7 @@ fn type_risks(
                 "Widen the target column, or set its `misfit` rule",
             )),
             (_, Some(Room::All)) => {}
-            (None, _) if column.target_type.is_some() => {}
+            (None, _) if column.chosen_type().is_some() => {}
             _ => risk
                 .into_iter()
                 .for_each(|risk| by_risk.entry(risk).or_default().push(format!("{:?}", column.source.name))),

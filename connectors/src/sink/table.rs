@@ -20,7 +20,7 @@ use super::read::Projection;
 use super::table_lock::TableLock;
 use super::upsert::Upsert;
 use super::{Reference, SqlSink};
-use crate::sql::{Session, TextRow, read_digest};
+use crate::sql::{Session, read_digest};
 
 const SENTINEL_KEYS_AT_EACH_END: usize = 4;
 
@@ -39,6 +39,7 @@ pub(super) struct SqlTable {
     pub mapping: Mapping,
     pub lock: TableLock,
     pub identity: TargetIdentity,
+    pub is_overwritten: bool,
     pub name: String,
     pub upsert: Upsert,
     pub bulk_backoff: BulkLoadBackoff,
@@ -94,6 +95,10 @@ impl SqlTable {
 impl SinkTable for SqlTable {
     fn identity(&self) -> &TargetIdentity {
         &self.identity
+    }
+
+    fn is_overwritten(&self) -> bool {
+        self.is_overwritten
     }
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
@@ -183,12 +188,11 @@ impl SinkTable for SqlTable {
     }
 
     async fn row_hashes(&self, range: &KeyRange, limit: usize, salt: u32) -> Result<Option<Vec<(Key, u64)>>> {
-        let Some(query) = self.row_hashes_query(range, limit, salt) else { return Ok(None) };
-        // A row that the server could not hash equals no other.
-        let hash_in = |row: &TextRow| row.number(self.mapping.key.len()).unwrap_or_else(|_| fastrand::u64(..));
-        Ok(Some(
-            self.sink.pool.run(query).await?.rows.iter().map(|row| (self.mapping.key_in(row), hash_in(row))).collect(),
-        ))
+        self.list_with(self.row_hash(salt), range, limit).await
+    }
+
+    async fn checksums(&self, range: &KeyRange, limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
+        self.list_with(self.checksum(), range, limit).await
     }
 
     async fn purge_tombstones(&self, version: Version) -> Result<()> {

@@ -33,14 +33,24 @@ pub(super) enum Origin {
     Created,
     Empty,
     Adopted,
+    /// An application made it, and it is to have the source's rows alone.
+    Overwritten,
 }
 
 impl Origin {
-    fn word(self) -> &'static str {
+    pub fn named(word: &str) -> Self {
+        [Self::Created, Self::Empty, Self::Overwritten]
+            .into_iter()
+            .find(|origin| origin.word() == word)
+            .unwrap_or(Self::Adopted)
+    }
+
+    pub fn word(self) -> &'static str {
         match self {
             Self::Created => "created",
             Self::Empty => "empty",
             Self::Adopted => "adopted",
+            Self::Overwritten => "overwritten",
         }
     }
 }
@@ -97,17 +107,18 @@ impl TableLock {
             "SELECT pipeline, source_table, instance, origin, sealed = {GROUPED} FROM _rowtide_targets WHERE id = {}",
             self.id
         );
-        Ok(session.run(query).await?.rows.first().map(|row| {
-            let origin = [Origin::Created, Origin::Empty].into_iter().find(|origin| origin.word() == row.text(3));
-            let origin = origin.unwrap_or(Origin::Adopted);
-            Claim {
-                pipeline: row.text(0),
-                source_table: row.text(1),
-                instance: row.text(2),
-                origin,
-                is_grouped: row.flag(4),
-            }
+        Ok(session.run(query).await?.rows.first().map(|row| Claim {
+            pipeline: row.text(0),
+            source_table: row.text(1),
+            instance: row.text(2),
+            origin: Origin::named(&row.text(3)),
+            is_grouped: row.flag(4),
         }))
+    }
+
+    pub async fn set_origin(&self, session: &mut Session, origin: Origin) -> Result<()> {
+        session.run(format!("UPDATE _rowtide_targets SET origin = '{}' WHERE id = {}", origin.word(), self.id)).await?;
+        Ok(())
     }
 
     /// Takes the table over. Its tombstones go, as they were made by another source's clock or for another table.

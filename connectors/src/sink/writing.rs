@@ -26,6 +26,9 @@ pub(crate) trait Writing {
     fn user_table_options(&self, dialect: Dialect) -> &'static str;
     /// What follows a column's type to hide it from `SELECT *`.
     fn invisible(&self, dialect: Dialect) -> &'static str;
+    /// What follows a key's type so that it numbers new rows, where adding that later would copy the table.
+    /// `is_migrating` if casts show that an application will move here.
+    fn numbering(&self, dialect: Dialect, is_migrating: bool) -> &'static str;
     /// A type or collation under which different texts are different keys.
     fn exact_text(&self, dialect: Dialect) -> &'static str;
     /// The statement that makes a table of another engine transactional.
@@ -94,6 +97,8 @@ pub(crate) struct Behaviour {
     pub can_add_foreign_keys: bool,
     /// A foreign key links only columns of one type, so `=` compares as the key does.
     pub foreign_keys_need_equal_types: bool,
+    /// Under a collation that merges keys, the upsert can refuse the second.
+    pub parks_merging_keys: bool,
     /// A table's name keeps its ASCII letters' case, but names that differ only in that are one name.
     pub table_names_ignore_case: bool,
 }

@@ -36,6 +36,8 @@ pub(crate) struct TableDetails {
     pub orders: HashMap<String, CustomOrder>,
     /// Columns that the user has no grant for.
     pub unreadable: Vec<String>,
+    /// Columns that have a counter of their own.
+    pub numbered: Vec<String>,
     /// Columns that can refer to large objects.
     pub large_objects: Vec<String>,
     pub encoding: Option<Arc<Encoding>>,

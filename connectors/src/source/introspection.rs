@@ -47,6 +47,10 @@ impl Introspection for SqlSource {
         self.details_of(table).unreadable.clone()
     }
 
+    fn numbered_columns(&self, table: &TableName) -> Vec<String> {
+        self.details_of(table).numbered.clone()
+    }
+
     async fn untracked_changes(&self, table: &TableSpec) -> Result<Vec<UntrackedChange>> {
         self.flavor.untracked_changes(&mut self.control.session().await?, table).await
     }

@@ -334,6 +334,11 @@ impl<'a> Queries<'a> {
         all_of(std::iter::once(self.in_range(range)).chain(self.belongs()))
     }
 
+    pub fn checksum(&self) -> Option<String> {
+        let values: Vec<_> = self.table.columns.iter().map(|column| (self.value(column), &column.source)).collect();
+        self.dialect.checksum(&self.dialect.name(&self.table.name().name), &values)
+    }
+
     pub fn row_hash(&self, of: DigestOf) -> Option<String> {
         row_hash(self.dialect, &self.digested(of.scope), of)
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Counter, DigestOf, Estimate, Result, RowHashes, Scans, Scope, TableSpec};
-use rowtide_schemas::{KeyRange, Kind, TableName};
+use rowtide_pipeline::{Counter, DigestOf, Estimate, Heap, Result, RowHashes, Scans, Scope, TableSpec};
+use rowtide_schemas::{Key, KeyRange, Kind, TableName};
 
 use super::SqlSource;
 use super::rows::key_in;
@@ -76,6 +76,15 @@ impl Scans for SqlSource {
         let hash_in =
             |row: &TextRow| row.flag(parts + 1).then(|| row.number(parts).unwrap_or_else(|_| fastrand::u64(..)));
         Ok(Some(reply.rows.iter().map(|row| (key_in(&queries, row), hash_in(row))).collect()))
+    }
+
+    async fn checksums(&self, table: &TableSpec, range: &KeyRange, limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
+        let queries = self.queries(table).await?;
+        let is_readable = self.flavor.heap().is_none() || self.has_xmin(table);
+        let Some(checksum) = queries.checksum().filter(|_| is_readable) else { return Ok(None) };
+        let reply = self.ask(queries.first_of(range, &format!("{}, {checksum}", queries.printed_key()), limit)).await?;
+        let checksum_in = |row: &TextRow| row.number(table.key.len()).unwrap_or_else(|_| fastrand::u64(..));
+        Ok(Some(reply.rows.iter().map(|row| (key_in(&queries, row), checksum_in(row))).collect()))
     }
 
     async fn highest_cursor(&self, table: &TableSpec) -> Result<Option<i128>> {

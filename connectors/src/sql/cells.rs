@@ -42,6 +42,8 @@ pub(crate) trait Cells: Syntax {
     /// The first 60 bits of the SHA-256 of the joined `pieces` in UTF-8, as a number. `None` if the server has none.
     /// MD5 would be quicker, but is missing from any server in FIPS mode.
     fn digest_hash(&self, pieces: &[String]) -> Option<String>;
+    /// The cheapest number that changes when a row of `table` gets other `values`. Only this server need agree with it.
+    fn checksum(&self, table: &Ident, values: &[(String, &Column)]) -> Option<String>;
 }
 
 /// Who wrote the values that are read. rowtide writes fewer kinds of inexact value, so fewer tests are needed.

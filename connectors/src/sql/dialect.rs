@@ -15,6 +15,8 @@ pub(crate) struct Dialect(pub &'static dyn Cells);
 pub(crate) trait Syntax: Send + Sync {
     /// As in `TableInfo::engine`. It is stored, in Kafka's shapes.
     fn engine(&self) -> &'static str;
+    /// Whether a server of that `engine` has this one's SQL and types, as MySQL and MariaDB have each other's.
+    fn is_kin_of(&self, engine: &str) -> bool;
     /// What stands around a name. Within the name it is doubled.
     fn name_quote(&self) -> &'static str;
     /// A letter of a column's name, in a form that is equal for letters which the server cannot tell apart.

@@ -13,6 +13,7 @@ mod reply;
 mod scanner;
 mod session;
 mod time_limit;
+mod words;
 
 pub(crate) use cells::{Cells, WrittenBy};
 pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_quoted};
@@ -29,6 +30,7 @@ pub(crate) use reply::{
 pub(crate) use scanner::Scanner;
 pub(crate) use session::Session;
 pub(crate) use time_limit::{IDLE_SECONDS, keep_alive};
+pub(crate) use words::{dotted_names, items, quoted_list, unquoted, words};
 
 /// Items separated by commas.
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

@@ -113,6 +113,10 @@ impl Cells for Sqlite {
         Some(vec![format!("iif({value} = '', '?', {spelt})")])
     }
 
+    fn checksum(&self, _: &Ident, _: &[(String, &Column)]) -> Option<String> {
+        None
+    }
+
     fn digest_hash(&self, pieces: &[String]) -> Option<String> {
         (pieces.len() <= functions::MOST_ARGUMENTS).then(|| format!("rowtide_hash({})", list(pieces)))
     }

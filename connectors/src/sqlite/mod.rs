@@ -3,6 +3,7 @@
 mod catalog;
 mod cells;
 mod connect;
+mod cutover;
 mod definition;
 mod errors;
 mod file;
@@ -30,5 +31,6 @@ pub(crate) const SERVER: Server = Server {
     driver: |address, usage| Ok(Arc::new(connect::SqliteDriver::new(address, usage)?)),
     source: Err("it does not show other processes' open transactions, so their changes could be missed"),
     sink: &Sqlite,
+    cutover: &Sqlite,
     before_exit: Some(log::empty_all),
 };

@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Finding, Pressure, Result, SpecColumn, TableSpec};
+use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType};
 use rowtide_schemas::Kind;
 
 use super::{SQLITE, Sqlite, catalog, functions, rebuild, types};
-use crate::sink::{Alteration, Existing, Names, ParentLink, Reference, SinkFlavor, Trigger, WideRows};
-use crate::sql::{Facts, Ident, Reply, Session, TextRow, list};
+use crate::sink::{
+    Alteration, CastRequest, CastTo, Existing, IndexColumn, Names, ParentLink, Reference, SetRule, SinkFlavor, Trigger,
+    WideRows,
+};
+use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
 
 #[async_trait]
 impl SinkFlavor for Sqlite {
@@ -133,9 +136,31 @@ impl SinkFlavor for Sqlite {
         rebuild::statements(names, existing, alterations)
     }
 
-    fn create_index(&self, names: &Names, name: &str, columns: &[(Ident, &str)]) -> Option<String> {
+    fn create_index(&self, names: &Names, name: &str, columns: &[IndexColumn<'_>]) -> Option<String> {
         let (index, table) = (index_name(names, name), SQLITE.name(&names.table));
-        Some(format!("CREATE INDEX IF NOT EXISTS {index} ON {table} ({});", list(columns.iter().map(|(name, _)| name))))
+        Some(format!(
+            "CREATE INDEX IF NOT EXISTS {index} ON {table} ({});",
+            list(columns.iter().map(|column| &column.name))
+        ))
+    }
+
+    /// Tables and indexes share one set of names, so each index gets a mark of its table.
+    fn index_name(&self, names: &Names, name: &str) -> String {
+        let mark = xxhash_rust::xxh3::xxh3_64(names.table.as_bytes()) >> 40;
+        self.legal_table_name(&format!("{name}_{mark:06x}"))
+    }
+
+    fn cast_set(&self, _: Dialect, _: CastSet) -> &'static [SetRule] {
+        &[]
+    }
+
+    async fn cast_type(&self, _: &mut Session, request: &CastRequest<'_>) -> Result<(String, Option<UserType>)> {
+        let declared = match request.to {
+            CastTo::Type(declared) => declared,
+            CastTo::Enum(_) => "TEXT",
+            CastTo::CaseInsensitive => "TEXT COLLATE NOCASE",
+        };
+        Ok((declared.into(), None))
     }
 
     async fn define(&self, session: &mut Session, statement: &str) -> Result<()> {
@@ -148,8 +173,6 @@ impl SinkFlavor for Sqlite {
     }
 }
 
-/// Tables and indexes share one set of names, so each index gets a mark of its table.
 pub(super) fn index_name(names: &Names, name: &str) -> Ident {
-    let mark = xxhash_rust::xxh3::xxh3_64(names.table.as_bytes()) >> 40;
-    SQLITE.name(&Sqlite.legal_table_name(&format!("{name}_{mark:06x}")))
+    SQLITE.name(&Sqlite.index_name(names, name))
 }

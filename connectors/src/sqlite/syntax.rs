@@ -10,6 +10,10 @@ impl Syntax for Sqlite {
         "sqlite"
     }
 
+    fn is_kin_of(&self, engine: &str) -> bool {
+        engine == self.engine()
+    }
+
     fn name_quote(&self) -> &'static str {
         "\""
     }

@@ -31,6 +31,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     drops_indexed_columns: false,
     can_add_foreign_keys: false,
     foreign_keys_need_equal_types: false,
+    parks_merging_keys: false,
     table_names_ignore_case: true,
 };
 
@@ -82,6 +83,10 @@ impl Writing for Sqlite {
     }
 
     fn invisible(&self, _: Dialect) -> &'static str {
+        ""
+    }
+
+    fn numbering(&self, _: Dialect, _: bool) -> &'static str {
         ""
     }
 

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 
-use rowtide_pipeline::Misfit;
+use rowtide_pipeline::{Misfit, ZeroDateCast};
 use rowtide_schemas::{Cell, Column, Kind, Number};
 
 use super::capacity::is_number;
 use super::json::{self, Json};
-use super::{ColumnCapacity, Fit, Fitted, Unfit, array, exact, json_numbers, numbers, respelt, text, times};
+use super::{
+    ColumnCapacity, Conversion, Fit, Fitted, Unfit, array, exact, json_numbers, numbers, respelt, text, times,
+};
 use crate::sql::{Dialect, Inexact};
 
 #[derive(Debug)]
@@ -20,6 +22,8 @@ pub(crate) struct ColumnConverter {
     pub is_key: bool,
     /// The server converts all text to an encoding of its own, which may refuse a character or take it for another.
     pub is_transcoded: bool,
+    pub conversion: Option<Conversion>,
+    pub zero_dates: ZeroDateCast,
 }
 
 impl ColumnConverter {
@@ -39,13 +43,25 @@ impl ColumnConverter {
             _ if capacity.understands(&source) => capacity,
             _ => ColumnCapacity::Parsed,
         };
-        Self { dialect, source, target, capacity, misfit, is_key, is_transcoded: false }
+        Self {
+            dialect,
+            source,
+            target,
+            capacity,
+            misfit,
+            is_key,
+            is_transcoded: false,
+            conversion: None,
+            zero_dates: ZeroDateCast::None,
+        }
     }
 
     /// What to write for `cell`, after the column's rule for values that do not fit. `None` is NULL.
     pub fn fit<'a>(&self, cell: Cell<'a>) -> Result<Option<Fitted<'a>>, String> {
+        let cell = cell.filter(|cell| self.zero_dates != ZeroDateCast::ToNull || !times::is_zero_date(cell));
         let unfit = match cell.map(|cell| self.fit_exactly(cell)) {
             None if self.target.nullable => return Ok(None),
+            None if self.zero_dates == ZeroDateCast::FromNull => return self.fit(Some(times::ZERO_DATE)),
             None => return Err("the value is NULL, and the target column is NOT NULL".into()),
             Some(Ok(fitted)) => return Ok(Some(fitted)),
             Some(Err(unfit)) => unfit,
@@ -93,6 +109,9 @@ impl ColumnConverter {
                 .cell_for(dialect, &self.target, self.capacity == ColumnCapacity::Everything, self.is_key)
                 .map_err(Unfit::because)
         })?;
+        if let Some(conversion) = self.conversion {
+            return conversion.apply(cell, &self.capacity, self.is_key);
+        }
         let text = match self.capacity {
             ColumnCapacity::Everything => return exact(cell),
             // A key is looked up by its one spelling, so a column that keeps any spelling must be given that one.
@@ -101,7 +120,7 @@ impl ColumnConverter {
                 let Fitted { value, doubtful } = self.fit_type(&form)?;
                 return Ok(Fitted { value: Cow::Owned(value.into_owned()), doubtful });
             }
-            ColumnCapacity::Bytes { most, fixed } => return text::bytes(cell, kind, most, fixed),
+            ColumnCapacity::Bytes { most, fixed } => return text::bytes(cell, most, fixed),
             _ => std::str::from_utf8(cell).map_err(|_| Unfit::because("the bytes are not UTF-8 text"))?,
         };
         match &self.capacity {
@@ -163,11 +182,15 @@ impl ColumnConverter {
             (Ok(None), None) => true,
             (Ok(Some(fitted)), Some(held)) => *fitted.value == *held || self.means(cell, &fitted.value, held),
             (Ok(Some(fitted)), None) => fitted.doubtful && self.nulls_misfits(),
-            (Ok(None), Some(_)) | (Err(_), _) => false,
+            (Ok(None), Some(held)) => self.zero_dates == ZeroDateCast::FromNull && times::is_zero_date(held),
+            (Err(_), _) => false,
         }
     }
 
     fn means(&self, cell: Cell<'_>, written: &[u8], held: &[u8]) -> bool {
+        if let Some(conversion @ Conversion::ToInterval { .. }) = self.conversion {
+            return conversion.undo(held).as_deref() == cell;
+        }
         let (Ok(written), Ok(held)) = (std::str::from_utf8(written), std::str::from_utf8(held)) else { return false };
         let form = |text: &str| self.target.kind.key_form(text.as_bytes()).into_owned();
         match &self.capacity {
@@ -197,6 +220,7 @@ impl ColumnConverter {
     /// Whether [`key_part`](Self::key_part) undoes [`fit_exactly`](Self::fit_exactly).
     pub fn can_be_key(&self) -> bool {
         match (&self.capacity, &self.source) {
+            _ if self.conversion.is_some() => true,
             (ColumnCapacity::Float { .. }, kind) => matches!(kind, Kind::Float32 | Kind::Float64),
             (ColumnCapacity::Date, kind) => *kind == Kind::Date,
             (ColumnCapacity::Timestamp { .. }, kind) => *kind != Kind::Date,
@@ -214,10 +238,10 @@ impl ColumnConverter {
 
     /// The part of a [`Key`](rowtide_schemas::Key) that the target's value `held` stands for.
     pub fn key_part(&self, held: &[u8]) -> Vec<u8> {
+        if let Some(conversion) = self.conversion {
+            return conversion.undo(held).unwrap_or_else(|| held.to_vec());
+        }
         match (&self.source, &self.capacity) {
-            (Kind::Uuid, ColumnCapacity::Bytes { most: 16, .. }) => {
-                text::uuid_text(held).map_or_else(|| held.to_vec(), String::into_bytes)
-            }
             (Kind::Text { length: Some(length), padded: true }, ColumnCapacity::Text(limits)) if limits.pads => {
                 let (text, width) = (String::from_utf8_lossy(held), *length as usize);
                 let text = text.trim_end_matches(' ');
@@ -230,6 +254,8 @@ impl ColumnConverter {
     /// Whether the two servers put this column's values in one order.
     pub fn keeps_order(&self) -> bool {
         match self.capacity {
+            // MariaDB orders its own type in another way.
+            _ if self.conversion.is_some() && self.target.kind == Kind::Other => false,
             ColumnCapacity::Text(_) | ColumnCapacity::Bytes { .. } => matches!(self.source, Kind::Uuid | Kind::Bytes),
             ColumnCapacity::NumberOrText | ColumnCapacity::Parsed => false,
             _ => self.source.has_one_order(),

@@ -5,7 +5,9 @@
 
 mod array;
 mod capacity;
+mod conversion;
 mod converter;
+mod intervals;
 mod json;
 mod json_numbers;
 mod limits;
@@ -19,6 +21,7 @@ use std::borrow::Cow;
 use rowtide_schemas::{Kind, Number};
 
 pub(crate) use capacity::{ColumnCapacity, Room, TextLimits};
+pub(crate) use conversion::Conversion;
 pub(crate) use converter::ColumnConverter;
 pub(crate) use limits::{Calendar, Limits};
 

@@ -1,5 +1,6 @@
 //! A fast path for the commonest values, which skip the full checks.
 
+use rowtide_pipeline::ZeroDateCast;
 use rowtide_schemas::{Digits, Kind};
 
 use super::{Calendar, ColumnCapacity, ColumnConverter};
@@ -13,6 +14,7 @@ impl ColumnConverter {
     #[inline]
     pub fn is_plain(&self, cell: &[u8]) -> bool {
         match &self.capacity {
+            _ if self.conversion.is_some() || self.zero_dates == ZeroDateCast::ToNull => false,
             ColumnCapacity::Int(range) => {
                 (1..=18).contains(&cell.len())
                     && are_digits(cell)

@@ -2,7 +2,7 @@
 
 use rowtide_schemas::Kind;
 
-use super::{Fit, TextLimits, Unfit, exact, respelt, shown};
+use super::{Fit, TextLimits, Unfit, exact, shown};
 use crate::sql::Dialect;
 
 pub(super) fn text<'a>(mut text: &'a str, kind: &Kind, limits: TextLimits, dialect: Dialect) -> Fit<'a> {
@@ -28,13 +28,7 @@ fn cut(text: &str, limits: TextLimits) -> &str {
     text.char_indices().nth(limits.chars.try_into().unwrap_or(usize::MAX)).map_or(text, |(end, _)| &text[..end])
 }
 
-pub(super) fn bytes<'a>(cell: &'a [u8], kind: &Kind, most: u64, fixed: bool) -> Fit<'a> {
-    if *kind == Kind::Uuid
-        && most == 16
-        && let Some(bytes) = std::str::from_utf8(cell).ok().and_then(uuid_bytes)
-    {
-        return respelt(bytes);
-    }
+pub(super) fn bytes(cell: &[u8], most: u64, fixed: bool) -> Fit<'_> {
     let unfit = |how| Unfit::because(format!("the value is too {how}, with {} bytes", cell.len()));
     match cell.len() as u64 {
         length if length > most => Err(unfit("long").near(&cell[..most as usize])),

@@ -11,6 +11,13 @@ const NARROW_FIRST: &str = "1970-01-01 00:00:01";
 const NARROW_LAST: &str = "2038-01-19 03:14:07.999999";
 const DATE_LENGTH: usize = "2024-02-29".len();
 
+pub(super) const ZERO_DATE: &[u8] = b"0000-00-00";
+
+/// A date such as `2021-06-00` says something, and is no zero date.
+pub(super) fn is_zero_date(cell: &[u8]) -> bool {
+    matches!(cell.strip_prefix(ZERO_DATE), Some(b"" | b" 00:00:00"))
+}
+
 fn has_four_digit_year(text: &str) -> bool {
     text.as_bytes().get(4) == Some(&b'-') && text.len() >= DATE_LENGTH && text.is_ascii() && !text.ends_with("BC")
 }

@@ -1,5 +1,6 @@
 //! From what the user asked for, and the source's catalog, to what is done for each table.
 
+mod casts;
 mod columns;
 mod cursor;
 mod groups;
@@ -12,6 +13,7 @@ mod select;
 mod spec;
 mod values;
 
+pub use casts::{Cast, CastRule, Framework, ZeroDateCast};
 pub(crate) use columns::leave_out_unreadable;
 pub(crate) use cursor::not_a_cursor;
 pub(crate) use inheritance::gather_children;
@@ -21,4 +23,4 @@ pub use plan::plan_table;
 pub(crate) use plan::table_options;
 pub use select::Selector;
 pub use spec::{Cursor, DeleteLog, ROW_KEY_COLUMN, SpecColumn, TableRules, TableSpec, VERSION_COLUMN, Value};
-pub use values::{Capture, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
+pub use values::{Capture, CastSet, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging, ZeroDates};

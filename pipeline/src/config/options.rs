@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Capture, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
+use super::{Capture, CastRule, CastSet, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
 
 /// Settings of one process.
 #[derive(Clone, Debug)]
@@ -27,6 +27,10 @@ pub struct Settings {
     pub groups: BTreeMap<String, Vec<String>>,
     /// The most bytes of its log that the source may keep for this pipeline, while it runs.
     pub max_retained_wal: u64,
+    /// A ready set of casts, which `cast_rules` beat.
+    pub casts: Option<CastSet>,
+    /// The first that matches a column applies.
+    pub cast_rules: Vec<CastRule>,
     pub new_tables: bool,
     pub track_transactions: bool,
     pub lease: Duration,
@@ -42,6 +46,10 @@ impl Settings {
     /// Whether any tables are to change together.
     pub fn has_groups(&self) -> bool {
         self.consistent || !self.groups.is_empty()
+    }
+
+    pub fn has_casts(&self) -> bool {
+        self.casts.is_some() || !self.cast_rules.is_empty()
     }
 
     /// Whether `capture` is "log" for any table.
@@ -64,6 +72,8 @@ impl Default for Settings {
             consistent: false,
             groups: BTreeMap::new(),
             max_retained_wal: 16 << 30,
+            casts: None,
+            cast_rules: Vec::new(),
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),
@@ -154,6 +164,8 @@ table_options! {
     indexes: Indexes,
     /// Write into a target table that already has rows.
     adopt: bool,
+    /// As `adopt`, and also remove the rows that the source lacks. For tables that an application made.
+    overwrite: bool,
     /// A source column that rises with every change, to guard writes in place of `_rowtide_version`.
     version_column: String,
     /// Whether deleted rows are looked for and removed.

@@ -160,7 +160,7 @@ fn rules_of(options: &TableOptions, tracked: bool) -> TableRules {
     TableRules {
         lag: seconds(options.lag, if tracked { 1 } else { 60 }),
         carry_indexes: options.indexes != Some(Indexes::None),
-        adopt: options.adopt.unwrap_or(false),
+        adopt: options.adopt == Some(true) || options.overwrite == Some(true),
         deletes: sweep || options.deletes.is_none() && (captured_deletes || options.filter.is_some()),
         allow_mass_delete: options.allow_mass_delete.unwrap_or(false),
         sweep,

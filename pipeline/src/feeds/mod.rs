@@ -20,7 +20,10 @@ mod topic;
 mod visit;
 
 pub use backfill_bound::BackfillBound;
-pub(crate) use compare::{Comparison, Foreign, History, Resume, compare_in_full, reconcile, verify_table};
+pub(crate) use compare::{
+    Comparison, Foreign, History, Resume, compare_in_full, parked_rows_pass, reconcile, take_checksums, verify_changes,
+    verify_table,
+};
 pub use compare::{Listed, Verdict};
 pub use cursor::recent_window;
 pub(crate) use cursor::{Poller, Sampler, TransactionVisibility, cursor_value, resend, windows};

@@ -2,6 +2,7 @@
 
 mod catalog_cache;
 mod commit_mark;
+mod intent;
 mod planner;
 mod round_method;
 mod shared_targets;

@@ -135,6 +135,7 @@ impl Planner {
             self.servers.source.type_of(name, &format!("({condition}\n) IS TRUE")).await?;
         }
         self.require_trackable(&catalog.value, &spec).await?;
+        self.settle_intent(&catalog.value, &mut spec, before).await?;
         Ok(Arc::new(spec))
     }
 

@@ -20,6 +20,11 @@ pub trait Introspection: Send + Sync {
     /// The columns that the last listing showed, and that the source's user may not read.
     fn unreadable_columns(&self, table: &TableName) -> Vec<String>;
 
+    /// The columns that the last listing showed to have a counter of their own.
+    fn numbered_columns(&self, _table: &TableName) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The ways in which the source itself changes the table's rows, unseen by its cursor, soft delete or delete log.
     async fn untracked_changes(&self, table: &TableSpec) -> Result<Vec<UntrackedChange>>;
 

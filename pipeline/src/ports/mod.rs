@@ -4,6 +4,7 @@ mod change_log;
 mod heap;
 mod introspection;
 mod log;
+mod migration;
 mod pressure;
 mod rounds;
 mod rows;
@@ -15,6 +16,7 @@ pub use change_log::{ChangeLog, Commit, Coverage, Hint, LogEntry, LogPosition, L
 pub use heap::{Heap, Layout, Surveyed, Wanted, XidSnapshot};
 pub use introspection::{Introspection, Listing, UntrackedChange};
 pub use log::{Group, Log, Message, Payload, Share, Stretch};
+pub use migration::{ColumnIntent, Intent, Migration};
 pub use pressure::Pressure;
 pub use rounds::{GroupSink, GroupStatus, OpenSnapshot, SnapshotSource, TargetGroup, TargetRound};
 pub use rows::{Chunk, Content, Fetch, Found, Observation, Read, RowSource, Selection};

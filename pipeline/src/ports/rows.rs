@@ -47,7 +47,7 @@ pub trait RowSource: Send + Sync {
         false
     }
 
-    /// What `finish` carries over to the target.
+    /// The table's foreign keys, defaults and the like.
     async fn constraints_and_defaults(&self, _table: &TableSpec) -> Result<ConstraintsAndDefaults> {
         Ok(ConstraintsAndDefaults::default())
     }

@@ -33,6 +33,12 @@ pub trait Scans: Send + Sync {
         salt: u32,
     ) -> Result<Option<RowHashes>>;
 
+    /// The first `limit` keys of `range`, each with a number that changes when its row does, and is cheaper than a hash.
+    /// `None` if there is no such number.
+    async fn checksums(&self, _table: &TableSpec, _range: &KeyRange, _limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
+        Ok(None)
+    }
+
     /// The highest value of a cursor that is a number.
     async fn highest_cursor(&self, table: &TableSpec) -> Result<Option<i128>>;
 

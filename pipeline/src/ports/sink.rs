@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 
 use super::log::Payload;
+use super::migration::Migration;
 use super::pressure::Pressure;
 use super::rounds::GroupSink;
 use crate::catalog::ConstraintsAndDefaults;
@@ -43,6 +44,10 @@ pub trait Sink: Send + Sync {
         None
     }
 
+    fn migration(&self) -> Option<&dyn Migration> {
+        None
+    }
+
     /// What [`SinkTable::incarnation`] would give, but before [`open`](Self::open) has altered the table.
     async fn incarnation_of(&self, _table: &TableSpec) -> Result<Option<Incarnation>> {
         Ok(None)
@@ -67,7 +72,8 @@ pub trait Sink: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// What an application would still need after a cut-over: statements, and SQL comments for the rest.
+    /// The defaults and keys that an application would still need: statements, and SQL comments for the rest.
+    /// `rowtide_connectors::Cutover` carries far more, and tries it first.
     async fn cutover(&self, _tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -96,6 +102,11 @@ pub struct TargetPlan {
 #[async_trait]
 pub trait SinkTable: Send + Sync {
     fn identity(&self) -> &TargetIdentity;
+
+    /// Whether the rows that the source lacks are removed also if rowtide did not write them.
+    fn is_overwritten(&self) -> bool {
+        false
+    }
 
     /// Applies each record unless the target holds a higher version of its key, as a row or a
     /// tombstone. Returns only once that is durable. Records that cannot be applied exactly are
@@ -148,6 +159,11 @@ pub trait SinkTable: Send + Sync {
 
     /// As [`keys`](Self::keys), each with the hash that its row adds to a digest. `None` if the rows cannot be hashed.
     async fn row_hashes(&self, _range: &KeyRange, _limit: usize, _salt: u32) -> Result<Option<Vec<(Key, u64)>>> {
+        Ok(None)
+    }
+
+    /// As [`keys`](Self::keys), each with a number that changes when its row does. `None` if there is no such number.
+    async fn checksums(&self, _range: &KeyRange, _limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
         Ok(None)
     }
 

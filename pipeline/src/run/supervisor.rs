@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::retry_waiting_rows;
+use super::overwrite::CopyOrder;
 use super::report::{TableErrors, TableReport, reports};
 use super::table_group::TableGroup;
 use crate::delivery::{Table, TableOpener};
@@ -29,6 +30,7 @@ pub(super) struct Supervisor {
     pub planned_at: Instant,
     /// Whether a `sync` that follows picks up tables that appear in the source.
     pub adds_new_tables: bool,
+    pub order: Arc<CopyOrder>,
 }
 
 impl Supervisor {
@@ -135,11 +137,16 @@ impl Supervisor {
     fn spawn(&self, feed: &Arc<impl Feed>, mut group: TableGroup, tasks: &mut Tasks, errors: &mut TableErrors) {
         errors.extend(group.tables.iter().map(|name| (name.clone(), None)));
         let feed = feed.clone();
-        let retry = self.opener.retry.clone();
+        let opener = self.opener.clone();
+        let order = self.order.clone();
         let role = self.keeper.role;
         let planned_at = self.planned_at;
         tasks.spawn(async move {
-            let outcome = group.run(&*feed, &retry, role, planned_at).await;
+            let outcome = match order.await_parents(&opener, &group.tables).await {
+                Ok(()) => group.run(&*feed, &opener.retry, role, planned_at).await,
+                Err(error) => Err(error),
+            };
+            order.note_end(&group.tables);
             (group, outcome)
         });
     }

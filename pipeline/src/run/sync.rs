@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::engine::Engine;
+use super::overwrite::{CopyOrder, remove_seed_rows};
 use super::report::TableReport;
 use super::supervisor::Supervisor;
 use super::table_group::TableGroup;
@@ -58,6 +59,16 @@ async fn sync_until_source_changes(
     let mut planned = engine.plan().await?;
     let had_plans: Vec<_> = planned.iter().map(|table| table.spec.is_ok()).collect();
     engine.refuse_shared_targets(&mut planned).await?;
+    let order = Arc::new(CopyOrder::of(engine, &planned).await?);
+    if bound == BackfillBound::default()
+        && let Some(settings) = order.with_circles_grouped(engine, &planned).await
+    {
+        // Only a round can write a circle, and a backfill has none.
+        let role = if role == Role::Backfill { Role::Once } else { role };
+        let grouping = engine.sibling(settings).await?;
+        let _stop_with_this_engine = grouping.retry.stop.clone().drop_guard();
+        return Box::pin(sync_until_source_changes(&grouping, role, bound, is_first)).await;
+    }
     // Once a process runs, its tables do without a log that fails.
     if is_first {
         engine.require_usable_log(&planned).await?;
@@ -65,6 +76,7 @@ async fn sync_until_source_changes(
     // A backfill only copies, and leaves the promise to the first round.
     let consistent = if role == Role::Backfill { BTreeMap::new() } else { engine.require_groups(&planned).await? };
     let pipeline = engine.admit(role).await?;
+    remove_seed_rows(engine, &planned).await?;
     // A table without a plan is planned again when it is opened, as a person may have added its key by then.
     let refusal = |(table, had_plan): (&Planned, &bool)| table.spec.clone().err().filter(|_| *had_plan);
     let mut groups = Vec::new();
@@ -82,7 +94,7 @@ async fn sync_until_source_changes(
         retry.run(|| LeaseKeeper::register(servers.store.clone(), role, settings.lease)).await.map(Arc::new)
     };
     let supervisor =
-        |keeper| Supervisor { opener: opener.clone(), keeper, planned_at, adds_new_tables: settings.new_tables };
+        |keeper| Supervisor { opener: opener.clone(), keeper, planned_at, adds_new_tables: settings.new_tables, order };
 
     if let Some(log) = log {
         let consumers = retry.run(|| log.group(&pipeline.id)).await?;

@@ -26,7 +26,7 @@ pub enum Repair {
 
 /// Compares every selected table, and lists up to `list` rows of each.
 pub async fn verify(engine: &Arc<Engine>, repair: Repair, list: usize) -> Result<Vec<(TableName, Result<Verdict>)>> {
-    let planned = engine.plan().await?;
+    let mut planned = engine.plan().await?;
     let mut failed = TableErrors::new();
     if repair != Repair::No {
         engine.require_writable().await?;
@@ -51,21 +51,35 @@ pub async fn verify(engine: &Arc<Engine>, repair: Repair, list: usize) -> Result
         failed = through_rounds(engine, &mut apart, ask).await?;
         failed.extend(visit_each(engine, &apart, repair_table).await?);
     }
-    let failed = &failed;
-    let compare = |table: Planned| async move {
-        let verdict = async {
-            failed.get(&table.name).cloned().flatten().map_or(Ok(()), Err)?;
-            let is_bound = table.stored.is_some_and(|stored| stored.state.binding.is_some());
-            let history = if is_bound { History::Synced } else { History::NeverSynced };
-            let open = engine.opener.open(table.spec?, Access::Read, None).await?;
-            let repaired = engine.board.update(&table.name, |progress| progress.tally.written + progress.tally.deleted);
-            Ok(Verdict { repaired, ..verify_table(&open, history, list).await? })
-        };
-        match verdict.await {
+    for table in &mut planned {
+        if let Some(error) = failed.remove(&table.name).flatten() {
+            table.spec = Err(error);
+        }
+    }
+    let compare = |table: Arc<Table>, history| async move {
+        let repaired = engine.board.update(table.name(), |progress| progress.tally.written + progress.tally.deleted);
+        Ok(Verdict { repaired, ..verify_table(&table, history, list).await? })
+    };
+    read_each(engine, &planned, compare).await
+}
+
+/// Opens each table for reading, and runs `job` on a few at a time.
+pub(super) async fn read_each<T, F: Future<Output = Result<T>>>(
+    engine: &Engine,
+    planned: &[Planned],
+    job: impl Fn(Arc<Table>, History) -> F,
+) -> Result<Vec<(TableName, Result<T>)>> {
+    let job = &job;
+    let read = |position: usize| async move {
+        let table = &planned[position];
+        let is_bound = table.stored.as_ref().is_some_and(|stored| stored.state.binding.is_some());
+        let history = if is_bound { History::Synced } else { History::NeverSynced };
+        let outcome = async { job(engine.opener.open(table.spec.clone()?, Access::Read, None).await?, history).await };
+        match outcome.await {
             Err::<_, Error>(error) if !error.is_about_one_table() => Err(error),
-            verdict => Ok((table.name, verdict)),
+            outcome => Ok((table.name.clone(), outcome)),
         }
     };
-    let verdicts: Vec<_> = stream::iter(planned).map(compare).buffered(4 * engine.settings.workers).collect().await;
-    verdicts.into_iter().collect()
+    let outcomes = stream::iter(0..planned.len()).map(read).buffered(4 * engine.settings.workers);
+    outcomes.collect::<Vec<_>>().await.into_iter().collect()
 }

@@ -7,11 +7,17 @@ use rowtide_schemas::{Key, SourceTime, Version};
 use super::comparison::Position;
 use super::scanning::Scanning;
 use super::table_state::{Backfill, TableState};
+use crate::config::SpecColumn;
 use crate::error::Error;
 use crate::lineage::Incarnation;
 use crate::ports::LogPosition;
 
 impl TableState {
+    /// For a table whose target was its source's source until now. It is not copied when it is first opened, but compared.
+    pub(crate) fn of_way_back(columns: Vec<SpecColumn>) -> Self {
+        Self { columns, backfill: Backfill::Done, comparison_due: true, ..Self::default() }
+    }
+
     pub(crate) fn mark_stopped(&mut self, error: &Error) {
         self.stopped = true;
         self.last_error = Some(error.to_string());

@@ -1,5 +1,6 @@
 //! `rowtide check`. It only reads, on both servers.
 
+mod casts;
 mod contract;
 mod delays;
 mod group;
@@ -12,6 +13,8 @@ use crate::app::{App, Patience};
 use crate::cli::{Consistency, Format, Tuning};
 use crate::exit::Exit;
 use crate::terminal::{Report, counted, printable};
+use casts::cast_findings;
+pub(super) use casts::possible_durations;
 use contract::Contract;
 use delays::Delays;
 use group::round_finding;
@@ -52,6 +55,8 @@ impl Check {
         let mut planned = engine.plan().await?;
         engine.refuse_shared_targets(&mut planned).await?;
         findings.extend(engine.review_log(&planned).await?);
+        let specs: Vec<_> = planned.iter().filter_map(|table| table.spec.as_deref().ok()).collect();
+        findings.extend(cast_findings(&engine.settings, &specs, app.config.is_across_kinds()));
         let groups = engine.require_groups(&planned).await?;
         let mut tables = Vec::new();
         for table in &planned {

@@ -29,6 +29,13 @@ pub(crate) enum Foreign {
     Remove,
 }
 
+impl Foreign {
+    /// What becomes of them in a comparison that nobody asked for.
+    pub fn in_table(table: &Table) -> Self {
+        if table.target.is_overwritten() { Self::Remove } else { Self::Keep }
+    }
+}
+
 pub(super) struct Extras<'a> {
     table: &'a Arc<Table>,
     foreign: Foreign,

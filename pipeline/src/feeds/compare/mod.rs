@@ -5,6 +5,7 @@ mod extras;
 mod listing;
 mod narrow;
 mod reconcile;
+mod rehearsed;
 mod row_counts;
 mod rows;
 mod same_source;
@@ -16,7 +17,8 @@ pub(crate) use narrow::Comparison;
 pub(crate) use reconcile::{
     Resume, compare_in_full, reconcile, remove_extras, repair, repair_rows_beyond_cursor, sweep,
 };
+pub(crate) use rehearsed::{take_checksums, verify_changes};
 pub(crate) use rows::{differences_among, missing_among, parked_among, present_among};
 pub(crate) use same_source::require_most_rows;
-pub(crate) use verify::{History, verify_table};
+pub(crate) use verify::{History, parked_rows_pass, verify_table};
 pub use verify::{Listed, Verdict};

@@ -103,7 +103,7 @@ pub(crate) async fn compare_in_full(table: &Arc<Table>, pace: &mut Pace<'_>, res
     let store = |position: &Position| {
         lease.inspect(|lease| lease.update(Urgency::Idle, |state| state.advance_comparison(position)));
     };
-    let counts = reconcile(table, comparison, Foreign::Keep, pace, store).await?;
+    let counts = reconcile(table, comparison, Foreign::in_table(table), pace, store).await?;
     clear_vanished_parked_rows(table, pace).await?;
     tracing::debug!(table = %table.name(), rows = counts.target_rows, "compared in full");
     table.note(Urgency::Idle, |state| {

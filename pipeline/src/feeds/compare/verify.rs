@@ -5,17 +5,18 @@
 //! counted as changing, and is no alarm.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use rowtide_schemas::{Key, Version};
 
 use super::narrow::Comparison;
 use super::row_counts::{RowCounts, Suspected, Walked};
-use super::rows::{look_again, source_states};
+use super::rows::{look_again, parked_among, source_states};
 use crate::delivery::{KEYS_AT_ONCE, Table};
 use crate::error::Result;
 use crate::feeds::catch_up::await_catch_up;
 use crate::ports::{Difference, Mismatch, Scope};
-use crate::state::CatchUp;
+use crate::state::{CatchUp, Parked};
 
 const SUSPECTS_AT_ONCE: usize = 20_000;
 const MOST_LOOKS: usize = 4;
@@ -164,6 +165,26 @@ async fn confirm(table: &Table, mut suspects: Vec<Difference>, history: History)
         suspects = unsettled;
     }
     Ok((real, suspects.len() as u64))
+}
+
+/// Whether the rows that are parked now only wait for others that are on their way, as happens under live writes.
+pub(crate) async fn parked_rows_pass(table: &Table) -> Result<bool> {
+    const MOST_WAITS: usize = 12;
+    const WAIT: Duration = Duration::from_millis(500);
+    let parked = table.retry.run(|| table.store.parked(table.name(), Parked::All, None, KEYS_AT_ONCE)).await?;
+    if parked.len() == KEYS_AT_ONCE || parked.iter().any(|row| !row.rejection.waits) {
+        return Ok(false);
+    }
+    let mut keys: Vec<_> = parked.into_iter().map(|row| row.rejection.key).collect();
+    for _ in 0..MOST_WAITS {
+        await_catch_up(&*table.store, &table.retry, table.name(), CatchUp::Thorough).await?;
+        keys = parked_among(table, &keys).await?.into_iter().collect();
+        if keys.is_empty() {
+            return Ok(true);
+        }
+        table.retry.sleep(WAIT).await?;
+    }
+    Ok(false)
 }
 
 fn keys_of(differences: &[Difference]) -> Vec<Key> {

@@ -75,7 +75,11 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
     let follows_anything = spec.cursor.is_some() || spec.delete_log.is_some() || hints.is_some();
     if let Some(reason) = start_over {
         state.offset = follows_anything.then(|| Offset::at(sample.clone()));
-        state.request_backfill();
+        // `TableState::of_way_back`: the target has the rows already, and the comparison brings what has changed.
+        let has_rows = old.is_none() && state.is_backfilled() && state.comparison_due && !target_is_empty;
+        if !has_rows {
+            state.request_backfill();
+        }
         state.set_sentinel_keys(Vec::new(), state.tally.written);
         // Into an empty table, the copy is as good as a comparison.
         (state.compared_at, state.swept_at) = (Some(sample.time), Some(sample.time));

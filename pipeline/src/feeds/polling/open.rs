@@ -128,6 +128,9 @@ impl<'a> TableRunner<'a> {
             if runner.target_was_altered && (is_grouped || table.spec.rules.compare_every.is_some()) {
                 state.request_comparison();
             }
+            if table.target.is_overwritten() && state.foreign_rows > 0 {
+                state.request_comparison();
+            }
             shared.bound.hold_back(state);
             runner.owes_comparison = state.owes_comparison().into();
         });

@@ -104,6 +104,10 @@ impl TableRunner<'_> {
         } else if bound.consistent && !self.is_first_copy && table.spec.removes_extra_rows() {
             remove_extras(table, &mut Pace::flat_out()).await?;
         }
+        // Only a comparison removes the rows that were there before.
+        if table.target.is_overwritten() && bound.until.is_none() && self.lease.read(TableState::owes_comparison) {
+            compare_in_full(table, &mut Pace::flat_out(), Resume::FromStored).await?;
+        }
         Ok(())
     }
 

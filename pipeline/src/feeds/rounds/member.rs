@@ -134,7 +134,7 @@ impl Member<'_> {
             } else if last.is_some_and(|last| last.removes_foreign_rows) {
                 Owed::Comparison(Foreign::Remove)
             } else if state.owes_comparison() || was_restored || was_moved || lacks_rows {
-                Owed::Comparison(Foreign::Keep)
+                Owed::Comparison(Foreign::in_table(&self.table))
             } else {
                 Owed::Nothing
             }

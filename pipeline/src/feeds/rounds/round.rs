@@ -146,7 +146,10 @@ impl Group<'_> {
             for writer in hit {
                 let (table, hurry) = (writer.table.clone(), Hurry::default());
                 let mut search = Search::new(&table, writer, RoundMethod::Comparison, &hurry, self.file);
-                search.compare(Scope::Rows, Foreign::Keep).await.map_err(|error| error.about(table.name()))?;
+                search
+                    .compare(Scope::Rows, Foreign::in_table(&table))
+                    .await
+                    .map_err(|error| error.about(table.name()))?;
             }
             settle(transaction, writers).await?;
         }
@@ -173,7 +176,7 @@ impl Group<'_> {
         let mut owed = member.owed(view.rounds_before);
         if let Some(reason) = memory.hints.doubt.or(memory.later_hints.doubt).filter(|_| owed == Owed::Nothing) {
             tracing::info!(table = %member.name(), reason, "the log does not name the changed rows; comparing");
-            owed = Owed::Comparison(Foreign::Keep);
+            owed = Owed::Comparison(Foreign::in_table(&member.table));
         }
         if method == RoundMethod::Log && owed == Owed::Nothing {
             for keys in memory.hints.keys.chunks_with(&memory.later_hints.keys) {

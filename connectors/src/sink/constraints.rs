@@ -1,4 +1,4 @@
-//! The DDL that turns a replica into an application's database.
+//! `Sink::cutover`, for programs that use the library: a table's defaults and keys as DDL. `finish` uses `crate::cutover`.
 
 use std::sync::Arc;
 

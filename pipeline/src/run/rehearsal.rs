@@ -1,0 +1,63 @@
+//! The two verifications of a cut-over: a whole one under live writes, and a short one in the outage.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_schemas::TableName;
+use tokio::time::Instant;
+
+use super::engine::Engine;
+use super::verify::read_each;
+use crate::delivery::Table;
+use crate::error::Result;
+use crate::feeds::{Verdict, parked_rows_pass, take_checksums, verify_changes, verify_table};
+
+type Verdicts = Vec<(TableName, Result<Verdict>)>;
+
+/// Compares every table, and keeps checksums of those that are equal. Also gives how long the last verification will take.
+pub async fn rehearse_verification(engine: &Arc<Engine>, list: usize) -> Result<(Verdicts, Duration)> {
+    let planned = engine.plan().await?;
+    let began = Instant::now();
+    let taken = read_each(engine, &planned, |table, _| async move { take_checksums(&table).await }).await?;
+    let checksums: HashMap<_, _> = taken.into_iter().filter_map(|(name, taken)| Some((name, taken.ok()??))).collect();
+    let listing = began.elapsed();
+
+    let compare = |table: Arc<Table>, history| async move {
+        let verdict = verify_table(&table, history, list).await?;
+        let is_only_parked = verdict.parked > 0 && Verdict { parked: 0, ..verdict.clone() }.is_equal();
+        if is_only_parked && parked_rows_pass(&table).await? {
+            return Ok(Verdict { parked: 0, listed: Vec::new(), ..verdict });
+        }
+        Ok(verdict)
+    };
+    let verdicts = read_each(engine, &planned, compare).await?;
+    let comparing = began.elapsed() - listing;
+
+    let (mut rows, mut unlisted_rows) = (1, 0);
+    for (name, verdict) in &verdicts {
+        let Some(verdict) = verdict.as_ref().ok().filter(|verdict| verdict.is_equal()) else { continue };
+        let is_kept = match engine.servers.sink.migration().zip(checksums.get(name)) {
+            Some((migration, checksums)) => engine.retry.run(|| migration.keep_checksums(name, checksums)).await?,
+            None => false,
+        };
+        rows += verdict.target_rows;
+        unlisted_rows += if is_kept { 0 } else { verdict.target_rows };
+    }
+    Ok((verdicts, listing + comparing.mul_f64(unlisted_rows as f64 / rows as f64)))
+}
+
+/// As [`verify`](super::verify()), but of a table that was rehearsed it compares only the rows that may have changed.
+pub async fn verify_since_rehearsal(engine: &Arc<Engine>, list: usize) -> Result<Verdicts> {
+    let compare = |table: Arc<Table>, history| async move {
+        let kept = match engine.servers.sink.migration() {
+            Some(migration) => engine.retry.run(|| migration.kept_checksums(table.name())).await?,
+            None => Vec::new(),
+        };
+        match verify_changes(&table, kept).await? {
+            Some(target_rows) => Ok(Verdict { target_rows, ..Verdict::default() }),
+            None => verify_table(&table, history, list).await,
+        }
+    };
+    read_each(engine, &engine.plan().await?, compare).await
+}

@@ -1,0 +1,126 @@
+//! The rehearsal, and what `finish` does and does not do in the outage.
+
+use super::{assert_refused, finish};
+use crate::support::{Flavor, World, on_every_server, on_pairs};
+
+on_every_server!(
+    the_last_verification_is_short_and_misses_nothing,
+    a_rehearsal_runs_under_live_writes_and_alters_nothing
+);
+on_pairs!(nothing_is_sealed_if_the_sql_would_fail, mysql: Postgres -> MySql, postgres: MySql -> Postgres);
+on_pairs!(apply_does_what_is_left_after_a_failure, mysql: Postgres -> MySql, postgres: Postgres -> Postgres);
+
+async fn create_rows(world: &World, rows: u64) {
+    let flavor = world.source_flavor;
+    let source = format!(
+        "CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE, note varchar(9) DEFAULT 'new', parent int,
+                         updated_at {} NOT NULL DEFAULT '2020-01-01 00:00:00', FOREIGN KEY (parent) REFERENCES t (id));
+         CREATE INDEX by_stamp ON t (updated_at, id); INSERT INTO t (id, code) SELECT n, n FROM {}",
+        flavor.instant(6),
+        flavor.series(rows)
+    );
+    world.source.execute(&source).await;
+    world.run("sync --once").await.succeeds();
+}
+
+async fn the_last_verification_is_short_and_misses_nothing(world: World) {
+    create_rows(&world, 2_000).await;
+    world.run("finish --dry-run").await.succeeds();
+
+    // No feed shows an edit in the target.
+    for (damage, repair) in [
+        ("UPDATE t SET note = 'edited' WHERE id = 700", "UPDATE t SET note = 'new' WHERE id = 700"),
+        ("UPDATE t SET note = NULL WHERE id = 900", "UPDATE t SET note = 'new' WHERE id = 900"),
+        ("INSERT INTO t (id, updated_at) VALUES (9999, now())", "DELETE FROM t WHERE id = 9999"),
+    ] {
+        world.target.execute(damage).await;
+        let outcome = world.run("finish").await;
+        assert_eq!(outcome.exits_with(3).logs("differs").stdout, "");
+        world.target.execute(repair).await;
+    }
+    // Nor does any show this, with only the cursor.
+    world.source.execute("UPDATE t SET note = 'unseen' WHERE id = 5").await;
+    world.run("finish --capture cursor").await.exits_with(3).logs("(5) is different in note");
+
+    world
+        .source
+        .execute("UPDATE t SET note = 'seen', updated_at = now() WHERE id IN (5, 6); DELETE FROM t WHERE id = 1500")
+        .await;
+    let outcome = world.run("finish --log-level debug").await;
+    let compared = outcome
+        .succeeds()
+        .stderr
+        .split_once(" compared=")
+        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<u64>().ok());
+    assert!(compared.is_some_and(|rows| (4..400).contains(&rows)), "{outcome}");
+    world.assert_equal("t").await;
+}
+
+async fn a_rehearsal_runs_under_live_writes_and_alters_nothing(world: World) {
+    create_rows(&world, 100).await;
+    let rehearsal = world.spawn("finish --dry-run");
+    let is_over = std::cell::Cell::new(false);
+    let write = async {
+        for id in (101..).take_while(|_| !is_over.get()) {
+            let change = format!(
+                "INSERT INTO t (id, code, parent, updated_at) VALUES ({id}, {id}, 1, now()); DELETE FROM t WHERE id = {}",
+                id - 50
+            );
+            world.source.execute(&change).await;
+            tokio::time::sleep(std::time::Duration::from_millis(30)).await;
+        }
+    };
+    let rehearse = async { (rehearsal.wait().await, is_over.set(true)).0 };
+    let (outcome, ()) = tokio::join!(rehearse, write);
+
+    outcome.succeeds().prints("nothing is sealed").prints("downtime").prints("FOREIGN KEY").leaves("privileges");
+    world.target.execute("INSERT INTO t (id, code, parent, updated_at) VALUES (-1, 1, -9, now())").await;
+    assert_eq!(world.target.value("SELECT note FROM t WHERE id = -1").await, "NULL");
+    world.target.execute("DELETE FROM t WHERE id = -1").await;
+    finish(&world).await.succeeds();
+    world.assert_equal("t").await;
+    world.run("remove --yes").await.succeeds().prints("_rowtide_rehearsals");
+}
+
+async fn nothing_is_sealed_if_the_sql_would_fail(world: World) {
+    world.config("[[cast]]\nfrom = 'varchar'\nto = 'case-insensitive'");
+    let exact = world.source_flavor.either("", "COLLATE utf8mb4_0900_bin");
+    world.source.execute(&format!("CREATE TABLE t (id int PRIMARY KEY, name varchar(9) {exact} UNIQUE); INSERT INTO t VALUES (1, 'bob'), (2, 'Bob')")).await;
+    world.run("sync --once").await.succeeds();
+
+    world.run("finish --dry-run").await.exits_with(3).logs("several rows to have the value");
+    for command in ["finish", "finish --apply"] {
+        assert_eq!(world.run(command).await.exits_with(3).logs("this would fail").stdout, "");
+    }
+
+    world.source.execute("UPDATE t SET name = 'rob' WHERE id = 2").await;
+    world.run("sync --once").await.succeeds();
+    world.run("finish --apply").await.succeeds();
+    assert_refused(&world.target, &["INSERT INTO t (id, name) VALUES (3, 'BOB')"]).await;
+}
+
+async fn apply_does_what_is_left_after_a_failure(world: World) {
+    create_rows(&world, 10).await;
+    world.run("finish --apply --no-ddl").await.exits_with(1).logs("cannot apply");
+    world.run("sync --once").await.succeeds();
+    let script = world.run("finish").await.succeeds().stdout.clone();
+    let first = script.lines().find(|line| line.starts_with("ALTER")).expect("a statement");
+    world.target.execute(first).await;
+
+    world.run("finish --apply").await.succeeds().never_mentions(first);
+
+    assert_refused(&world.target, &["UPDATE t SET code = 1", "UPDATE t SET parent = 99"]).await;
+    world.run("finish --apply").await.succeeds().prints("No statement is due");
+}
+
+#[tokio::test]
+async fn repair_mends_on_the_way() {
+    let world = World::on(Flavor::MariaDb).await;
+    create_rows(&world, 10).await;
+    world.target.execute("UPDATE t SET note = 'edited'").await;
+    world.run("finish --dry-run").await.exits_with(3).logs("--repair");
+
+    world.run("finish --repair").await.succeeds();
+
+    world.assert_equal("t").await;
+}
