@@ -17,6 +17,8 @@ use file::File;
 pub use values::{BatchRows, Connections, ListenAddress, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
 
 pub const DEFAULT_NAME: &str = "default";
+/// What `finish --reverse` writes.
+pub const WAY_BACK_FILE: &str = "rowtide.reverse.toml";
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Where the state goes when the target cannot hold it.
 const KAFKA_STATE: &str = "sqlite:rowtide.sqlite";
@@ -42,7 +44,18 @@ pub fn path(common: &Common) -> &Path {
 
 impl Config {
     pub fn load(common: &Common, tuning: &Tuning) -> Result<Self> {
-        Ok(Self::merge(common, tuning, File::read(path(common), common.config.is_some())?))
+        let file = File::read(path(common), common.config.is_some())?;
+        let place = |url: &Option<String>| Some(Address::parse("server", url.as_ref()?).ok()?.to_string());
+        // The two pipelines have one name, so the command would act on the other.
+        if path(common).ends_with(WAY_BACK_FILE)
+            && place(&common.source).is_some_and(|given| Some(given) == place(&file.target))
+        {
+            return Err(Error::usage(
+                format!("the source that is given is the target of {WAY_BACK_FILE}"),
+                "Swap ROWTIDE_SOURCE and ROWTIDE_TARGET, or the flags, as they beat the file",
+            ));
+        }
+        Ok(Self::merge(common, tuning, file))
     }
 
     pub fn without_file(common: &Common, tuning: &Tuning) -> Self {

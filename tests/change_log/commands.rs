@@ -105,3 +105,20 @@ async fn it_feeds_kafka() {
     producer.stop().await.succeeds().never_mentions(COMPARED).logs("reading the source's log");
     consumer.stop().await.succeeds();
 }
+
+#[tokio::test]
+async fn after_a_rehearsal_the_last_verification_from_mysql_is_short_and_finds_what_the_log_lacks() {
+    let source = Source::start(Flavor::MySql).await;
+    let world = source.synced_world(2_000).await;
+    world.run("finish --dry-run --capture log").await.succeeds();
+
+    world
+        .source
+        .execute("SET sql_log_bin = 0; UPDATE plain SET note = 'unlogged' WHERE id = 7; SET sql_log_bin = 1")
+        .await;
+    world.run("finish --capture log").await.exits_with(3).logs("(7) is different");
+
+    world.source.execute("UPDATE plain SET note = 'logged' WHERE id = 7").await;
+    world.run("finish --capture log --log-level debug").await.succeeds().logs("since the rehearsal");
+    world.assert_equal("plain").await;
+}

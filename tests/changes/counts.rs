@@ -21,9 +21,11 @@ async fn a_source_row_that_the_walk_cannot_see_fails_verify_and_finish() {
 
     insert_past_the_indexes(&world.source, "id, updated_at", "6000, '2020-01-01'").await;
 
-    for command in ["verify", "verify --repair", "finish"] {
-        world.run(command).await.exits_with(3).prints("a plain count finds 5001 rows in the source");
+    let finding = "a plain count finds 5001 rows in the source";
+    for command in ["verify", "verify --repair"] {
+        world.run(command).await.exits_with(3).prints(finding);
     }
+    assert_eq!(world.run("finish").await.exits_with(3).logs(finding).stdout, "");
 }
 
 #[tokio::test]

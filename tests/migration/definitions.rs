@@ -83,7 +83,7 @@ async fn mysql_s_rules_hold_in_postgres(world: World) {
             since datetime DEFAULT '2020-01-02 03:04:05', made timestamp(3) NOT NULL DEFAULT CURRENT_TIMESTAMP(3),
             seen timestamp(6) NOT NULL DEFAULT '2001-01-01 00:00:00' ON UPDATE CURRENT_TIMESTAMP(6), size enum('s', 'l') DEFAULT 'l',
             n int DEFAULT 2, stock int unsigned, bytes varbinary(4) DEFAULT 'ab', flags set('a', 'b'),
-            twice int GENERATED ALWAYS AS (n * 2) STORED, label varchar(40) GENERATED ALWAYS AS (concat(name, '-', n)) VIRTUAL, body text,
+            twice bigint GENERATED ALWAYS AS (n * 2) STORED, label varchar(40) GENERATED ALWAYS AS (concat(name, '-', n)) VIRTUAL, body text,
             UNIQUE KEY one_name (name), KEY by_twice (twice), FULLTEXT KEY words (body), CONSTRAINT small CHECK (n < 100 OR NOT is_on));
         CREATE TABLE u (id int PRIMARY KEY, name varchar(20), UNIQUE KEY one_name (name(3)));
         CREATE VIEW names AS SELECT name FROM t; CREATE TRIGGER touched BEFORE UPDATE ON u FOR EACH ROW SET @touched = 1;
@@ -92,7 +92,7 @@ async fn mysql_s_rules_hold_in_postgres(world: World) {
 
     let added = "INSERT INTO t DEFAULT VALUES RETURNING id, name, is_on, since, made > now() - interval '1 min', size, bytes, twice, label";
     assert_eq!(world.target.value(added).await, "2|it's|t|2020-01-02 03:04:05|t|l|\\x6162|4|it's-2");
-    let stamps = "UPDATE t SET n = n WHERE id = 1 RETURNING seen > '2020-01-01'; UPDATE t SET n = 3 WHERE id = 2 RETURNING seen > '2020-01-01'";
+    let stamps = "UPDATE t SET n = n WHERE id = 1 RETURNING seen > '2020-01-01'; UPDATE t SET n = -2000000000 WHERE id = 2 RETURNING seen > '2020-01-01'";
     assert_eq!(world.target.lines(stamps).await, ["f", "t"]);
     assert_refused(
         &world.target,
@@ -235,4 +235,94 @@ async fn renamed_and_left_out_columns_are_followed_or_named() {
     assert_refused(&world.target, &["INSERT INTO u (id, b) VALUES (2, 0)", "INSERT INTO u (id, b) VALUES (2, 1)"])
         .await;
     assert_eq!(world.target.value("INSERT INTO u (id, b) VALUES (2, 2) RETURNING a").await, "-1");
+}
+
+#[tokio::test]
+async fn what_would_mean_something_else_in_the_target_is_named() {
+    let world = World::on(Flavor::Postgres).await;
+    world.target.execute("CREATE FUNCTION shout(text) RETURNS text LANGUAGE sql IMMUTABLE AS 'SELECT lower($1)'").await;
+    let source = "CREATE FUNCTION shout(text) RETURNS text LANGUAGE sql IMMUTABLE AS 'SELECT upper($1)';
+        CREATE TABLE t (id int PRIMARY KEY, name text, loud text GENERATED ALWAYS AS (shout(name)) STORED); INSERT INTO t VALUES (1, 'a')";
+    cut_over(&world, source, "").await.leaves("would compute another value");
+    world.assert_equal("t").await;
+
+    let world = World::new().await;
+    cut_over(&world, "CREATE TABLE t (id int PRIMARY KEY, midnight timestamp DEFAULT now()::date)", "")
+        .await
+        .leaves("midnight");
+}
+
+#[tokio::test]
+async fn what_reads_a_renamed_table_or_column_is_named_and_not_made() {
+    let world = World::on(Flavor::Postgres).await;
+    world.config(
+        "tables.ord.target = 'orders'
+         tables.account.column.name.target = 'nickname'
+         tables.account.column.legal_name.target = 'name'",
+    );
+    let source = "
+        CREATE TABLE ord (id int PRIMARY KEY); CREATE TABLE account (id int PRIMARY KEY, name text, legal_name text);
+        CREATE VIEW names AS SELECT id, name FROM account; CREATE VIEW ids AS SELECT id FROM account ORDER BY id;
+        CREATE FUNCTION counted() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM ORD'";
+
+    cut_over(&world, source, "").await.leaves("view names: it names").leaves("routine counted(): it names");
+
+    assert_eq!(world.target.lines("SELECT viewname FROM pg_views WHERE schemaname = 'public'").await, ["ids"]);
+}
+
+#[tokio::test]
+async fn a_database_s_settings_are_named_without_their_values() {
+    let world = World::on(Flavor::Postgres).await;
+    let source = format!(
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE VIEW v AS SELECT id FROM t; ALTER VIEW v ALTER id SET DEFAULT 4;
+         COMMENT ON SCHEMA public IS 'ours'; ALTER DATABASE {} SET app.token = 'hush'",
+        world.name
+    );
+
+    let outcome = cut_over(&world, &source, "").await;
+
+    outcome.leaves("setting of app.token").leaves("comment on the schema").never_mentions("hush");
+    assert_eq!(world.target.value("INSERT INTO v DEFAULT VALUES RETURNING id").await, "4");
+}
+
+#[tokio::test]
+async fn a_check_that_trims_is_translated() {
+    let world = World::new().await;
+
+    cut_over(&world, "CREATE TABLE t (id int PRIMARY KEY, name text CHECK (trim(name) <> ''))", "").await.succeeds();
+
+    world.target.execute("INSERT INTO t (id, name) VALUES (1, ' a ')").await;
+    assert_refused(&world.target, &["INSERT INTO t (id, name) VALUES (2, '  ')"]).await;
+}
+
+on_pairs!(what_rowtide_makes_for_mariadb_s_features_is_not_in_the_way, postgres: MariaDb -> Postgres);
+
+async fn what_rowtide_makes_for_mariadb_s_features_is_not_in_the_way(world: World) {
+    let source = "
+        CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, a int, at datetime DEFAULT now() ON UPDATE now());
+        CREATE TABLE t_id_seq (id int PRIMARY KEY); CREATE SEQUENCE lone; INSERT INTO t (a, at) VALUES (1, '2020-01-01')";
+    cut_over(&world, source, "").await.succeeds();
+    assert_eq!(world.target.value("SELECT cache_size FROM pg_sequences WHERE sequencename = 'lone'").await, "1");
+
+    world.run("finish --undo").await.succeeds();
+    world.source.execute("UPDATE t SET a = 4, at = at").await;
+    world.run("finish --repair").await.succeeds();
+
+    assert_eq!(world.target.value("SELECT a, at FROM t").await, "4|2020-01-01 00:00:00");
+}
+
+on_pairs!(a_default_that_the_target_has_otherwise_is_named, postgres: MySql -> Postgres, mysql: Postgres -> MySql);
+
+async fn a_default_that_the_target_has_otherwise_is_named(world: World) {
+    let table = |a: u8| {
+        format!(
+            "CREATE TABLE t (id int PRIMARY KEY, a int DEFAULT {a}, b numeric(5,2) DEFAULT -1.5, c bool DEFAULT true,
+                             d varchar(9) DEFAULT 'it''s é')"
+        )
+    };
+    crate::support::Session::open(&world.target_url).await.execute(&table(6)).await;
+
+    let outcome = cut_over(&world, &table(5), "--overwrite").await;
+
+    assert_eq!(outcome.leaves("a DEFAULT").stdout.matches("the target's is").count(), 1, "{outcome}");
 }

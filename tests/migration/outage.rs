@@ -52,7 +52,12 @@ async fn the_last_verification_is_short_and_misses_nothing(world: World) {
         .stderr
         .split_once(" compared=")
         .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<u64>().ok());
-    assert!(compared.is_some_and(|rows| (4..400).contains(&rows)), "{outcome}");
+    // Without its log, MySQL cannot prove that a row has not changed.
+    assert_eq!(
+        compared.is_some_and(|rows| (4..400).contains(&rows)),
+        world.source_flavor == Flavor::Postgres,
+        "{outcome}"
+    );
     world.assert_equal("t").await;
 }
 
@@ -79,7 +84,11 @@ async fn a_rehearsal_runs_under_live_writes_and_alters_nothing(world: World) {
     world.target.execute("DELETE FROM t WHERE id = -1").await;
     finish(&world).await.succeeds();
     world.assert_equal("t").await;
-    world.run("remove --yes").await.succeeds().prints("_rowtide_rehearsals");
+    // Without its log, MySQL cannot prove what has changed, so no checksums are kept.
+    let has_checksums = async || world.target.try_execute("SELECT 1 FROM _rowtide_rehearsals").await.is_ok();
+    assert_eq!(has_checksums().await, world.source_flavor == Flavor::Postgres);
+    world.run("remove --yes").await.succeeds();
+    assert!(!has_checksums().await);
 }
 
 async fn nothing_is_sealed_if_the_sql_would_fail(world: World) {
@@ -123,4 +132,16 @@ async fn repair_mends_on_the_way() {
     world.run("finish --repair").await.succeeds();
 
     world.assert_equal("t").await;
+}
+
+#[tokio::test]
+async fn a_rule_that_has_changed_since_the_preparation_is_named() {
+    let world = World::new().await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY, n int CONSTRAINT small CHECK (n < 10))").await;
+    world.run("sync --once").await.succeeds();
+    world.run("finish --prepare").await.succeeds().never_mentions("has changed");
+
+    world.source.execute("ALTER TABLE t DROP CONSTRAINT small, ADD CONSTRAINT small CHECK (n < 100)").await;
+
+    world.run("finish").await.succeeds().leaves("has changed in its definition");
 }

@@ -59,6 +59,9 @@ async fn it_misses_nothing_and_copies_nothing_again(world: World) {
     back(&world, "finish --apply").run().await.succeeds();
     follower.wait().await.exits_with(1).logs("sealed");
 
+    // Neither may act on the pipeline that leads the other way.
+    reversing(&world, "finish").run().await.exits_with(2).logs("moved back");
+    world.run("remove --yes -c rowtide.reverse.toml").await.exits_with(2).logs("Swap");
     back(&world, "remove --yes").run().await.succeeds();
     assert_eq!(own_objects(&world).await, 0);
     for table in ["t", "tag", "bag"] {
@@ -100,4 +103,23 @@ async fn a_table_that_would_lose_rows_has_no_way_back() {
 
     world.run("sync --once").await.succeeds();
     assert_eq!(own_objects(&world).await, 0);
+}
+
+on_pairs!(a_group_brings_back_parents_that_have_swapped_unique_values, mysql: MySql -> Postgres, postgres: Postgres -> MySql);
+
+async fn a_group_brings_back_parents_that_have_swapped_unique_values(world: World) {
+    let source = "
+        CREATE TABLE list (id int PRIMARY KEY, place int UNIQUE); INSERT INTO list VALUES (1, 1), (2, 2);
+        CREATE TABLE item (id int PRIMARY KEY, list int, FOREIGN KEY (list) REFERENCES list (id));
+        INSERT INTO item VALUES (1, 1), (2, 2)";
+    world.source.execute(source).await;
+    world.run("sync --once").await.succeeds();
+    reversing(&world, "finish --apply").run().await.succeeds();
+    world.target.execute("UPDATE list SET place = -place; UPDATE list SET place = 3 + place").await;
+    back(&world, "sync --once").run().await.exits_with(3);
+
+    back(&world, "sync --once --consistent").run().await.succeeds();
+
+    assert_eq!(world.source.lines("SELECT place FROM list ORDER BY id").await, ["2", "1"]);
+    back(&world, "finish --consistent").run().await.succeeds();
 }

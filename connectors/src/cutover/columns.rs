@@ -22,10 +22,11 @@ impl Copied {
         format!("SELECT {key} FROM {} WHERE {condition} LIMIT 5", self.names.quoted)
     }
 
-    /// Whether the source computes the column, and the target does not yet.
+    /// Whether the source computes the column, and the target is to. That drops it, which only rowtide's own table can bear.
     pub(super) fn will_generate(&self, name: &str) -> bool {
         let is_generated = self.source.column(name).is_some_and(|column| column.generated.is_some());
         is_generated
+            && self.maker == Maker::Rowtide
             && self.pair(name).is_some_and(|pair| !pair.target.generated && !self.spec.key.contains(&pair.position))
     }
 }
@@ -84,6 +85,11 @@ impl Plan<'_> {
             None if !target.has_default && !target.generated => self.default_of(table, column, pair),
             _ => None,
         };
+        if let Some((own, found)) = column.default.as_ref().zip(now.default.as_ref())
+            && Translator::new(self, table).has_other_default(pair, own) == Some(true)
+        {
+            self.leave(table, format!("{} DEFAULT {own}", column.name), format!("the target's is {found}"));
+        }
         ColumnChange {
             column: target,
             now,
@@ -125,7 +131,9 @@ impl Plan<'_> {
     ) -> Option<(Generated, Option<Rule>)> {
         let (translator, sql) = (Translator::new(self, table), &generated.expression);
         let as_it_is = translator.as_it_is(pair, sql);
-        let is_implied = as_it_is.is_some() && table.is_of_same_engine() && pair.is_exact();
+        // Where a column's collation comes with its type, the same expression gives the same values.
+        let has_same_collations = self.target.flavor.manner().searches_by_collation;
+        let is_implied = as_it_is.is_some() && table.is_of_same_engine() && has_same_collations;
         let expression =
             as_it_is.or_else(|| translator.value_for(pair, sql)).filter(|_| table.will_generate(&column.name));
         let Some(expression) = expression else {
@@ -134,8 +142,7 @@ impl Plan<'_> {
             return None;
         };
         // The copied values prove the translation, and must not be replaced by others.
-        let name = table.dialect.name(&pair.target.column.name).to_string();
-        let differs = self.target.flavor.spell(table.dialect, Function::Differs(&name, &format!("({expression})")));
+        let differs = self.target.flavor.spell(table.dialect, Function::Differs(&pair.target.column, &expression));
         let rule = differs.filter(|_| !is_implied).map(|differs| Rule {
             query: Some(table.keys_where(&differs)),
             complaint: "the target would compute another value for the row",

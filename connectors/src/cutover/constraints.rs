@@ -4,7 +4,7 @@ use rowtide_pipeline::CastSet;
 use rowtide_schemas::Kind;
 
 use super::columns::NewTypes;
-use super::definition::{ForeignKeyDefinition, Validation};
+use super::definition::{CheckDefinition, ForeignKeyDefinition, Validation};
 use super::flavor::WantedForeignKey;
 use super::plan::{Copied, NO_COUNTERPART, NOT_COPIED, Pair, Plan};
 use super::step::{Breach, Rule, Stage, Step};
@@ -46,12 +46,24 @@ impl<'a> Plan<'a> {
             let is_shared = self.target.flavor.manner().shares_constraint_names && !table.is_of_same_engine();
             let name = self.own_name(table, &check.name, is_shared, has_it);
             let is_over_them = |columns: &[String]| pairs.iter().map(|pair| &pair.target.column.name).eq(columns);
-            if table
+            let is_it = |found: &CheckDefinition| match table.maker {
+                Maker::Application => found.native == check.native,
+                _ => found.name == name || table.maker == Maker::Person && found.native == check.native,
+            };
+            if table.target.checks.iter().any(is_it) {
+                continue;
+            }
+            if let Some(own) = table
                 .target
                 .checks
                 .iter()
-                .any(|found| found.name == name || table.maker != Maker::Rowtide && is_over_them(&found.columns))
+                .find(|found| table.maker == Maker::Application && is_over_them(&found.columns))
             {
+                self.leave(
+                    table,
+                    what,
+                    format!("the application made its own check there, which is {}", own.expression),
+                );
                 continue;
             }
             let takes_as_is = table.takes_as_is(&check.columns) && (table.is_of_same_engine() || !check.is_off);
@@ -201,12 +213,23 @@ impl<'a> Plan<'a> {
         let has_it =
             |other: &Copied| other.source.foreign_keys.iter().any(|found| found.name.eq_ignore_ascii_case(&key.name));
         let name = self.own_name(table, &key.name, self.target.flavor.manner().shares_constraint_names, has_it);
-        let is_there = |found: &ForeignKeyDefinition| {
+        let is_there = |found: &&ForeignKeyDefinition| {
             found.columns == columns
                 && found.parent.name == parent.names.table
+                && found.parent_columns == parent_columns
                 && (found.name == name || table.maker != Maker::Rowtide)
         };
-        if table.target.foreign_keys.iter().any(is_there) {
+        if let Some(found) = table.target.foreign_keys.iter().find(is_there) {
+            let actions = |key: &ForeignKeyDefinition| {
+                format!("ON DELETE {} ON UPDATE {}", key.on_delete, key.on_update).replace("RESTRICT", "NO ACTION")
+            };
+            if actions(found) != actions(key) {
+                self.leave(
+                    table,
+                    format!("{} of {what}", actions(key)),
+                    format!("the target's has {}", actions(found)),
+                );
+            }
             return;
         }
         let quoted = |names: &[String]| list(names.iter().map(|name| dialect.name(name)));

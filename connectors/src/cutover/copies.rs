@@ -108,8 +108,12 @@ impl Trial<'_> {
         let Some(table) = steps[0].table.map(|table| &self.tables[table]) else { return Ok(()) };
         let mut statements = vec![steps.iter().map(|step| (*step, &step.ways[0])).collect::<Vec<_>>()];
         if !steps.iter().all(|step| step.sets_counter) {
-            self.make_copies(table, &statements[0], scratch).await?;
-            if self.alter_copy(table, &statements[0], scratch).await?.is_err() {
+            if let Some(words) = self.make_copies(table, &statements[0], scratch).await? {
+                let name = &table.names.table;
+                self.outcome
+                    .notes
+                    .push(format!("The statement for {name} was not tried, as no copy can be made: {words}."));
+            } else if self.alter_copy(table, &statements[0], scratch).await?.is_err() {
                 let chosen = self.choose_singly(steps, scratch).await?;
                 // Foreign keys are added in place, and a new copy would lack the keys that they need.
                 statements = match steps[0].stage {
@@ -200,13 +204,13 @@ impl Trial<'_> {
         Ok(chosen)
     }
 
-    /// Of `table`, and of the tables that the ways refer to.
+    /// Of `table`, and of the tables that the ways refer to. Gives the server's words if it refuses one.
     async fn make_copies(
         &mut self,
         table: &Copied,
         chosen: &[(&Step, &Way)],
         scratch: &mut Scratch,
-    ) -> Result<(), Halt> {
+    ) -> Result<Option<String>, Halt> {
         let parents = chosen
             .iter()
             .filter_map(|(_, way)| if let Sql::Link(_, parent, _) = way.sql { Some(parent) } else { None });
@@ -221,18 +225,15 @@ impl Trial<'_> {
                 "DROP TABLE IF EXISTS {name}; CREATE TABLE {name} LIKE {real}; {}",
                 drop_row_key.collect::<String>()
             );
-            match self.session.run(create.trim_end()).await {
-                // A table that is too wide for the server's strict mode cannot be copied either.
-                Err(failure)
-                    if failure.error.is_about_one_table() || failure.is(table.dialect, Condition::AccessDenied) =>
-                {
-                    scratch.copies.remove(&position);
-                    return Err(Halt::Denied(failure.error));
-                }
-                outcome => drop(outcome?),
+            let Err(failure) = self.session.run(create.trim_end()).await else { continue };
+            scratch.copies.remove(&position);
+            if failure.is(table.dialect, Condition::AccessDenied) {
+                return Err(Halt::Denied(failure.error));
             }
+            // A table can be too wide for the server's strict mode.
+            return if failure.error.is_about_one_table() { Ok(Some(words_of(&failure))) } else { Err(failure.into()) };
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Notes whether the server must copy the table for it, and how long the real statement will take.

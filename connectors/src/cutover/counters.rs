@@ -20,7 +20,14 @@ impl<'a> Plan<'a> {
                 let why = "it goes on from the highest id, as the source's user may not read the table's definition";
                 self.leave(table, format!("the counter of {column:?}"), why);
             }
-            let name = self.target.sink.legal_name(&format!("{}_{column}_seq", table.names.table));
+            let mut name = format!("{}_{column}_seq", table.names.table);
+            // Sequences and tables share their names.
+            while self.tables.iter().any(|other| other.names.table == name)
+                || self.source.schema.sequences.iter().any(|other| other.name.name == name)
+            {
+                name.push('1');
+            }
+            let name = self.target.sink.legal_name(&name);
             self.carry(None, name, next, &[(table, pair)]);
         }
         let sequences: Vec<_> =
@@ -31,9 +38,14 @@ impl<'a> Plan<'a> {
                 .filter(|(numbering, ..)| matches!(numbering, Numbering::Sequence(id) if *id == sequence.id));
             let own: Vec<_> = own.map(|&(_, table, pair)| (table, pair)).collect();
             if sequence.next.is_none() {
+                let outcome = if own.is_empty() {
+                    "starts anew, and all its numbers will be handed out again"
+                } else {
+                    "goes on from the highest id, and those of deleted rows may be handed out again"
+                };
                 self.leftovers.push(format!(
-                    "the position of the sequence {}: the source's user may not read it, so it goes on from the highest \
-                     id, and those of deleted rows may be handed out again. Run on the source, and finish again: {}",
+                    "the position of the sequence {}: the source's user may not read it, so it {outcome}. Run on the \
+                     source, and finish again: {}",
                     sequence.name, sequence.grant
                 ));
             }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use rowtide_pipeline::Result;
-use rowtide_schemas::TableName;
+use rowtide_schemas::{Column, TableName};
 
 use super::definition::{
     ColumnDefinition, ForeignKeyDefinition, Generated, IndexDefinition, IndexRole, SchemaDefinition, Sequence,
@@ -70,8 +70,10 @@ pub(crate) enum Function<'a> {
     Concatenation(&'a [String]),
     IntegerAsText(&'a str),
     NextValue(&'a str),
-    /// True if the two differ, where NULL is a value.
-    Differs(&'a str, &'a str),
+    /// An integer, as one that has room for any result of two.
+    Widened(&'a str),
+    /// True if the column would get another value from the expression, be that only in letter case.
+    Differs(&'a Column, &'a str),
 }
 
 /// A sequence, or a table's own counter.

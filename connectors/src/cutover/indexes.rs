@@ -170,7 +170,9 @@ fn find<'t>(table: &'t Copied, index: &IndexDefinition, wanted: &WantedIndex<'_>
 
     if table.maker != Maker::Rowtide {
         let serves = |found: &IndexDefinition| found.role.is_unique() || !index.role.is_unique();
-        let is_there = named.is_some_and(serves) || all().filter(is_over_them).any(serves);
+        let is_there = named
+            .is_some_and(|found| serves(found) && found.plain_columns().is_none_or(|_| columns.is_none()))
+            || all().filter(is_over_them).any(serves);
         return if is_there { Found::Itself } else { Found::Nothing };
     }
     // A column that becomes a generated one is dropped, and its indexes go with it.

@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_pipeline::{Class, Error, Framework, Result, TableSpec};
+use rowtide_pipeline::{Class, Error, Framework, Migration, Result, TableSpec};
 use rowtide_schemas::TableName;
 
 pub(crate) use self::definition::*;
@@ -36,6 +36,8 @@ use crate::{Address, Options, driver};
 
 /// One transaction over more tables could outgrow the server's room for locks.
 const MOST_TABLES_AT_ONCE: usize = 400;
+/// No table has this name. Under it a rehearsal's checksums are those of the definitions that were prepared.
+const PREPARED: TableName = TableName { schema: String::new(), name: String::new() };
 /// For a statement that has waited for a lock in vain.
 const ATTEMPTS: u32 = 4;
 
@@ -53,6 +55,7 @@ pub enum Occasion {
 
 pub struct Cutover {
     pool: Pool,
+    sink: SqlSink,
     flavor: &'static dyn CutoverFlavor,
     options: Options,
     tables: Vec<Copied>,
@@ -108,19 +111,20 @@ impl Cutover {
                 tokio::try_join!(of_source, of_target).map_err(|error| error.about(spec.name()))?;
             tables.push(Copied { position, dialect: sides.1.dialect, table, source, target });
         }
-        let Plan { steps, leftovers, .. } = Plan::make(&sides.0, &sides.1, &tables, framework);
+        let Plan { steps, mut leftovers, .. } = Plan::make(&sides.0, &sides.1, &tables, framework);
+        drop(in_target);
+        let prepared = sink.kept_checksums(&PREPARED).await?;
+        for table in
+            tables.iter().filter(|table| prepared.contains(&table.marks()[0]) && !prepared.contains(&table.marks()[1]))
+        {
+            leftovers.push(format!(
+                "{}: what has changed in its definition since `finish --prepare`: the target keeps the defaults, checks and \
+                 indexes that it got then, so compare them with the source's",
+                table.spec.name()
+            ));
+        }
         let (flavor, options, outcome) = (server.cutover, options.clone(), Outcome::default());
-        Ok(Self {
-            pool: pool.clone(),
-            flavor,
-            options,
-            tables,
-            steps,
-            leftovers,
-            outcome,
-            denial: None,
-            uncommitted: None,
-        })
+        Ok(Self { pool, sink, flavor, options, tables, steps, leftovers, outcome, denial: None, uncommitted: None })
     }
 
     fn is_one_transaction(&self) -> bool {
@@ -155,9 +159,10 @@ impl Cutover {
         let is_one_transaction = self.is_one_transaction();
         let [settings, _] = self.flavor.settings(&session.facts, true);
         let is_live = !matches!(occasion, Occasion::Outage { .. });
-        let mut trial = Trial { session: &mut session, tables: &self.tables, is_live, outcome: Outcome::default() };
         let runs_on_rows = is_one_transaction && self.denial.is_none();
-        let mut steps = trial.screen(&self.steps, is_live || !runs_on_rows).await?;
+        let mut trial =
+            Trial { session: &mut session, tables: &self.tables, is_live, runs_on_rows, outcome: Outcome::default() };
+        let mut steps = trial.screen(&self.steps).await?;
         // A rule that is broken would keep the sync from writing those rows.
         steps.retain(|step| step.is_early || occasion != Occasion::Preparation);
         if runs_on_rows {
@@ -213,6 +218,20 @@ impl Cutover {
             }
         }
         Ok(())
+    }
+
+    /// Applies a [`Preparation`](Occasion::Preparation), and notes for which definitions that was.
+    pub async fn prepare(&mut self) -> Result<()> {
+        self.apply().await?;
+        let mut prepared = self.sink.kept_checksums(&PREPARED).await?;
+        for table in self.tables.iter().filter(|table| self.steps.iter().any(|step| step.table == Some(table.position)))
+        {
+            let [of_name, of_definition] = table.marks();
+            if !prepared.contains(&of_name) {
+                prepared.extend([of_name, of_definition]);
+            }
+        }
+        self.sink.keep_checksums(&PREPARED, &prepared).await.map(drop)
     }
 
     /// The statements, with the settings that they need. Empty if nothing is left to do.

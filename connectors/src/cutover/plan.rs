@@ -109,6 +109,28 @@ impl Copied {
         self.spec.rules.deletes && !self.spec.rules.mark_deleted
     }
 
+    /// Whether a view or a routine may read it by a name that the target has not, or has for something else.
+    fn is_misnamed_in(&self, object: &Object) -> bool {
+        let sql = object.statement.as_deref().unwrap_or_default().to_lowercase();
+        let is_in_name = |next: char| next.is_alphanumeric() || next == '_';
+        let mentions = |name: &str| {
+            sql.match_indices(&name.to_lowercase())
+                .any(|(at, found)| !sql[..at].ends_with(is_in_name) && !sql[at + found.len()..].starts_with(is_in_name))
+        };
+        let table = &self.spec.name().name;
+        let mut columns = self.spec.columns.iter().map(|column| &column.source.name).zip(&self.names.columns);
+        mentions(table) && (*table != self.names.table || columns.any(|(old, new)| old != new && mentions(old)))
+    }
+
+    /// A hash of its name, and one of what `--prepare` carries over.
+    pub(super) fn marks(&self) -> [u64; 2] {
+        let source = &self.source;
+        let columns = source.columns.iter().map(|own| (&own.name, own.is_required, &own.default, &own.on_update));
+        let definition = format!("{:?}", (columns.collect::<Vec<_>>(), &source.indexes, &source.checks));
+        let name = self.spec.name().to_string();
+        [&name, &[name.as_str(), &definition].concat()].map(|text| xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+    }
+
     pub fn alter(&self, change: &str) -> Way {
         Way::run(self.existing.altering(self.names.alter(change)))
     }
@@ -201,12 +223,15 @@ impl<'a> Plan<'a> {
             // What can never be made is named also if the target has its like.
             let is_there =
                 object.why.is_none() && self.target.schema.objects.iter().any(|found| found.label == object.label);
-            match self.step_for(object) {
-                _ if is_there => {}
-                Ok(_) if is_application_s => {
-                    self.leftovers
-                        .push(format!("{}: the application made the target's schema without it", object.label));
+            let step = match self.step_for(object) {
+                _ if is_there => continue,
+                Ok(_) if is_application_s => Err("the application made the target's schema without it"),
+                Ok(_) if self.tables.iter().any(|table| table.is_misnamed_in(object)) => {
+                    Err("it names a table or a column that has another name here")
                 }
+                step => step,
+            };
+            match step {
                 Ok(step) => self.steps.push(step),
                 Err(why) => self.leftovers.push(format!("{}: {why}", object.label)),
             }

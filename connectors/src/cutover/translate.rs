@@ -1,16 +1,17 @@
 //! Translates an expression for another kind of server. Only what is listed here is known to mean the same there, and
 //! anything else gives `None`. Each part has a type, as the same operator can mean different things for different ones.
 
+use rowtide_pipeline::Misfit;
 use rowtide_schemas::{Kind, Number, TableName};
 use sqlparser::ast::{
     BinaryOperator, Expr, Function as Call, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, UnaryOperator,
     Value,
 };
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::flavor::Function;
-use super::plan::{Copied, Pair, Plan};
+use super::plan::{Copied, Pair, Plan, Side};
 use crate::sink::converter;
 use crate::sql::list;
 use crate::values::{ColumnConverter, Conversion};
@@ -110,6 +111,17 @@ impl<'a> Translator<'a> {
         constant(&self.parse(sql)?).and_then(|cell| String::from_utf8(cell).ok())
     }
 
+    /// Whether both sides give `column` a constant number or text as its default, and not the same one.
+    pub fn has_other_default(&self, column: Pair<'_>, sql: &str) -> Option<bool> {
+        let value = |sql: &str| String::from_utf8(constant(&parse(self.plan.target, sql)?)?).ok();
+        let (wanted, found) = (value(&self.value_for(column, sql)?)?, value(column.now.default.as_ref()?)?);
+        match self.type_of(column) {
+            Type::Text => Some(wanted != found),
+            Type::Bool => Some(wanted.starts_with(['t', '1']) != found.starts_with(['t', '1'])),
+            of => (wanted.parse::<f64>().ok()? != found.parse::<f64>().ok()?).then_some(of.is_number()),
+        }
+    }
+
     /// `sql` as what `column` is filled with.
     pub fn value_for(&self, column: Pair<'_>, sql: &str) -> Option<String> {
         let parsed = self.parse(sql)?;
@@ -117,8 +129,7 @@ impl<'a> Translator<'a> {
             return self.literal_for(column, &cell);
         }
         let (source, target) = (&column.spec.source.kind, &column.target.column.kind);
-        let called =
-            if let Expr::Function(call) = bare(&parsed) { Some((name_of(call), arguments(call)?)) } else { None };
+        let called = call_in(&parsed, source).and_then(|call| Some((name_of(call), arguments(call)?)));
         match (called.as_ref().map(|(name, arguments)| (name.as_str(), &arguments[..])), source, target) {
             (Some(("json_array", [])), ..) => self.literal_for(column, b"[]"),
             (Some(("json_object", [])), ..) => self.literal_for(column, b"{}"),
@@ -149,9 +160,7 @@ impl<'a> Translator<'a> {
     }
 
     fn parse(&self, sql: &str) -> Option<Expr> {
-        let grammar = self.plan.source.flavor.grammar();
-        let mut parser = Parser::new(&*grammar).try_with_sql(sql).ok()?;
-        parser.parse_expr().ok().filter(|_| parser.peek_token().token == Token::EOF)
+        parse(self.plan.source, sql)
     }
 
     fn spell(&self, function: Function<'_>) -> Option<String> {
@@ -169,7 +178,7 @@ impl<'a> Translator<'a> {
             Kind::Bits { length } => format!("{:0>1$}", std::str::from_utf8(text).ok()?, length as usize).into_bytes(),
             ref kind => self.plan.source.dialect.decode(kind, text).into_owned(),
         };
-        let converter = ColumnConverter { misfit: rowtide_pipeline::Misfit::Park, ..self.converter(column) };
+        let converter = ColumnConverter { misfit: Misfit::Park, ..self.converter(column) };
         let fitted = converter.fit(Some(&cell)).ok()?;
         Some(
             fitted.map_or_else(|| "NULL".into(), |fitted| self.table.dialect.literal(&converter.target, &fitted.value)),
@@ -307,7 +316,9 @@ impl<'a> Translator<'a> {
             Plus | Minus | Multiply => {
                 let (left, right) = (self.typed(left)?, self.typed(right)?);
                 let of = left.of.with(right.of)?.with(Type::Integer)?;
-                Typed::new(of, format!("({} {operator} {})", left.into_sql(of)?, right.into_sql(of)?))
+                let left = left.into_sql(of)?;
+                let left = if of == Type::Integer { self.spell(Function::Widened(&left))? } else { left };
+                Typed::new(of, format!("({left} {operator} {})", right.into_sql(of)?))
             }
             StringConcat => self.concatenation(&[left, right]),
             PGLikeMatch => self.like(left, "", right),
@@ -411,11 +422,41 @@ impl<'a> Translator<'a> {
     }
 }
 
+fn parse(side: &Side, sql: &str) -> Option<Expr> {
+    let grammar = side.flavor.grammar();
+    let mut tokens = Tokenizer::new(&*grammar, sql).tokenize().ok()?;
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    // PostgreSQL prints `trim(a)` as `TRIM(BOTH FROM a)`, which the parser does not know.
+    while let Some(at) = tokens.windows(2).position(|pair| pair == ["BOTH", "FROM"].map(Token::make_keyword)) {
+        tokens.drain(at..at + 2);
+    }
+    let mut parser = Parser::new(&*grammar).with_tokens(tokens);
+    parser.parse_expr().ok().filter(|_| parser.peek_token().token == Token::EOF)
+}
+
 /// Without brackets and casts.
 fn bare(expression: &Expr) -> &Expr {
     match expression {
         Expr::Nested(inner) | Expr::Cast { expr: inner, .. } | Expr::Prefixed { value: inner, .. } => bare(inner),
         other => other,
+    }
+}
+
+/// The call whose result goes into a column of this `kind`. A cast to another kind, as in `now()::date`, would change it.
+fn call_in<'e>(expression: &'e Expr, kind: &Kind) -> Option<&'e Call> {
+    match expression {
+        Expr::Function(call) => Some(call),
+        Expr::Nested(inner) => call_in(inner, kind),
+        Expr::Cast { expr, data_type, .. } => {
+            let names: &[&str] = match kind {
+                Kind::Text { .. } => &["text", "character varying"],
+                Kind::Date => &["date"],
+                Kind::Timestamp { zoned: false, .. } => &["timestamp without time zone"],
+                _ => &[],
+            };
+            call_in(expr, kind).filter(|_| names.contains(&data_type.to_string().to_lowercase().as_str()))
+        }
+        _ => None,
     }
 }
 

@@ -13,7 +13,8 @@ use super::step::{Breach, Rule, Sql, Stage, Step, Way};
 use crate::sql::{Condition, Failure, Fault, Session, TextRow, list};
 
 /// Under live writes, a row that breaks a rule gets this long to be joined by the others of its transaction.
-const SETTLE: Duration = Duration::from_secs(2);
+const SETTLE: Duration = Duration::from_secs(15);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LONGEST_VALUE: usize = 60;
 
 pub(super) struct Trial<'a> {
@@ -21,6 +22,8 @@ pub(super) struct Trial<'a> {
     pub tables: &'a [Copied],
     /// The source is still being written, so the target is not in any one state of it.
     pub is_live: bool,
+    /// The steps will be run on the real tables.
+    pub runs_on_rows: bool,
     pub outcome: Outcome,
 }
 
@@ -71,29 +74,36 @@ impl Trial<'_> {
         self.outcome.leftovers.extend(way.caveat.as_ref().map(|caveat| self.about(step, caveat)));
     }
 
-    /// The steps that are left once each rule has been looked into. Without `all`, only the rules that no statement enforces.
-    pub async fn screen(&mut self, steps: &[Step], all: bool) -> Result<Vec<Step>> {
+    /// The steps that are left once each rule has been looked into.
+    pub async fn screen(&mut self, steps: &[Step]) -> Result<Vec<Step>> {
         let mut screened = Vec::new();
         for step in steps {
-            let Some(rule @ Rule { query: Some(query), .. }) =
-                step.rule.as_ref().filter(|rule| all || !rule.is_enforced)
-            else {
-                screened.push(step.clone());
-                continue;
-            };
-            match self.breach_in(query).await {
-                Ok(None) => screened.push(step.clone()),
-                Ok(Some(value)) => screened.extend(self.after_breach(step, &format!("{} ({value})", rule.complaint))),
-                Err(error) if error.is_about_one_table() => {
-                    self.leave(step, &format!("the target cannot test it: {}", error.cause))
-                }
-                Err(error) => return Err(error),
+            // The run itself shows more, but under live writes it cannot tell a breach from rows that are on their way.
+            let is_due = |rule: &&Rule| !self.runs_on_rows || self.is_live && rule.is_enforced;
+            match step.rule.as_ref().filter(is_due) {
+                Some(rule) => screened.extend(self.tested(step, rule).await?),
+                None => screened.push(step.clone()),
             }
         }
         Ok(screened)
     }
 
-    async fn breach_in(&mut self, query: &str) -> Result<Option<String>> {
+    async fn tested(&mut self, step: &Step, rule: &Rule) -> Result<Option<Step>> {
+        let Some(query) = &rule.query else { return Ok(Some(step.clone())) };
+        match self.breach_in(query, rule.is_enforced).await {
+            Ok(None) => Ok(Some(step.clone())),
+            Ok(Some(value)) => Ok(self.after_breach(step, &format!("{} ({value})", rule.complaint))),
+            Err(error) if !error.is_about_one_table() => Err(error),
+            // It may need a function that an earlier step makes.
+            Err(_) if self.runs_on_rows && rule.is_enforced => Ok(Some(step.clone())),
+            Err(error) => {
+                self.leave(step, &format!("the target cannot test it: {}", error.cause));
+                Ok(None)
+            }
+        }
+    }
+
+    async fn breach_in(&mut self, query: &str, may_wait: bool) -> Result<Option<String>> {
         let shown = |row: &TextRow| {
             list(
                 row.0
@@ -104,8 +114,9 @@ impl Trial<'_> {
         let began = Instant::now();
         let mut values: Vec<_> = self.session.run(query).await?.rows.iter().map(shown).collect();
         self.outcome.time += began.elapsed();
-        if self.is_live && !values.is_empty() {
-            sleep(SETTLE).await;
+        let settled = Instant::now() + SETTLE;
+        while self.is_live && !values.is_empty() && (may_wait || !self.runs_on_rows) && Instant::now() < settled {
+            sleep(LOOK_AGAIN).await;
             let later: Vec<_> = self.session.run(query).await?.rows.iter().map(shown).collect();
             values.retain(|value| later.contains(value));
         }
@@ -159,7 +170,17 @@ impl Trial<'_> {
     pub async fn in_transaction(&mut self, steps: Vec<Step>) -> Result<(), Halt> {
         let mut refused = Vec::new();
         for step in steps {
-            refused.extend(self.attempt(step).await?);
+            let mut step = Some(step);
+            if let Some((untested, rule)) =
+                step.as_ref().and_then(|step| Some((step, step.rule.as_ref().filter(|rule| !rule.is_enforced)?)))
+            {
+                self.session.run("SAVEPOINT rowtide").await?;
+                step = self.tested(untested, rule).await?;
+                self.session.run("ROLLBACK TO SAVEPOINT rowtide; RELEASE SAVEPOINT rowtide").await?;
+            }
+            if let Some(step) = step {
+                refused.extend(self.attempt(step).await?);
+            }
         }
         // A view or a function may rest on one that comes after it.
         let mut waiting = usize::MAX;

@@ -199,9 +199,7 @@ impl<'a> TableDesign<'a> {
             .iter()
             .find(|alteration| history.is_application_s && !matches!(alteration, Alteration::Statement(_)))
         {
-            return Err(
-                self.not_migrated(&format!("has the column {:?} as the source no longer does", target.column.name))
-            );
+            return Err(self.not_migrated(&format!("its column {:?} no longer matches the source", target.column.name)));
         }
         alterations.extend(row_key.into_iter().map(Alteration::Statement));
         for (name, definition) in self.own_columns().filter(|(name, _)| existing.column(self.dialect, name).is_none()) {

@@ -5,19 +5,24 @@
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Class, Result, TableSpec, VERSION_COLUMN};
+use rowtide_pipeline::{Class, Error, Result, TableSpec, VERSION_COLUMN};
 
 use super::assessment::assess;
 use super::table_lock::Origin;
-use super::{Deferral, Names, SqlSink};
-use crate::sql::{Session, list};
+use super::{Deferral, Names, SqlSink, cross_writes};
+use crate::sql::{Session, existing, list};
 
 const MOST_SEED_ROWS: u64 = 10_000;
 
 pub(super) async fn remove(sink: &SqlSink, tables: &[Arc<TableSpec>]) -> Result<()> {
     let session = &mut sink.pool.session().await?;
+    let overwritten = sink.overwritten(session, tables).await?;
+    if overwritten.is_empty() {
+        return Ok(());
+    }
+    let claims_before = claims(session).await?;
     let mut seeded = Vec::new();
-    for (spec, names) in sink.overwritten(session, tables).await? {
+    for (spec, names) in overwritten {
         match may_be_emptied(sink, session, spec, &names).await {
             Err(error) if !error.is_about_one_table() => return Err(error),
             Ok(true) => seeded.push(names),
@@ -63,11 +68,28 @@ pub(super) async fn remove(sink: &SqlSink, tables: &[Arc<TableSpec>]) -> Result<
         }
         outcome => {
             outcome?;
+            // A table is claimed before it gets its first row. So with no new claim, these were all seed rows.
+            if claims(session).await? != claims_before {
+                return Err(Error::new(Class::Transient, "another process has begun to overwrite the tables"));
+            }
             session.commit().await?;
             tracing::info!(tables, "emptied these tables, to overwrite them");
         }
     }
     Ok(())
+}
+
+async fn claims(session: &mut Session) -> Result<Vec<String>> {
+    if existing(session, &["_rowtide_targets"]).await?.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(session
+        .run("SELECT instance FROM _rowtide_targets ORDER BY 1")
+        .await?
+        .rows
+        .iter()
+        .map(|row| row.text(0))
+        .collect())
 }
 
 async fn may_be_emptied(sink: &SqlSink, session: &mut Session, spec: &TableSpec, names: &Names) -> Result<bool> {
@@ -81,6 +103,7 @@ async fn may_be_emptied(sink: &SqlSink, session: &mut Session, spec: &TableSpec,
     let count = format!("SELECT COUNT(*) FROM (SELECT 1 FROM {} LIMIT {}) few", names.quoted, MOST_SEED_ROWS + 1);
     let rows: u64 = session.run(count).await?.only_row()?.number(0)?;
     if spec.is_keyless() {
+        cross_writes::refuse(sink, session, names).await?;
         // Rows that rowtide has not numbered cannot be found again, however many they are.
         let missing = names.columns.iter().filter(|name| existing.column(dialect, name).is_none());
         return Ok(rows > 0 && sink.ddl && missing.eq(&names.key));

@@ -62,8 +62,8 @@ impl CutoverFlavor for Sqlite {
         Default::default()
     }
 
-    fn spell(&self, _: Dialect, _: Function<'_>) -> Option<String> {
-        None
+    fn spell(&self, _: Dialect, function: Function<'_>) -> Option<String> {
+        if let Function::Widened(number) = function { Some(number.into()) } else { None }
     }
 
     fn counter(&self, plan: &mut Plan<'_>, counter: &Counter<'_>) -> Numbered {

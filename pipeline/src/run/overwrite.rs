@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowtide_schemas::{KeyRange, TableName};
+use rowtide_schemas::TableName;
 
 use super::engine::Engine;
 use crate::config::{OnError, Settings, TableSpec};
@@ -73,7 +73,7 @@ impl CopyOrder {
                 None => drop(settings.groups.insert(format!("circle_{:.40}", circle[0].name), names)),
             }
         }
-        // The user has asked for no group, and so not for one row to stop it.
+        // By default a row that does not fit stops its group. The user did not ask for a group, so such rows are parked.
         settings.defaults.on_error.get_or_insert(OnError::Park);
         settings.has_groups().then_some(settings)
     }
@@ -88,9 +88,14 @@ impl CopyOrder {
         }
         for table in tables {
             for parent in self.parents.get(table).into_iter().flatten() {
+                // An earlier run's stop lasts until the table is opened. A second claim shows that it has failed again.
+                let mut first_fence = None;
+                let mut is_stopped = |stored: &StoredTable| {
+                    stored.lease.fence > *first_fence.get_or_insert(stored.lease.fence) + 1 && stored.state.stopped
+                };
                 while !self.ancestors(parent).contains(table) && !self.ended.lock().contains(parent) {
                     let of_parent = retry.run(|| store.table(parent)).await?;
-                    if of_parent.is_some_and(|stored| stored.state.stopped || is_filled(stored))
+                    if of_parent.is_some_and(|stored| is_stopped(&stored) || is_filled(stored))
                         || retry.run(|| store.table(table)).await?.is_some_and(is_filled)
                     {
                         break;
@@ -109,20 +114,13 @@ impl CopyOrder {
 
 /// Seed rows often have the source's unique values under other ids, and are referred to. No order of writes mends that.
 pub(super) async fn remove_seed_rows(engine: &Engine, planned: &[Planned]) -> Result<()> {
-    let Some((migration, source)) = engine.servers.sink.migration().zip(engine.servers.source.rows()) else {
-        return Ok(());
-    };
+    let Some(migration) = engine.servers.sink.migration() else { return Ok(()) };
     let is_new = |table: &&Planned| table.stored.as_ref().is_none_or(|stored| stored.state.binding.is_none());
     let mut tables: Vec<Arc<TableSpec>> = Vec::new();
     for spec in planned.iter().filter(is_new).flat_map(|table| &table.spec) {
-        // A table that cannot be read must keep what it has.
-        let all = KeyRange::default();
-        let is_readable = async || match engine.retry.run(|| source.nth_key(spec, &all, 1)).await {
-            Err(error) if !error.is_about_one_table() => Err(error),
-            outcome => Ok(outcome.is_ok()),
-        };
-        let is_taken_back = spec.is_keyless() && !spec.rules.adopt;
-        if is_taken_back || spec.rules.adopt && is_readable().await? {
+        // One with no key may be on its way back, which only the target knows. One that cannot be read keeps what it has.
+        let is_candidate = spec.rules.adopt || spec.is_keyless();
+        if is_candidate && engine.retry.run(|| engine.servers.source.type_of(spec.name(), "1")).await.is_ok() {
             tables.push(spec.clone());
         }
     }

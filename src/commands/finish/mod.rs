@@ -67,11 +67,15 @@ impl Finish {
             return print("The pipeline is open again.").map(|()| Exit::Done);
         }
         let pipeline = unless_stopped(&app.stop, engine.servers.store.pipeline()).await?.ok_or_else(never_run)?;
+        let is_rehearsal = self.dry_run || self.prepare;
+        if let Some(at) = pipeline.sealed_at.filter(|_| is_rehearsal) {
+            let cause = format!("the pipeline has been sealed since {at}, so there is nothing to rehearse");
+            return Err(Error::usage(cause, "`rowtide finish` prints what is still due"));
+        }
         let way_back = match &self.reverse {
             Some(url) => Some(unless_stopped(&app.stop, WayBack::plan(app, &engine, url.as_deref())).await?),
             None => None,
         };
-        let is_rehearsal = self.dry_run || self.prepare;
         // An application may have written to the target by now, so there is nothing to compare.
         let headline = if let Some(at) = pipeline.sealed_at {
             format!("The pipeline has been sealed since {at}.")
@@ -99,7 +103,7 @@ impl Finish {
                 "The pipeline is sealed. Mend that, and run `rowtide finish --apply` again, which does what is left";
             script.apply().await.map_err(|error| error.next(again))?;
         }
-        if let Some(way_back) = way_back.filter(|_| !is_rehearsal) {
+        if let Some(way_back) = way_back {
             way_back.open().await?;
         }
         let lead = if self.apply {

@@ -45,7 +45,7 @@ impl Finish {
             return Ok(Exit::Incomplete);
         }
         if self.prepare {
-            unless_stopped(&app.stop, Script::try_out(app, engine, Occasion::Preparation)).await?.apply().await?;
+            unless_stopped(&app.stop, Script::try_out(app, engine, Occasion::Preparation)).await?.prepare().await?;
         }
         tracing::info!("verifying");
         let compare = async || {

@@ -55,6 +55,10 @@ impl Script {
         if let Some(cutover) = &mut self.cutover { cutover.apply().await } else { Ok(()) }
     }
 
+    pub async fn prepare(&mut self) -> Result<()> {
+        if let Some(cutover) = &mut self.cutover { cutover.prepare().await } else { Ok(()) }
+    }
+
     pub fn duration(&self) -> Duration {
         self.cutover.as_ref().map_or(Duration::ZERO, Cutover::duration)
     }

@@ -9,13 +9,13 @@ use rowtide_pipeline::{
     Cast, Class, ColumnOptions, Engine, Error, InverseCasts, Misfit, Result, Settings, Severity, SpecColumn, Store,
     TableOptions, TableSpec, VERSION_COLUMN, ZeroDateCast, open_way_back,
 };
-use rowtide_schemas::TableName;
+use rowtide_schemas::{SourceTime, TableName};
 
 use super::script::specs;
 use crate::app::{App, Patience};
 use crate::commands::init::{string, strings, toml_key, url_lines};
+use crate::config::WAY_BACK_FILE as FILE;
 
-const FILE: &str = "rowtide.reverse.toml";
 const FIRST_LINE: &str = "# The way back, written by `rowtide finish --reverse`.";
 
 pub(super) struct WayBack {
@@ -43,6 +43,9 @@ impl WayBack {
                 "the URL after --reverse leads to another database than the source",
                 "Change only its user",
             ));
+        }
+        if fs::read_to_string(FILE).is_ok_and(|text| !text.starts_with(FIRST_LINE)) {
+            return Err(Error::usage(format!("{FILE} exists, and rowtide did not write it"), "Give it another name"));
         }
         let specs = specs(engine).await?;
         let new = rowtide_connectors::open_source(&target.in_role("source"), &options)?;
@@ -72,11 +75,12 @@ impl WayBack {
         }
         settings.flags.overwrite = Some(true);
         let way_back = Self { app: App::new(forward.config.reversed(&old, settings)?, forward.stop.clone()), casts };
-        way_back.require_writable(&specs).await?;
+        let sealed_at = engine.servers.store.pipeline().await?.and_then(|pipeline| pipeline.sealed_at);
+        way_back.require_writable(&specs, sealed_at).await?;
         Ok(way_back)
     }
 
-    async fn require_writable(&self, forward: &[Arc<TableSpec>]) -> Result<()> {
+    async fn require_writable(&self, forward: &[Arc<TableSpec>], sealed_at: Option<SourceTime>) -> Result<()> {
         let engine = self.app.engine(Patience::OneShot).await?;
         let refusal = |cause: String, next_step: Option<String>| {
             let next_step = next_step.unwrap_or_default();
@@ -84,7 +88,17 @@ impl WayBack {
                 format!("Give --reverse the source's URL with a user who may alter and write its tables. {next_step}");
             Error::usage(format!("there would be no way back: {cause}"), next_step.trim_end())
         };
-        let is_fed = match engine.servers.store.pipeline().await? {
+        let in_old = engine.servers.store.pipeline().await?;
+        if in_old
+            .as_ref()
+            .and_then(|pipeline| pipeline.sealed_at)
+            .zip(sealed_at)
+            .is_some_and(|(back, forth)| back > forth)
+        {
+            let cause = "the application has since been moved back to the source, which this would overwrite";
+            return Err(Error::usage(cause, "Check that the source and the target are the right way round"));
+        }
+        let is_fed = match in_old {
             Some(pipeline) => pipeline.sealed_at.is_none() && !is_way_back(&*engine.servers.store).await?,
             None => forward.iter().flat_map(|spec| &spec.source.columns).any(|column| column.name == VERSION_COLUMN),
         };
@@ -128,9 +142,6 @@ impl WayBack {
             engine.servers.store.remove(true).await?;
         }
         open_way_back(&*self.app.engine(Patience::OneShot).await?, &self.casts).await?;
-        if fs::read_to_string(FILE).is_ok_and(|text| !text.starts_with(FIRST_LINE)) {
-            return Err(Error::new(Class::Refused, format!("{FILE} is somebody else's file")));
-        }
         fs::write(FILE, self.configuration()?)
             .map_err(|why| Error::new(Class::Refused, format!("cannot write {FILE}: {why}")))
     }
@@ -179,6 +190,14 @@ fn require_reversible(spec: &TableSpec, default_schema: &str) -> Result<()> {
         "has a filter, a soft delete or a constant, so the two sides have other rows"
     } else if !spec.rules.deletes || spec.rules.mark_deleted {
         "keeps rows that the source has deleted"
+    } else if spec.is_keyless()
+        && spec
+            .source
+            .columns
+            .iter()
+            .any(|column| spec.position_of(&column.name).is_none() && column.name != VERSION_COLUMN)
+    {
+        "has no key, and would lose the columns that are not copied"
     } else if spec.columns.iter().any(|column| column.sql.is_some() || column.misfit != Misfit::Park) {
         "has a computed column or a `misfit` rule, so the target lacks some of its values"
     } else {

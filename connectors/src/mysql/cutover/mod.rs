@@ -4,6 +4,8 @@ mod catalog;
 mod columns;
 mod definition;
 
+use std::fmt::Display;
+
 use async_trait::async_trait;
 use rowtide_pipeline::Result;
 use rowtide_schemas::{Kind, TableName};
@@ -74,7 +76,16 @@ impl CutoverFlavor for MySql {
             Function::IntegerAsText(number) => format!("CAST({number} AS CHAR)"),
             Function::NextValue(name) if dialect == MARIADB => format!("nextval({})", MYSQL.name(name)),
             Function::NextValue(_) => return None,
-            Function::Differs(left, right) => format!("NOT ({left} <=> {right})"),
+            Function::Widened(number) => number.into(),
+            Function::Differs(column, value) => {
+                let name = MYSQL.name(&column.name);
+                let bytes = |text: &dyn Display| format!("CAST(CONVERT({text} USING utf8mb4) AS BINARY)");
+                match column.kind {
+                    Kind::Text { .. } => format!("NOT ({} <=> {})", bytes(&name), bytes(&value)),
+                    Kind::Decimal(Some(digits)) => format!("NOT ({name} <=> ROUND({value}, {}))", digits.fraction),
+                    _ => format!("NOT ({name} <=> ({value}))"),
+                }
+            }
         })
     }
 

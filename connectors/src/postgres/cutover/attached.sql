@@ -53,6 +53,10 @@ attached(label, statement, comes_first, "column", why) AS (
         false, NULL, NULL
     FROM c JOIN pg_policy ON polrelid = c.oid
     UNION ALL
+    SELECT format('the default of %s.%I', name, attname),
+        format('ALTER VIEW %s ALTER COLUMN %I SET DEFAULT %s;', name, attname, pg_get_expr(adbin, adrelid)), false, NULL, NULL
+    FROM c JOIN pg_attrdef ON adrelid = c.oid JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE relkind = 'v'
+    UNION ALL
     SELECT format('the statistics %I', stxname),
         format('CREATE STATISTICS %s;', substr(pg_get_statisticsobjdef(s.oid), length(format('CREATE STATISTICS %s.', stxnamespace::regnamespace)) + 1)),
         false, NULL, NULL
@@ -83,6 +87,9 @@ attached(label, statement, comes_first, "column", why) AS (
             WHERE relkind IN ('v', 'm') AND attnum > 0
     ) commented(class, oid, part, what)
     JOIN pg_description ON (classoid, objoid, objsubid) = (class, oid, part)
+    UNION ALL
+    SELECT format('the index %s', indexrelid::regclass), NULL, false, NULL, 'it is invalid in the source'
+    FROM c JOIN pg_index ON indrelid = c.oid WHERE NOT indisvalid
     UNION ALL
     SELECT label, NULL, false, NULL, 'rowtide makes an ordinary table, and puts all the rows there'
     FROM c, LATERAL (

@@ -41,7 +41,8 @@ pub(super) fn carry(plan: &mut Plan<'_>, counter: &Counter<'_>) -> Numbered {
             return Numbered::Already;
         }
         (_, None) => {
-            let options = counter.sequence.map(|sequence| format!(" AS {} {}", sequence.data_type, options(sequence)));
+            let options =
+                counter.sequence.map(|sequence| format!(" AS {} {}", sequence.data_type, options(plan, sequence)));
             let mut create = format!("CREATE SEQUENCE {name}{};", options.unwrap_or_default());
             // An administrator may run this, and whoever has the table must be able to use it.
             let table = counter.owner.map(|(table, _)| table).or(plan.tables.first());
@@ -71,16 +72,18 @@ pub(super) fn carry(plan: &mut Plan<'_>, counter: &Counter<'_>) -> Numbered {
     Numbered::BySequence(counter.name.clone())
 }
 
-fn options(sequence: &Sequence) -> String {
+fn options(plan: &Plan<'_>, sequence: &Sequence) -> String {
     let Sequence { start, increment, least, greatest, cache, cycles, .. } = sequence;
-    let (cache, cycle) = (cache.max(&1), if *cycles { "CYCLE" } else { "NO CYCLE" });
+    // MariaDB's sessions share one cache. Here each would use up a cache of its own.
+    let cache = if plan.is_between_kin() { *cache } else { 1 };
+    let cycle = if *cycles { "CYCLE" } else { "NO CYCLE" };
     format!("START WITH {start} INCREMENT BY {increment} MINVALUE {least} MAXVALUE {greatest} CACHE {cache} {cycle}")
 }
 
 fn add_identity(plan: &mut Plan<'_>, counter: &Counter<'_>, user: &CounterUser<'_>, name: &str) {
     let (table, column) = (user.table, &user.column.column.name);
     let when = counter.sequence.and_then(|sequence| sequence.identity.as_deref()).unwrap_or("BY DEFAULT");
-    let options = counter.sequence.map(|sequence| format!(" {}", options(sequence))).unwrap_or_default();
+    let options = counter.sequence.map(|sequence| format!(" {}", options(plan, sequence))).unwrap_or_default();
     let add = table.alter(&format!(
         "ALTER COLUMN {} ADD GENERATED {when} AS IDENTITY (SEQUENCE NAME {name}{options})",
         POSTGRES.name(column)

@@ -3,7 +3,7 @@
 mod counters;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Result};
+use rowtide_pipeline::{Error, Result, VERSION_COLUMN};
 use rowtide_schemas::{Kind, TableName};
 use serde::de::DeserializeOwned;
 
@@ -87,7 +87,14 @@ impl CutoverFlavor for Postgres {
             Function::Concatenation(parts) => format!("({})", parts.join(" || ")),
             Function::IntegerAsText(number) => format!("({number})::text"),
             Function::NextValue(name) => format!("nextval({})", POSTGRES.text(&POSTGRES.name(name).to_string())),
-            Function::Differs(left, right) => format!("{left} IS DISTINCT FROM {right}"),
+            Function::Widened(number) => format!("({number} + 0::bigint)"),
+            Function::Differs(column, value) => {
+                let name = POSTGRES.name(&column.name);
+                format!(
+                    "{name}::text COLLATE \"C\" IS DISTINCT FROM ({value})::{}::text COLLATE \"C\"",
+                    column.declared
+                )
+            }
         })
     }
 
@@ -219,7 +226,7 @@ fn generate(table: &Copied, change: &ColumnChange<'_>, expression: &str, is_stor
     if later.skip(1).any(|own| own.generated.is_none()) { way.but("it becomes the table's last column") } else { way }
 }
 
-/// As MySQL does it: if the row changes, and the statement has not set the column itself.
+/// The trigger stamps a row that changes, unless the statement has changed the stamp itself or is rowtide's own.
 fn stamp_updates(table: &Copied, change: &ColumnChange<'_>) -> Option<Way> {
     let column = &change.column.column;
     let Kind::Timestamp { precision, .. } = column.kind else { return None };
@@ -234,13 +241,19 @@ fn stamp_updates(table: &Copied, change: &ColumnChange<'_>) -> Option<Way> {
     let unset = list(ordinary.filter(generated).map(|name| POSTGRES.text(name)));
     let row = |row: &str| format!("(to_jsonb({row}) - ARRAY[{unset}]::text[])");
     let body = format!(
-        "BEGIN IF NEW.{name} IS NOT DISTINCT FROM OLD.{name} AND {} <> {} THEN NEW.{name} = statement_timestamp()::timestamptz({precision}); END IF; RETURN NEW; END",
+        "DECLARE new_row jsonb = {}; old_row jsonb = {}; BEGIN \
+         IF NEW.{name} IS NOT DISTINCT FROM OLD.{name} AND new_row <> old_row \
+         AND new_row -> '{VERSION_COLUMN}' IS NOT DISTINCT FROM old_row -> '{VERSION_COLUMN}' \
+         THEN NEW.{name} = statement_timestamp()::timestamptz({precision}); END IF; RETURN NEW; END",
         row("NEW"),
         row("OLD")
     );
-    Some(Way::run(format!(
-        "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS {}; \
+    Some(
+        Way::run(format!(
+            "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS {}; \
          CREATE TRIGGER {trigger} BEFORE UPDATE ON {table_name} FOR EACH ROW EXECUTE FUNCTION {function}();",
-        POSTGRES.text(&body)
-    )))
+            POSTGRES.text(&body)
+        ))
+        .but("it is a trigger here, which also overrides an UPDATE that sets the column to its old value"),
+    )
 }

@@ -102,5 +102,13 @@ SELECT json_strip_nulls(json_build_object(
         UNION ALL
         SELECT 11, 0, 'the large objects', NULL, false, NULL, 'copy them with pg_dump --large-objects'
         WHERE EXISTS (SELECT FROM pg_largeobject_metadata)
+        UNION ALL
+        -- A setting's value may be a secret.
+        SELECT 12, 0, format('the database''s own setting of %s', split_part(setting, '=', 1)), NULL, false, NULL, 'psql lists it with \drds'
+        FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase, unnest(setconfig) setting
+        WHERE datname = current_database() AND setrole = 0
+        UNION ALL
+        SELECT 13, oid, 'the comment on the schema', NULL, false, NULL, NULL
+        FROM pg_namespace WHERE nspname = current_schema() AND obj_description(oid, 'pg_namespace') <> 'standard public schema'
     ) objects(place, oid, label, statement, comes_first, relation, why))
 ))

@@ -5,8 +5,8 @@
 //! rehearsal notes a hash of each run, on both sides, before it finds the table equal.
 //!
 //! A row whose run is unchanged on both sides is therefore still equal. The rows of the other runs are compared. What
-//! is left is a row that only one side has, and that shows in the sum of each side's keys. This trusts neither capture
-//! nor that the target was left alone.
+//! is left is a row that only one side has, and that shows in the sum of each side's keys. This does not trust that
+//! capture was right, nor that the target was left alone.
 
 use rowtide_schemas::{Key, KeyRange};
 use tokio::time::Instant;
@@ -91,8 +91,14 @@ async fn list_both(table: &Table, rows: u64, known: Option<&[u64]>) -> Result<Op
     if spec.has_expressions() || spec.soft_delete.is_some() || spec.source.is_view || spec.is_keyless() {
         return Ok(None);
     }
+    // A row gets its old CRC back with its old values. So it may have had other ones when it was compared, and only the log
+    // is sure to have brought both changes, which shows in the target's version.
+    let stored = table.retry.run(|| table.store.table(table.name())).await?;
+    if table.source.heap().is_none() && stored.is_none_or(|stored| stored.state.log_offset().is_none()) {
+        return Ok(None);
+    }
     let lineage = table.retry.run(|| table.catalog.recent_lineage()).await?;
-    let source = (&spec.source.id, &lineage.value.run, lineage.value.tables.get(spec.name()));
+    let source = (&spec.source.id, &spec.source.types, &lineage.value.run, lineage.value.tables.get(spec.name()));
     let basis = format!("{:?}", (source, &spec.columns, &spec.key, table.target.identity()));
     let runs = Runs { rows, seed: xxh3_64(basis.as_bytes()) };
     let (source, target) =
