@@ -464,9 +464,10 @@ fn constant(expression: &Expr) -> Option<Vec<u8>> {
     match bare(expression) {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => Some([b"-", &constant(expr)?[..]].concat()),
         Expr::Value(value) => match &value.value {
-            Value::Number(text, _) | Value::SingleQuotedString(text) | Value::SingleQuotedByteStringLiteral(text) => {
-                Some(text.clone().into_bytes())
-            }
+            Value::Number(text, _)
+            | Value::SingleQuotedString(text)
+            | Value::EscapedStringLiteral(text)
+            | Value::SingleQuotedByteStringLiteral(text) => Some(text.clone().into_bytes()),
             Value::Boolean(truth) => Some(u8::from(*truth).to_string().into_bytes()),
             Value::HexStringLiteral(digits) => hex::decode(digits).ok(),
             _ => None,
