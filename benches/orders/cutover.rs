@@ -40,7 +40,7 @@ pub async fn run([source, target]: [Flavor; 2], rehearsal: &str, rows: u64) -> S
 
     sync.wait().await.exits_with(1).logs("sealed");
     let digest =
-        "SELECT count(*), sum(id), sum(customer_id), sum(amount), sum(length(concat(email, note))) FROM orders";
+        "SELECT count(*), sum(id), sum(customer_id), sum(amount), sum(length(email)), sum(length(note)) FROM orders";
     assert_eq!(world.source.value(digest).await, world.target.value(digest).await);
     for broken in
         ["UPDATE orders SET customer_id = 0", "UPDATE orders SET amount = -1", "UPDATE customers SET email = 'same'"]
