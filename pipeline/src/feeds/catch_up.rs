@@ -10,7 +10,7 @@ use crate::retry::Retry;
 use crate::state::{CatchUp, Role, Store, StoredTable};
 
 /// Asks the `sync` that follows `table` to catch up, and waits until it has. False if none can.
-pub(super) async fn await_catch_up(
+pub(crate) async fn await_catch_up(
     store: &dyn Store,
     retry: &Retry,
     table: &TableName,

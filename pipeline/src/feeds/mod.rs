@@ -20,6 +20,7 @@ mod topic;
 mod visit;
 
 pub use backfill_bound::BackfillBound;
+pub(crate) use catch_up::await_catch_up;
 pub(crate) use compare::{
     Comparison, Foreign, History, Resume, compare_in_full, parked_rows_pass, reconcile, take_checksums, verify_changes,
     verify_table,

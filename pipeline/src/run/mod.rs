@@ -21,7 +21,7 @@ pub use backfill::backfill;
 pub use engine::Engine;
 pub use jobs::{retry_parked_rows, seal};
 pub use offsets::{rebind, require_past};
-pub use rehearsal::{rehearse_verification, verify_since_rehearsal};
+pub use rehearsal::{catch_up_since_rehearsal, rehearse_verification, verify_since_rehearsal};
 pub use replay::replay;
 pub use report::TableReport;
 pub use swap::refuse_swap;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use rowtide_schemas::TableName;
 use tokio::time::Instant;
 
@@ -11,7 +12,8 @@ use super::engine::Engine;
 use super::verify::read_each;
 use crate::delivery::Table;
 use crate::error::Result;
-use crate::feeds::{Verdict, parked_rows_pass, take_checksums, verify_changes, verify_table};
+use crate::feeds::{Verdict, await_catch_up, parked_rows_pass, take_checksums, verify_changes, verify_table};
+use crate::state::CatchUp;
 
 type Verdicts = Vec<(TableName, Result<Verdict>)>;
 
@@ -45,6 +47,20 @@ pub async fn rehearse_verification(engine: &Arc<Engine>, list: usize) -> Result<
         unlisted_rows += if is_kept { 0 } else { verdict.target_rows };
     }
     Ok((verdicts, listing + comparing.mul_f64(unlisted_rows as f64 / rows as f64)))
+}
+
+/// Has a running `sync` deliver what its cursors, looks and log show, without a sweep or a comparison. The last
+/// verification stands in for those. False unless every table was rehearsed, and has caught up with no row parked.
+pub async fn catch_up_since_rehearsal(engine: &Engine) -> Result<bool> {
+    let (store, retry) = (&*engine.servers.store, &engine.retry);
+    let Some(migration) = engine.servers.sink.migration() else { return Ok(false) };
+    let catch_up = |name| async move {
+        Ok(!retry.run(|| migration.kept_checksums(name)).await?.is_empty()
+            && await_catch_up(store, retry, name, CatchUp::Changes).await?
+            && retry.run(|| store.count_parked(name, 1)).await? == 0)
+    };
+    let planned = engine.plan().await?;
+    Ok(try_join_all(planned.iter().map(|table| catch_up(&table.name))).await?.into_iter().all(|is_done| is_done))
 }
 
 /// As [`verify`](super::verify()), but of a table that was rehearsed it compares only the rows that may have changed.

@@ -11,7 +11,8 @@ use std::sync::Arc;
 use clap::Args;
 use rowtide_connectors::Occasion;
 use rowtide_pipeline::{
-    Engine, Error, Repair, Result, Role, Selector, Settings, never_run, seal, verify_since_rehearsal,
+    Engine, Error, Repair, Result, Role, Selector, Settings, catch_up_since_rehearsal, never_run, seal,
+    verify_since_rehearsal,
 };
 
 use self::script::Script;
@@ -116,16 +117,21 @@ impl Finish {
 
     /// `None` unless all is equal and still. What is not has then been reported.
     async fn verify(&self, app: &App, engine: &Arc<Engine>) -> Result<Option<Comparison>> {
+        tracing::info!("draining");
+        if catch_up_since_rehearsal(engine).await? {
+            let comparison = verify_last(engine).await?;
+            if is_equal_and_still(&comparison) {
+                return Ok(Some(comparison));
+            }
+        }
         if !self.drain(app, engine).await? {
             return Ok(None);
         }
-        tracing::info!("verifying");
-        let verdicts = with_progress(engine.as_ref(), verify_since_rehearsal(engine, USUAL_LIMIT)).await?;
-        let mut comparison = Comparison::of(verdicts, Repair::No);
+        let mut comparison = verify_last(engine).await?;
         if !comparison.equal && self.repair {
             comparison = repair(engine).await?;
         }
-        if comparison.equal && comparison.tables.iter().all(|table| table.changing == 0) {
+        if is_equal_and_still(&comparison) {
             return Ok(Some(comparison));
         }
         report(&comparison);
@@ -149,9 +155,18 @@ impl Finish {
 }
 
 async fn catch_up(app: &App) -> Result<Summary> {
-    tracing::info!("draining");
     // A run uses its engine up.
     run_as(Role::Once, &app.engine_to_fill(Patience::OneShot).await?).await
+}
+
+async fn verify_last(engine: &Arc<Engine>) -> Result<Comparison> {
+    tracing::info!("verifying");
+    let verdicts = with_progress(engine.as_ref(), verify_since_rehearsal(engine, USUAL_LIMIT)).await?;
+    Ok(Comparison::of(verdicts, Repair::No))
+}
+
+fn is_equal_and_still(comparison: &Comparison) -> bool {
+    comparison.equal && comparison.tables.iter().all(|table| table.changing == 0)
 }
 
 async fn repair(engine: &Arc<Engine>) -> Result<Comparison> {

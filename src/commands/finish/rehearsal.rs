@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_connectors::Occasion;
-use rowtide_pipeline::{Engine, Repair, Result, Role, StoredTable, rehearse_verification};
+use rowtide_pipeline::{Engine, Repair, Result, Role, StoredTable, catch_up_since_rehearsal, rehearse_verification};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::script::Script;
@@ -64,7 +64,7 @@ impl Finish {
         }
         // The first drain may have waited for a backfill. This one is like that of the outage.
         let began = Instant::now();
-        if !all_tables_run(app).await? {
+        if !catch_up_since_rehearsal(engine).await? && !all_tables_run(app).await? {
             return Ok(Exit::Incomplete);
         }
         let draining = began.elapsed();
