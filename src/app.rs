@@ -1,23 +1,25 @@
 //! What a command works with: its configuration, and the servers that this names.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_connectors::{Address, Options};
 use rowtide_pipeline::{
-    Engine, Error, PipelineState, Result, Selector, Servers, Settings, Sink, Slot, SourceConnector, Stopwatch, Store,
-    StoredTable, WorkerInfo, never_run, refuse_swap,
+    Engine, Error, PipelineState, ProgressTracker, Result, Selector, Servers, Settings, Sink, Slot, SourceConnector,
+    Stopwatch, Store, StoredTable, WorkerInfo, never_run, refuse_swap,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, ListenAddress};
-use crate::metrics::{Subject, serve};
+use crate::config::Config;
+use crate::metrics::Subject;
 
 pub struct App {
     pub config: Config,
     pub stop: CancellationToken,
     stopwatch: Stopwatch,
-    metrics: OnceLock<Subject>,
+    progress: Option<ProgressTracker>,
+    /// Where the metrics server looks for the engine that is started.
+    pub subject: Option<Arc<Subject>>,
 }
 
 /// How long a passing fault is retried.
@@ -39,15 +41,12 @@ pub struct Stored {
 
 impl App {
     pub fn new(config: Config, stop: CancellationToken) -> Self {
-        Self { config, stop, stopwatch: Stopwatch::default(), metrics: OnceLock::new() }
+        Self { config, stop, stopwatch: Stopwatch::default(), progress: None, subject: None }
     }
 
-    /// For commands that run long. It shows the first engine that is started afterwards.
-    pub fn serve_metrics(&self, address: Option<ListenAddress>) -> Result<()> {
-        if let Some(address) = address {
-            self.metrics.set(serve(address, &self.config.name)?).ok();
-        }
-        Ok(())
+    /// For the same pipeline under other settings. Its figures count on from those of `engine`.
+    pub fn counting_on(self, engine: &Engine) -> Self {
+        Self { stopwatch: engine.stopwatch.clone(), progress: Some(engine.board.clone()), ..self }
     }
 
     pub async fn engine(&self, patience: Patience) -> Result<Arc<Engine>> {
@@ -68,8 +67,8 @@ impl App {
             Patience::Endless => None,
         };
         let settings = Settings { patience, ..self.config.settings.clone() };
-        let engine = Engine::connect(servers, settings, stop).await?;
-        self.metrics.get().map(|subject| subject.set(engine.clone()));
+        let engine = Engine::connect_with(servers, settings, stop, self.progress.clone().unwrap_or_default()).await?;
+        self.subject.iter().for_each(|subject| subject.show(&engine));
         Ok(engine)
     }
 
@@ -104,7 +103,7 @@ impl App {
         self.config.separate_state()?.map_or_else(|| self.config.target(), Ok)
     }
 
-    fn store(&self) -> Result<Arc<dyn Store>> {
+    pub fn store(&self) -> Result<Arc<dyn Store>> {
         rowtide_connectors::open_store(&self.state()?, &self.options())
     }
 
@@ -128,7 +127,11 @@ impl App {
     }
 
     pub async fn stored(&self) -> Result<Stored> {
-        let store = self.store()?;
+        self.stored_in(self.store()?, &self.config.settings).await
+    }
+
+    /// Its tables are those that `selection` admits.
+    pub async fn stored_in(&self, store: Arc<dyn Store>, selection: &Settings) -> Result<Stored> {
         let pipeline = store.pipeline().await?.ok_or_else(never_run)?;
         let mut tables = store.tables().await?;
         let admits = |settings: &Settings, table: &StoredTable| {
@@ -141,7 +144,7 @@ impl App {
                 return Err(Error::usage(unknown, "Check the spelling; `rowtide status` lists its tables"));
             }
         }
-        tables.retain(|table| admits(&self.config.settings, table));
+        tables.retain(|table| admits(selection, table));
         Ok(Stored { store, pipeline, tables })
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, ValueEnum};
-use rowtide_pipeline::{Capture, CastSet, Deletes, Every, Indexes, Interval, TableOptions};
+use rowtide_pipeline::{Capture, CastSet, Deletes, Every, Indexes, Interval, Schemas, TableOptions};
 
 use crate::commands::Command;
 use crate::config::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
@@ -75,7 +75,7 @@ pub struct Common {
     /// Leave this table out; also schema.table or a glob; repeatable
     #[arg(long, global = true, value_name = "NAME", value_parser = table_pattern)]
     pub exclude: Vec<String>,
-    /// Keeps this pipeline's state apart from others' [default: default]
+    /// Keeps this pipeline's state apart from others', or picks one of the file's shards [default: default]
     #[arg(long, global = true, value_name = "PIPELINE", env = "ROWTIDE_NAME", hide_env_values = true)]
     pub name: Option<PipelineName>,
     /// The configuration file [default: rowtide.toml, if there is one]
@@ -159,6 +159,9 @@ pub struct Tuning {
     /// Give columns the types that this framework or tool expects on the target's server
     #[arg(long, global = true, value_name = "django|rails|pgloader")]
     pub casts: Option<CastSet>,
+    /// Where tables of several schemas go: into one, into the same schemas, or under SCHEMA_NAME [default: flatten]
+    #[arg(long, global = true, value_name = "flatten|keep|prefix")]
+    pub schemas: Option<Schemas>,
     /// Never create or alter a table; `rowtide schema` prints what an administrator must run
     #[arg(long, global = true)]
     pub no_ddl: bool,

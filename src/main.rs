@@ -8,6 +8,7 @@ mod exit;
 mod metrics;
 mod secrets;
 mod signals;
+mod standing;
 mod terminal;
 mod when;
 
@@ -40,7 +41,7 @@ fn run(cli: Cli) -> Result<Exit> {
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
         let stop = signals::stop_on_signal().map_err(cannot_start)?;
-        cli.command.run(&cli.common, stop).await
+        Box::pin(cli.command.run(&cli.common, stop)).await
     });
     rowtide_connectors::before_exit();
     // The runtime's threads end with the process. To wait for them could hang on a name lookup, and

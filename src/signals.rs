@@ -1,9 +1,9 @@
-//! SIGINT and SIGTERM: the first drains, and the second exits at once. Neither loses a row.
+//! SIGINT and SIGTERM: the first drains, and the second exits at once. Neither loses a row. SIGHUP has `sync` reload.
 
 use std::io;
 
-use rowtide_pipeline::{Error, Result};
-use tokio::signal::unix::{SignalKind, signal};
+use rowtide_pipeline::{Class, Error, Result};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::exit::Exit;
@@ -27,6 +27,11 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
         }
     });
     Ok(stop)
+}
+
+/// From now on SIGHUP no longer ends the process.
+pub fn hangups() -> Result<Signal> {
+    signal(SignalKind::hangup()).map_err(|why| Error::new(Class::Refused, format!("cannot start: {why}")))
 }
 
 /// For work that has nothing to drain.

@@ -22,6 +22,12 @@ pub struct Address {
     pub(crate) url: Url,
 }
 
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        (self.role, &self.url) == (other.role, &other.url)
+    }
+}
+
 impl Address {
     pub fn parse(role: &'static str, text: &str) -> Result<Self> {
         let form = if text.trim().to_lowercase().starts_with("kafka:") {

@@ -50,6 +50,11 @@ impl Error {
         Self::new(Class::Interrupted, "interrupted").next("Run it again: it resumes where it stopped")
     }
 
+    /// What a store answers to a claim on a table that `rowtide remove --table` has taken out of the pipeline.
+    pub fn forgotten() -> Self {
+        Self::new(Class::NeedsPerson, "it has been taken out of this pipeline")
+    }
+
     pub fn next(mut self, next_step: impl Into<String>) -> Self {
         self.next_step = Some(next_step.into());
         self

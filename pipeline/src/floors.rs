@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each module may use only those before it.
-const FLOORS: &str = "error finding stopwatch latest retry lineage catalog config ports state servers planning \
+const FLOORS: &str = "error finding stopwatch latest waits retry lineage catalog config ports state servers planning \
                       delivery feeds compat run";
 
 /// The text of a file, or of all files in a folder.

@@ -21,6 +21,7 @@ mod run;
 mod servers;
 mod state;
 mod stopwatch;
+mod waits;
 
 pub use catalog::*;
 pub use compat::*;
@@ -35,9 +36,10 @@ pub use ports::*;
 pub use run::*;
 pub use servers::Servers;
 pub use state::{
-    Backfill, CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, LogOffset, Parked, ParkedRow,
+    Backfill, CatchUp, Checkpoint, CheckpointStore, Dismissal, ErrorTable, Lease, LogOffset, Notes, Parked, ParkedRow,
     PipelineState, PipelineStore, RangeLease, RangeProgress, RangeStore, Requests, Role, Store, StoredTable,
-    TableState, TableStore, Tally, WorkerInfo, WorkerRegistry, checkpoint_sample, drop_parked_rows, edit_pipeline,
-    move_offset,
+    TableState, TableStore, Tally, Trouble, WorkerInfo, WorkerRegistry, checkpoint_sample, drop_parked_rows,
+    edit_pipeline, forget_table, move_offset,
 };
 pub use stopwatch::{Activity, Stopwatch};
+pub use waits::Wait;

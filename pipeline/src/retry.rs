@@ -7,11 +7,13 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::TryFutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
+use rowtide_schemas::TableName;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Class, Error, Result, first_cause};
+use crate::waits::{Waiting, Waits};
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
 /// An attempt that fails after this long has probably waited for a lock, and kept a connection meanwhile.
@@ -25,8 +27,11 @@ pub(crate) struct Retry {
     patience: Option<Duration>,
     /// Shared, so that an outage is logged once and not once for each table.
     warnings: Arc<LogLimiter>,
-    /// When an operation last failed that had been failing for a while.
-    struggled: Arc<Mutex<Option<Instant>>>,
+    /// When an operation last failed that had been failing for a while, and why.
+    struggled: Arc<Mutex<Option<(Instant, Error)>>>,
+    pub waits: Arc<Waits>,
+    /// The tables that its operations are for, if any.
+    tables: Option<Arc<[TableName]>>,
     /// Taken by each attempt that follows a slow failure, so that locked tables leave connections for the others.
     slow_turns: Option<Arc<Semaphore>>,
 }
@@ -51,6 +56,7 @@ pub(crate) struct Attempts {
     since: Option<Instant>,
     delays: ExponentialBackoff,
     last_was_slow: bool,
+    waiting: Option<Waiting>,
 }
 
 impl Default for Attempts {
@@ -61,18 +67,31 @@ impl Default for Attempts {
             .without_max_times()
             .with_jitter()
             .with_jitter_seed(fastrand::u64(..));
-        Self { since: None, delays: delays.build(), last_was_slow: false }
+        Self { since: None, delays: delays.build(), last_was_slow: false, waiting: None }
     }
 }
 
 impl Retry {
     pub fn new(stop: CancellationToken, patience: Option<Duration>) -> Self {
-        Self { stop, patience, warnings: Arc::default(), struggled: Arc::default(), slow_turns: None }
+        Self {
+            stop,
+            patience,
+            warnings: Arc::default(),
+            struggled: Arc::default(),
+            waits: Arc::default(),
+            tables: None,
+            slow_turns: None,
+        }
     }
 
     /// The same policy under another reason to stop.
     pub fn under(&self, stop: CancellationToken) -> Self {
         Self { stop, ..self.clone() }
+    }
+
+    /// The same policy for work on `tables`, which count as waiting while it fails.
+    pub fn on_behalf_of(&self, tables: &[TableName]) -> Self {
+        Self { tables: Some(tables.into()), ..self.clone() }
     }
 
     /// For one table's work, which can be stopped by itself.
@@ -124,8 +143,14 @@ impl Retry {
         if self.patience.is_some_and(|patience| failing_for >= patience) {
             return Err(error);
         }
-        if failing_for >= Duration::from_millis(500) {
-            *self.struggled.lock() = Some(Instant::now());
+        let has_lasted = failing_for >= Duration::from_millis(500);
+        if has_lasted {
+            *self.struggled.lock() = Some((Instant::now(), error.clone()));
+        }
+        if let Some(waiting) = &attempts.waiting {
+            waiting.set_reason(error.cause.clone());
+        } else if let Some(tables) = self.tables.clone().filter(|_| has_lasted || attempts.last_was_slow) {
+            attempts.waiting = Some(self.waits.begin(tables, error.cause.clone()));
         }
         if self.warnings.is_due() {
             tracing::warn!(%error, "retrying");
@@ -138,9 +163,10 @@ impl Retry {
         self.patience
     }
 
-    pub fn is_struggling(&self) -> bool {
+    /// The failure of an operation that keeps failing, if any does.
+    pub fn struggle(&self) -> Option<Error> {
         // Longer than the longest wait between attempts.
-        self.struggled.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(5))
+        self.struggled.lock().clone().filter(|(at, _)| at.elapsed() < Duration::from_secs(5)).map(|(_, error)| error)
     }
 
     /// Runs all `parts`. When one fails, the others are told to stop, and finish what they have begun.

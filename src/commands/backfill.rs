@@ -17,9 +17,9 @@ pub struct Backfill {
     /// Copy the selected tables again from their start, without emptying the target
     #[arg(long)]
     restart: bool,
-    /// Serve /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
+    /// Serve a status page, /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
     #[arg(long, value_name = "ADDR")]
-    metrics: Option<ListenAddress>,
+    pub metrics: Option<ListenAddress>,
     /// Copy all selected tables from their start as of one moment, in one long transaction on the source
     #[arg(long)]
     consistent: bool,
@@ -34,7 +34,6 @@ pub struct Backfill {
 
 impl Backfill {
     pub async fn run(&self, app: &App) -> Result<Exit> {
-        app.serve_metrics(self.metrics)?;
         let engine = app.engine_to_fill(Patience::OneShot).await?;
         let until = match self.until {
             Some(when) => Some(when.resolve(unless_stopped(&app.stop, engine.servers.source.clock()).await?)),

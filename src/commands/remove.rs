@@ -1,7 +1,7 @@
 //! `rowtide remove`. It needs the source only to drop a replication slot.
 
 use clap::Args;
-use rowtide_pipeline::{Class, Error, Result};
+use rowtide_pipeline::{Class, Error, Result, Settings, StoredTable, forget_table};
 
 use crate::app::{App, Stored};
 use crate::cli::Tuning;
@@ -20,7 +20,7 @@ pub struct Remove {
 impl Remove {
     pub async fn run(&self, app: &App) -> Result<Exit> {
         if !app.config.named_tables.is_empty() {
-            return Err(Error::usage("`remove` takes the whole pipeline, not single tables", "Leave --table out"));
+            return self.remove_tables(app).await;
         }
         let stored = app.stored().await?;
         let running = stored.running().await?.len();
@@ -40,14 +40,40 @@ impl Remove {
             lines.push("-- In the state's database:".into());
         }
         lines.extend(stored.store.remove(self.yes).await?);
-        lines.push(
-            if self.yes {
-                "-- Removed. Your rows are as they were."
-            } else {
-                "-- Nothing was changed. Run it again with --yes."
+        self.conclude(lines)
+    }
+
+    async fn remove_tables(&self, app: &App) -> Result<Exit> {
+        // A table is usually excluded before it is forgotten.
+        let named = Settings { include: app.config.named_tables.clone(), ..Settings::default() };
+        let stored = app.stored_in(app.store()?, &named).await?;
+        let running = stored.running().await?;
+        for StoredTable { lease, owner, state } in stored.tables.iter().filter(|_| self.yes) {
+            let is_held = running.iter().any(|worker| Some(&worker.id) == owner.as_ref());
+            if is_held && (!state.stopped || state.group().is_some()) {
+                let cause = format!("a running process is syncing {}, or its group", lease.table);
+                return Err(
+                    Error::new(Class::Refused, cause).next("Stop that, or exclude the table and send it SIGHUP")
+                );
             }
-            .into(),
-        );
+        }
+        let (sink, mut lines) = (app.sink()?, Vec::new());
+        sink.serve(&stored.pipeline.id);
+        for table in stored.tables.iter().map(|table| &table.lease.table) {
+            lines.extend(sink.remove_table(table, self.yes).await?);
+            if app.config.separate_state()?.is_some() {
+                lines.push("-- In the state's database:".into());
+            }
+            lines.extend(forget_table(&*stored.store, table, self.yes).await?);
+        }
+        lines.push("-- While the source has a table and the settings select it, a sync takes it for a new one.".into());
+        self.conclude(lines)
+    }
+
+    fn conclude(&self, mut lines: Vec<String>) -> Result<Exit> {
+        let (done, undone) =
+            ("-- Removed. Your rows are as they were.", "-- Nothing was changed. Run it again with --yes.");
+        lines.push(if self.yes { done } else { undone }.into());
         print_lines(&lines).map(|()| Exit::Done)
     }
 

@@ -48,9 +48,7 @@ struct Problem {
 }
 
 impl Schema {
-    pub async fn run(&self, mut app: App) -> Result<Exit> {
-        // Nothing is run here, and DDL that is switched off is the reason to print it, not a problem.
-        app.config.ddl = true;
+    pub async fn run(&self, app: &App) -> Result<Exit> {
         let engine = app.engine(Patience::Report).await?;
         let mut script = Script {
             server: self.server,

@@ -1,9 +1,9 @@
-//! `rowtide sync`.
+//! `rowtide sync`. Without `--once`, `follow` runs it.
 
 use std::sync::Arc;
 
 use clap::Args;
-use rowtide_pipeline::{Class, Engine, Result, Role};
+use rowtide_pipeline::{Engine, Result, Role};
 
 use super::summary::Summary;
 use crate::app::{App, Patience};
@@ -16,10 +16,10 @@ use crate::terminal::with_progress;
 pub struct Sync {
     /// Catch up with all that was committed before the start, deletes included, and exit
     #[arg(long)]
-    once: bool,
-    /// Serve /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
+    pub once: bool,
+    /// Serve a status page, /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
     #[arg(long, value_name = "ADDR")]
-    metrics: Option<ListenAddress>,
+    pub metrics: Option<ListenAddress>,
     #[command(flatten)]
     pub consistency: Consistency,
     #[command(flatten)]
@@ -29,25 +29,9 @@ pub struct Sync {
 }
 
 impl Sync {
-    pub async fn run(&self, app: &App) -> Result<Exit> {
-        app.serve_metrics(self.metrics.or(app.config.metrics))?;
-        if self.once {
-            return run_as(Role::Once, &app.engine_to_fill(Patience::OneShot).await?).await?.conclude(self.format);
-        }
-        match follow(app).await {
-            Err(error) if error.class != Class::Interrupted => Err(error),
-            _ => {
-                tracing::info!("stopped");
-                Ok(Exit::Done)
-            }
-        }
+    pub async fn run_once(&self, app: &App) -> Result<Exit> {
+        run_as(Role::Once, &app.engine_to_fill(Patience::OneShot).await?).await?.conclude(self.format)
     }
-}
-
-async fn follow(app: &App) -> Result<Summary> {
-    let engine = app.engine_to_fill(Patience::Endless).await?;
-    tracing::info!(pipeline = app.config.name, "syncing {} to {}", app.config.source()?, app.config.target()?);
-    run_as(Role::Follow, &engine).await
 }
 
 pub async fn run_as(role: Role, engine: &Arc<Engine>) -> Result<Summary> {

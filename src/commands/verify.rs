@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clap::Args;
-use rowtide_pipeline::{Engine, Listed, Mismatch, Repair, Result, Verdict, verify};
+use rowtide_pipeline::{Engine, Listed, Mismatch, Repair, Result, Verdict, exposures, verify};
 use rowtide_schemas::{Key, TableName};
 use serde::{Serialize, Serializer};
 
@@ -65,6 +65,10 @@ pub struct TableComparison {
     pub changing: u64,
     pub kept: u64,
     repaired: u64,
+    /// Target columns that keep clear values of masked or excluded ones.
+    exposed_columns: Vec<String>,
+    #[serde(skip)]
+    exposure: Option<String>,
     rows: Vec<RowDifference>,
 }
 
@@ -85,13 +89,24 @@ pub fn key_texts<S: Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Er
 
 impl Comparison {
     pub async fn make(engine: &Arc<Engine>, repair: Repair, limit: usize) -> Result<Self> {
-        Ok(Self::of(with_progress(engine.as_ref(), verify(engine, repair, limit)).await?, repair))
+        Self::of(engine, with_progress(engine.as_ref(), verify(engine, repair, limit)).await?, repair).await
     }
 
-    pub fn of(verdicts: Vec<(TableName, Result<Verdict>)>, repair: Repair) -> Self {
-        let tables: Vec<_> =
-            verdicts.into_iter().map(|(table, verdict)| TableComparison::of(&table, verdict)).collect();
-        Self { equal: tables.iter().all(|table| table.equal), tables, repair }
+    /// A table that keeps values which it should not have is not equal either.
+    pub async fn of(engine: &Engine, verdicts: Vec<(TableName, Result<Verdict>)>, repair: Repair) -> Result<Self> {
+        let planned = if engine.settings.withholds_columns() { engine.plan().await? } else { Vec::new() };
+        let exposed = exposures(engine, &planned).await?;
+        let mut tables = Vec::new();
+        for (name, verdict) in verdicts {
+            let mut table = TableComparison::of(&name, verdict);
+            if let Some(exposure) = exposed.iter().find(|exposure| exposure.table == name) {
+                table.equal = false;
+                table.exposed_columns.clone_from(&exposure.columns);
+                table.exposure = Some(exposure.error().to_string());
+            }
+            tables.push(table);
+        }
+        Ok(Self { equal: tables.iter().all(|table| table.equal), tables, repair })
     }
 
     fn conclusion(&self) -> String {
@@ -132,7 +147,22 @@ impl TableComparison {
             RowDifference { key, problem, columns, parked }
         };
         let (table, rows) = (table.to_string(), listed.into_iter().map(row).collect());
-        Self { table, equal, error, target_rows, missing, extra, different, parked, changing, kept, repaired, rows }
+        Self {
+            table,
+            equal,
+            error,
+            target_rows,
+            missing,
+            extra,
+            different,
+            parked,
+            changing,
+            kept,
+            repaired,
+            exposed_columns: Vec::new(),
+            exposure: None,
+            rows,
+        }
     }
 
     fn cells(&self) -> [String; 7] {
@@ -161,7 +191,7 @@ impl TableComparison {
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
         let counts = counts.map(|(count, what)| format!("{} {what}", counted(count, "row")));
-        let remarks = self.error.iter().cloned().chain(self.rows.iter().map(row)).chain(counts);
+        let remarks = self.error.iter().chain(&self.exposure).cloned().chain(self.rows.iter().map(row)).chain(counts);
         remarks.map(|remark| printable(&format!("{}: {remark}", self.table)))
     }
 }

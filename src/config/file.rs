@@ -5,14 +5,15 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::{env, fs};
 
-use rowtide_pipeline::{CastRule, CastSet, Error, Interval, Result, TableOptions};
+use rowtide_pipeline::{CastRule, CastSet, Error, Interval, Result, Schemas, TableOptions};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
+use super::shards::Shard;
 use super::values::{
-    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Share, Size,
+    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Secret, Share, Size,
     StatementTimeout, Threshold, Workers,
 };
 use super::variables::expand;
@@ -20,9 +21,10 @@ use crate::secrets;
 
 const LARGEST_MIB: u64 = 4;
 const URL_KEYS: [&str; 3] = ["source", "target", "state"];
+const SECRET_KEYS: [&str; 2] = ["mask_key", "metrics_token"];
 
 /// rowtide's configuration. Flags and environment variables beat it.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "rowtide.toml")]
 pub struct File {
@@ -70,8 +72,16 @@ pub struct File {
     pub max_replica_lag: Option<Interval>,
     /// URLs of further servers to watch for strain.
     pub watch_replicas: Vec<String>,
-    /// Serve metrics on this port of loopback, or at HOST:PORT.
+    /// Serve the status page and metrics on this port of loopback, or at HOST:PORT.
     pub metrics: Option<ListenAddress>,
+    /// Off loopback, the status page shows rows' keys and errors only to those who give this.
+    pub metrics_token: Option<Secret>,
+    /// The secret of the `hash` mask, best given as "${VARIABLE}".
+    pub mask_key: Option<Secret>,
+    /// Where tables of several schemas go.
+    pub schemas: Option<Schemas>,
+    /// Several sources for one target, each with the name of its pipeline.
+    pub shards: BTreeMap<String, Shard>,
     /// How long a silent process keeps its tables.
     pub lease: Option<Lease>,
     /// Create and alter tables.
@@ -146,6 +156,8 @@ impl Document {
                 Err(error) if URL_KEYS.contains(&&**key.get_ref()) => {
                     drop(unusable_urls.insert(key.to_string(), error))
                 }
+                // `status` must work without the secrets. What needs one then says that it is missing.
+                Err(_) if SECRET_KEYS.contains(&&**key.get_ref()) => *value.get_mut() = DeValue::String("".into()),
                 outcome => outcome?,
             }
         }

@@ -3,17 +3,21 @@
 mod file;
 #[cfg(test)]
 mod json_schema;
+mod shards;
 mod values;
 mod variables;
 
+use std::collections::BTreeMap;
+use std::env;
 use std::path::Path;
 use std::time::Duration;
 
 use rowtide_connectors::{Address, LEAST_CONNECTIONS};
-use rowtide_pipeline::{Error, Load, Result, Settings, TableOptions};
+use rowtide_pipeline::{Error, Load, MaskKey, Result, Settings, TableOptions};
 
 use crate::cli::{Common, Tuning};
 use file::File;
+use values::Secret;
 pub use values::{BatchRows, Connections, ListenAddress, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
 
 pub const DEFAULT_NAME: &str = "default";
@@ -32,6 +36,9 @@ pub struct Config {
     pub max_connections: usize,
     pub statement_timeout: Duration,
     pub metrics: Option<ListenAddress>,
+    pub metrics_token: Option<String>,
+    /// It is one of several in the file, all of which the command is about.
+    pub is_among_shards: bool,
     replicas: Vec<String>,
     /// What `--table` named, as against the file's `include`.
     pub named_tables: Vec<String>,
@@ -43,7 +50,8 @@ pub fn path(common: &Common) -> &Path {
 }
 
 impl Config {
-    pub fn load(common: &Common, tuning: &Tuning) -> Result<Self> {
+    /// One for each pipeline that the command is about, and so never none.
+    pub fn load(common: &Common, tuning: &Tuning) -> Result<Vec<Self>> {
         let file = File::read(path(common), common.config.is_some())?;
         let place = |url: &Option<String>| Some(Address::parse("server", url.as_ref()?).ok()?.to_string());
         // The two pipelines have one name, so the command would act on the other.
@@ -55,14 +63,16 @@ impl Config {
                 "Swap ROWTIDE_SOURCE and ROWTIDE_TARGET, or the flags, as they beat the file",
             ));
         }
-        Ok(Self::merge(common, tuning, file))
+        let is_among_shards = !file.shards.is_empty() && common.name.is_none();
+        let merge = |(file, constants)| Self { is_among_shards, ..Self::merge(common, tuning, file, constants) };
+        Ok(shards::select(file, common)?.into_iter().map(merge).collect())
     }
 
     pub fn without_file(common: &Common, tuning: &Tuning) -> Self {
-        Self::merge(common, tuning, File::default())
+        Self::merge(common, tuning, File::default(), BTreeMap::new())
     }
 
-    fn merge(common: &Common, tuning: &Tuning, file: File) -> Self {
+    fn merge(common: &Common, tuning: &Tuning, file: File, constants: BTreeMap<String, String>) -> Self {
         let address = |role: &'static str, given: &Option<String>, written: &Option<String>| {
             let parse = |url: &Option<String>| {
                 url.as_deref().filter(|url| !url.trim().is_empty()).map(|url| Address::parse(role, url))
@@ -100,6 +110,9 @@ impl Config {
             defaults: TableOptions { overwrite: file.defaults.overwrite.or(file.overwrite), ..file.defaults },
             casts: tuning.casts.or(file.casts),
             cast_rules: file.cast,
+            schemas: tuning.schemas.or(file.schemas),
+            mask_key: secret("ROWTIDE_MASK_KEY", file.mask_key).and_then(|secret| MaskKey::new(&secret)),
+            constants,
             ..usual
         };
         Self {
@@ -111,6 +124,8 @@ impl Config {
             max_connections,
             statement_timeout: file.statement_timeout.map_or(STATEMENT_TIMEOUT, |limit| limit.0),
             metrics: file.metrics,
+            metrics_token: secret("ROWTIDE_METRICS_TOKEN", file.metrics_token),
+            is_among_shards: false,
             replicas: file.watch_replicas,
             named_tables: common.tables.clone(),
             settings,
@@ -128,10 +143,22 @@ impl Config {
             max_connections: self.max_connections,
             statement_timeout: self.statement_timeout,
             metrics: None,
+            metrics_token: None,
+            is_among_shards: false,
             replicas: Vec::new(),
             named_tables: Vec::new(),
             settings,
         })
+    }
+
+    /// Whether a running `sync` would do the same under `other`.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let essence = |own: &Self| {
+            let urls = [&own.source, &own.target, &own.state].map(|address| address.clone()?.ok());
+            let limits = (own.ddl, own.max_connections, own.statement_timeout);
+            (urls, own.name.clone(), limits, own.replicas.clone(), format!("{:?}", own.settings))
+        };
+        essence(self) == essence(other)
     }
 
     pub fn source(&self) -> Result<Address> {
@@ -184,6 +211,12 @@ fn load(tuning: &Tuning, file: &File) -> Load {
         max_active_sessions: file.max_active_sessions.map_or(usual.max_active_sessions, |count| count.0.into()),
         max_replica_lag: file.max_replica_lag.map_or(usual.max_replica_lag, |lag| lag.0),
     }
+}
+
+/// It has no flag, as other users can read a process's arguments.
+fn secret(variable: &str, written: Option<Secret>) -> Option<String> {
+    let given = env::var(variable).into_iter().chain(written.map(|secret| secret.0));
+    given.map(|secret| secret.trim().to_owned()).find(|secret| !secret.is_empty())
 }
 
 fn missing(role: &str) -> Error {

@@ -42,6 +42,20 @@ impl NumberOrText {
     }
 }
 
+/// Text that no message may quote, as the parser would quote a value of another type.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Value")]
+#[schemars(with = "String")]
+pub struct Secret(pub String);
+
+impl TryFrom<toml::Value> for Secret {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        value.as_str().map(|text| Self(text.to_owned())).ok_or("expected text in quotes")
+    }
+}
+
 impl<const MOST: u32, const LEAST: u32> FromStr for Count<MOST, LEAST> {
     type Err = String;
 

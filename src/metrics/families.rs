@@ -1,10 +1,12 @@
 //! The metrics. Their names are an interface.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use rowtide_pipeline::{Activity, Engine, GroupStatus, Tally};
 
+use super::Subject;
 use super::stored::{StoredFigures, TableFigures};
 
 type Figure<T> = fn(&T) -> u64;
@@ -19,9 +21,12 @@ const COUNTERS: [(&str, &str, Figure<Tally>); 6] = [
     ("rows_retried_total", "Rows sent again after a failure, or from the error table.", |tally| tally.retried),
 ];
 
-const STATES: [(&str, &str, Figure<TableFigures>); 3] = [
-    ("parked_rows", "Rows in the error table now, up to 100000.", |table| table.parked),
+const STATES: [(&str, &str, Figure<TableFigures>); 4] = [
+    ("parked_rows", "Rows in the error table now, up to 100000.", |table| table.status.parked),
     ("table_stopped", "Whether the table needs a person.", |table| table.stopped.into()),
+    ("table_waiting", "Whether a lock or an outage holds the table up.", |table| {
+        table.status.waiting_for.is_some().into()
+    }),
     ("table_backfilling", "Whether the table's backfill is unfinished.", |table| table.backfilling.into()),
 ];
 
@@ -34,7 +39,7 @@ const ACTIVITIES: [(&str, Activity); 5] = [
 ];
 
 struct Scrape<'a> {
-    registry: Registry,
+    registry: &'a Registry,
     pipeline: &'a str,
 }
 
@@ -69,11 +74,10 @@ impl Scrape<'_> {
             self.gauge(name, help, Some("table"), each(&|table| Some(figure(table) as f64)))?;
         }
         let offset_age = |table: &TableFigures| stored.age_of(table.offset?);
-        let lag = |table: &TableFigures| {
-            engine.board.of(&table.name).caught_up.map(|at| at.elapsed()).into_iter().chain(offset_age(table)).min()
+        let lag = |table: &TableFigures| stored.lag(engine, table);
+        let open_age = |table: &TableFigures| {
+            table.status.oldest_open_transaction.map_or(Some(Duration::ZERO), |bound| stored.age_of(bound.0))
         };
-        let open_age =
-            |table: &TableFigures| table.oldest_open.map_or(Some(Duration::ZERO), |bound| stored.age_of(bound));
         let deletes_age = |table: &TableFigures| stored.age_of(table.deletes_checked_at?);
         let unstamped_age = |table: &TableFigures| stored.age_of(table.unstamped_checked_at?);
         let ages: [(_, _, Age<'_>); 5] = [
@@ -104,7 +108,11 @@ impl Scrape<'_> {
         )?;
         let limit = engine.settings.max_retained_wal;
         let wal = [
-            ("retained_wal_bytes", "The WAL that the source keeps for the replication slot.", stored.retained_wal),
+            (
+                "retained_wal_bytes",
+                "The WAL that the source keeps for the replication slot.",
+                stored.retained_wal.unwrap_or_default(),
+            ),
             ("max_retained_wal_bytes", "The retained WAL past which the slot is given up.", limit),
         ];
         for (name, help, bytes) in wal {
@@ -114,7 +122,7 @@ impl Scrape<'_> {
             "table_from_log",
             "Whether the table is captured from the source's log.",
             Some("table"),
-            each(&|table| Some(u8::from(table.is_logged).into())),
+            each(&|table| Some(u8::from(table.status.log_position.is_some()).into())),
         )?;
         self.add_groups(engine, stored)?;
         let level = engine.backing_off().map_or(0, |(level, _)| level);
@@ -144,11 +152,19 @@ impl Scrape<'_> {
     }
 }
 
-pub(super) fn encode(pipeline: &str, engine: Option<&Engine>, stored: &StoredFigures, is_ready: bool) -> String {
-    let scrape = Scrape { registry: Registry::new(), pipeline };
-    let encoded = scrape
-        .gauge("ready", "Whether /readyz says so.", None, vec![(None, u8::from(is_ready).into())])
-        .and_then(|()| engine.map_or(Ok(()), |engine| scrape.add(engine, stored)))
-        .and_then(|()| TextEncoder::new().encode_to_string(&scrape.registry.gather()));
+pub(super) fn encode(subjects: &[Arc<Subject>]) -> String {
+    let registry = Registry::new();
+    let add = |subject: &Arc<Subject>| {
+        let scrape = Scrape { registry: &registry, pipeline: &subject.pipeline };
+        scrape.gauge(
+            "ready",
+            "Whether /readyz says so.",
+            None,
+            vec![(None, u8::from(subject.obstacle().is_none()).into())],
+        )?;
+        subject.engine().map_or(Ok(()), |engine| scrape.add(&engine, &subject.stored()))
+    };
+    let encoded =
+        subjects.iter().try_for_each(add).and_then(|()| TextEncoder::new().encode_to_string(&registry.gather()));
     encoded.unwrap_or_else(|why| format!("# {why}\n"))
 }

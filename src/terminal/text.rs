@@ -44,6 +44,31 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// The columns of a usual terminal.
+pub const WIDTH: usize = 80;
+
+/// `text` after `label`, in lines that fit. The later ones are indented by `indent`.
+pub fn wrapped(label: &str, indent: usize, text: &str) -> String {
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options.initial_indent(label).subsequent_indent(&indent))
+}
+
+/// As [`wrapped`], but it ends in dots after `most` lines.
+pub fn clipped(label: &str, indent: usize, text: &str, most: usize) -> String {
+    let whole = wrapped(label, indent, text);
+    let mut lines: Vec<_> = whole.lines().map(str::to_owned).collect();
+    if lines.len() > most {
+        lines.truncate(most);
+        let last = &mut lines[most - 1];
+        while textwrap::core::display_width(last) > WIDTH - 3 {
+            last.pop();
+        }
+        last.push_str("...");
+    }
+    lines.join("\n")
+}
+
 pub fn sql_comment(text: &str) -> String {
     let lines: Vec<_> = text.lines().map(|line| format!("-- {}", printable(line))).collect();
     lines.join("\n")

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Class, Error, Result};
-use rowtide_schemas::{Key, Positions, Row, Version};
+use rowtide_schemas::{Key, Positions, Row, TableName, Version};
 
 use crate::sql::{self, Dialect, Pool, Session, TextRow, existing, list, own_tables};
 
@@ -74,6 +74,25 @@ pub(crate) async fn removal(session: &mut Session, pipeline: &str, ddl: bool) ->
     let own = format!("SUBSTR(topic_id, 1, 12) IN (SELECT id FROM _rowtide_topics WHERE pipeline = {name})");
     let entries = ["_rowtide_sent", "_rowtide_sending"].map(|table| (table, own.clone()));
     sql::removal(session, pipeline, "_rowtide_topics", &entries, ddl).await
+}
+
+/// The same for the streams of one source table.
+pub(crate) async fn removal_of(session: &mut Session, pipeline: &str, table: &TableName) -> Result<Vec<String>> {
+    if sql::existing(session, &["_rowtide_topics"]).await?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let dialect = session.dialect();
+    let claims = format!("SELECT id, source_table FROM _rowtide_topics WHERE pipeline = {}", dialect.text(pipeline));
+    let mut statements = Vec::new();
+    for claim in session.run(claims).await?.rows {
+        if claim.text(1).rsplit_once(' ').is_some_and(|(name, _)| name == table.to_string()) {
+            let id = dialect.text(&claim.text(0));
+            let entries = ["_rowtide_sent", "_rowtide_sending"];
+            statements.extend(entries.map(|own| format!("DELETE FROM {own} WHERE SUBSTR(topic_id, 1, 12) = {id};")));
+            statements.push(format!("DELETE FROM _rowtide_topics WHERE id = {id};"));
+        }
+    }
+    Ok(statements)
 }
 
 /// One stream's entries.

@@ -83,8 +83,22 @@ async fn read_side(server: &'static Server, session: &mut Session) -> Result<Sid
 }
 
 impl Cutover {
+    /// Refuses tables outside the target's own schema, whose sequences, indexes and views would be made in the wrong one.
+    pub fn require_one_schema(specs: &[Arc<TableSpec>]) -> Result<()> {
+        let Some(spec) = specs.iter().find(|spec| spec.target_schema().is_some()) else { return Ok(()) };
+        Err(Error::usage(
+            format!(
+                "a cut-over makes one schema's keys, counters and views, and {} goes to {}",
+                spec.name(),
+                spec.dotted_target()
+            ),
+            "Give that schema a pipeline whose two URLs lead to it, or leave its tables out with --exclude",
+        ))
+    }
+
     /// Reads both servers, and changes neither.
     pub async fn plan(source: &Address, target: &Address, options: &Options, specs: &[Arc<TableSpec>]) -> Result<Self> {
+        Self::require_one_schema(specs)?;
         let (source_server, server) = (server_of(source)?, server_of(target)?);
         let pool = Pool::new(driver(target, Usage::Target)?, 1, options);
         let source_pool = Pool::new(driver(source, Usage::Source)?, 1, options);
@@ -104,8 +118,7 @@ impl Cutover {
             };
             let of_target = async {
                 let table = sink.target_table(&mut in_target, spec, framework).await?;
-                let name = TableName { schema: sides.1.schema_name.clone(), name: table.names.table.clone() };
-                Ok((server.cutover.read_table(&mut in_target, &name).await?, table))
+                Ok((server.cutover.read_table(&mut in_target, &table.names.place).await?, table))
             };
             let (source, (target, table)) =
                 tokio::try_join!(of_source, of_target).map_err(|error| error.about(spec.name()))?;

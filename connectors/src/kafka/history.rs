@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rowtide_pipeline::{Class, Error, Index, Result, SpecColumn, TableInfo, TableSpec, UserType};
+use rowtide_pipeline::{Class, Error, Index, Origin, Result, SpecColumn, TableInfo, TableSpec, UserType};
 use rowtide_schemas::{Column, Kind, Shape, TableName};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,9 @@ pub(super) struct Announcement {
     format: u32,
     /// What the table is called in targets.
     name: String,
+    /// The schema that the producer has put it in, with which `name` then begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    schema: Option<String>,
     pub topic: String,
     /// New whenever the topic is.
     pub instance: String,
@@ -37,12 +40,14 @@ pub(super) fn shape_of(spec: &TableSpec) -> Shape {
 impl Announcement {
     pub fn new(spec: &TableSpec, topic: &str, instance: &str) -> Self {
         let renamed = |index: &Index| {
-            let columns = index.columns.iter().map(|name| Some(spec.columns[spec.position_of(name)?].target.clone()));
+            let columns =
+                index.columns.iter().map(|name| Some(spec.columns[spec.position_to_index(name)?].target.clone()));
             Some(Index { columns: columns.collect::<Option<_>>()?, primary: false, ..index.clone() })
         };
         Self {
             format: FORMAT,
-            name: spec.target.clone(),
+            name: spec.dotted_target(),
+            schema: spec.target_schema().map(str::to_owned),
             topic: topic.to_owned(),
             instance: instance.to_owned(),
             engine: spec.source.engine.clone(),
@@ -67,6 +72,15 @@ impl Announcement {
             (column.kind, column.declared) = (Kind::Other, "text".into());
         }
         self
+    }
+
+    pub fn origin(&self) -> Origin {
+        let placed =
+            self.schema.as_ref().and_then(|schema| Some((schema, self.name.strip_prefix(schema)?.strip_prefix('.')?)));
+        let (schema, name) = placed.unwrap_or((&self.shape.table.schema, &self.name));
+        // A NUL would let the name choose a schema.
+        let name = TableName { schema: schema.replace('\0', "_"), name: name.replace('\0', "_") };
+        Origin { name, is_placed: placed.is_some() }
     }
 
     /// Keyed so that compaction keeps each shape once.

@@ -9,7 +9,7 @@ use rowtide_pipeline::{
     Access, ConstraintsAndDefaults, Error, Finding, Misfit, Result, Sink, SinkTable, SpecColumn, TableSpec,
     TargetIdentity, TargetPlan,
 };
-use rowtide_schemas::{Key, Positions};
+use rowtide_schemas::{Key, Positions, TableName};
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
@@ -59,7 +59,8 @@ enum Ownership {
 }
 
 fn keyed_name(spec: &TableSpec) -> String {
-    format!("{} {}", spec.name(), &Key::new(&spec.key_names()).id()[..8])
+    let masks = spec.key_columns().filter_map(|column| column.sql.clone());
+    format!("{} {}", spec.name(), &Key::new(&spec.key_names().into_iter().chain(masks).collect::<Vec<_>>()).id()[..8])
 }
 
 impl KafkaSink {
@@ -89,7 +90,7 @@ impl KafkaSink {
         if spec.version_column.is_some() {
             return Err(Error::needs_person("messages carry versions of their own", "Remove `version_column`"));
         }
-        let name = self.cluster.settings.topic(&spec.target);
+        let name = self.cluster.settings.topic(&spec.dotted_target());
         if name == self.cluster.settings.shapes_topic() {
             return Err(Error::needs_person(format!("the topic {name} is rowtide's own"), "Choose another `target`"));
         }
@@ -207,7 +208,7 @@ impl Sink for KafkaSink {
 
     /// Kafka refuses two topics that differ only in dots and underscores.
     async fn name_for(&self, table: &TableSpec) -> Result<String> {
-        Ok(self.cluster.settings.topic(&table.target.replace('.', "_")))
+        Ok(self.cluster.settings.topic(&table.dotted_target().replace('.', "_")))
     }
 
     async fn plan(&self, table: &TableSpec, _: &[SpecColumn]) -> Result<TargetPlan> {
@@ -257,6 +258,34 @@ impl Sink for KafkaSink {
             topic.align().await?;
         }
         Ok(Arc::new(topic))
+    }
+
+    /// A schema is a part of the topic's name, so no table is without its own.
+    async fn own_schema(&self) -> Result<Option<String>> {
+        Ok(Some(String::new()))
+    }
+
+    async fn exposed_columns(&self, table: &TableSpec, once_clear: &[String]) -> Result<Vec<String>> {
+        let has_messages = !once_clear.is_empty() && self.status(table).await?.ends.values().any(|end| *end > 0);
+        Ok(if has_messages { once_clear.to_vec() } else { Vec::new() })
+    }
+
+    async fn purge(&self, table: &TableSpec, _: &[String], _: bool) -> Result<Vec<String>> {
+        Err(Error::needs_person(
+            "a message cannot be changed, and compaction may keep an old one for long",
+            format!(
+                "Let the consumers catch up, delete the topic {}, and sync again, which fills a new one. Then purge the \
+                 consumers' targets",
+                self.status(table).await?.name
+            ),
+        ))
+    }
+
+    /// The topic stays.
+    async fn remove_table(&self, table: &TableName, really: bool) -> Result<Vec<String>> {
+        let session = &mut self.state.session().await?;
+        let statements = append_only::removal_of(session, &self.options.pipeline, table).await?;
+        run_removal(session, statements, Execution::run_if(really)).await
     }
 
     /// The topics stay.

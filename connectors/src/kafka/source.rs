@@ -12,8 +12,8 @@ use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer;
 use rowtide_pipeline::{
-    Class, Error, Finding, Group, Log, Message, Payload, Result, SourceConnector, SourceInfo, SourceNeed, Stretch,
-    TableInfo, TableSpec,
+    Class, Error, Finding, Group, Log, Message, Origin, Payload, Result, SourceConnector, SourceInfo, SourceNeed,
+    Stretch, TableInfo, TableSpec,
 };
 use rowtide_schemas::{Positions, SourceTime, TableName};
 
@@ -154,6 +154,10 @@ impl Log for KafkaSource {
             format!("its shape in {} is refused: {fault}", self.cluster.settings.shapes_topic()),
             "Find out who wrote it, and restart the producer, which publishes the table's shape again",
         ))
+    }
+
+    async fn origin(&self, table: &TableName) -> Option<Origin> {
+        self.shapes.known().await.get(&table.name).map(|history| history.latest.origin())
     }
 
     async fn extents(&self, table: &TableName) -> Result<BTreeMap<i32, Range<i64>>> {

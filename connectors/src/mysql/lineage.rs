@@ -114,11 +114,11 @@ fn without_escapes(name: &str) -> String {
     kept + rest
 }
 
-/// An expression that changes when `table`, in the current database, is made anew or altered.
-pub(super) fn incarnation(facts: &Facts, table: &str) -> String {
+/// An expression that changes when `table` is made anew or altered.
+pub(super) fn incarnation(facts: &Facts, table: &TableName) -> String {
     format!(
         "(SELECT MAX(create_time) FROM information_schema.tables WHERE table_schema = {} AND table_name = {})",
-        facts.dialect.text(&facts.schema),
-        facts.dialect.text(table)
+        facts.dialect.text(&table.schema),
+        facts.dialect.text(&table.name)
     )
 }

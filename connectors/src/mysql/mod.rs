@@ -10,6 +10,7 @@ mod errors;
 mod exactness;
 mod grammar;
 mod lineage;
+mod locks;
 mod log;
 mod login;
 mod names;

@@ -1,5 +1,7 @@
 //! What is MySQL's own about being a target.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use rowtide_pipeline::{CastSet, Class, Error, Finding, Pressure, Result, TableSpec, UserType};
 use rowtide_schemas::TableName;
@@ -25,10 +27,6 @@ const ROW_TOO_LARGE: u16 = 1118;
 /// Warnings about the statement and not its values: deprecated syntax, and unsafety for a binary log of statements.
 const HARMLESS_WARNINGS: [&str; 3] = ["1287", "1592", "1681"];
 
-fn own(session: &Session, table: &str) -> TableName {
-    TableName { schema: session.facts.schema.clone(), name: table.to_owned() }
-}
-
 async fn trigger_names(session: &mut Session, table: &TableName) -> Result<Vec<String>> {
     let mut names: Vec<_> = catalog::triggers(session, table).await?.into_iter().map(|[name, ..]| name).collect();
     names.sort();
@@ -39,6 +37,10 @@ async fn trigger_names(session: &mut Session, table: &TableName) -> Result<Vec<S
 impl SinkFlavor for MySql {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
         super::pressure::pressure(session).await
+    }
+
+    async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
+        super::locks::holders(session, table).await
     }
 
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>> {
@@ -85,8 +87,8 @@ impl SinkFlavor for MySql {
         collation.ends_with("_bin")
     }
 
-    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
-        let (dialect, name) = (session.dialect(), own(session, table));
+    async fn inspect(&self, session: &mut Session, table: &TableName) -> Result<Option<Existing>> {
+        let (dialect, name) = (session.dialect(), table.clone());
         let only = catalog::only(session, &name);
         let Some(table) = catalog::tables(session, &only).await?.remove(&name) else { return Ok(None) };
         let Some(definition) = catalog::definition(session, &name).await? else { return Ok(None) };
@@ -141,53 +143,74 @@ impl SinkFlavor for MySql {
         }))
     }
 
-    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
-        let name = own(session, table);
-        let Some(definition) = catalog::definition(session, &name).await? else { return Ok(None) };
-        Ok(Some(signature(&definition, &trigger_names(session, &name).await?)))
+    async fn signature(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
+        let Some(definition) = catalog::definition(session, table).await? else { return Ok(None) };
+        Ok(Some(signature(&definition, &trigger_names(session, table).await?)))
     }
 
-    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
-        let (schema, table) = (session.dialect().text(&session.facts.schema), session.dialect().text(table));
+    async fn triggers_near(&self, session: &mut Session, table: &TableName) -> Result<Vec<Trigger>> {
+        let own_schema = &table.schema;
+        let (schema, table) = (session.dialect().text(own_schema), session.dialect().text(&table.name));
         let query = format!(
             "SELECT trigger_name, event_object_table, action_statement FROM information_schema.triggers
              WHERE event_object_schema = {schema}
                AND (event_object_table = {table} OR LOCATE(LOWER({table}), LOWER(action_statement)) > 0)"
         );
-        let trigger = |row: &TextRow| Trigger { name: row.text(0), table: row.text(1), code: row.text(2) };
+        let trigger = |row: &TextRow| Trigger {
+            name: row.text(0),
+            table: TableName { schema: own_schema.clone(), name: row.text(1) },
+            code: row.text(2),
+        };
         Ok(session.run(query).await?.rows.iter().map(trigger).collect())
     }
 
     /// A privilege that comes from a role is not listed, which errs on the safe side.
-    async fn sees_triggers(&self, session: &mut Session, table: &str) -> Result<bool> {
+    async fn sees_triggers(&self, session: &mut Session, table: &TableName) -> Result<bool> {
         let granted = "privilege_type = 'TRIGGER' AND REPLACE(grantee, '''', '') = CURRENT_USER()";
         let query = format!(
             "SELECT 1 FROM information_schema.user_privileges WHERE {granted}
-             UNION SELECT 1 FROM information_schema.schema_privileges WHERE {granted} AND DATABASE() LIKE table_schema
+             UNION SELECT 1 FROM information_schema.schema_privileges WHERE {granted} AND {} LIKE table_schema
              UNION SELECT 1 FROM information_schema.table_privileges WHERE {granted} AND {}",
-            catalog::only(session, &own(session, table))
+            session.dialect().text(&table.schema),
+            catalog::only(session, table)
         );
         Ok(!session.run(query).await?.rows.is_empty())
     }
 
-    async fn free_name(&self, _: &mut Session, _: &str) -> Result<String> {
+    fn has_schemas(&self) -> bool {
+        true
+    }
+
+    async fn missing_schema(&self, session: &mut Session, schema: &str) -> Result<Option<String>> {
+        let query = format!(
+            "SELECT schema_name FROM information_schema.schemata WHERE schema_name = {}",
+            session.dialect().text(schema)
+        );
+        let is_missing = session.run(query).await?.rows.iter().all(|row| row.text(0) != schema);
+        Ok(is_missing.then(|| format!("CREATE DATABASE IF NOT EXISTS {} CHARACTER SET utf8mb4;", MYSQL.name(schema))))
+    }
+
+    async fn free_name(&self, _: &mut Session, _: &TableName) -> Result<String> {
         Ok(String::new())
     }
 
-    fn incarnation(&self, facts: &Facts, table: &str) -> String {
+    fn incarnation(&self, facts: &Facts, table: &TableName) -> String {
         super::lineage::incarnation(facts, table)
     }
 
-    async fn references(&self, session: &mut Session, tables: &[String]) -> Result<Vec<Reference>> {
-        let (dialect, own_schema) = (session.dialect(), session.facts.schema.clone());
-        let (schema, names) = (dialect.text(&own_schema), list(tables.iter().map(|table| dialect.text(table))));
-        // MariaDB would open every table of the server to look further.
-        let nearby = if dialect == MARIADB { format!(" AND table_schema = {schema}") } else { String::new() };
-        let condition = format!("referenced_table_schema = {schema} AND referenced_table_name IN ({names}){nearby}");
+    async fn references(&self, session: &mut Session, tables: &[TableName]) -> Result<Vec<Reference>> {
+        let dialect = session.dialect();
+        let schemas: BTreeSet<_> = tables.iter().map(|table| &table.schema).chain([&session.facts.schema]).collect();
+        let schemas = list(schemas.into_iter().map(|schema| dialect.text(schema)));
+        let names = list(tables.iter().map(|table| dialect.text(&table.name)));
+        // MariaDB would open every table of the server to look further, as it does for a list of several schemas.
+        let nearby = if dialect == MARIADB { format!(" AND table_schema IN ({schemas})") } else { String::new() };
+        let condition =
+            format!("referenced_table_schema IN ({schemas}) AND referenced_table_name IN ({names}){nearby}");
         let mut links = catalog::links(session, &condition).await?;
-        links.retain(|link| link.parent.schema == own_schema && tables.contains(&link.parent.name));
+        links.retain(|link| tables.contains(&link.parent));
         let reference = |link: catalog::Link| Reference {
-            parent: link.parent.name,
+            parent: link.parent,
             child: dialect.table(&link.child),
             columns: link.columns,
             may_act_on_delete: true,
@@ -195,14 +218,14 @@ impl SinkFlavor for MySql {
         Ok(links.into_iter().map(reference).collect())
     }
 
-    async fn parent_links(&self, session: &mut Session, table: &str) -> Result<Vec<ParentLink>> {
+    async fn parent_links(&self, session: &mut Session, table: &TableName) -> Result<Vec<ParentLink>> {
         let dialect = session.dialect();
         let query = format!(
             "SELECT unique_constraint_schema, referenced_table_name, update_rule NOT IN ('RESTRICT', 'NO ACTION'),
                     unique_constraint_name = 'PRIMARY'
              FROM information_schema.referential_constraints WHERE constraint_schema = {} AND table_name = {}",
-            dialect.text(&session.facts.schema),
-            dialect.text(table)
+            dialect.text(&table.schema),
+            dialect.text(&table.name)
         );
         let link = |row: &TextRow| ParentLink {
             table: dialect.table(&TableName { schema: row.text(0), name: row.text(1) }),

@@ -84,6 +84,10 @@ impl SourceFlavor for MySql {
         super::pressure::pressure(session).await
     }
 
+    async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
+        super::locks::holders(session, table).await
+    }
+
     async fn omissions(&self, session: &mut Session, table: &TableSpec, _: &TableDetails) -> Result<Vec<Finding>> {
         if !catalog::hides_columns(session, table.name()).await? {
             return Ok(Vec::new());

@@ -127,7 +127,7 @@ impl Writing for MySql {
         })
     }
 
-    fn grants(&self, Facts { dialect, schema, grantee, .. }: &Facts) -> Vec<String> {
+    fn grants(&self, Facts { dialect, grantee, .. }: &Facts, schema: &str) -> Vec<String> {
         vec![format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {}.* TO {grantee};", dialect.name(schema))]
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Identifies, Lineage, Result, Revision, TableInfo};
+use rowtide_schemas::TableName;
 
 use super::POSTGRES;
 use crate::sql::Session;
@@ -76,10 +77,10 @@ pub(super) fn catalog_mark() -> String {
     format!("SELECT concat_ws('/', {}, count(*), sum(hashtextextended(xmin::text, 0))) FROM ({writers}) own", run())
 }
 
-/// An expression that changes when `table`, in the current schema, is made anew or truncated.
-pub(super) fn incarnation(table: &str) -> String {
+/// An expression that changes when `table` is made anew or truncated.
+pub(super) fn incarnation(table: &TableName) -> String {
     format!(
         "(SELECT concat(oid, ':', relfilenode) FROM pg_class WHERE oid = to_regclass({}))",
-        POSTGRES.text(&POSTGRES.name(table).to_string())
+        POSTGRES.text(&POSTGRES.table(table).to_string())
     )
 }

@@ -12,6 +12,7 @@ mod errors;
 mod grammar;
 mod heap;
 mod lineage;
+mod locks;
 mod log;
 mod namesakes;
 mod pressure;

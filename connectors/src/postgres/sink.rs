@@ -1,7 +1,7 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, TableSpec, UserType, VERSION_COLUMN};
+use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType, VERSION_COLUMN};
 use rowtide_schemas::{Column, TableName};
 
 use super::catalog::names_of;
@@ -9,8 +9,8 @@ use super::types::Types;
 use super::{POSTGRES, Postgres, casts, defaults};
 use crate::names::shortened;
 use crate::sink::{
-    Alteration, CastRequest, Existing, IndexColumn, Names, ParentLink, Reference, Sequence, SetRule, SinkFlavor,
-    TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
+    Alteration, CastRequest, ELSEWHERE, Existing, IndexColumn, Names, ParentLink, Reference, Sequence, SetRule,
+    SinkFlavor, TargetColumn, TargetForeignKey, TargetIndex, Trigger, WideRows,
 };
 use crate::sql::{Dialect, Facts, Reply, Session, TextRow, list};
 use crate::values::ColumnCapacity;
@@ -24,11 +24,8 @@ const ALREADY_EXISTS: &[&str] = &["42P07", "42701", "42710"];
 const HAS_CHILDREN: &str = "c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)";
 
 /// The table's oid, as SQL.
-fn oid(session: &Session, table: &str) -> String {
-    format!(
-        "to_regclass({})",
-        POSTGRES.text(&POSTGRES.name(&session.facts.schema).dot(&POSTGRES.name(table)).to_string())
-    )
+fn oid(table: &TableName) -> String {
+    format!("to_regclass({})", POSTGRES.text(&POSTGRES.table(table).to_string()))
 }
 
 /// SQL for the array of a table and of its descendants, as far as `condition` holds of each `inhrelid` on the way.
@@ -44,7 +41,9 @@ fn descendants(oid: &str, condition: &str) -> String {
 fn family(oid: &str, schema: &str, has_claims: bool) -> String {
     let unclaimed = format!(
         "NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
-         JOIN _rowtide_targets ON table_name = c.relname WHERE c.oid = inhrelid AND n.nspname = {})",
+         JOIN _rowtide_targets ON table_name = CASE WHEN n.nspname = {} THEN c.relname::text \
+         ELSE format('{ELSEWHERE}\"%s\".\"%s\"', replace(n.nspname, '\"', '\"\"'), replace(c.relname, '\"', '\"\"')) END \
+         WHERE c.oid = inhrelid)",
         POSTGRES.text(schema)
     );
     format!("tableoid = ANY ({})", descendants(oid, if has_claims { &unclaimed } else { "true" }))
@@ -61,7 +60,9 @@ fn needed_types(table: &TableSpec) -> Vec<&UserType> {
         let mut users =
             table.source.columns.iter().filter(|column| column.declared.trim_end_matches("[]") == name).peekable();
         let is_copied = |column: &Column| {
-            table.position_of(&column.name).is_some_and(|position| table.columns[position].chosen_type().is_none())
+            let has_its_type =
+                |own: &&SpecColumn| own.source.name == column.name && own.source.declared == column.declared;
+            table.columns.iter().find(has_its_type).is_some_and(|own| !own.is_computed() && own.chosen_type().is_none())
         };
         users.peek().is_some() && !users.any(is_copied)
     };
@@ -91,6 +92,10 @@ fn names(row: &TextRow, position: usize) -> Vec<String> {
 impl SinkFlavor for Postgres {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
         super::pressure::pressure(session).await
+    }
+
+    async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
+        super::locks::holders(session, table).await
     }
 
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>> {
@@ -123,9 +128,9 @@ impl SinkFlavor for Postgres {
         false
     }
 
-    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
+    async fn inspect(&self, session: &mut Session, table: &TableName) -> Result<Option<Existing>> {
         let Some(signature) = self.signature(session, table).await? else { return Ok(None) };
-        let oid = oid(session, table);
+        let oid = oid(table);
         let columns = session
             .run(format!(
                 "SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull,
@@ -191,7 +196,7 @@ impl SinkFlavor for Postgres {
         let each = |what: &'static str| rest.iter().filter(move |row| row.text(0) == what);
         let Some(about) = each("table").next() else { return Ok(None) };
         if matches!(about.cell(1), Some(b"S" | b"c")) {
-            return Err(name_is_taken(table, "a sequence or a type", "Rename that"));
+            return Err(name_is_taken(&table.name, "a sequence or a type", "Rename that"));
         }
         let foreign_key = |row: &TextRow| TargetForeignKey {
             columns: names(row, 2),
@@ -224,7 +229,7 @@ impl SinkFlavor for Postgres {
         }))
     }
 
-    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
+    async fn signature(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
         let query = format!(
             "SELECT c.oid,
                     (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull,
@@ -240,70 +245,85 @@ impl SinkFlavor for Postgres {
                         CASE WHEN {HAS_CHILDREN} THEN ';children' END) END
              FROM pg_class c WHERE c.oid = {} AND relkind NOT IN ('i', 'I')",
             triggers("c.oid"),
-            oid(session, table)
+            oid(table)
         );
         let signature = |row: &TextRow| [0, 1, 2, 3].map(|position| row.text(position)).join(";") + &row.text(4);
         Ok(session.run(query).await?.rows.first().map(signature))
     }
 
-    async fn sees_triggers(&self, _: &mut Session, _: &str) -> Result<bool> {
+    async fn sees_triggers(&self, _: &mut Session, _: &TableName) -> Result<bool> {
         Ok(true)
     }
 
-    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
-        let (schema, table) = (POSTGRES.text(&session.facts.schema), POSTGRES.text(table));
+    async fn triggers_near(&self, session: &mut Session, table: &TableName) -> Result<Vec<Trigger>> {
+        let (schema, table) = (POSTGRES.text(&table.schema), POSTGRES.text(&table.name));
         let query = format!(
-            "SELECT DISTINCT tgname, c.relname, p.prosrc FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+            "SELECT DISTINCT tgname, c.relname, p.prosrc, n.nspname FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
              JOIN pg_class c ON c.oid = coalesce(pg_partition_root(tgrelid), tgrelid)
              JOIN pg_namespace n ON n.oid = c.relnamespace
-             WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND n.nspname = {schema}
-               AND (c.relname = {table} OR strpos(lower(p.prosrc), lower({table})) > 0)"
+             WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') 
+               AND ((n.nspname, c.relname) = ({schema}, {table}) OR strpos(lower(p.prosrc), lower({table})) > 0)"
         );
-        let trigger = |row: &TextRow| Trigger { name: row.text(0), table: row.text(1), code: row.text(2) };
+        let trigger = |row: &TextRow| Trigger {
+            name: row.text(0),
+            table: TableName { schema: row.text(3), name: row.text(1) },
+            code: row.text(2),
+        };
         Ok(session.run(query).await?.rows.iter().map(trigger).collect())
     }
 
+    fn has_schemas(&self) -> bool {
+        true
+    }
+
+    async fn missing_schema(&self, session: &mut Session, schema: &str) -> Result<Option<String>> {
+        let found =
+            session.run(format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", POSTGRES.text(schema))).await?;
+        Ok(found.rows.is_empty().then(|| format!("CREATE SCHEMA IF NOT EXISTS {};", POSTGRES.name(schema))))
+    }
+
     /// The server names the key of a table `a` as `a_pkey`, and that is then no name for a table.
-    async fn free_name(&self, session: &mut Session, table: &str) -> Result<String> {
-        let oid = oid(session, table);
+    async fn free_name(&self, session: &mut Session, table: &TableName) -> Result<String> {
+        let oid = oid(table);
         let is_own_key = format!(
             "EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
              WHERE indexrelid = {oid} AND indisprimary AND attname = '{VERSION_COLUMN}')"
         );
-        let index = POSTGRES.name(&session.facts.schema).dot(&POSTGRES.name(table));
-        let mark = xxhash_rust::xxh3::xxh3_64(table.as_bytes()) >> 40;
+        let (index, name) = (POSTGRES.table(table), &table.name);
+        let mark = xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 40;
         let rename = format!(
             "ALTER INDEX {index} RENAME TO {};",
-            POSTGRES.name(&self.legal_name(&format!("{table}_{mark:06x}")))
+            POSTGRES.name(&self.legal_name(&format!("{name}_{mark:06x}")))
         );
         let reply = session.run(format!("SELECT {oid} IS NOT NULL AND NOT {is_own_key}")).await?;
         // The table itself may have been made since it was looked for.
         if reply.only_row()?.flag(0) && self.signature(session, table).await?.is_none() {
-            return Err(name_is_taken(table, "an index", &format!("Run `{rename}`")));
+            return Err(name_is_taken(&table.name, "an index", &format!("Run `{rename}`")));
         }
-        if !table.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("_pkey") {
+        if !name.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("_pkey") {
             return Ok(String::new());
         }
         // The other table may be created at any moment until this one is.
         Ok(format!("DO {};\n", POSTGRES.text(&format!("BEGIN IF {is_own_key} THEN {rename} END IF; END"))))
     }
 
-    fn incarnation(&self, _: &Facts, table: &str) -> String {
+    fn incarnation(&self, _: &Facts, table: &TableName) -> String {
         super::lineage::incarnation(table)
     }
 
-    async fn references(&self, session: &mut Session, tables: &[String]) -> Result<Vec<Reference>> {
+    async fn references(&self, session: &mut Session, tables: &[TableName]) -> Result<Vec<Reference>> {
         let query = format!(
-            "SELECT n.nspname, c.relname, {}, {}, confdeltype NOT IN ('a', 'r'), p.relname
+            "SELECT n.nspname, c.relname, {}, {}, confdeltype NOT IN ('a', 'r'), p.relname,
+                    (SELECT nspname FROM pg_namespace WHERE oid = p.relnamespace)
              FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
              JOIN pg_class p ON p.oid IN (confrelid, pg_partition_root(confrelid))
              WHERE p.oid IN ({}) AND contype = 'f' AND conparentid = 0",
             names_of("conrelid", "conkey"),
             names_of("confrelid", "confkey"),
-            list(tables.iter().map(|table| oid(session, table))),
+            list(tables.iter().map(oid)),
         );
         let reference = |row: &TextRow| Reference {
-            parent: row.text(5),
+            parent: TableName { schema: row.text(6), name: row.text(5) },
             child: POSTGRES.table(&TableName { schema: row.text(0), name: row.text(1) }),
             columns: names(row, 2).into_iter().zip(names(row, 3)).collect(),
             may_act_on_delete: row.flag(4),
@@ -311,14 +331,14 @@ impl SinkFlavor for Postgres {
         Ok(session.run(query).await?.rows.iter().map(reference).collect())
     }
 
-    async fn parent_links(&self, session: &mut Session, table: &str) -> Result<Vec<ParentLink>> {
+    async fn parent_links(&self, session: &mut Session, table: &TableName) -> Result<Vec<ParentLink>> {
         let query = format!(
             "SELECT DISTINCT n.nspname, p.relname, confupdtype NOT IN ('a', 'r'), indisprimary
              FROM pg_constraint JOIN pg_index ON indexrelid = conindid
              JOIN pg_class p ON p.oid = coalesce(pg_partition_root(confrelid), confrelid)
              JOIN pg_namespace n ON n.oid = p.relnamespace
              WHERE conrelid = ANY ({}) AND contype = 'f'",
-            descendants(&oid(session, table), "true")
+            descendants(&oid(table), "true")
         );
         let link = |row: &TextRow| ParentLink {
             table: POSTGRES.table(&TableName { schema: row.text(0), name: row.text(1) }),

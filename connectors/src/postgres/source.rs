@@ -67,6 +67,10 @@ impl SourceFlavor for Postgres {
         super::pressure::pressure(session).await
     }
 
+    async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
+        super::locks::holders(session, table).await
+    }
+
     async fn omissions(
         &self,
         session: &mut Session,

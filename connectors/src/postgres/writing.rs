@@ -100,7 +100,7 @@ impl Writing for Postgres {
         }
     }
 
-    fn grants(&self, Facts { dialect, schema, grantee, .. }: &Facts) -> Vec<String> {
+    fn grants(&self, Facts { dialect, grantee, .. }: &Facts, schema: &str) -> Vec<String> {
         let schema = dialect.name(schema);
         vec![
             format!("GRANT USAGE ON SCHEMA {schema} TO {grantee};"),

@@ -1,6 +1,7 @@
 //! Looking at a target table without changing it: whose it is, whether it is safe to write, and the DDL that is due.
 
-use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
+use rowtide_pipeline::{Error, Owner, Result, SpecColumn, TableSpec, VERSION_COLUMN};
+use rowtide_schemas::TableName;
 
 use super::evolve::{RUN_THE_MIGRATION, TableDesign, TableHistory};
 use super::mapping::{Names, converter, merging_collation};
@@ -30,7 +31,7 @@ pub(super) async fn assess(
     before: &[SpecColumn],
 ) -> Result<Assessment> {
     let dialect = session.dialect();
-    let existing = sink.flavor.inspect(session, &names.table).await?;
+    let existing = sink.flavor.inspect(session, &names.place).await?;
     let intent = sink.intent(spec);
     let design = TableDesign::new(sink.flavor, &session.facts, spec, names, existing.as_ref())?;
     let (mut statements, wide_rows) = (sink.missing_types(session, spec).await?, design.wide_rows);
@@ -38,8 +39,11 @@ pub(super) async fn assess(
         if !intent.has_casts && !dialect.is_kin_of(&spec.source.engine) && sink.is_migrated(session, intent).await? {
             return Err(not_migrated(names, intent));
         }
+        if names.place.schema != session.facts.schema {
+            statements.splice(..0, sink.flavor.missing_schema(session, &names.place.schema).await?);
+        }
         let numbering = if intent.is_numbered { sink.flavor.numbering(dialect, intent.has_casts) } else { "" };
-        statements.push(sink.flavor.free_name(session, &names.table).await? + &design.create(numbering));
+        statements.push(sink.flavor.free_name(session, &names.place).await? + &design.create(numbering));
         statements.extend(design.has_key_apart().then(|| sink.flavor.add_unique(dialect, names, &names.key)));
         let mut indexes = design.indexes(None);
         if sink.flavor.behaviour().index_build_blocks_database {
@@ -57,7 +61,7 @@ pub(super) async fn assess(
     if !design.lacks_row_key(&existing) || has_rows(session, spec, names, &existing).await? {
         design.require_key(&existing)?;
     }
-    let stored = TableLock::new(&names.table, spec).claim(session).await?;
+    let stored = TableLock::new(&names.label, spec).claim(session).await?;
     let is_overwritten = intent.overwrite || stored.as_ref().is_some_and(|claim| claim.origin == Origin::Overwritten);
     require_safe(sink.flavor, dialect, spec, names, &existing, is_overwritten)?;
     cross_writes::refuse(sink, session, names).await?;
@@ -89,12 +93,31 @@ pub(super) async fn assess(
     let is_application_s =
         intent.overwrite && !created_here || sink.maker(session, intent, origin).await? == Maker::Application;
     let history = TableHistory { columns: if claim.is_ok() { before } else { &[] }, created_here, is_application_s };
+    if design.changes_key_masks(history) && has_rows(session, spec, names, &existing).await? {
+        return Err(Error::needs_person(
+            "the mask of its key has changed, so the target's rows have other keys than they would get now",
+            format!("Drop the target table, and it is made anew and filled again: DROP TABLE {};", names.quoted),
+        ));
+    }
     match design.changes(&existing, history) {
         Ok(changes) => statements.extend(changes.into_iter().map(|change| existing.altering(change))),
         Err(error) => return Err(refusal.unwrap_or(error)),
     }
     let indexes = if created_here { design.indexes(Some(&existing)) } else { Vec::new() };
     Ok(Assessment { existing: Some(existing), claim, refusal, statements, indexes, wide_rows })
+}
+
+/// The pipeline that has claimed the table, unless that was this one for the same source table.
+pub(super) async fn other_owner(sink: &SqlSink, spec: &TableSpec) -> Result<Option<Owner>> {
+    let session = &mut sink.pool.session().await?;
+    let names = Names::of(sink, &session.facts, spec)?;
+    let Some(Claim { pipeline, source_table, .. }) = TableLock::new(&names.label, spec).claim(session).await? else {
+        return Ok(None);
+    };
+    // A claim outlasts a table that is dropped, to be made anew with other columns.
+    let is_other = (pipeline != sink.pipeline || source_table != spec.name().to_string())
+        && sink.flavor.signature(session, &names.place).await?.is_some();
+    Ok(TableName::parse(&source_table).filter(|_| is_other).map(|source_table| Owner { pipeline, source_table }))
 }
 
 async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<bool> {
@@ -106,6 +129,8 @@ async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existi
 }
 
 fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
+    let share =
+        if owner.is_some() { "If several sources are to share it, give each a `constant` column. " } else { "" };
     let whose = match owner {
         Some(owner) if owner.pipeline == sink.pipeline && owner.state_id() != sink.state_id.lock().as_deref() => {
             format!(
@@ -118,8 +143,10 @@ fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
     };
     Error::needs_person(
         format!("the target table {:?} has rows {whose}", names.table),
-        "To write into it anyway, run again with --adopt, or with --overwrite to remove the rows that the source lacks; \
-         else empty it, or name another `target`",
+        format!(
+            "{share}To write into it anyway, run again with --adopt, or with --overwrite to remove the rows that the \
+             source lacks; else empty it, or name another `target`"
+        ),
     )
 }
 

@@ -26,7 +26,7 @@ pub(super) async fn statements(
     let mut copies = Vec::new();
     for (spec, _) in tables {
         let names = Names::of(sink, &session.facts, spec)?;
-        let existing = sink.flavor.inspect(session, &names.table).await?.unwrap_or_default();
+        let existing = sink.flavor.inspect(session, &names.place).await?.unwrap_or_default();
         copies.push(Copied { spec, names, existing, flavor: sink.flavor, dialect: session.dialect() });
     }
     let (mut statements, mut foreign_keys) = (Vec::new(), Vec::new());

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use rowtide_pipeline::{Error, Result};
+use rowtide_schemas::TableName;
 
 use super::SqlSink;
 use super::mapping::Names;
@@ -14,32 +15,32 @@ use crate::sql::Session;
 
 pub(crate) struct Trigger {
     pub name: String,
-    pub table: String,
+    pub table: TableName,
     pub code: String,
 }
 
 /// The tables that this process has opened or planned, with the columns that it writes.
 #[derive(Default)]
-pub(super) struct SyncedTables(Mutex<HashMap<String, Vec<String>>>);
+pub(super) struct SyncedTables(Mutex<HashMap<TableName, Vec<String>>>);
 
 /// Of two such tables, this refuses the one that comes second.
 pub(super) async fn refuse(sink: &SqlSink, session: &mut Session, names: &Names) -> Result<()> {
-    sink.synced.0.lock().insert(names.table.clone(), names.columns.clone());
-    let triggers = sink.flavor.triggers_near(session, &names.table).await?;
+    sink.synced.0.lock().insert(names.place.clone(), names.columns.clone());
+    let triggers = sink.flavor.triggers_near(session, &names.place).await?;
     let synced = sink.synced.0.lock();
     for trigger in triggers.iter().filter(|trigger| synced.contains_key(&trigger.table)) {
         let code = words(&trigger.code);
-        let is_written = |(table, columns): &(&String, &Vec<String>)| {
+        let is_written = |(table, columns): &(&TableName, &Vec<String>)| {
             **table != trigger.table
-                && [*table, &trigger.table].contains(&&names.table)
-                && writes(&code, &session.facts.schema, table, columns)
+                && [*table, &trigger.table].contains(&&names.place)
+                && writes(&code, &trigger.table.schema, table, columns)
         };
-        if let Some((written, _)) = synced.iter().find(is_written) {
+        if let Some((TableName { name: written, .. }, _)) = synced.iter().find(is_written) {
             return Err(Error::needs_person(
                 format!(
                     "the target's trigger {:?} on {:?} writes {written:?}, which is synced too, so it would get those \
                      changes twice",
-                    trigger.name, trigger.table
+                    trigger.name, trigger.table.name
                 ),
                 "Drop the trigger until the cut-over, or leave out the table or columns that it writes. If it has \
                  fired, run `rowtide verify --repair`",
@@ -57,8 +58,10 @@ fn words(code: &str) -> String {
 }
 
 /// Whether `code`, as [`words`] gives it, adds or removes rows of `table`, or updates one of its `columns`.
-fn writes(code: &str, schema: &str, table: &str, columns: &[String]) -> bool {
-    let spellings = [table.to_owned(), format!("{schema}.{table}")];
+/// A name without a schema is taken to be in `schema`.
+fn writes(code: &str, schema: &str, table: &TableName, columns: &[String]) -> bool {
+    let bare = (table.schema == schema).then(|| table.name.clone());
+    let spellings: Vec<_> = bare.into_iter().chain([format!("{}.{}", table.schema, table.name)]).collect();
     let statements = |verb: &str| -> Vec<&str> {
         let beginnings = spellings.iter().flat_map(|name| [format!("{verb} {name}"), format!("{verb} only {name}")]);
         let rest = |beginning: String| code.split(&words(&beginning)).skip(1).collect::<Vec<_>>();
@@ -79,7 +82,12 @@ mod tests {
     use super::*;
 
     fn writes_posts(code: &str) -> bool {
-        writes(&words(code), "shop", "Posts", &["id".into(), "replies".into()])
+        writes(
+            &words(code),
+            "shop",
+            &TableName { schema: "shop".into(), name: "Posts".into() },
+            &["id".into(), "replies".into()],
+        )
     }
 
     #[test]

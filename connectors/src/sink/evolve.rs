@@ -157,6 +157,13 @@ impl<'a> TableDesign<'a> {
         ))
     }
 
+    /// Whether a column of the key has gained or lost its hash, or has that of another mask key.
+    pub fn changes_key_masks(&self, history: TableHistory<'_>) -> bool {
+        let is_changed =
+            |new: &SpecColumn| history.columns.iter().any(|old| old.target == new.target && old.sql != new.sql);
+        self.spec.key_columns().any(is_changed)
+    }
+
     /// The statements that are due. Fails, naming the statement, if one is due that only a person should run.
     pub fn changes(&self, existing: &Existing, history: TableHistory<'_>) -> Result<Vec<String>> {
         let mut alterations = Vec::new();
@@ -321,6 +328,12 @@ impl<'a> TableDesign<'a> {
         }
         if old.source.declared == new.source.declared {
             return Ok(false);
+        }
+        // The values are all about to be replaced, so it does not matter what the server's conversion makes of them.
+        if new.mask().is_some() && old.mask() != new.mask() && (history.created_here || room(new) > Room::Some) {
+            return Ok(
+                room(new) == Room::Some || !matches!(target.column.kind, Kind::Text { .. }) && history.created_here
+            );
         }
         if new.source.kind.widens(&old.source.kind) {
             let keeps_types = history.created_here && self.spec.source.engine == self.dialect.engine();

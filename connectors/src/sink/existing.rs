@@ -1,6 +1,6 @@
 //! A target table as its server describes it.
 
-use rowtide_schemas::Column;
+use rowtide_schemas::{Column, TableName};
 
 use crate::sql::{CustomOrder, Dialect, Ident};
 use crate::values::ColumnCapacity;
@@ -83,8 +83,7 @@ pub(crate) struct TargetForeignKey {
 /// A foreign key, seen from the table that it points at.
 #[derive(Clone, Debug)]
 pub(crate) struct Reference {
-    /// The name of that table.
-    pub parent: String,
+    pub parent: TableName,
     pub child: Ident,
     /// Each of the child's columns, with the parent's.
     pub columns: Vec<(String, String)>,

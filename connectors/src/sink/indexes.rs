@@ -37,7 +37,7 @@ impl<'a> TableDesign<'a> {
     /// The source's indexes whose columns are all copied, with those columns' names in the target.
     pub fn carried(&self, existing: Option<&Existing>) -> impl Iterator<Item = (&'a Index, Vec<String>)> {
         let name = move |source: &String| {
-            let name = &self.names.columns[self.spec.position_of(source)?];
+            let name = &self.names.columns[self.spec.position_to_index(source)?];
             Some(
                 existing
                     .and_then(|existing| existing.column(self.dialect, name))
@@ -61,7 +61,7 @@ impl<'a> TableDesign<'a> {
 
     pub fn index(&self, index: &Index, existing: Option<&Existing>) -> Option<String> {
         let column = |source: &String| -> Option<IndexColumn<'_>> {
-            let position = self.spec.position_of(source)?;
+            let position = self.spec.position_to_index(source)?;
             let name = &self.names.columns[position];
             let found = existing.and_then(|existing| existing.column(self.dialect, name));
             let declared = found.map_or(&self.types[position], |found| &found.column.declared);

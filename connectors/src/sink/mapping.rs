@@ -3,8 +3,9 @@
 use std::fmt::Display;
 
 use rowtide_pipeline::{Error, Result, SpecColumn, TableSpec, VERSION_COLUMN};
-use rowtide_schemas::{Column, Key, KeyRange, Kind, Record};
+use rowtide_schemas::{Column, Key, KeyRange, Kind, Record, TableName};
 
+use super::place::label;
 use super::{DELETED_COLUMN, Existing, Sequence, SinkFlavor, SqlSink, TargetColumn, TargetForeignKey};
 use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, key_bound, list};
 use crate::values::{ColumnCapacity, ColumnConverter, Conversion, Room};
@@ -12,6 +13,10 @@ use crate::values::{ColumnCapacity, ColumnConverter, Conversion, Room};
 /// The names that a table and its columns have in the target.
 pub(crate) struct Names {
     pub table: String,
+    /// The same with its schema.
+    pub place: TableName,
+    /// As rowtide's own tables spell that.
+    pub label: String,
     pub quoted: Ident,
     /// By position in the table's spec.
     pub columns: Vec<String>,
@@ -40,7 +45,8 @@ impl Names {
             }
         }
         let key = constants.iter().chain(spec.key.iter().map(|&position| &columns[position])).cloned().collect();
-        let table = sink.table_name(facts, spec);
+        let place = sink.place(facts, spec);
+        let table = place.name.clone();
         if sink.comparable_name(&table).starts_with("_rowtide_") {
             return Err(Error::needs_person(
                 format!("the target name {table:?} is kept for rowtide's own tables"),
@@ -48,7 +54,9 @@ impl Names {
             ));
         }
         Ok(Self {
-            quoted: facts.dialect.name(&facts.schema).dot(&facts.dialect.name(&table)),
+            quoted: facts.dialect.table(&place),
+            label: label(facts, &place),
+            place,
             table,
             columns,
             constants,

@@ -95,7 +95,7 @@ impl SqlSink {
         let names = Names::of(self, &session.facts, spec)?;
         let existing = self.require_table(session, &names).await?;
         let origin =
-            TableLock::new(&names.table, spec).claim(session).await?.map_or(Origin::Adopted, |claim| claim.origin);
+            TableLock::new(&names.label, spec).claim(session).await?.map_or(Origin::Adopted, |claim| claim.origin);
         let maker = self.maker(session, TableIntent { framework, ..TableIntent::default() }, origin).await?;
         let design = TableDesign::new(self.flavor, &session.facts, spec, &names, Some(&existing))?;
         let carried = |index| self.flavor.index_name(&names, &design.index_name(index));
@@ -105,7 +105,7 @@ impl SqlSink {
     }
 
     pub(super) async fn require_table(&self, session: &mut Session, names: &Names) -> Result<Existing> {
-        self.flavor.inspect(session, &names.table).await?.ok_or_else(|| {
+        self.flavor.inspect(session, &names.place).await?.ok_or_else(|| {
             Error::needs_person(
                 format!("the target has no table {:?}", names.table),
                 "Run `rowtide sync`, which creates it",
@@ -150,12 +150,12 @@ impl Migration for SqlSink {
         if tables.is_empty() {
             return Ok(Vec::new());
         }
-        let names: Vec<_> = tables.iter().map(|(_, names)| names.table.clone()).collect();
+        let names: Vec<_> = tables.iter().map(|(_, names)| names.place.clone()).collect();
         let source_of =
             |is_it: &dyn Fn(&Names) -> bool| Some(tables.iter().find(|(_, names)| is_it(names))?.0.name().clone());
         let references = self.flavor.references(session, &names).await?;
         let links = references.iter().filter_map(|link| {
-            source_of(&|names| names.quoted == link.child).zip(source_of(&|names| names.table == link.parent))
+            source_of(&|names| names.quoted == link.child).zip(source_of(&|names| names.place == link.parent))
         });
         Ok(links.collect())
     }
@@ -175,7 +175,7 @@ impl Migration for SqlSink {
             let add = format!("ADD COLUMN {VERSION_COLUMN} {version_type} NOT NULL DEFAULT {oldest}{hidden}");
             self.flavor.define(session, &existing.altering(names.alter(&add))).await?;
         }
-        TableLock::new(&names.table, table).take(session, self, table, Origin::Overwritten).await.map(drop)
+        TableLock::new(&names.label, table).take(session, self, table, Origin::Overwritten).await.map(drop)
     }
 
     async fn keep_checksums(&self, table: &TableName, checksums: &[u64]) -> Result<bool> {

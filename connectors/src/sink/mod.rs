@@ -20,6 +20,8 @@ mod mapping;
 mod migration;
 mod open;
 mod orphans;
+mod place;
+mod purge;
 mod read;
 mod refusals;
 mod rehearsals;
@@ -36,15 +38,16 @@ mod upsert;
 mod write;
 mod writing;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
-    Access, CastSet, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Migration, Pressure, Result, Sink,
+    Access, CastSet, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Migration, Owner, Pressure, Result, Sink,
     SinkTable, SpecColumn, TableSpec, TargetPlan, UserType,
 };
+use rowtide_schemas::TableName;
 use tokio::sync::OnceCell;
 
 pub use casts::cast_matches;
@@ -55,6 +58,7 @@ pub(crate) use existing::{Existing, ParentLink, Reference, Sequence, TargetColum
 pub(crate) use indexes::IndexColumn;
 pub(crate) use mapping::{Mapping, Names, converter, merging_collation};
 pub(crate) use migration::{Maker, TargetTable};
+pub(crate) use place::ELSEWHERE;
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
 pub(crate) use writing::{Behaviour, Deferral, WideRows, Writing};
 
@@ -68,6 +72,8 @@ const DELETED_COLUMN: &str = "_rowtide_deleted_at";
 #[async_trait]
 pub(crate) trait SinkFlavor: Writing + Send + Sync {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
+    /// The sessions whose locks hold up others' work on `table`, in words.
+    async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>>;
     /// Findings about the server as a whole.
     async fn review(&self, session: &mut Session, ddl: bool) -> Result<Vec<Finding>>;
     /// A column's or an index's `name`, changed only if the server would refuse it.
@@ -78,20 +84,23 @@ pub(crate) trait SinkFlavor: Writing + Send + Sync {
     /// Whether the only texts that `collation` takes for equal are those that differ in trailing spaces.
     fn merges_only_padding(&self, collation: &str) -> bool;
 
-    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>>;
+    async fn inspect(&self, session: &mut Session, table: &TableName) -> Result<Option<Existing>>;
     /// Changes with whatever decides how rows are written. `None` if there is no such table.
-    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>>;
+    async fn signature(&self, session: &mut Session, table: &TableName) -> Result<Option<String>>;
     /// Whether [`inspect`](Self::inspect) would list the table's triggers to this user.
-    async fn sees_triggers(&self, session: &mut Session, table: &str) -> Result<bool>;
+    async fn sees_triggers(&self, session: &mut Session, table: &TableName) -> Result<bool>;
     /// The triggers that are on `table`, or whose code holds its name, as far as this user sees them.
-    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>>;
+    async fn triggers_near(&self, session: &mut Session, table: &TableName) -> Result<Vec<Trigger>>;
+    fn has_schemas(&self) -> bool;
+    /// The statement that creates `schema`, unless the server has it.
+    async fn missing_schema(&self, session: &mut Session, schema: &str) -> Result<Option<String>>;
     /// What must run just before `table` is created, if something else may have taken its name.
-    async fn free_name(&self, session: &mut Session, table: &str) -> Result<String>;
+    async fn free_name(&self, session: &mut Session, table: &TableName) -> Result<String>;
     /// An expression that changes when the table is made anew.
-    fn incarnation(&self, facts: &Facts, table: &str) -> String;
+    fn incarnation(&self, facts: &Facts, table: &TableName) -> String;
     /// The foreign keys that point at any of `tables`, or at their partitions.
-    async fn references(&self, session: &mut Session, tables: &[String]) -> Result<Vec<Reference>>;
-    async fn parent_links(&self, session: &mut Session, table: &str) -> Result<Vec<ParentLink>>;
+    async fn references(&self, session: &mut Session, tables: &[TableName]) -> Result<Vec<Reference>>;
+    async fn parent_links(&self, session: &mut Session, table: &TableName) -> Result<Vec<ParentLink>>;
 
     /// The type that each of the table's columns is created with, spelt as the catalog spells it.
     fn default_types(&self, facts: &Facts, table: &TableSpec) -> Result<Vec<String>>;
@@ -135,6 +144,8 @@ pub(crate) struct SqlSink {
     /// The target tables of the groups that this process has taken.
     grouped: Arc<Mutex<HashSet<String>>>,
     intents: Arc<Mutex<migration::Intents>>,
+    /// Of each source table that has been planned or opened.
+    places: Arc<Mutex<HashMap<TableName, TableName>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -157,15 +168,11 @@ impl SqlSink {
             synced: Arc::default(),
             grouped: Arc::default(),
             intents: Arc::default(),
+            places: Arc::default(),
         }
     }
 
-    fn table_name(&self, facts: &Facts, table: &TableSpec) -> String {
-        let name = self.flavor.legal_table_name(&table.target);
-        if facts.folds_table_names { name.to_lowercase() } else { name }
-    }
-
-    async fn incarnation(&self, session: &mut Session, table: &str) -> Result<Incarnation> {
+    async fn incarnation(&self, session: &mut Session, table: &TableName) -> Result<Incarnation> {
         let table = self.flavor.incarnation(&session.facts, table);
         let run = if self.state == StatePlace::Elsewhere { &session.facts.run } else { "''" };
         let reply = session.run(format!("SELECT {table}, {run}")).await?;
@@ -189,6 +196,31 @@ impl Sink for SqlSink {
         self.flavor.pressure(&mut self.pool.session().await?).await
     }
 
+    async fn lock_holders(&self, table: &TableName) -> Result<Option<String>> {
+        let Some(place) = self.places.lock().get(table).cloned() else { return Ok(None) };
+        self.flavor.lock_holders(&mut self.pool.session().await?, &place).await
+    }
+
+    async fn own_schema(&self) -> Result<Option<String>> {
+        Ok(Some(self.pool.facts().await?.schema.clone()).filter(|_| self.flavor.has_schemas()))
+    }
+
+    async fn owner(&self, table: &TableSpec) -> Result<Option<Owner>> {
+        assessment::other_owner(self, table).await
+    }
+
+    async fn exposed_columns(&self, table: &TableSpec, once_clear: &[String]) -> Result<Vec<String>> {
+        purge::exposed_columns(self, table, once_clear).await
+    }
+
+    async fn purge(&self, table: &TableSpec, columns: &[String], really: bool) -> Result<Vec<String>> {
+        purge::purge(self, table, columns, Execution::run_if(really)).await
+    }
+
+    async fn remove_table(&self, table: &TableName, really: bool) -> Result<Vec<String>> {
+        remove::remove_table(self, table, Execution::run_if(really)).await
+    }
+
     fn groups(&self) -> Option<&dyn GroupSink> {
         Some(self)
     }
@@ -199,7 +231,7 @@ impl Sink for SqlSink {
 
     async fn incarnation_of(&self, table: &TableSpec) -> Result<Option<Incarnation>> {
         let mut session = self.pool.session().await?;
-        let name = self.table_name(&session.facts, table);
+        let name = self.place(&session.facts, table);
         self.incarnation(&mut session, &name).await.map(Some)
     }
 
@@ -212,7 +244,10 @@ impl Sink for SqlSink {
     }
 
     async fn name_for(&self, table: &TableSpec) -> Result<String> {
-        Ok(self.comparable_name(&self.table_name(self.pool.facts().await?, table)))
+        let facts = self.pool.facts().await?;
+        let place = self.place(facts, table);
+        self.places.lock().insert(table.name().clone(), place.clone());
+        Ok(self.comparable_name(&if place.schema == facts.schema { place.name } else { place.to_string() }))
     }
 
     async fn plan(&self, table: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {
@@ -228,7 +263,10 @@ impl Sink for SqlSink {
     }
 
     async fn grants(&self) -> Result<Vec<String>> {
-        Ok(self.flavor.grants(self.pool.facts().await?))
+        let facts = self.pool.facts().await?;
+        let places = self.places.lock();
+        let schemas: BTreeSet<_> = places.values().map(|place| &place.schema).chain([&facts.schema]).collect();
+        Ok(schemas.into_iter().flat_map(|schema| self.flavor.grants(facts, schema)).collect())
     }
 
     async fn seal(&self, sealed: bool) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::sql::{Session, create_missing};
 pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_>) -> Result<SqlTable> {
     let session = &mut sink.pool.session().await?;
     let (dialect, names) = (session.dialect(), Names::of(sink, &session.facts, &spec)?);
-    let lock = TableLock::new(&names.table, &spec);
+    let lock = TableLock::new(&names.label, &spec);
     let has_like_types = sink.flavor.defines_types_alike(session, &spec).await?;
     let (mut claim, mut unchanged) = (None, None);
     if let Access::Own { before } = access {
@@ -52,7 +52,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         if sink.ddl && origin == Some(Origin::Created) { design.indexes(Some(&existing)) } else { Vec::new() };
     let read_back = match origin {
         _ if existing.is_intercepted() || !has_like_types => ReadBack::Always,
-        _ if matches!(access, Access::Read) || sink.flavor.sees_triggers(session, &names.table).await? => {
+        _ if matches!(access, Access::Read) || sink.flavor.sees_triggers(session, &names.place).await? => {
             ReadBack::Never
         }
         Some(Origin::Created) => ReadBack::AfterBackfill,
@@ -71,7 +71,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         lock,
         identity,
         is_overwritten,
-        name: names.table,
+        name: names.place,
         signature: existing.signature,
         indexes,
         bulk_backoff: Default::default(),

@@ -75,7 +75,7 @@ impl Transaction<'_> {
             words.rmatch_indices(name).map(|(at, _)| at).find(is_quoted)
         };
         let columns =
-            self.table.mapping.written().filter(|(_, column)| column.converter.target.name != self.table.name);
+            self.table.mapping.written().filter(|(_, column)| column.converter.target.name != self.table.name.name);
         let mentions =
             columns.filter_map(|(position, column)| Some((last_mention(&column.converter.target.name)?, position)));
         mentions.max().map(|(_, position)| position)

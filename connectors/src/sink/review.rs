@@ -32,7 +32,7 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
     if let Some(existing) = &assessment.existing {
         findings.extend(side_effects(dialect, &names, existing));
         findings.extend(privileges(sink.flavor, session, &names).await?);
-        if !sink.flavor.sees_triggers(session, &names.table).await? {
+        if !sink.flavor.sees_triggers(session, &names.place).await? {
             let note = Finding::note("the target's user cannot see triggers, so rows are read back, which is slower");
             let grant = format!("GRANT TRIGGER ON {} TO {};", names.quoted, session.facts.grantee);
             findings.push(Finding { fix: Some(grant), ..note });

@@ -33,7 +33,7 @@ pub(super) async fn remove(sink: &SqlSink, tables: &[Arc<TableSpec>]) -> Result<
     if seeded.is_empty() {
         return Ok(());
     }
-    let names: Vec<_> = seeded.iter().map(|names| names.table.clone()).collect();
+    let names: Vec<_> = seeded.iter().map(|names| names.place.clone()).collect();
     let mut references = Vec::new();
     for reference in sink.flavor.references(session, &names).await? {
         let rows = session.run_if_allowed(&format!("SELECT 1 FROM {} LIMIT 1", reference.child)).await?;
@@ -43,7 +43,7 @@ pub(super) async fn remove(sink: &SqlSink, tables: &[Arc<TableSpec>]) -> Result<
         references.iter().position(|link| seeded.iter().all(|names| names.quoted != link.child))
     {
         let parent = references.swap_remove(from_outside).parent;
-        seeded.retain(|names| names.table != parent);
+        seeded.retain(|names| names.place != parent);
     }
     if seeded.is_empty() {
         return Ok(());
@@ -94,7 +94,7 @@ async fn claims(session: &mut Session) -> Result<Vec<String>> {
 
 async fn may_be_emptied(sink: &SqlSink, session: &mut Session, spec: &TableSpec, names: &Names) -> Result<bool> {
     let dialect = session.dialect();
-    let Some(existing) = sink.flavor.inspect(session, &names.table).await? else { return Ok(false) };
+    let Some(existing) = sink.flavor.inspect(session, &names.place).await? else { return Ok(false) };
     let is_fed = |name: &str| name == VERSION_COLUMN || names.columns.iter().any(|fed| dialect.same_column(fed, name));
     let has_own_columns = existing.columns.iter().any(|found| !found.generated && !is_fed(&found.column.name));
     if has_own_columns || !spec.constants.is_empty() || existing.family.is_some() || existing.unsafe_kind.is_some() {

@@ -10,7 +10,7 @@ use rowtide_pipeline::{
     Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Outcome, Purpose, Result, Scope, SinkTable,
     TableSpec, TargetIdentity,
 };
-use rowtide_schemas::{Key, KeyRange, Row, Version};
+use rowtide_schemas::{Key, KeyRange, Row, TableName, Version};
 use tokio::sync::RwLock;
 
 use super::bulk::BulkLoadBackoff;
@@ -40,7 +40,7 @@ pub(super) struct SqlTable {
     pub lock: TableLock,
     pub identity: TargetIdentity,
     pub is_overwritten: bool,
-    pub name: String,
+    pub name: TableName,
     pub upsert: Upsert,
     pub bulk_backoff: BulkLoadBackoff,
     /// Some tables draw a harmless warning from every statement. Only the last statement's warnings can be read, so

@@ -36,7 +36,7 @@ pub(crate) trait Writing {
     /// The values of a column of a `source_engine` table that its default type here has no room for.
     fn odd_values(&self, source_engine: &str, kind: &Kind, is_key: bool) -> Option<&'static str>;
     /// Statements that grant what rowtide needs once all tables exist.
-    fn grants(&self, facts: &Facts) -> Vec<String>;
+    fn grants(&self, facts: &Facts, schema: &str) -> Vec<String>;
 
     /// Whether a unique key can cover all of `column`.
     fn can_be_unique(&self, dialect: Dialect, column: &Column) -> bool;

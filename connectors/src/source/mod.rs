@@ -7,6 +7,7 @@ mod encoding;
 mod heap;
 mod introspection;
 mod keyless;
+mod masks;
 mod pin;
 mod query;
 mod reading;
@@ -23,8 +24,8 @@ use async_trait::async_trait;
 use parking_lot::RwLock;
 use rowtide_pipeline::{
     ChangeLog, ChangeProbe, Class, ConstraintsAndDefaults, Error, Expressions, Finding, Heap, Introspection, Lineage,
-    Observation, Pressure, Result, RowSource, Scans, SnapshotSource, Snapshots, SourceConnector, SourceInfo,
-    SourceNeed, TableInfo, TableSpec, UntrackedChange, locked_table,
+    MaskKey, Masking, Observation, Pressure, Result, RowSource, Scans, SnapshotSource, Snapshots, SourceConnector,
+    SourceInfo, SourceNeed, TableInfo, TableSpec, UntrackedChange, locked_table,
 };
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
@@ -47,6 +48,8 @@ use crate::sql::{Facts, Pool, Reply, Session, TypeGrammar};
 #[async_trait]
 pub(crate) trait SourceFlavor: Reading + TypeGrammar + Send + Sync {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
+    /// The sessions whose locks hold up others' work on `table`, in words.
+    async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>>;
     async fn describe(&self, session: &mut Session) -> Result<Described>;
     async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog>;
     async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>>;
@@ -105,6 +108,7 @@ pub(crate) struct SqlSource {
     snapshot: OnceCell<Snapshot>,
     details: RwLock<CatalogDetails>,
     copies: Copies,
+    mask_key: RwLock<Option<MaskKey>>,
     pipeline_name: String,
 }
 
@@ -125,6 +129,7 @@ impl SqlSource {
             snapshot: OnceCell::new(),
             details: RwLock::default(),
             copies: Copies::default(),
+            mask_key: RwLock::default(),
             pipeline_name,
         }
     }
@@ -211,6 +216,14 @@ impl SourceConnector for SqlSource {
 
     async fn pressure(&self) -> Result<Pressure> {
         self.flavor.pressure(&mut self.control.session().await?).await
+    }
+
+    async fn lock_holders(&self, table: &TableName) -> Result<Option<String>> {
+        self.flavor.lock_holders(&mut self.control.session().await?, table).await
+    }
+
+    fn masking(&self) -> Option<&dyn Masking> {
+        Some(self)
     }
 
     fn rows(&self) -> Option<&dyn RowSource> {

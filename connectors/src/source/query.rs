@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use rowtide_pipeline::{DigestOf, Fetch, Read, Scope, Selection, SpecColumn, TableInfo, TableSpec, Value};
+use rowtide_pipeline::{
+    DigestOf, Fetch, Mask, REDACTED, Read, Scope, Selection, SpecColumn, TableInfo, TableSpec, Value,
+};
 use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, TableName, Window};
 
 use super::{Encoding, Part, SourceFlavor, TableDetails};
@@ -53,7 +55,14 @@ impl<'a> Queries<'a> {
     }
 
     fn value(&self, column: &SpecColumn) -> String {
-        column.sql.as_deref().map_or_else(|| self.column(&column.source.name).to_string(), enclosed)
+        let clear = self.column(&column.source.name);
+        match column.mask() {
+            // A bare NULL would lack the column's type.
+            Some(Mask::Null) => format!("(CASE WHEN 1 = 0 THEN {clear} END)"),
+            Some(Mask::Redact) => format!("(CASE WHEN {clear} IS NOT NULL THEN {} END)", self.dialect.text(REDACTED)),
+            // The server cannot hash. A hashed column's `sql` is only a comment, so a statement that tries fails.
+            _ => column.sql.as_deref().map_or_else(|| clear.to_string(), enclosed),
+        }
     }
 
     /// What to select for a column. A value that has no exact text comes as an [`Inexact`] cell.
@@ -318,14 +327,15 @@ impl<'a> Queries<'a> {
         )
     }
 
-    fn digested(&self, scope: Scope) -> Vec<Digested<'a>> {
+    /// `None` if any of them is hashed, which the server cannot do.
+    fn digested(&self, scope: Scope) -> Option<Vec<Digested<'a>>> {
         let digested = |column: &'a SpecColumn| {
             let value = self.dialect.digested(&column.source, &self.value(column), WrittenBy::Anyone);
             Digested { value, kind: &column.source.kind, spelt_as: &column.source.kind }
         };
         match scope {
-            Scope::Keys => self.table.key_columns().map(digested).collect(),
-            Scope::Rows => self.table.columns.iter().map(digested).collect(),
+            Scope::Keys => (!self.table.has_hashed_key()).then(|| self.table.key_columns().map(digested).collect()),
+            Scope::Rows => (!self.table.has_hashes()).then(|| self.table.columns.iter().map(digested).collect()),
         }
     }
 
@@ -340,12 +350,12 @@ impl<'a> Queries<'a> {
     }
 
     pub fn row_hash(&self, of: DigestOf) -> Option<String> {
-        row_hash(self.dialect, &self.digested(of.scope), of)
+        row_hash(self.dialect, &self.digested(of.scope)?, of)
     }
 
     pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
         let condition = self.belongs_in(range);
-        digest_query(self.dialect, &self.digested(of.scope), of, &format!("{} WHERE {condition}", self.from()))
+        digest_query(self.dialect, &self.digested(of.scope)?, of, &format!("{} WHERE {condition}", self.from()))
     }
 
     pub fn cursor_index(&self) -> Option<String> {

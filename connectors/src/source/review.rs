@@ -9,12 +9,13 @@ use rowtide_pipeline::{
 };
 use rowtide_schemas::{Edge, KeyRange, Kind, SourceTime, Window};
 
+use super::masks::without_hashes;
 use super::{Queries, SqlSource, keyless};
 use crate::sql::Session;
 
 pub(super) async fn review(source: &SqlSource, table: &TableSpec) -> Result<Vec<Finding>> {
-    let plain = table.is_keyless().then(|| keyless::without_row_key(table));
-    let queries = source.queries(plain.as_ref().unwrap_or(table)).await?;
+    let plain = without_hashes(&if table.is_keyless() { keyless::without_key(table) } else { table.clone() })?;
+    let queries = source.queries(&plain).await?;
     let page = |selection, rows| Read {
         selection,
         limit: Some(rows),

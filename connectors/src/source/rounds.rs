@@ -43,6 +43,7 @@ impl SnapshotSource for SqlSource {
             snapshot: OnceCell::new_with(Some(snapshot.clone())),
             details: RwLock::new(self.details.read().clone()),
             copies: Copies::default(),
+            mask_key: RwLock::new(self.mask_key.read().clone()),
             pipeline_name: self.pipeline_name.clone(),
         };
         let pinged = snapshot.clone();

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use rowtide_pipeline::{
     Chunk, ConstraintsAndDefaults, Digest, DigestOf, Introspection, Observation, Read, Result, RowSource, Selection,
     TableInfo, TableSpec,
@@ -32,14 +32,14 @@ impl RowSource for SqlSource {
     }
 
     fn read(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
-        if table.is_keyless() {
+        if table.is_read_whole() {
             return keyless::read(self.copy_of(&table), read);
         }
         self.stream(table, read, |queries, read| Ok(queries.read(read)))
     }
 
     async fn nth_key(&self, table: &TableSpec, range: &KeyRange, n: u64) -> Result<Option<Key>> {
-        if table.is_keyless() {
+        if table.is_read_whole() {
             return self.copy_of(table).await?.nth_key(range, n).await;
         }
         let queries = self.queries(table).await?;
@@ -47,7 +47,7 @@ impl RowSource for SqlSource {
     }
 
     async fn last_key(&self, table: &TableSpec, range: &KeyRange) -> Result<Option<(Key, u64)>> {
-        if table.is_keyless() {
+        if table.is_read_whole() {
             return self.copy_of(table).await?.last_key(range).await;
         }
         let queries = self.queries(table).await?;
@@ -97,6 +97,24 @@ impl RowSource for SqlSource {
 impl SqlSource {
     /// Runs the SELECT that `statement` writes for `read`.
     pub(super) fn stream(
+        &self,
+        table: Arc<TableSpec>,
+        read: Read,
+        statement: impl FnOnce(&Queries<'_>, &Read) -> Result<(String, Layout)> + Send + 'static,
+    ) -> BoxStream<'static, Result<Chunk>> {
+        if !table.has_hashes() {
+            return self.stream_as_is(table, read, statement);
+        }
+        match self.hasher(&table) {
+            Ok(hasher) => self
+                .stream_as_is(hasher.clear.clone(), read, statement)
+                .map_ok(move |chunk| hasher.apply(chunk))
+                .boxed(),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+
+    fn stream_as_is(
         &self,
         table: Arc<TableSpec>,
         read: Read,

@@ -8,6 +8,7 @@ use rowtide_pipeline::{Counter, DigestOf, Estimate, Heap, Result, RowHashes, Sca
 use rowtide_schemas::{Key, KeyRange, Kind, TableName};
 
 use super::SqlSource;
+use super::masks::without_hashes;
 use super::rows::key_in;
 use crate::sql::{TextRow, all_of, list};
 
@@ -79,7 +80,8 @@ impl Scans for SqlSource {
     }
 
     async fn checksums(&self, table: &TableSpec, range: &KeyRange, limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
-        let queries = self.queries(table).await?;
+        let clear = without_hashes(table)?;
+        let queries = self.queries(&clear).await?;
         let is_readable = self.flavor.heap().is_none() || self.has_xmin(table);
         let Some(checksum) = queries.checksum().filter(|_| is_readable) else { return Ok(None) };
         let reply = self.ask(queries.first_of(range, &format!("{}, {checksum}", queries.printed_key()), limit)).await?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType};
-use rowtide_schemas::Kind;
+use rowtide_schemas::{Kind, TableName};
 
 use super::{SQLITE, Sqlite, catalog, functions, rebuild, types};
 use crate::sink::{
@@ -18,6 +18,11 @@ impl SinkFlavor for Sqlite {
     /// Readers never wait for a writer, so there is nobody to back off for.
     async fn pressure(&self, _: &mut Session) -> Result<Pressure> {
         Ok(Pressure::default())
+    }
+
+    /// A file does not say who has locked it.
+    async fn lock_holders(&self, _: &mut Session, _: &TableName) -> Result<Option<String>> {
+        Ok(None)
     }
 
     async fn review(&self, session: &mut Session, _: bool) -> Result<Vec<Finding>> {
@@ -50,62 +55,74 @@ impl SinkFlavor for Sqlite {
         collation.eq_ignore_ascii_case("RTRIM")
     }
 
-    async fn inspect(&self, session: &mut Session, table: &str) -> Result<Option<Existing>> {
-        catalog::inspect(session, table).await
+    async fn inspect(&self, session: &mut Session, table: &TableName) -> Result<Option<Existing>> {
+        catalog::inspect(session, &table.name).await
     }
 
-    async fn signature(&self, session: &mut Session, table: &str) -> Result<Option<String>> {
-        Ok(catalog::signature(&catalog::objects(session, table).await?))
+    async fn signature(&self, session: &mut Session, table: &TableName) -> Result<Option<String>> {
+        Ok(catalog::signature(&catalog::objects(session, &table.name).await?))
     }
 
-    async fn sees_triggers(&self, _: &mut Session, _: &str) -> Result<bool> {
+    async fn sees_triggers(&self, _: &mut Session, _: &TableName) -> Result<bool> {
         Ok(true)
     }
 
-    async fn triggers_near(&self, session: &mut Session, table: &str) -> Result<Vec<Trigger>> {
+    async fn triggers_near(&self, session: &mut Session, table: &TableName) -> Result<Vec<Trigger>> {
         let query = format!(
             "SELECT name, iif(tbl_name = {0} COLLATE NOCASE, {0}, tbl_name), sql FROM sqlite_schema \
              WHERE type = 'trigger' AND instr(lower(sql), lower({0})) > 0",
-            SQLITE.text(table)
+            SQLITE.text(&table.name)
         );
         // Without its conflict clause, a statement is spelt as on other servers.
         let plain = |code: String| {
             let clauses = ["or rollback", "or abort", "or replace", "or fail", "or ignore"];
             clauses.iter().fold(code.to_lowercase(), |code, clause| code.replace(&format!(" {clause} "), " "))
         };
-        let trigger = |row: &TextRow| Trigger { name: row.text(0), table: row.text(1), code: plain(row.text(2)) };
+        let trigger = |row: &TextRow| Trigger {
+            name: row.text(0),
+            table: TableName { schema: table.schema.clone(), name: row.text(1) },
+            code: plain(row.text(2)),
+        };
         Ok(session.run(query).await?.rows.iter().map(trigger).collect())
     }
 
-    async fn free_name(&self, session: &mut Session, table: &str) -> Result<String> {
+    fn has_schemas(&self) -> bool {
+        false
+    }
+
+    async fn missing_schema(&self, _: &mut Session, _: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn free_name(&self, session: &mut Session, table: &TableName) -> Result<String> {
         let query = format!(
             "SELECT 1 FROM sqlite_schema WHERE type = 'index' AND name = {} COLLATE NOCASE",
-            SQLITE.text(table)
+            SQLITE.text(&table.name)
         );
         if session.run(query).await?.rows.is_empty() {
             return Ok(String::new());
         }
         Err(Error::needs_person(
-            format!("the name {table:?} belongs to an index in the target"),
+            format!("the name {:?} belongs to an index in the target", table.name),
             "Drop that index, or choose another `target`",
         ))
     }
 
     /// A new table usually gets another place in the schema, or another first page.
-    fn incarnation(&self, _: &Facts, table: &str) -> String {
+    fn incarnation(&self, _: &Facts, table: &TableName) -> String {
         format!(
             "(SELECT rowid || ' ' || rootpage || {} FROM sqlite_schema WHERE type = 'table' AND name = {} COLLATE NOCASE)",
             functions::DISTURBED_RUN,
-            SQLITE.text(table)
+            SQLITE.text(&table.name)
         )
     }
 
     /// rowtide's connections do not enforce foreign keys.
-    async fn references(&self, _: &mut Session, _: &[String]) -> Result<Vec<Reference>> {
+    async fn references(&self, _: &mut Session, _: &[TableName]) -> Result<Vec<Reference>> {
         Ok(Vec::new())
     }
 
-    async fn parent_links(&self, _: &mut Session, _: &str) -> Result<Vec<ParentLink>> {
+    async fn parent_links(&self, _: &mut Session, _: &TableName) -> Result<Vec<ParentLink>> {
         Ok(Vec::new())
     }
 

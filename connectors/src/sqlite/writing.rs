@@ -102,7 +102,7 @@ impl Writing for Sqlite {
         matches!(kind, Kind::Float32 | Kind::Float64).then_some("NaN or -0")
     }
 
-    fn grants(&self, _: &Facts) -> Vec<String> {
+    fn grants(&self, _: &Facts, _: &str) -> Vec<String> {
         Vec::new()
     }
 

@@ -1,6 +1,7 @@
 //! The number of the stored format, which is checked whenever a pipeline's row is read.
 
-use rowtide_pipeline::{Class, Error, PipelineState, Result};
+use rowtide_pipeline::{Class, Error, Notes, PipelineState, Result};
+use serde::{Deserialize, Serialize};
 
 use super::{PipelineScope, from_json};
 use crate::sql::TextRow;
@@ -16,7 +17,20 @@ pub(super) fn pipeline_query(PipelineScope { pipeline, .. }: &PipelineScope) -> 
     )
 }
 
+/// The document in a pipeline's row.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    #[serde(flatten)]
+    pub state: PipelineState,
+    #[serde(default, skip_serializing_if = "Notes::is_empty")]
+    pub notes: Notes,
+}
+
 pub(super) fn pipeline_state(row: &TextRow) -> Result<PipelineState> {
+    pipeline_entry(row).map(|entry| entry.state)
+}
+
+pub(super) fn pipeline_entry(row: &TextRow) -> Result<Entry> {
     let format: u32 = row.number(0)?;
     if format > FORMAT {
         return Err(Error::new(

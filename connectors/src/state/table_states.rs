@@ -4,9 +4,10 @@ use async_trait::async_trait;
 use rowtide_pipeline::{CatchUp, Class, Error, Lease, Result, StoredTable, TableState, TableStore};
 use rowtide_schemas::TableName;
 
+use super::format::{pipeline_entry, pipeline_query};
 use super::restore_guard::Save;
 use super::{PipelineScope, SqlStore, from_json, table_name};
-use crate::sql::{Session, TextRow};
+use crate::sql::{Execution, Session, TextRow, run_removal};
 
 const STORED_TABLE: &str = "SELECT table_name, fence, revision, owner, state, saves FROM _rowtide_tables";
 
@@ -27,6 +28,11 @@ impl TableStore for SqlStore {
         let (this, worker) = (scope.table(table), scope.dialect.text(worker));
         let mut session = self.pool.session().await?;
         if session.run(format!("SELECT 1 FROM _rowtide_tables WHERE {this}")).await?.rows.is_empty() {
+            let entry = session.run(pipeline_query(&scope)).await?.rows.first().map(pipeline_entry).transpose()?;
+            if entry.is_some_and(|entry| entry.notes.has_forgotten(table)) {
+                self.restore_guard.forget(&(table.clone(), None));
+                return Err(Error::forgotten());
+            }
             if self.restore_guard.may_come_back(table) {
                 return Err(Error::new(Class::Changed, format!("the state of {table} is gone")));
             }
@@ -97,6 +103,14 @@ impl TableStore for SqlStore {
         let mut session = self.pool.session().await?;
         session.run(format!("UPDATE _rowtide_tables SET {also}requested = requested + 1 WHERE {this}")).await?;
         session.run(format!("SELECT requested FROM _rowtide_tables WHERE {this}")).await?.only_row()?.number(0)
+    }
+
+    async fn remove_table(&self, table: &TableName, really: bool) -> Result<Vec<String>> {
+        let this = self.scope().await?.table(table);
+        // Its own row last, so that a removal which was cut short can be run again.
+        let tables = ["_rowtide_errors", "_rowtide_checkpoints", "_rowtide_ranges", "_rowtide_tables"];
+        let statements = tables.map(|own| format!("DELETE FROM {own} WHERE {this};")).into();
+        run_removal(&mut self.pool.session().await?, statements, Execution::run_if(really)).await
     }
 }
 

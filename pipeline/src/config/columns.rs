@@ -5,18 +5,20 @@ use std::collections::HashMap;
 use rowtide_schemas::Column;
 
 use super::names::{column, find_column};
-use super::{Misfit, SpecColumn, TableOptions, TableSpec, VERSION_COLUMN};
+use super::{MaskKey, Misfit, SpecColumn, TableOptions, TableSpec, VERSION_COLUMN};
 use crate::catalog::TableInfo;
 use crate::error::{Error, Result};
 
-/// The `needed` ones identify or guard rows, so they are always copied, and unchanged.
+/// The `key` and the `version` identify or guard rows, so they are always copied.
 pub(super) fn columns_of(
     table: &TableInfo,
     options: &TableOptions,
-    needed: &[&String],
+    (key, version): (&[String], Option<&String>),
     computed: &HashMap<String, Column>,
     before: &[SpecColumn],
+    mask_key: Option<&MaskKey>,
 ) -> Result<Vec<SpecColumn>> {
+    let needed: Vec<_> = key.iter().chain(version).collect();
     let resolve = |names: &Vec<String>, setting: &str| -> Result<Vec<&String>> {
         names.iter().map(|name| Ok(&column(&table.columns, name, setting)?.name)).collect()
     };
@@ -41,8 +43,12 @@ pub(super) fn columns_of(
     };
     let mut columns: Vec<_> = table.columns.iter().filter(wanted).cloned().map(plain).collect();
 
-    for (name, settings) in options.column.iter().flatten().filter(|(_, settings)| settings.constant.is_none()) {
+    for (name, settings) in options.column.iter().flatten() {
+        if settings.constant.is_some() && !settings.is_masked() {
+            continue;
+        }
         let name = match settings.sql {
+            _ if settings.is_masked() => &column(&table.columns, name, "mask")?.name,
             Some(_) => find_column(&table.columns, name)?.map_or(name, |found| &found.name),
             None => &column(&table.columns, name, "column")?.name,
         };
@@ -62,12 +68,13 @@ pub(super) fn columns_of(
         column.target = settings.target.clone().unwrap_or_else(|| name.clone());
         column.target_type.clone_from(&settings.target_type);
         column.misfit = settings.misfit.unwrap_or(Misfit::Park);
-        if needed.contains(&name) && (column.misfit != Misfit::Park || column.sql.is_some()) {
+        if needed.contains(&name) && (column.misfit != Misfit::Park || column.is_computed()) {
             return Err(Error::usage(
                 format!("the column {name:?} identifies or guards rows, so changing its values could merge them"),
                 "Remove its `misfit` or `sql` setting",
             ));
         }
+        column.apply_mask(settings, mask_key, (key.contains(name), version == Some(name)))?;
     }
     Ok(columns)
 }
@@ -76,13 +83,15 @@ pub(super) fn columns_of(
 /// was copied `before` stays, so that reading it fails and names the grant.
 pub(crate) fn leave_out_unreadable(spec: &mut TableSpec, unreadable: &[String], before: &[SpecColumn]) {
     spec.cursor.take_if(|cursor| unreadable.contains(&cursor.column.name));
+    let was_copied = |column: &SpecColumn| before.iter().any(|old| old.source.is_same_as(&column.source));
+    leave_out(spec, |column| unreadable.contains(&column.source.name) && column.sql.is_none() && !was_copied(column));
+}
+
+/// Removes the columns that are `unwanted`, but for those that identify or guard rows.
+pub(super) fn leave_out(spec: &mut TableSpec, unwanted: impl Fn(&SpecColumn) -> bool) {
     for position in (0..spec.columns.len()).rev() {
-        let column = &spec.columns[position];
-        let is_wanted = spec.key.contains(&position)
-            || spec.version_column == Some(position)
-            || column.sql.is_some()
-            || before.iter().any(|old| old.source.is_same_as(&column.source));
-        if unreadable.contains(&column.source.name) && !is_wanted {
+        let is_needed = spec.key.contains(&position) || spec.version_column == Some(position);
+        if !is_needed && unwanted(&spec.columns[position]) {
             spec.columns.remove(position);
             let later = spec.key.iter_mut().chain(&mut spec.version_column).filter(|later| **later > position);
             later.for_each(|later| *later -= 1);

@@ -58,7 +58,7 @@ impl Selector<'_> {
     }
 
     /// Refuses a group that would silently lack a table which it names.
-    pub(super) fn validate_groups(&self, catalog: &[TableInfo]) -> Result<()> {
+    pub(super) fn validate_groups(&self, catalog: &[TableInfo], is_gone: impl Fn(&str) -> bool) -> Result<()> {
         for (group, patterns) in &self.settings.groups {
             let refusal =
                 |cause: String, next_step| Error::usage(cause, next_step).about(format!("the group {group:?}"));
@@ -69,7 +69,7 @@ impl Selector<'_> {
                 return Err(refusal("it names no table".into(), "List its tables, or remove it"));
             }
             for pattern in patterns {
-                if self.matching(catalog, pattern)?.is_empty() {
+                if self.matching(catalog, pattern)?.is_empty() && !is_gone(pattern) {
                     return Err(refusal(format!("the source has no table {pattern:?}"), "Check the spelling"));
                 }
             }

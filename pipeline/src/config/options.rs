@@ -6,7 +6,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Capture, CastRule, CastSet, CursorUnit, Deletes, Every, Indexes, Interval, Misfit, OnError, Paging};
+use super::{
+    Capture, CastRule, CastSet, CursorUnit, Deletes, Every, Indexes, Interval, Mask, MaskKey, Misfit, OnError, Paging,
+    Schemas,
+};
 
 /// Settings of one process.
 #[derive(Clone, Debug)]
@@ -31,6 +34,11 @@ pub struct Settings {
     pub casts: Option<CastSet>,
     /// The first that matches a column applies.
     pub cast_rules: Vec<CastRule>,
+    /// Where tables of several schemas go. `None` flattens them, but a consumer then does as its producer did.
+    pub schemas: Option<Schemas>,
+    pub mask_key: Option<MaskKey>,
+    /// Columns with one value, which every table gets, so that several sources can share the target's tables.
+    pub constants: BTreeMap<String, String>,
     pub new_tables: bool,
     pub track_transactions: bool,
     pub lease: Duration,
@@ -50,6 +58,17 @@ impl Settings {
 
     pub fn has_casts(&self) -> bool {
         self.casts.is_some() || !self.cast_rules.is_empty()
+    }
+
+    /// Whether a table may go to another schema than the target's own.
+    pub fn names_schemas(&self) -> bool {
+        self.schemas == Some(Schemas::Keep)
+            || self.tables.values().chain([&self.flags, &self.defaults]).any(|options| options.target_schema.is_some())
+    }
+
+    /// Whether any column is masked or left out.
+    pub fn withholds_columns(&self) -> bool {
+        self.tables.values().chain([&self.flags, &self.defaults]).any(TableOptions::withholds_columns)
     }
 
     /// Whether `capture` is "log" for any table.
@@ -74,6 +93,9 @@ impl Default for Settings {
             max_retained_wal: 16 << 30,
             casts: None,
             cast_rules: Vec::new(),
+            schemas: None,
+            mask_key: None,
+            constants: BTreeMap::new(),
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),
@@ -136,6 +158,8 @@ macro_rules! table_options {
 table_options! {
     /// The target table's name.
     target: String,
+    /// The target's schema for the table; a database on MySQL. An empty string means the one that the URL names.
+    target_schema: String,
     /// Columns that identify a row. They must be unique together and never NULL.
     key: Vec<String>,
     /// How inserts and updates are found.
@@ -158,7 +182,7 @@ table_options! {
     column: BTreeMap<String, ColumnOptions>,
     /// A condition in the source's SQL. Only rows that meet it belong in the target.
     filter: String,
-    /// Pick up columns that are added to the source.
+    /// Pick up columns that are added to the source. By default they are, unless the table has a mask.
     new_columns: bool,
     /// Carry the source's indexes over after the backfill.
     indexes: Indexes,
@@ -204,6 +228,24 @@ pub struct ColumnOptions {
     pub misfit: Option<Misfit>,
     /// Compute the column from this expression in the source's SQL.
     pub sql: Option<String>,
+    /// Replace each value by a keyed hash, by NULL or by a fixed text. "none" lets the clear values through.
+    pub mask: Option<Mask>,
     /// Add a column with this value to the target's key, so that several sources can share a table.
     pub constant: Option<String>,
+}
+
+impl TableOptions {
+    pub(crate) fn withholds_columns(&self) -> bool {
+        self.columns.is_some() || !super::withheld_names(self).is_empty()
+    }
+
+    pub(crate) fn masked_names(&self) -> impl Iterator<Item = &String> {
+        self.column.iter().flatten().filter(|(_, column)| column.is_masked()).map(|(name, _)| name)
+    }
+}
+
+impl ColumnOptions {
+    pub(super) fn is_masked(&self) -> bool {
+        self.mask.is_some_and(|mask| mask != Mask::None)
+    }
 }

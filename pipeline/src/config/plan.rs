@@ -9,10 +9,11 @@ use rowtide_schemas::{Column, Kind, TableName};
 use super::columns::{columns_of, plain};
 use super::cursor::{cursor_of, not_a_cursor};
 use super::key::{key_of, row_key};
-use super::names::{column, find_column};
+use super::names::{column, find_column, same_name};
+use super::placement::target_of;
 use super::{
-    ColumnOptions, DeleteLog, Deletes, Indexes, Interval, OnError, Selector, SpecColumn, TableOptions, TableRules,
-    TableSpec, Value,
+    ColumnOptions, DeleteLog, Deletes, Indexes, Interval, OnError, Schemas, Selector, SpecColumn, TableOptions,
+    TableRules, TableSpec, Value,
 };
 use crate::catalog::{SourceInfo, TableInfo};
 use crate::error::{Error, Result};
@@ -35,16 +36,21 @@ pub fn plan_table(
     }
     let key_names = key_of(table, &options, before)?;
     let version = options.version_column.as_ref().map(|name| version_column(table, name)).transpose()?;
-    let needed: Vec<_> = key_names.iter().chain(&version).collect();
-    let columns = columns_of(table, &options, &needed, computed, before)?;
+    let mask_key = settings.mask_key.as_ref();
+    let columns = columns_of(table, &options, (&key_names, version.as_ref()), computed, before, mask_key)?;
     let position = |name: &String| columns.iter().position(|column| column.source.name == *name);
     let tracked = settings.track_transactions && source.blind.is_none();
     let constant = |(name, column): (&String, &ColumnOptions)| Some((name.clone(), column.constant.clone()?));
+    let mut constants = settings.constants.clone();
+    for (name, value) in options.column.iter().flatten().filter_map(constant) {
+        // Two shards with one value would take each other's rows for their own.
+        constants.entry(name).or_insert(value);
+    }
     let mut spec = TableSpec {
         source: table.clone(),
-        target: options.target.clone().unwrap_or_else(|| table.name.name.clone()),
+        target: target_of(&table.name, settings.schemas.unwrap_or(Schemas::Flatten), &options, ""),
         key: key_names.iter().filter_map(position).collect(),
-        constants: options.column.iter().flatten().filter_map(constant).collect(),
+        constants: constants.into_iter().collect(),
         version_column: version.as_ref().and_then(position),
         cursor: cursor_of(source, table, &options, &key_names)?,
         filter: options.filter.clone(),
@@ -61,6 +67,15 @@ pub fn plan_table(
         spec.rules.sweep = options.deletes != Some(Deletes::Off);
         spec.rules.deletes = spec.rules.sweep;
     }
+    // An offset holds values of the cursor and of the key, so neither may be masked.
+    let is_masked =
+        |name: &str| spec.columns.iter().any(|column| column.source.name == name && column.mask().is_some());
+    if spec.has_hashed_key() || spec.cursor.as_ref().is_some_and(|cursor| is_masked(&cursor.column.name)) {
+        spec.cursor = None;
+    }
+    if spec.has_hashed_key() && options.delete_log.is_some() {
+        return Err(Error::usage("its key is hashed, and its delete log has the clear keys", "Leave `delete_log` out"));
+    }
     if !spec.rules.deletes {
         spec.soft_delete = None;
     } else if let Some(name) = &options.delete_log {
@@ -72,7 +87,16 @@ pub fn plan_table(
 /// The table's own options, between the flags and the defaults.
 pub(crate) fn table_options(selector: &Selector<'_>, catalog: &[TableInfo], table: &TableInfo) -> Result<TableOptions> {
     let own = selector.section(catalog, &table.name)?;
-    Ok(shared(&selector.settings.flags, table)?.or(&own).or(&shared(&selector.settings.defaults, table)?))
+    let defaults = shared(&selector.settings.defaults, table)?;
+    let mut options = shared(&selector.settings.flags, table)?.or(&own).or(&defaults);
+    // A table's own settings of columns take the place of the shared ones, but do not lift a mask unless they say so.
+    for (name, shared) in defaults.column.iter().flatten().filter(|(_, shared)| shared.is_masked()) {
+        let columns = options.column.get_or_insert_default();
+        let name = columns.keys().find(|own| same_name(own, name)).unwrap_or(name).clone();
+        let column = columns.entry(name).or_insert_with(|| shared.clone());
+        column.mask = column.mask.or(shared.mask);
+    }
+    Ok(options)
 }
 
 /// Options that are meant for many tables, less those that name a column this one lacks.
@@ -88,6 +112,11 @@ fn shared(options: &TableOptions, table: &TableInfo) -> Result<TableOptions> {
     }
     if let Some(names) = &mut options.exclude_columns {
         names.retain(|name| !matches!(find_column(&table.columns, name), Ok(None)));
+    }
+    if let Some(columns) = &mut options.column {
+        let replaces_values = |column: &ColumnOptions| column.mask.is_some() || column.sql.is_some();
+        columns
+            .retain(|name, column| !replaces_values(column) || !matches!(find_column(&table.columns, name), Ok(None)));
     }
     Ok(options)
 }

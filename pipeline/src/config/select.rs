@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rowtide_schemas::TableName;
 use wildmatch::WildMatch;
 
-use super::names::find;
+use super::names::{find, same_name};
 use super::{Settings, TableOptions};
 use crate::catalog::TableInfo;
 use crate::error::{Error, Result};
@@ -41,6 +41,12 @@ impl Selector<'_> {
 
     /// Refuses names that match nothing, as they are probably misspelt.
     pub fn validate(&self, catalog: &[TableInfo]) -> Result<()> {
+        self.validate_without(catalog, &[])
+    }
+
+    /// The same, but names of the tables that are `gone` from the source are no mistake.
+    pub(crate) fn validate_without(&self, catalog: &[TableInfo], gone: &[&TableName]) -> Result<()> {
+        let is_gone = |pattern: &str| gone.iter().any(|table| self.glob_matches(pattern, table));
         let unknown = |name: &str| {
             let names: Vec<_> = catalog.iter().take(30).map(|table| table.name.to_string()).collect();
             Error::usage(
@@ -49,30 +55,46 @@ impl Selector<'_> {
             )
         };
         for pattern in &self.settings.include {
-            if self.matching(catalog, pattern)?.is_empty() {
+            if self.matching(catalog, pattern)?.is_empty() && !is_gone(pattern) {
                 return Err(unknown(pattern));
             }
         }
         let mut sections = BTreeMap::new();
         for name in self.settings.tables.keys() {
-            let table = self.named(catalog, name)?.ok_or_else(|| unknown(name).about(format!("[tables.{name}]")))?;
+            let Some(table) = self.named(catalog, name)? else {
+                if is_gone(name) {
+                    continue;
+                }
+                return Err(unknown(name).about(format!("[tables.{name}]")));
+            };
             if let Some(other) = sections.insert(&table.name, name) {
                 let cause = format!("[tables.{other:?}] and [tables.{name:?}] are both about {}", table.name);
                 return Err(Error::usage(cause, "Merge the two sections"));
             }
         }
         for pattern in &self.settings.exclude {
-            if self.matching(catalog, pattern)?.is_empty() {
+            if self.matching(catalog, pattern)?.is_empty() && !is_gone(pattern) {
                 tracing::warn!(pattern, "this exclusion matches no table; check its spelling");
             }
         }
-        if self.select(catalog)?.is_empty() {
+        if self.select(catalog)?.is_empty() && !gone.iter().any(|table| self.asks_for(table)) {
             return Err(Error::usage(
                 format!("no table is selected (the source's default schema is {:?})", self.default_schema),
                 "Check the database in the source URL, or name tables with --table 'schema.*'",
             ));
         }
-        self.validate_groups(catalog)
+        self.validate_groups(catalog, is_gone)
+    }
+
+    /// Whether the settings select `table` by its own name, and not merely by a glob or by default.
+    pub(crate) fn asks_for(&self, table: &TableName) -> bool {
+        let Settings { include, tables, groups, .. } = self.settings;
+        let mut names = include.iter().chain(tables.keys()).chain(groups.values().flatten());
+        self.admits(table) && names.any(|name| self.is_name_of(name, table))
+    }
+
+    pub(crate) fn is_name_of(&self, name: &str, table: &TableName) -> bool {
+        self.spellings(table).iter().any(|spelling| same_name(spelling, name))
     }
 
     /// The table's own section of the configuration.
@@ -114,7 +136,7 @@ impl Selector<'_> {
         Ok(each?.concat())
     }
 
-    pub(super) fn matching<'t>(&self, catalog: &'t [TableInfo], pattern: &str) -> Result<Vec<&'t TableName>> {
+    pub(crate) fn matching<'t>(&self, catalog: &'t [TableInfo], pattern: &str) -> Result<Vec<&'t TableName>> {
         if let Some(table) = self.named(catalog, pattern)? {
             return Ok(vec![&table.name]);
         }
@@ -129,7 +151,7 @@ impl Selector<'_> {
             || matches(schema, &table.schema) && matches(name, &table.name)
     }
 
-    fn spellings(&self, table: &TableName) -> Vec<String> {
+    pub(crate) fn spellings(&self, table: &TableName) -> Vec<String> {
         let TableName { schema, name } = table;
         let mut spellings = vec![table.to_string(), format!("{schema}.{name}"), format!("{schema}.\"{name}\"")];
         if schema == self.default_schema {

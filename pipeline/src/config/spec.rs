@@ -18,7 +18,8 @@ pub const ROW_KEY_COLUMN: &str = "_rowtide_key";
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableSpec {
     pub source: TableInfo,
-    /// The target table's name, before the sink has fitted it to its server.
+    /// The target table's name, before the sink has fitted it to its server. For a sink that has schemas it may hold one
+    /// too, so such a sink reads it by [`target_schema`](Self::target_schema) and [`target_name`](Self::target_name).
     pub target: String,
     /// A row's cells, in order.
     pub columns: Vec<SpecColumn>,
@@ -40,7 +41,7 @@ pub struct TableSpec {
 pub struct SpecColumn {
     #[serde(flatten)]
     pub source: Column,
-    /// In the source's SQL, for a computed column.
+    /// In the source's SQL, for a computed column. For a masked one, see [`mask`](Self::mask).
     pub sql: Option<String>,
     pub target: String,
     pub target_type: Option<String>,
@@ -153,7 +154,7 @@ impl TableSpec {
 
     /// Whether the user's SQL has a say in its rows. That can read other tables, or the clock.
     pub fn has_expressions(&self) -> bool {
-        self.has_conditions() || self.columns.iter().any(|column| column.sql.is_some())
+        self.has_conditions() || self.columns.iter().any(SpecColumn::is_computed)
     }
 
     /// Whether the user's SQL decides which rows belong in the target.
@@ -180,7 +181,7 @@ impl TableSpec {
 
     /// Whether the key is sure to be unique and never NULL.
     pub fn key_is_enforced(&self) -> bool {
-        if self.is_keyless() {
+        if self.is_read_whole() {
             return true;
         }
         let names = self.key_names();

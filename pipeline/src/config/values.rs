@@ -62,6 +62,8 @@ keywords!(Capture { Auto = "auto", Cursor = "cursor", Xmin = "xmin", Compare = "
 keywords!(Deletes { Sweep = "sweep", Off = "off", });
 keywords!(OnError { Park = "park", Stop = "stop", });
 keywords!(Misfit { Park = "park", Null = "null", Clamp = "clamp", });
+keywords!(Mask { Hash = "hash", Null = "null", Redact = "redact", None = "none", });
+keywords!(Schemas { Flatten = "flatten", Keep = "keep", Prefix = "prefix", });
 keywords!(CastSet { Django = "django", Rails = "rails", Pgloader = "pgloader", });
 keywords!(ZeroDates { Park = "park", Null = "null", });
 keywords!(Paging { Keyset = "keyset", TimeWindow = "time-window", Stream = "stream", });

@@ -11,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::unconstrained;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::lanes::Lane;
 use super::parking::record_rejections;
@@ -34,7 +35,7 @@ pub(super) struct PendingBatch {
 
 /// Starts writing the batch, in a task of its own.
 pub(super) fn send(table: &Arc<Table>, lane: Lane, pending: PendingBatch) -> Ack {
-    let writer = AbortOnDropHandle::new(tokio::spawn(deliver(table.clone(), lane, pending)));
+    let writer = AbortOnDropHandle::new(tokio::spawn(deliver(table.clone(), lane, pending).in_current_span()));
     let vanished = |error| Err(Error::bug(format!("a writer failed: {error}")));
     writer.map(move |joined| joined.unwrap_or_else(vanished)).boxed()
 }
@@ -57,6 +58,10 @@ async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result
     table.written_keys.note(&batch.records);
     if !outcome.rejected.is_empty() {
         let mut payloads: HashMap<_, _> = payloads.into_iter().collect();
+        // A message also has the columns that this target must not get, so it is then read from the log again.
+        if table.spec.columns.len() < table.spec.source.columns.len() {
+            payloads.values_mut().for_each(|payload| payload.bytes = None);
+        }
         outcome.rejected.iter_mut().for_each(|rejection| rejection.payload = payloads.remove(&rejection.key));
     }
     outcome.rejected.extend(refused);

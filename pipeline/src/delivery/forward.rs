@@ -173,8 +173,8 @@ pub(crate) async fn refresh(
 ) -> Result<()> {
     let mut flow = Flow::new(table, lane, purpose);
     let mut absent = HashSet::new();
-    // A keyless table's copy can be older than what was seen. Only a version from the future is then surely wrong.
-    let replaceable = if table.spec.is_keyless() { table.clock().await?.into() } else { Version(i64::MIN) };
+    // The copy of a table that is read whole can be older than what was seen. Only a version from the future is then surely wrong.
+    let replaceable = if table.spec.is_read_whole() { table.clock().await?.into() } else { Version(i64::MIN) };
     for (key, seen) in keys {
         flow.seen.extend(seen.filter(|seen| *seen > replaceable).map(|seen| (key.clone(), seen)));
         absent.insert(key);

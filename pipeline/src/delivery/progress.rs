@@ -9,6 +9,7 @@ use rowtide_schemas::TableName;
 use tokio::time::Instant;
 
 use crate::state::Tally;
+use crate::waits::Wait;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Progress {
@@ -25,6 +26,7 @@ pub struct ProgressTracker {
     tables: Arc<Mutex<BTreeMap<TableName, Progress>>>,
     /// When each group's open snapshot was taken.
     snapshots: Arc<Mutex<BTreeMap<String, Instant>>>,
+    pub(crate) waits: Arc<Mutex<BTreeMap<TableName, Wait>>>,
 }
 
 impl ProgressTracker {
@@ -34,6 +36,11 @@ impl ProgressTracker {
 
     pub fn of(&self, table: &TableName) -> Progress {
         self.tables.lock().get(table).copied().unwrap_or_default()
+    }
+
+    /// What holds the table up in this process, if anything does.
+    pub fn wait_of(&self, table: &TableName) -> Option<Wait> {
+        self.waits.lock().get(table).cloned()
     }
 
     /// How long the source has held the snapshot of the group's round. Zero while none is open.

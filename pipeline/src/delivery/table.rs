@@ -98,6 +98,9 @@ impl TableOpener {
             (Some(_), _) | (_, Access::Read) => None,
             _ => Some(retry.run(|| store.incarnation()).await?),
         };
+        for finding in self.planner.setting_findings(&spec).await? {
+            tracing::warn!(table = %spec.name(), fix = finding.fix, "{}", finding.message);
+        }
         let target = retry.run(|| sink.open(spec.clone(), access)).await?;
         Ok(Arc::new(Table {
             spec,
@@ -188,9 +191,9 @@ impl Table {
         self.tracking.by_xmin && !(self.tracking.by_cursor && self.spec.has_expressions())
     }
 
-    /// Makes what is read from now on no older than this call. Only a table without a key is read from a copy.
+    /// Makes what is read from now on no older than this call. Only a table that is read whole has a copy.
     pub fn read_afresh(&self) {
-        if let Some(scans) = self.source.scans().filter(|_| self.spec.is_keyless()) {
+        if let Some(scans) = self.source.scans().filter(|_| self.spec.is_read_whole()) {
             scans.forget_copy(self.name());
         }
     }

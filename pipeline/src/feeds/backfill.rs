@@ -9,11 +9,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rowtide_schemas::{Key, KeyRange, SourceTime};
 
+use super::compare::{excluded_keys, remove_excluded};
 use super::cursor::cursor_value;
 use crate::delivery::{Flow, Lane, Route, Table, faulty_key};
 use crate::error::{Result, first_cause};
 use crate::ports::Purpose;
-use crate::state::{Backfill, HeldLease, LeaseKeeper, RangeLease, Urgency, lease_lost};
+use crate::state::{Backfill, HeldLease, LeaseKeeper, RangeLease, TableState, Urgency, lease_lost};
 
 const FIRST_STEP_ROWS: u64 = 10_000;
 const MOST_MARKS: usize = 128;
@@ -139,6 +140,9 @@ async fn copy_range(table: &Arc<Table>, lease: RangeLease, until: Option<SourceT
     let mut flow = Flow::new(table, Lane::Bulk, Purpose::Backfill);
     let until = table.spec.stamp().zip(until);
     let mut pager = flow.pager(Route::Range(range)).until(until.and_then(|(cursor, time)| cursor_value(cursor, time)));
+    // A comparison is owed if the target had rows. Under `until`, a row is also excluded for being too new.
+    let may_have_rows = table.lease.as_ref().is_none_or(|held| held.read(TableState::owes_comparison));
+    let removes_excluded = may_have_rows && until.is_none() && table.spec.removes_extra_rows();
     let mut copied = lease.copied;
     let read: Result<bool> = async {
         while let Some(page) = pager.next().await? {
@@ -148,7 +152,9 @@ async fn copy_range(table: &Arc<Table>, lease: RangeLease, until: Option<SourceT
                 let remaining = if let Route::Range(range) = route { Some(range.clone()) } else { None };
                 RangeLease { remaining, copied, ..lease.clone() }
             };
+            let excluded = if removes_excluded { excluded_keys(&page) } else { Vec::new() };
             flow.forward(page, pager.rest(), progress).await?;
+            remove_excluded(table, &excluded).await?;
             table.progress.update(table.name(), |shown| shown.backfill.iter_mut().for_each(|(done, _)| *done += rows));
             if !checkpoint(table, flow.take_released()).await? {
                 return Ok(false);

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::delivery::Table;
 use crate::error::{Error, Result};
 use crate::retry::Retry;
+use crate::waits::Wait;
 
 /// A feed brings a table's changes to the target. The supervisor decides when tables are opened, reopened and stopped.
 ///
@@ -28,6 +29,11 @@ pub(crate) trait Feed: Send + Sync + 'static {
 
     /// Stores what the attempt has achieved, and why the table is stopped if it is.
     async fn close(&self, claim: &Self::Claim, stopped_by: Option<&Error>) -> Result<()>;
+
+    /// Stores what holds the table up, or that nothing does, for `status`.
+    async fn note_wait(&self, _table: &TableName, _wait: Option<&Wait>) -> Result<()> {
+        Ok(())
+    }
 
     /// Set if it can keep tables consistent with each other.
     fn together(&self) -> Option<&dyn Together<Self::Claim>> {

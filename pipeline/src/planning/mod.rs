@@ -2,8 +2,12 @@
 
 mod catalog_cache;
 mod commit_mark;
+mod exposure;
 mod intent;
+mod namesakes;
+mod placement;
 mod planner;
+mod rivals;
 mod round_method;
 mod shared_targets;
 mod temporary;

@@ -1,6 +1,6 @@
 //! Making each selected table's `TableSpec`, from the settings, the catalog and the stored state.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,11 +10,14 @@ use tokio::time::Instant;
 use super::catalog_cache::{CatalogCache, CatalogReading};
 use super::shared_targets::Target;
 use crate::catalog::{SourceInfo, TableInfo};
-use crate::config::{ROW_KEY_COLUMN, Settings, SpecColumn, TableSpec, leave_out_unreadable, plan_table};
+use crate::config::{
+    ROW_KEY_COLUMN, Settings, TableSpec, guard_columns, leave_out_unreadable, plan_table, table_options,
+};
 use crate::error::{Class, Error, Result};
+use crate::latest::Latest;
 use crate::retry::Retry;
 use crate::servers::Servers;
-use crate::state::{Fingerprint, StoredTable};
+use crate::state::{Fingerprint, GuardedTable, Notes, StoredTable, TableState};
 
 pub(crate) struct Planner {
     pub(super) servers: Servers,
@@ -24,6 +27,9 @@ pub(crate) struct Planner {
     pub catalog: Arc<CatalogCache>,
     /// The source table for which this process opened each target table.
     pub(super) targets: Mutex<HashMap<Target, TableName>>,
+    pub(super) notes: Latest<Notes>,
+    /// The guarded tables, and how many withheld columns were seen, when this process last took notes.
+    pub(super) noted: Mutex<(Vec<GuardedTable>, usize)>,
 }
 
 /// A selected table, with its plan or the reason why it has none.
@@ -49,9 +55,21 @@ impl Planned {
 
 impl Planner {
     pub fn new(servers: Servers, settings: Settings, info: SourceInfo, retry: Retry) -> Self {
+        if let Some((masking, key)) = servers.source.masking().zip(settings.mask_key.as_ref()) {
+            masking.use_key(key);
+        }
         let settings = Arc::new(settings);
         let catalog = Arc::new(CatalogCache::new(servers.clone(), settings.clone(), info.default_schema.clone()));
-        Self { servers, retry, settings, info, catalog, targets: Mutex::default() }
+        Self {
+            servers,
+            retry,
+            settings,
+            info,
+            catalog,
+            targets: Mutex::default(),
+            notes: Latest::default(),
+            noted: Mutex::default(),
+        }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -68,22 +86,33 @@ impl Planner {
     pub async fn plan_over(&self, stored: Vec<StoredTable>) -> Result<Vec<Planned>> {
         let asked = Instant::now();
         let catalog = self.retry.run(|| self.catalog.since(asked)).await?;
-        self.catalog.selector().validate(&catalog.value)?;
-        let mut stored: HashMap<_, _> = stored.into_iter().map(|table| (table.lease.table.clone(), table)).collect();
+        let selector = self.catalog.selector();
+        let mut stored: BTreeMap<_, _> = stored.into_iter().map(|table| (table.lease.table.clone(), table)).collect();
+        let present: HashSet<_> = catalog.value.iter().map(|table| &table.name).collect();
+        let gone: Vec<_> = stored.keys().filter(|name| !present.contains(name)).cloned().collect();
+        if selector.validate_without(&catalog.value, &Vec::from_iter(&gone)).is_err() {
+            let forgotten = self.retry.run(|| self.servers.store.notes()).await?.forgotten;
+            selector.validate_without(&catalog.value, &Vec::from_iter(gone.iter().chain(&forgotten)))?;
+        }
+        self.retry.run(|| self.require_masked_columns(&catalog.value)).await?;
         let mut planned = Vec::new();
-        for table in self.catalog.selector().select(&catalog.value)? {
+        let unsynced = TableState::default();
+        for table in selector.select(&catalog.value)? {
             let stored = stored.remove(&table.name);
-            let before = stored.as_ref().map_or(&[][..], |stored| &stored.state.columns);
-            let spec = self.retry.run(|| self.plan_one(&catalog, &table.name, before)).await;
-            // Settings that a dropped column has outdated stop that table alone.
+            let state = stored.as_ref().map_or(&unsynced, |stored| &stored.state);
+            let spec = self.retry.run(|| self.plan_one(&catalog, &table.name, state)).await;
+            // Settings that a dropped or renamed column has outdated stop that table alone.
             let spec = match spec {
-                Err(error) if error.class == Class::Usage && has_lost_column(table, before) => {
+                Err(error) if error.class == Class::Usage && has_lost_column(table, state) => {
                     Err(error.classed(Class::NeedsPerson))
                 }
                 Err(error) if !error.is_about_one_table() => return Err(error.about(&table.name)),
                 spec => spec,
             };
             planned.push(Planned { name: table.name.clone(), spec, stored });
+        }
+        for name in gone.into_iter().filter(|name| selector.asks_for(name)) {
+            planned.push(Planned { spec: Err(no_longer_in_source(&name)), stored: stored.remove(&name), name });
         }
         self.require_flagged_cursor(&planned)?;
         Ok(planned)
@@ -104,38 +133,54 @@ impl Planner {
         ))
     }
 
+    /// `state` is the table's stored one, or the default.
     pub async fn plan_one(
         &self,
         catalog: &CatalogReading,
         name: &TableName,
-        before: &[SpecColumn],
+        state: &TableState,
     ) -> Result<Arc<TableSpec>> {
-        let table = catalog.value.iter().find(|table| table.name == *name).ok_or_else(|| {
-            Error::needs_person(
-                "it is no longer in the source; the target keeps its rows",
-                "Restore it, or restart rowtide without it",
-            )
-        })?;
+        let (catalog, before) = (&catalog.value, &state.columns);
+        let table = catalog.iter().find(|table| table.name == *name).ok_or_else(|| no_longer_in_source(name))?;
         let selector = self.catalog.selector();
-        let mut computed = HashMap::new();
-        for sql in
-            selector.section(&catalog.value, name)?.column.into_iter().flatten().filter_map(|(_, column)| column.sql)
-        {
-            let column = self.servers.source.type_of(name, &sql).await?;
-            computed.insert(sql, column);
+        let options = table_options(&selector, catalog, table)?;
+        if options.masked_names().next().is_some() && self.servers.source.masking().is_none() {
+            return Err(Error::usage(
+                "this source cannot mask values, and its messages have them already",
+                "Move the masks to the producer's configuration",
+            ));
         }
-        let mut spec = plan_table(&selector, &self.info, &catalog.value, table, &computed, before)?;
+        // SQL that has worked before fails for a change in the source, which is this table's trouble alone.
+        let has_worked = |sql: &String| {
+            let fingerprint = state.binding.as_ref().map(|binding| &binding.fingerprint);
+            let conditions = fingerprint.into_iter().flat_map(|stored| [&stored.filter, &stored.soft_delete]);
+            conditions.chain(before.iter().map(|old| &old.sql)).flatten().any(|old| old == sql)
+        };
+        let classed = |sql: &String, error: Error| if has_worked(sql) { error.for_one_table() } else { error };
+        let mut computed = HashMap::new();
+        for sql in options.column.iter().flatten().filter_map(|(_, column)| column.sql.as_ref()) {
+            let column = self.servers.source.type_of(name, sql).await.map_err(|error| classed(sql, error))?;
+            computed.insert(sql.clone(), column);
+        }
+        let mut spec = plan_table(&selector, &self.info, catalog, table, &computed, before)?;
         if let Some(source) = self.servers.source.introspection() {
             leave_out_unreadable(&mut spec, &source.unreadable_columns(name), before);
         }
+        guard_columns(&mut spec, &self.settings, &options, (before, &state.source_columns))?;
+        self.refuse_misspelt_column(catalog, &spec).await?;
+        if before.is_empty() {
+            self.refuse_namesake(catalog, table).await?;
+        }
+        self.place(&mut spec, &options).await?;
         // A log is read by its offsets, which no cursor has a part in.
         spec.cursor.take_if(|_| self.servers.source.log().is_some());
         for condition in spec.conditions() {
             // The line break ends any comment in it.
-            self.servers.source.type_of(name, &format!("({condition}\n) IS TRUE")).await?;
+            let test = format!("({condition}\n) IS TRUE");
+            self.servers.source.type_of(name, &test).await.map_err(|error| classed(condition, error))?;
         }
-        self.require_trackable(&catalog.value, &spec).await?;
-        self.settle_intent(&catalog.value, &mut spec, before).await?;
+        self.require_trackable(catalog, &spec).await?;
+        self.settle_intent(catalog, &mut spec, before).await?;
         Ok(Arc::new(spec))
     }
 
@@ -148,7 +193,15 @@ impl Planner {
     }
 }
 
-fn has_lost_column(table: &TableInfo, before: &[SpecColumn]) -> bool {
-    let mut copied = before.iter().filter(|old| old.sql.is_none() && old.source.name != ROW_KEY_COLUMN);
-    copied.any(|old| table.columns.iter().all(|column| column.name != old.source.name))
+fn has_lost_column(table: &TableInfo, state: &TableState) -> bool {
+    let copied = state.columns.iter().filter(|old| !old.is_computed()).map(|old| &old.source.name);
+    let mut known = copied.chain(&state.source_columns).filter(|name| *name != ROW_KEY_COLUMN);
+    known.any(|old| table.columns.iter().all(|column| column.name != *old))
+}
+
+fn no_longer_in_source(table: &TableName) -> Error {
+    Error::needs_person(
+        "it is no longer in the source; the target keeps its rows",
+        format!("Restore it, or forget it with `rowtide remove --table {table} --yes`"),
+    )
 }

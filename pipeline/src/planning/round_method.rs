@@ -75,11 +75,11 @@ impl Planner {
     }
 
     pub async fn round_method(&self, spec: &TableSpec, tracking: Tracking) -> Result<RoundMethod> {
-        if spec.is_keyless() || !spec.key_is_enforced() {
+        if spec.is_read_whole() || !spec.key_is_enforced() {
             return Ok(RoundMethod::Comparison);
         }
         // The user's SQL can read other tables or the clock, so its value can change in a row that was not written.
-        let is_computed = spec.columns.iter().any(|column| column.sql.is_some());
+        let is_computed = spec.columns.iter().any(|column| column.is_computed());
         if tracking.by_log && !is_computed {
             return Ok(RoundMethod::Log);
         }

@@ -29,6 +29,15 @@ impl Planner {
                 }
             }
         }
+        for table in
+            planned.iter_mut().filter(|table| table.stored.as_ref().is_none_or(|stored| stored.state.binding.is_none()))
+        {
+            let Ok(spec) = &table.spec else { continue };
+            match self.retry.run(|| self.refuse_rival(spec)).await {
+                Err(error) if error.is_about_one_table() => table.spec = Err(error),
+                outcome => outcome?,
+            }
+        }
         Ok(())
     }
 
@@ -37,7 +46,7 @@ impl Planner {
         let (target, name) = (self.target_of(spec).await?, spec.name());
         let first = self.targets.lock().entry(target.clone()).or_insert_with(|| name.clone()).clone();
         if first == *name {
-            Ok(())
+            self.retry.run(|| self.refuse_rival(spec)).await
         } else {
             Err(shared_target(name, &[first.to_string(), name.to_string()], &target.0))
         }
@@ -51,6 +60,9 @@ impl Planner {
 fn shared_target(table: &TableName, sharers: &[String], target: &str) -> Error {
     Error::needs_person(
         format!("{} would share the target table {target:?}", sharers.join(" and ")),
-        format!("Give it another with `target = \"...\"` under [tables.{:?}]", table.to_string()),
+        format!(
+            "Keep schemas apart with --schemas keep or --schemas prefix, or give it another with `target = \"...\"` under [tables.{:?}]",
+            table.to_string()
+        ),
     )
 }

@@ -92,6 +92,7 @@ impl Planner {
         match self.servers.source.heap() {
             None => Some("only PostgreSQL has that"),
             Some(_) if spec.is_keyless() => Some("it has no key"),
+            Some(_) if spec.has_hashed_key() => Some("its key is hashed"),
             Some(heap) if !heap.has_xmin(spec) => {
                 Some("it is a view, is granted by single columns, or has parts that inherit or are stored elsewhere")
             }
@@ -128,6 +129,8 @@ pub(crate) fn obstacle_to_any_log(spec: &TableSpec) -> Option<Coverage> {
         ("it is a view", "Sync the tables that it reads instead, or leave it so")
     } else if spec.source.gathers_children() {
         ("it brings the rows of tables that inherit from it", "Select those as tables of their own")
+    } else if spec.has_hashed_key() {
+        ("its key is hashed, and the log has the clear keys", "Mask other columns than the key, or leave it so")
     } else if spec.is_keyless() || !spec.key_is_enforced() {
         ("no unique index over NOT NULL columns holds its key", "Give it a primary key")
     } else if spec.version_column.is_some() && spec.rules.deletes {

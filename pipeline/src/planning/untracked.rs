@@ -1,8 +1,9 @@
 //! Changes that a source makes to a table without moving its cursor, and what is not copied at all.
 
+use super::placement::dotted_target_finding;
 use super::planner::Planner;
 use super::tracking::Tracking;
-use crate::config::TableSpec;
+use crate::config::{TableSpec, table_options, withholding_findings};
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::ports::UntrackedChange;
@@ -25,8 +26,21 @@ impl Planner {
 
     /// What a person may take for part of the table, but is not copied.
     pub async fn omissions(&self, table: &TableSpec) -> Result<Vec<Finding>> {
-        let Some(source) = self.servers.source.introspection() else { return Ok(Vec::new()) };
-        self.retry.run(|| source.omissions(table)).await
+        let mut findings = self.setting_findings(table).await?;
+        if let Some(source) = self.servers.source.introspection() {
+            findings.extend(self.retry.run(|| source.omissions(table)).await?);
+        }
+        Ok(findings)
+    }
+
+    /// Where the table's settings may not do what was meant. It asks no server.
+    pub async fn setting_findings(&self, table: &TableSpec) -> Result<Vec<Finding>> {
+        let catalog = self.retry.run(|| self.catalog.any()).await?;
+        let options = table_options(&self.catalog.selector(), &catalog.value, &table.source)?;
+        let unreadable = self.servers.source.introspection().map(|source| source.unreadable_columns(table.name()));
+        let mut findings = withholding_findings(table, self.settings(), &options, &unreadable.unwrap_or_default());
+        findings.extend(dotted_target_finding(&options));
+        Ok(findings)
     }
 }
 

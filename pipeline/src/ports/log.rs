@@ -20,6 +20,11 @@ pub trait Log: Send + Sync {
         Ok(())
     }
 
+    /// What the producer called the table, as the last catalog had it.
+    async fn origin(&self, _table: &TableName) -> Option<Origin> {
+        None
+    }
+
     /// The offsets that each of the table's partitions holds.
     async fn extents(&self, table: &TableName) -> Result<BTreeMap<i32, Range<i64>>>;
 
@@ -43,6 +48,14 @@ pub trait Log: Send + Sync {
 
     /// The consumers of the target that `target_id` names.
     async fn group(&self, target_id: &str) -> Result<Arc<dyn Group>>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// Its name for targets, with the schema that the producer chose, or else the one that it has in the source.
+    pub name: TableName,
+    /// The producer chose the schema.
+    pub is_placed: bool,
 }
 
 /// The partitions that the group has given to this process.

@@ -15,14 +15,14 @@ mod source;
 pub use change_log::{ChangeLog, Commit, Coverage, Hint, LogEntry, LogPosition, LogRequest, LogStream, Slot, Watched};
 pub use heap::{Heap, Layout, Surveyed, Wanted, XidSnapshot};
 pub use introspection::{Introspection, Listing, UntrackedChange};
-pub use log::{Group, Log, Message, Payload, Share, Stretch};
+pub use log::{Group, Log, Message, Origin, Payload, Share, Stretch};
 pub use migration::{ColumnIntent, Intent, Migration};
 pub use pressure::Pressure;
 pub use rounds::{GroupSink, GroupStatus, OpenSnapshot, SnapshotSource, TargetGroup, TargetRound};
 pub use rows::{Chunk, Content, Fetch, Found, Observation, Read, RowSource, Selection};
 pub use scans::{Counter, Estimate, RowHashes, Scans};
 pub use sink::{
-    Access, Batch, Difference, Digest, DigestOf, Mismatch, Outcome, Purpose, Rejection, Scope, Sink, SinkTable,
+    Access, Batch, Difference, Digest, DigestOf, Mismatch, Outcome, Owner, Purpose, Rejection, Scope, Sink, SinkTable,
     TargetIdentity, TargetPlan,
 };
-pub use source::{ChangeProbe, Expressions, Snapshots, SourceConnector, SourceNeed};
+pub use source::{ChangeProbe, Expressions, Masking, Snapshots, SourceConnector, SourceNeed};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
+use rowtide_schemas::{Key, KeyRange, Record, Row, TableName, Version};
 
 use super::log::Payload;
 use super::migration::Migration;
@@ -38,6 +38,37 @@ pub trait Sink: Send + Sync {
 
     async fn pressure(&self) -> Result<Pressure> {
         Ok(Pressure::default())
+    }
+
+    /// The sessions whose locks hold up a write of the source's `table`, in words. `None` if none is seen.
+    async fn lock_holders(&self, _table: &TableName) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Where a table with no [`target_schema`](TableSpec::target_schema) goes. `None` if this target has no schemas.
+    async fn own_schema(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Who last took the table's place in the target, if that is known.
+    async fn owner(&self, _table: &TableSpec) -> Result<Option<Owner>> {
+        Ok(None)
+    }
+
+    /// The target columns that still hold clear values of the table's masked or excluded columns. `once_clear` names those
+    /// that are known to have been copied as they were.
+    async fn exposed_columns(&self, _table: &TableSpec, once_clear: &[String]) -> Result<Vec<String>> {
+        Ok(once_clear.to_vec())
+    }
+
+    /// The statements that erase the clear values of these exposed `columns`, after running them if `really`.
+    async fn purge(&self, _table: &TableSpec, _columns: &[String], _really: bool) -> Result<Vec<String>> {
+        Err(Error::needs_person("this target cannot erase values", "Remove the table from it, and sync again"))
+    }
+
+    /// As [`remove`](Self::remove), for one of the source's tables.
+    async fn remove_table(&self, _table: &TableName, _really: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     fn groups(&self) -> Option<&dyn GroupSink> {
@@ -77,6 +108,13 @@ pub trait Sink: Send + Sync {
     async fn cutover(&self, _tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+}
+
+/// The pipeline that writes a target table, and from where.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub pipeline: String,
+    pub source_table: TableName,
 }
 
 #[derive(Clone, Copy, Debug)]

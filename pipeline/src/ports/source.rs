@@ -14,7 +14,7 @@ use super::rounds::SnapshotSource;
 use super::rows::RowSource;
 use super::scans::Scans;
 use crate::catalog::{SourceInfo, TableInfo};
-use crate::config::TableSpec;
+use crate::config::{MaskKey, TableSpec};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::lineage::Lineage;
@@ -51,6 +51,15 @@ pub trait SourceConnector: Send + Sync {
 
     async fn pressure(&self) -> Result<Pressure> {
         Ok(Pressure::default())
+    }
+
+    /// The sessions whose locks hold up a read of `table`, in words. `None` if none is seen.
+    async fn lock_holders(&self, _table: &TableName) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn masking(&self) -> Option<&dyn Masking> {
+        None
     }
 
     fn rows(&self) -> Option<&dyn RowSource> {
@@ -152,6 +161,13 @@ pub enum SourceNeed {
 pub trait Expressions: Send + Sync {
     /// The type that the SQL `expression` has over a row of `table`.
     async fn type_of(&self, table: &TableName, expression: &str) -> Result<Column>;
+}
+
+/// The capability to replace the values of each column that has a [`mask`](crate::SpecColumn::mask), before anything
+/// else sees them.
+pub trait Masking: Send + Sync {
+    /// Comes before any hashed column is read. The key must not reach the server, whose logs would keep it.
+    fn use_key(&self, key: &MaskKey);
 }
 
 /// The capability that `backfill --consistent` needs.

@@ -12,7 +12,7 @@ use crate::catalog::SourceInfo;
 use crate::compat::{Connectors, Source, StateStore, as_source, as_state_store};
 use crate::config::{Selector, Settings, TableSpec};
 use crate::delivery::{LoadControl, PressureWatcher, ProgressTracker, TableOpener, Throttle};
-use crate::error::{Result, never_run};
+use crate::error::{Error, Result, never_run};
 use crate::feeds::{Sampler, TransactionVisibility};
 use crate::finding::Finding;
 use crate::planning::{Planned, Planner, Tracking};
@@ -60,11 +60,21 @@ impl Engine {
 
     /// Cancelling `stop` makes whatever runs finish the writes that it has begun, and return.
     pub async fn connect(servers: Servers, settings: Settings, stop: &CancellationToken) -> Result<Arc<Self>> {
+        Self::connect_with(servers, settings, stop, ProgressTracker::default()).await
+    }
+
+    /// As [`connect`](Self::connect), but it counts on from an earlier engine's `progress`.
+    pub async fn connect_with(
+        servers: Servers,
+        settings: Settings,
+        stop: &CancellationToken,
+        progress: ProgressTracker,
+    ) -> Result<Arc<Self>> {
         let inherited = Inherited {
             stop: stop.clone(),
             retry: Retry::new(stop.child_token(), settings.patience),
             throttle: Arc::new(Throttle::new(&settings.load, servers.stopwatch.clone())),
-            progress: ProgressTracker::default(),
+            progress,
         };
         Self::start_with(servers, settings, inherited).await
     }
@@ -125,7 +135,12 @@ impl Engine {
 
     /// Whether some operation keeps failing.
     pub fn is_waiting_for_a_server(&self) -> bool {
-        self.retry.is_struggling()
+        self.outage().is_some()
+    }
+
+    /// The last failure of an operation that keeps failing.
+    pub fn outage(&self) -> Option<Error> {
+        self.retry.struggle()
     }
 
     /// How far the process has backed off, from 1 to 4, and why.
@@ -177,6 +192,12 @@ impl Engine {
     /// What a person may take for part of the table, but is not copied.
     pub async fn omissions(&self, table: &TableSpec) -> Result<Vec<Finding>> {
         self.opener.planner.omissions(table).await
+    }
+
+    /// Names the source's schemas of which no table is selected.
+    pub async fn schemas_left_out(&self) -> Result<Option<Finding>> {
+        let planner = &self.opener.planner;
+        planner.schemas_left_out(&self.retry.run(|| planner.catalog.any()).await?.value)
     }
 
     /// Whether `table` is gone from the source, and was named like one that an online schema change makes.

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use rowtide_schemas::TableName;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
+use super::hold_ups::keep_noting_waits;
 use super::jobs::retry_waiting_rows;
 use super::overwrite::CopyOrder;
 use super::report::{TableErrors, TableReport, reports};
@@ -16,7 +19,7 @@ use crate::delivery::{Table, TableOpener};
 use crate::error::{Class, Error, Result, first_cause};
 use crate::feeds::Feed;
 use crate::retry::Retry;
-use crate::state::{LeaseKeeper, Role};
+use crate::state::{LeaseKeeper, Role, being_restored};
 
 /// Offsets that cannot be stored within this time on the way out are left behind, which loses nothing.
 const RETIRE_WITHIN: Duration = Duration::from_secs(10);
@@ -47,8 +50,12 @@ impl Supervisor {
             drained.cancel();
             outcome
         };
-        let (kept, served, worked) =
-            tokio::join!(self.until(&drained, self.keep_leases(&unstopped)), self.until(&drained, feed.serve()), work);
+        let (kept, served, _, worked) = tokio::join!(
+            self.until(&drained, self.keep_leases(&unstopped)),
+            self.until(&drained, feed.serve()),
+            self.until(&drained, Box::pin(keep_noting_waits(&self.opener, &*feed))),
+            work
+        );
 
         let (retired, _) =
             tokio::join!(timeout(RETIRE_WITHIN, self.keeper.retire()), timeout(RETIRE_WITHIN, feed.leave()));
@@ -92,6 +99,11 @@ impl Supervisor {
                 biased;
                 joined = tasks.join_next() => match joined {
                     None => break,
+                    Some(Ok((group, Err(error)))) if group.name.is_none() && error == Error::forgotten() => {
+                        tracing::info!(table = %group.tables[0], "this table has been forgotten");
+                        errors.remove(&group.tables[0]);
+                        Ok(())
+                    }
                     Some(Ok((group, Err(error)))) if error.is_about_one_table() => {
                         for name in group.tables {
                             if follows {
@@ -141,14 +153,17 @@ impl Supervisor {
         let order = self.order.clone();
         let role = self.keeper.role;
         let planned_at = self.planned_at;
-        tasks.spawn(async move {
-            let outcome = match order.await_parents(&opener, &group.tables).await {
-                Ok(()) => group.run(&*feed, &opener.retry, role, planned_at).await,
-                Err(error) => Err(error),
-            };
-            order.note_end(&group.tables);
-            (group, outcome)
-        });
+        tasks.spawn(
+            async move {
+                let outcome = match order.await_parents(&opener, &group.tables).await {
+                    Ok(()) => group.run(&*feed, &opener.retry, role, planned_at).await,
+                    Err(error) => Err(error),
+                };
+                order.note_end(&group.tables);
+                (group, outcome)
+            }
+            .in_current_span(),
+        );
     }
 
     /// The selected tables that are not `known`. `searched` keeps one reading of the catalog from being searched twice.
@@ -156,14 +171,17 @@ impl Supervisor {
         let TableOpener { planner, retry, .. } = &self.opener;
         retry.sleep(Duration::from_secs(1)).await?;
         let catalog = retry.run(|| planner.catalog.recent()).await?;
-        if searched.replace(catalog.begun) == Some(catalog.begun) {
+        if *searched == Some(catalog.begun) {
             return Ok(Vec::new());
         }
         let selector = planner.catalog.selector();
         let selected = selector.select(&catalog.value).unwrap_or_default().into_iter().map(|table| table.name.clone());
         // A consistent group picks its own new tables up.
         let is_alone = |name: &TableName| selector.group_of(&catalog.value, name) == Ok(None);
-        Ok(selected.filter(|name| !known.contains_key(name) && is_alone(name)).collect())
+        let new: Vec<_> = selected.filter(|name| !known.contains_key(name) && is_alone(name)).collect();
+        retry.run(|| planner.take_notes(&catalog.value, &new).map_err(being_restored)).await?;
+        *searched = Some(catalog.begun);
+        Ok(new)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Refusing a pipeline whose target is its real source, before anything is written there.
 
 use super::engine::Engine;
+use crate::catalog::SourceInfo;
 use crate::error::{Error, Result};
 use crate::lineage::Identifies;
 use crate::planning::Planned;
@@ -14,10 +15,13 @@ pub async fn refuse_swap(engine: &Engine, within_source: &dyn Store, target: &dy
     let is_from = |table: &StoredTable, identity: &str| {
         table.state.binding.as_ref().is_some_and(|binding| binding.fingerprint.source == identity)
     };
-    if bound.iter().any(|table| is_from(table, &engine.info.identity)) {
+    let has_run = bound.iter().any(|table| is_from(table, &engine.info.identity));
+    if !has_run || engine.settings.names_schemas() {
+        refuse_same_tables(engine, target).await?;
+    }
+    if has_run {
         return Ok(());
     }
-    refuse_same_tables(engine, target).await?;
     // A source's user need not be allowed to read such tables, and they may be of a newer format.
     bound.extend(retry.run(|| bound_tables(within_source)).await.unwrap_or_default());
     if bound.is_empty() {
@@ -52,19 +56,25 @@ async fn refuse_same_tables(engine: &Engine, target: &dyn SourceConnector) -> Re
     // A target that cannot be read as a source is not this source.
     let Ok(info) = target.describe().await else { return Ok(()) };
     // Copies of a server keep its identity, but not its run.
-    if info.identity != engine.info.identity
+    // Where a schema is a database, the identity ends in its name, and the server's other databases are within reach.
+    let server =
+        |info: &SourceInfo| info.identity.strip_suffix(&info.default_schema).unwrap_or(&info.identity).to_owned();
+    if info.identity != engine.info.identity && server(&info) != server(&engine.info)
         || retry.run(|| target.lineage(&[])).await?.run != retry.run(|| engine.servers.source.lineage(&[])).await?.run
     {
         return Ok(());
     }
     let is_its_own_target = |table: &&Planned| {
-        table.name.schema == info.default_schema && table.spec.as_ref().is_ok_and(|spec| spec.target == table.name.name)
+        table.spec.as_ref().is_ok_and(|spec| {
+            spec.target_schema().unwrap_or(&info.default_schema) == table.name.schema
+                && spec.target_name() == table.name.name
+        })
     };
     match engine.plan().await?.iter().find(is_its_own_target) {
         None => Ok(()),
         Some(table) => Err(Error::usage(
             format!("the source and the target are one database, so {} would be copied onto itself", table.name),
-            "Check both URLs",
+            "Check both URLs. On one server, use --schemas prefix or another `target_schema`",
         )),
     }
 }

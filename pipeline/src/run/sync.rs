@@ -76,6 +76,9 @@ async fn sync_until_source_changes(
     // A backfill only copies, and leaves the promise to the first round.
     let consistent = if role == Role::Backfill { BTreeMap::new() } else { engine.require_groups(&planned).await? };
     let pipeline = engine.admit(role).await?;
+    let catalog = retry.run(|| opener.planner.catalog.any()).await?;
+    let selected: Vec<_> = planned.iter().map(|table| table.name.clone()).collect();
+    retry.run(|| opener.planner.take_notes(&catalog.value, &selected)).await?;
     remove_seed_rows(engine, &planned).await?;
     // A table without a plan is planned again when it is opened, as a person may have added its key by then.
     let refusal = |(table, had_plan): (&Planned, &bool)| table.spec.clone().err().filter(|_| *had_plan);

@@ -45,7 +45,8 @@ impl TableGroup {
             let claims = self.claim(feed).await?;
             let names = self.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             let opened_at = Instant::now();
-            let error = match self.attempt(feed, &claims, &retry.under(retry.stop.child_token()), catalog_after).await {
+            let own_retry = retry.under(retry.stop.child_token()).on_behalf_of(&self.tables);
+            let error = match self.attempt(feed, &claims, &own_retry, catalog_after).await {
                 Err(error) if error.is_about_one_table() => error,
                 outcome => return outcome,
             };

@@ -9,6 +9,7 @@ use crate::config::{TableSpec, Value};
 use crate::error::{Error, Result};
 use crate::lineage::Lineage;
 use crate::ports::TargetIdentity;
+use crate::waits::Wait;
 
 /// What the offset is good for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub struct Binding {
     pub dropped: Vec<String>,
     #[serde(default, skip_serializing_if = "Scanning::is_unused")]
     pub scanning: Scanning,
+    /// As its holder last told it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
 }
 
 impl Binding {
@@ -37,6 +41,7 @@ impl Binding {
             provenance: None,
             dropped: Vec::new(),
             scanning: Scanning::default(),
+            wait: None,
         }
     }
 
@@ -117,7 +122,9 @@ impl Fingerprint {
         match parts(self).into_iter().zip(parts(now)).find(|(old, new)| old != new) {
             None => Ok(()),
             Some(((part, old), (_, new))) => Err(Error::needs_person(
-                format!("the fingerprint of its offset no longer matches: the {part} was {old} and is now {new}"),
+                // A NUL joins the target's schema and its name.
+                format!("the fingerprint of its offset no longer matches: the {part} was {old} and is now {new}")
+                    .replace('\0', "."),
                 "Change it back, or start over with `rowtide backfill --restart --table NAME`",
             )),
         }

@@ -2,7 +2,7 @@
 
 use rowtide_schemas::{Key, Offset, Sample, TableName, Version};
 
-use super::store::{Checkpoint, Store, edit};
+use super::store::{Checkpoint, Store, edit, edit_notes};
 use super::table_state::TableState;
 use crate::error::{Error, Result};
 
@@ -51,4 +51,13 @@ pub async fn drop_parked_rows(store: &dyn Store, table: &TableName, rows: &[(Key
         edit(store, table, remember).await?;
     }
     store.unpark(table, rows).await
+}
+
+/// Gives the statements that take a table out of the state, after running them if `really`.
+pub async fn forget_table(store: &dyn Store, table: &TableName, really: bool) -> Result<Vec<String>> {
+    // The note first, as a running process would take a state that is merely missing for one that is being restored.
+    if really {
+        edit_notes(store, |notes| notes.forgotten.extend([table.clone()])).await?;
+    }
+    store.remove_table(table, really).await
 }

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::leased_state::{LeasedState, Urgency};
 use super::process::{is_dead, this_process};
 use super::store::{Dismissal, PipelineState, Role, Store, WorkerInfo};
+use super::table_state::TableState;
 use crate::error::{Class, Error, Result};
 use crate::retry::Retry;
 
@@ -73,6 +74,12 @@ impl LeaseKeeper {
     /// How many tables this worker holds.
     pub fn held(&self) -> usize {
         self.tables.lock().len()
+    }
+
+    /// Does nothing unless this worker holds the table.
+    pub fn update(&self, table: &TableName, change: impl FnOnce(&mut TableState)) {
+        let leased = self.tables.lock().get(table).cloned();
+        leased.inspect(|leased| leased.update(Urgency::Soon, change));
     }
 
     /// The time between two rounds of a chore that costs something for each table held.

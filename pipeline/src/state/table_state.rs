@@ -9,6 +9,7 @@ use super::binding::Binding;
 use super::comparison::Position;
 use super::scanning::{LastRound, LogOffset, Methods, Scanning};
 use crate::config::SpecColumn;
+use crate::waits::Wait;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,7 +18,7 @@ pub struct TableState {
     pub binding: Option<Binding>,
     /// The columns when the table was last opened.
     pub columns: Vec<SpecColumn>,
-    /// For a log: the columns that its messages then had, copied or not.
+    /// The columns that the source's table then had, copied or not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub source_columns: Vec<String>,
     pub offset: Option<Offset>,
@@ -71,6 +72,25 @@ impl TableState {
         let offset = self.offset.as_ref().map(|offset| offset.sample().time);
         // A delete log has an offset too, which says nothing of updates.
         offset.filter(|_| self.methods().is_none_or(|methods| methods.cursor)).or_else(|| self.scanned_or_compared_at())
+    }
+
+    /// The ways in which its inserts and updates were last found, as `check` calls them. Empty before it is opened.
+    pub fn capture(&self) -> Vec<&'static str> {
+        let Some(scanning) = self.scanning() else { return Vec::new() };
+        let has_cursor = scanning.methods.map_or(self.offset.is_some(), |methods| methods.cursor);
+        match (has_cursor, scanning.xmin.is_some()) {
+            _ if matches!(self.offset, Some(Offset::Logged { .. })) => vec!["messages"],
+            _ if scanning.log.is_some() => vec!["log"],
+            (true, true) => vec!["cursor", "xmin"],
+            (true, false) => vec!["cursor"],
+            (false, true) => vec!["xmin"],
+            (false, false) => vec!["compare"],
+        }
+    }
+
+    /// What its last holder was waiting for.
+    pub fn wait(&self) -> Option<&Wait> {
+        self.binding.as_ref()?.wait.as_ref()
     }
 
     /// `None` unless the table is captured from the source's log.

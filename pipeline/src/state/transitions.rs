@@ -8,9 +8,9 @@ use super::comparison::Position;
 use super::scanning::Scanning;
 use super::table_state::{Backfill, TableState};
 use crate::config::SpecColumn;
-use crate::error::Error;
 use crate::lineage::Incarnation;
 use crate::ports::LogPosition;
+use crate::waits::Wait;
 
 impl TableState {
     /// For a table whose target was its source's source until now. It is not copied when it is first opened, but compared.
@@ -18,14 +18,8 @@ impl TableState {
         Self { columns, backfill: Backfill::Done, comparison_due: true, ..Self::default() }
     }
 
-    pub(crate) fn mark_stopped(&mut self, error: &Error) {
-        self.stopped = true;
-        self.last_error = Some(error.to_string());
-    }
-
-    /// The last error stays, for `status`.
-    pub(crate) fn mark_running(&mut self) {
-        self.stopped = false;
+    pub(crate) fn note_wait(&mut self, wait: Option<&Wait>) {
+        self.binding.iter_mut().for_each(|binding| binding.wait = wait.cloned());
     }
 
     /// The table is next opened as if for the first time.

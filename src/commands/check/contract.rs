@@ -14,7 +14,7 @@ pub struct Contract {
     key: Vec<String>,
     cursor: Option<CursorFacts>,
     /// The ways in which inserts and updates are found.
-    capture: Vec<&'static str>,
+    pub capture: Vec<&'static str>,
     rows: String,
     order: String,
     deletes: String,
@@ -49,7 +49,7 @@ impl Contract {
     ) -> Self {
         let tracked = engine.settings.track_transactions && engine.info.blind.is_none();
         let polled = Self {
-            target: spec.target.clone(),
+            target: spec.dotted_target(),
             key: spec.key_names(),
             cursor: spec.cursor.as_ref().map(CursorFacts::of),
             capture: match (tracking.by_cursor, tracking.by_xmin) {
@@ -169,7 +169,9 @@ fn rows(spec: &TableSpec) -> String {
     let rows = spec.filter.as_ref().map_or("every row".into(), |filter| format!("the rows where {filter}"));
     let (copied, all) = (spec.columns.iter().filter(|column| column.sql.is_none()).count(), spec.source.columns.len());
     let columns = if copied == all { "all columns".into() } else { format!("{copied} of {all} columns as they are") };
-    format!("{rows}, with {columns}")
+    let masked = spec.columns.iter().filter(|column| column.mask().is_some()).map(|column| column.source.name.as_str());
+    let masked = Some(masked.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty());
+    format!("{rows}, with {columns}{}", masked.map(|names| format!(", and masks for {names}")).unwrap_or_default())
 }
 
 fn order(spec: &TableSpec) -> String {

@@ -44,7 +44,7 @@ pub fn round_finding(spec: &TableSpec, method: RoundMethod) -> Option<Finding> {
              the source never had until the next comparison",
             "Use --capture log; or set `capture = \"compare\"`, which hashes all its rows in every round",
         )),
-        RoundMethod::Hashes if spec.columns.iter().any(|column| column.sql.is_some()) => {
+        RoundMethod::Hashes if spec.columns.iter().any(|column| column.is_computed()) => {
             Some(Finding::note("it has a computed column, so the source hashes all its rows in every round"))
         }
         RoundMethod::Hashes => Some(Finding::note("the source hashes all its rows in every round")),

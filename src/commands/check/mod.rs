@@ -4,9 +4,12 @@ mod casts;
 mod contract;
 mod delays;
 mod group;
+mod summary;
 
 use clap::Args;
-use rowtide_pipeline::{Engine, Error, Finding, Planned, Result, Severity, TableSpec, Tracking, UntrackedChange};
+use rowtide_pipeline::{
+    Engine, Error, Finding, Planned, Result, Severity, TableSpec, Tracking, UntrackedChange, exposures,
+};
 use serde::Serialize;
 
 use crate::app::{App, Patience};
@@ -21,6 +24,12 @@ use group::round_finding;
 
 #[derive(Args)]
 pub struct Check {
+    /// Show every table's contract and findings; a short report, or one on tables that --table names, has them anyway
+    #[arg(long)]
+    details: bool,
+    /// Show only what keeps a table from being synced
+    #[arg(long)]
+    errors_only: bool,
     #[command(flatten)]
     pub consistency: Consistency,
     #[command(flatten)]
@@ -37,6 +46,11 @@ struct Review {
     target: String,
     findings: Vec<Finding>,
     tables: Vec<TableReview>,
+    #[serde(skip)]
+    wants_details: bool,
+    /// The warnings that --errors-only has left out.
+    #[serde(skip)]
+    hidden: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -57,14 +71,29 @@ impl Check {
         findings.extend(engine.review_log(&planned).await?);
         let specs: Vec<_> = planned.iter().filter_map(|table| table.spec.as_deref().ok()).collect();
         findings.extend(cast_findings(&engine.settings, &specs, app.config.is_across_kinds()));
+        findings.extend(engine.schemas_left_out().await?);
+        let exposed = exposures(&engine, &planned).await?;
         let groups = engine.require_groups(&planned).await?;
         let mut tables = Vec::new();
         for table in &planned {
             let group = groups.iter().find(|(_, tables)| tables.contains(&table.name)).map(|(name, _)| name.as_str());
-            tables.push(review_table(&engine, table, group).await?);
+            let mut review = review_table(&engine, table, group).await?;
+            let exposure = exposed.iter().find(|exposure| exposure.table == table.name);
+            review
+                .findings
+                .extend(exposure.map(|exposure| Finding { severity: Severity::Warning, ..exposure.error().into() }));
+            review.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+            tables.push(review);
         }
-        let mut review = Review { ok: true, source: engine.info.product.clone(), target, findings, tables };
+        let is_named = |pattern: &String| !pattern.contains(['*', '?']);
+        let named = &app.config.named_tables;
+        let wants_details = self.details || !named.is_empty() && named.iter().all(is_named);
+        let source = engine.info.product.clone();
+        let mut review = Review { ok: true, source, target, findings, tables, wants_details, hidden: None };
         review.ok = review.count(Severity::Error) == 0;
+        if self.errors_only {
+            review.keep_only_errors();
+        }
         review.print(self.format).map(|()| Exit::complete_if(review.ok))
     }
 }
@@ -119,10 +148,10 @@ async fn review_table(engine: &Engine, table: &Planned, group: Option<&str>) -> 
             }
         }
     }
-    if let Some(error) = state.filter(|state| state.stopped).and_then(|state| state.last_error.as_ref()) {
-        findings.push(Finding::warning(format!("the last run stopped it: {error}"), "Mend that, and sync again"));
+    if let Some(trouble) = state.filter(|state| state.stopped).and_then(|state| state.trouble()) {
+        findings
+            .push(Finding::warning(format!("the last run stopped it: {}", trouble.text), "Mend that, and sync again"));
     }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     Ok(TableReview { table: table.name.to_string(), contract, findings })
 }
 
@@ -189,6 +218,10 @@ fn setting_findings(spec: &TableSpec, tracking: Tracking) -> Vec<Finding> {
             "it has no key, so each look for changes reads the whole table, and the target gets a column for a key",
             "If the table is large, name its unique columns in `key`, or a serial id in `cursor` if it only grows",
         )),
+        _ if spec.has_hashed_key() => Some(Finding::warning(
+            "its key is hashed, so each look for changes reads the whole table",
+            "If the table is large, leave its key clear, or name other unique columns in `key`",
+        )),
         None if tracking.by_xmin || tracking.by_log => None,
         None => Some(Finding::warning(
             "it has no cursor column, so each look for changes compares the whole table",
@@ -215,32 +248,53 @@ impl Review {
         let all = self.findings.iter().chain(self.tables.iter().flat_map(|table| &table.findings));
         all.filter(|finding| finding.severity == severity).count()
     }
+
+    fn keep_only_errors(&mut self) {
+        self.hidden = Some(self.count(Severity::Warning));
+        for findings in self.tables.iter_mut().map(|table| &mut table.findings).chain([&mut self.findings]) {
+            findings.retain(|finding| finding.severity == Severity::Error);
+        }
+    }
+
+    fn details(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.findings.iter().flat_map(finding_lines).collect();
+        for table in self.tables.iter().filter(|table| self.hidden.is_none() || !table.findings.is_empty()) {
+            lines.extend([String::new(), printable(&table.table)]);
+            let terms = table.contract.iter().filter(|_| self.hidden.is_none()).flat_map(Contract::terms);
+            lines.extend(terms.map(|(label, text)| labelled(label, &text)));
+            lines.extend(table.findings.iter().flat_map(finding_lines));
+        }
+        lines
+    }
 }
 
 impl Report for Review {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!("Source: {}", self.source), format!("Target: {}", self.target)];
-        lines.extend(self.findings.iter().flat_map(finding_lines));
-        for table in &self.tables {
-            lines.extend([String::new(), printable(&table.table)]);
-            let terms = table.contract.iter().flat_map(Contract::terms);
-            lines.extend(terms.map(|(label, text)| labelled(label, &text)));
-            lines.extend(table.findings.iter().flat_map(finding_lines));
-        }
-        let [errors, warnings] = [Severity::Error, Severity::Warning].map(|severity| self.count(severity));
+        let details = self.details();
+        let is_short = self.wants_details || details.len() <= summary::MOST_LINES;
+        lines.extend(if is_short { details } else { summary::lines(self) });
+        let (errors, warnings) =
+            (self.count(Severity::Error), self.hidden.unwrap_or_else(|| self.count(Severity::Warning)));
         let tables = counted(self.tables.len(), "table");
         lines.push(format!("\n{tables} checked: {}, {}.", counted(errors, "error"), counted(warnings, "warning")));
+        lines.extend((!is_short).then(|| "For all of it add --details; for one table, --table NAME.".into()));
         lines
     }
 }
 
-fn finding_lines(finding: &Finding) -> impl Iterator<Item = String> {
-    let label = match finding.severity {
+fn label_of(severity: Severity) -> &'static str {
+    match severity {
         Severity::Note => "note",
         Severity::Warning => "WARNING",
         Severity::Error => "ERROR",
-    };
-    [labelled(label, &finding.message)].into_iter().chain(finding.fix.iter().map(|fix| labelled("  fix", fix)))
+    }
+}
+
+fn finding_lines(finding: &Finding) -> impl Iterator<Item = String> {
+    [labelled(label_of(finding.severity), &finding.message)]
+        .into_iter()
+        .chain(finding.fix.iter().map(|fix| labelled("  fix", fix)))
 }
 
 fn labelled(label: &str, text: &str) -> String {

@@ -9,7 +9,7 @@ mod way_back;
 use std::sync::Arc;
 
 use clap::Args;
-use rowtide_connectors::Occasion;
+use rowtide_connectors::{Cutover, Occasion};
 use rowtide_pipeline::{
     Engine, Error, Repair, Result, Role, Selector, Settings, catch_up_since_rehearsal, never_run, seal,
     verify_since_rehearsal,
@@ -68,6 +68,10 @@ impl Finish {
             return print("The pipeline is open again.").map(|()| Exit::Done);
         }
         let pipeline = unless_stopped(&app.stop, engine.servers.store.pipeline()).await?.ok_or_else(never_run)?;
+        if engine.settings.names_schemas() && !app.config.is_into_kafka() {
+            let specs = unless_stopped(&app.stop, engine.plan()).await?.into_iter().filter_map(|table| table.spec.ok());
+            Cutover::require_one_schema(&specs.collect::<Vec<_>>())?;
+        }
         let is_rehearsal = self.dry_run || self.prepare;
         if let Some(at) = pipeline.sealed_at.filter(|_| is_rehearsal) {
             let cause = format!("the pipeline has been sealed since {at}, so there is nothing to rehearse");
@@ -162,7 +166,7 @@ async fn catch_up(app: &App) -> Result<Summary> {
 async fn verify_last(engine: &Arc<Engine>) -> Result<Comparison> {
     tracing::info!("verifying");
     let verdicts = with_progress(engine.as_ref(), verify_since_rehearsal(engine, USUAL_LIMIT)).await?;
-    Ok(Comparison::of(verdicts, Repair::No))
+    Comparison::of(engine, verdicts, Repair::No).await
 }
 
 fn is_equal_and_still(comparison: &Comparison) -> bool {

@@ -50,7 +50,7 @@ impl Finish {
         tracing::info!("verifying");
         let compare = async || {
             let (verdicts, time) = with_progress(engine.as_ref(), rehearse_verification(engine, USUAL_LIMIT)).await?;
-            Ok((Comparison::of(verdicts, Repair::No), time))
+            Ok((Comparison::of(engine, verdicts, Repair::No).await?, time))
         };
         let mut compared: Result<_> = compare().await;
         if self.repair && compared.as_ref().is_ok_and(|(comparison, _)| !comparison.equal) {

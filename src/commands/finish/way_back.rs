@@ -199,7 +199,7 @@ fn require_reversible(spec: &TableSpec, default_schema: &str) -> Result<()> {
     {
         "has no key, and would lose the columns that are not copied"
     } else if spec.columns.iter().any(|column| column.sql.is_some() || column.misfit != Misfit::Park) {
-        "has a computed column or a `misfit` rule, so the target lacks some of its values"
+        "has a masked or computed column or a `misfit` rule, so the target lacks some of its values"
     } else {
         return Ok(());
     };

@@ -91,6 +91,7 @@ pub(super) async fn read_schema(session: &mut Session) -> Result<SchemaDefinitio
     schema
         .objects
         .extend(programs.iter().map(|row| Object::left(format!("the {} {:?}", row.text(0), row.text(1)), PROGRAM)));
+    let any_table = TableName { schema: session.facts.schema.clone(), name: any_table };
     if !MySql.sees_triggers(session, &any_table).await? {
         let why = "the source's user needs TRIGGER, EXECUTE and EVENT to see whether there are any";
         schema.objects.push(Object::left("any triggers, routines and events".into(), why));

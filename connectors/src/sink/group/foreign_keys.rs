@@ -12,12 +12,12 @@ use crate::sql::{Ident, Session};
 
 /// Those that point at the group's tables. Each round reads them once, as one table's cost as much as all.
 pub(in crate::sink) struct GroupReferences {
-    tables: Vec<String>,
+    tables: Vec<TableName>,
     found: Mutex<Option<Vec<Reference>>>,
 }
 
 impl GroupReferences {
-    pub fn new(tables: Vec<String>) -> Self {
+    pub fn new(tables: Vec<TableName>) -> Self {
         Self { tables, found: Mutex::default() }
     }
 

@@ -20,6 +20,7 @@ use rowtide_schemas::{SourceTime, TableName};
 pub(super) use self::foreign_keys::GroupReferences;
 use self::foreign_keys::Parents;
 use self::round::SqlRound;
+use super::place::label;
 use super::table::SqlTable;
 use super::table_lock::{GROUPED, TableLock};
 use super::{SqlSink, open};
@@ -68,19 +69,31 @@ impl SqlSink {
         if stays && is_unchanged {
             return Ok(());
         }
-        if !existing(session, &[GROUPS]).await?.is_empty() {
-            let dialect = session.dialect();
-            let own = format!("pipeline = {}", dialect.text(pipeline));
-            let groups = session.run(format!("SELECT group_name, table_names FROM {GROUPS} WHERE {own}")).await?.rows;
-            for name in groups.iter().filter(|row| lists(row, &lock.table)).map(|row| dialect.text(&row.text(0))) {
-                let holder = if stays { "" } else { ", holder = ''" };
-                let change =
-                    format!("UPDATE {GROUPS} SET consistent = FALSE{holder} WHERE {own} AND group_name = {name}");
-                session.run(change).await?;
-            }
+        for statement in
+            withdrawals_by(session, pipeline, &lock.table, if stays { "" } else { ", holder = ''" }).await?
+        {
+            session.run(statement).await?;
         }
         if stays { Ok(()) } else { allow_other_writes(session, [&lock.id]).await }
     }
+}
+
+/// The statements after which no group that has `table` is consistent, or has a holder.
+pub(super) async fn withdrawals(session: &mut Session, pipeline: &str, table: &String) -> Result<Vec<String>> {
+    withdrawals_by(session, pipeline, table, ", holder = ''").await
+}
+
+async fn withdrawals_by(session: &mut Session, pipeline: &str, table: &String, holder: &str) -> Result<Vec<String>> {
+    if existing(session, &[GROUPS]).await?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let dialect = session.dialect();
+    let own = format!("pipeline = {}", dialect.text(pipeline));
+    let groups = session.run(format!("SELECT group_name, table_names FROM {GROUPS} WHERE {own}")).await?.rows;
+    let names = groups.iter().filter(|row| lists(row, table)).map(|row| dialect.text(&row.text(0)));
+    Ok(names
+        .map(|name| format!("UPDATE {GROUPS} SET consistent = FALSE{holder} WHERE {own} AND group_name = {name};"))
+        .collect())
 }
 
 /// No group of the pipeline is consistent any longer, and none has a holder.
@@ -112,7 +125,8 @@ impl GroupSink for SqlSink {
         let session = &mut self.pool.session().await?;
         let dialect = session.dialect();
         create_missing(session, &self.definitions(dialect), self.ddl).await?;
-        let mut names: Vec<_> = tables.iter().map(|table| self.table_name(&session.facts, table)).collect();
+        let places: Vec<_> = tables.iter().map(|table| self.place(&session.facts, table)).collect();
+        let mut names: Vec<_> = places.iter().map(|place| label(&session.facts, place)).collect();
         names.sort();
         let listed = dialect.text(&serde_json::Value::from(names.clone()).to_string());
         let (pipeline, group) = (dialect.text(&self.pipeline), dialect.text(group));
@@ -135,17 +149,16 @@ impl GroupSink for SqlSink {
                 session.run(format!("UPDATE {GROUPS} SET {change} WHERE {others} AND group_name = {other}")).await?;
             }
         }
-        self.grouped.lock().extend(names.clone());
-        let schema = dialect.name(&session.facts.schema);
+        self.grouped.lock().extend(names);
         Ok(Box::new(SqlGroup {
             sink: self.clone(),
             nested: self.pool.nested(),
             row: format!("pipeline = {pipeline} AND group_name = {group}"),
             holder,
             tables: Arc::default(),
-            members: names.iter().map(|name| schema.dot(&dialect.name(name))).collect(),
+            members: places.iter().map(|place| dialect.table(place)).collect(),
             parents: Arc::default(),
-            references: Arc::new(GroupReferences::new(names)),
+            references: Arc::new(GroupReferences::new(places)),
         }))
     }
 

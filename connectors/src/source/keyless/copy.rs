@@ -1,6 +1,6 @@
-//! The rows of a keyless table at one moment, each under its key, in a temporary SQLite database.
+//! The rows of a table at one moment, each under its key, in a temporary SQLite database.
 //!
-//! A row's key is a hash of its cells, or the next free number above it. So equal rows are numbered one after another,
+//! In a table with no key, a row's key is a hash of its cells, or the next free number above it. So equal rows are numbered one after another,
 //! and two that differ never share a key. Targets store these keys: changing the hash would replace all their rows.
 
 use std::sync::Arc;
@@ -10,19 +10,24 @@ use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use rowtide_pipeline::{Chunk, Class, Content, Error, Fetch, Found, Read, Result, Selection};
 use rowtide_schemas::{Key, KeyRange, Row, RowBuilder, SourceTime};
+use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::keying::{Keying, key_of};
+
 /// It holds 2 MiB in memory. The rest goes to a file without a name, which lasts as long as the connection.
 const SET_UP: &str = "PRAGMA journal_mode = OFF; PRAGMA cache_size = -2048; BEGIN;
-    CREATE TABLE rows (hash INTEGER NOT NULL, cells BLOB NOT NULL);
-    CREATE TABLE keys (key INTEGER PRIMARY KEY, row INTEGER NOT NULL)";
+    CREATE TABLE rows (hash, cells BLOB NOT NULL)";
+const NUMBERED_KEYS: &str = "CREATE TABLE keys (key INTEGER PRIMARY KEY, row INTEGER NOT NULL)";
+const OWN_KEYS: &str = "CREATE TABLE keys (key BLOB PRIMARY KEY, row INTEGER NOT NULL) WITHOUT ROWID";
 
 #[derive(Clone)]
 pub(crate) struct LocalCopy {
     database: Arc<Mutex<Connection>>,
     /// The source's clock before its rows were read.
     clock: SourceTime,
+    keying: Keying,
 }
 
 /// Two bits are left free, for the numbers above it.
@@ -30,32 +35,23 @@ fn hash_of(row: &Row) -> i64 {
     (xxh3_64(row.packed()) >> 2).cast_signed()
 }
 
-fn key_of(number: i64) -> Key {
-    Key::new(&[itoa::Buffer::new().format(number)])
-}
-
-fn number_in(key: &Key) -> Option<i64> {
-    str::from_utf8(key.parts().next()?).ok()?.parse().ok()
-}
-
-fn bounds(range: &KeyRange) -> (i64, i64) {
-    (
-        range.after.as_ref().and_then(number_in).unwrap_or(-1),
-        range.through.as_ref().and_then(number_in).unwrap_or(i64::MAX),
-    )
-}
-
 fn no_room(why: impl std::fmt::Display) -> Error {
     Error::needs_person(
-        format!("it has no key, and so is read through a temporary file, which failed: {why}"),
-        "Set TMPDIR to a folder with room for the table, or name its unique columns in `key`",
+        format!("it has no key, or a hashed one, and so is read through a temporary file, which failed: {why}"),
+        "Set TMPDIR to a folder with room for the table, or name unique columns that have no mask in `key`",
     )
 }
 
 impl LocalCopy {
-    pub(super) async fn take(clock: SourceTime, mut chunks: BoxStream<'static, Result<Chunk>>) -> Result<Self> {
-        let copy = Self { database: Arc::new(Mutex::new(Connection::open("").map_err(no_room)?)), clock };
-        copy.with(|database| database.execute_batch(SET_UP)).await?;
+    pub(super) async fn take(
+        clock: SourceTime,
+        keying: Keying,
+        mut chunks: BoxStream<'static, Result<Chunk>>,
+    ) -> Result<Self> {
+        let copy = Self { database: Arc::new(Mutex::new(Connection::open("").map_err(no_room)?)), clock, keying };
+        let is_numbered = matches!(copy.keying, Keying::Numbered);
+        let keys = if is_numbered { NUMBERED_KEYS } else { OWN_KEYS };
+        copy.with(move |database| database.execute_batch(&format!("{SET_UP}; {keys}"))).await?;
         let mut is_whole = false;
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk?;
@@ -63,11 +59,12 @@ impl LocalCopy {
             let mut rows = Vec::new();
             for found in chunk.rows {
                 match found.content {
-                    Content::Row(row) => rows.push(row),
+                    Content::Row(row) if is_numbered => rows.push((Some(Value::Integer(hash_of(&row))), row)),
+                    Content::Row(row) => rows.push((copy.keying.own_key(&row), row)),
                     Content::Excluded => {}
                     Content::Large(bytes) => {
                         return Err(Error::needs_person(
-                            format!("it has no key, and a row of {bytes} bytes, which is past rowtide's limit"),
+                            format!("it is read whole, and has a row of {bytes} bytes, which is past rowtide's limit"),
                             "Leave its large column out with `exclude_columns`",
                         ));
                     }
@@ -78,7 +75,14 @@ impl LocalCopy {
         if !is_whole {
             return Err(Error::new(Class::Transient, "the source ended a statement early"));
         }
-        copy.with(number_rows).await?;
+        if is_numbered {
+            copy.with(number_rows).await?;
+        } else if !copy.with(list_own_keys).await? {
+            return Err(Error::needs_person(
+                "its hashed key does not identify rows: one is repeated or holds a NULL",
+                "Set `key` to columns that are unique together and never NULL",
+            ));
+        }
         Ok(copy)
     }
 
@@ -91,7 +95,7 @@ impl LocalCopy {
     }
 
     pub async fn nth_key(&self, range: &KeyRange, n: u64) -> Result<Option<Key>> {
-        let (after, through) = bounds(range);
+        let (after, through) = self.keying.bounds(range);
         let query = "SELECT key FROM keys WHERE key > ? AND key <= ? ORDER BY key LIMIT 1 OFFSET ?";
         self.with(move |database| {
             database
@@ -102,30 +106,44 @@ impl LocalCopy {
     }
 
     pub async fn last_key(&self, range: &KeyRange) -> Result<Option<(Key, u64)>> {
-        let bounds = bounds(range);
+        let bounds = self.keying.bounds(range);
         let query = "SELECT max(key), count(*) FROM keys WHERE key > ? AND key <= ?";
-        let (last, count): (Option<i64>, u64) =
+        let (last, count): (Option<Value>, u64) =
             self.with(move |database| database.query_row(query, bounds, |row| row.try_into())).await?;
         Ok(last.map(|last| (key_of(last), count)))
     }
 
     /// Gives only the first chunk, which is all that a page takes.
     pub(super) async fn read(&self, read: Read) -> Result<Chunk> {
-        let ranges = match &read.selection {
-            Selection::Range(range) => vec![bounds(range)],
+        let (ranges, above) = match &read.selection {
+            Selection::Range(range) => (vec![self.keying.bounds(range)], ">"),
             Selection::Keys(keys) => {
-                keys.iter().filter_map(number_in).map(|key| (key.saturating_sub(1), key)).collect()
+                (keys.iter().filter_map(|key| self.keying.stored(key)).map(|key| (key.clone(), key)).collect(), ">=")
             }
-            _ => return Err(Error::bug("a table without a key was read by a cursor")),
+            _ => return Err(Error::bug("a table that is read whole was read by a cursor")),
         };
+        let columns = match read.fetch {
+            Fetch::KeyOnly => "key FROM keys",
+            Fetch::UpTo(_) => "key, cells FROM keys JOIN rows ON rows.rowid = row",
+        };
+        let query = format!("SELECT {columns} WHERE key {above} ? AND key <= ? ORDER BY key");
         let chunk = Chunk { clock: Some(self.clock), ..Chunk::default() };
-        self.with(move |database| fill(database, chunk, &read, ranges)).await
+        let adds_key = matches!(self.keying, Keying::Numbered);
+        self.with(move |database| fill(database, chunk, &read, (&query, ranges), adds_key)).await
     }
 }
 
-fn add_rows(database: &Connection, rows: &[Row]) -> rusqlite::Result<()> {
+/// Each row comes with its hash, or with its own key.
+fn add_rows(database: &Connection, rows: &[(Option<Value>, Row)]) -> rusqlite::Result<()> {
     let mut insert = database.prepare_cached("INSERT INTO rows (hash, cells) VALUES (?, ?)")?;
-    rows.iter().try_for_each(|row| insert.execute(params![hash_of(row), row.packed()]).map(drop))
+    rows.iter().try_for_each(|(hash, row)| insert.execute(params![hash, row.packed()]).map(drop))
+}
+
+/// False if a key is NULL, or two rows share one.
+fn list_own_keys(database: &Connection) -> rusqlite::Result<bool> {
+    let listed =
+        database.execute("INSERT OR IGNORE INTO keys (key, row) SELECT hash, rowid FROM rows ORDER BY hash", [])?;
+    database.query_row("SELECT count(*) = ? FROM rows", [listed], |row| row.get(0))
 }
 
 fn number_rows(database: &Connection) -> rusqlite::Result<()> {
@@ -140,13 +158,15 @@ fn number_rows(database: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-fn fill(database: &Connection, mut chunk: Chunk, read: &Read, ranges: Vec<(i64, i64)>) -> rusqlite::Result<Chunk> {
-    let mut select = database.prepare_cached(match read.fetch {
-        Fetch::KeyOnly => "SELECT key FROM keys WHERE key > ? AND key <= ? ORDER BY key",
-        Fetch::UpTo(_) => {
-            "SELECT key, cells FROM keys JOIN rows ON rows.rowid = row WHERE key > ? AND key <= ? ORDER BY key"
-        }
-    })?;
+/// Runs `query` for each pair of bounds.
+fn fill(
+    database: &Connection,
+    mut chunk: Chunk,
+    read: &Read,
+    (query, ranges): (&str, Vec<(Value, Value)>),
+    adds_key: bool,
+) -> rusqlite::Result<Chunk> {
+    let mut select = database.prepare_cached(query)?;
     let mut buffer = RowBuilder::default();
     for bounds in ranges {
         let mut rows = select.query(bounds)?;
@@ -163,7 +183,10 @@ fn fill(database: &Connection, mut chunk: Chunk, read: &Read, ranges: Vec<(i64, 
                 Fetch::UpTo(most) => match Row::unpack(row.get(1)?) {
                     cells if cells.packed().len() as u64 > most => Content::Large(cells.packed().len() as u64),
                     cells => {
-                        cells.cells().chain(key.parts().map(Some)).for_each(|cell| buffer.push(cell));
+                        cells
+                            .cells()
+                            .chain(key.parts().filter(|_| adds_key).map(Some))
+                            .for_each(|cell| buffer.push(cell));
                         Content::Row(buffer.finish())
                     }
                 },
@@ -186,10 +209,13 @@ mod tests {
             let found =
                 rows.map(|row| Found { key: Key::new::<&str>(&[]), content: Content::Row(row.clone()), writer: None });
             let chunk = Chunk { rows: found.into(), last: true, ..Chunk::default() };
-            let copy = LocalCopy::take(SourceTime(0), futures_util::stream::iter([Ok(chunk)]).boxed()).await.unwrap();
+            let copy =
+                LocalCopy::take(SourceTime(0), Keying::Numbered, futures_util::stream::iter([Ok(chunk)]).boxed())
+                    .await
+                    .unwrap();
             let mut keys = Vec::new();
             while let Some(key) = copy.nth_key(&KeyRange::default(), keys.len() as u64 + 1).await.unwrap() {
-                keys.extend(number_in(&key));
+                keys.push(key.texts()[0].parse::<i64>().unwrap());
             }
             assert_eq!(keys, [2873590846380195579, 2873590846380195580, 3330623795468405535]);
         }

@@ -1,10 +1,11 @@
-//! Reading a table that has no key.
+//! Reading a table that has no key, or whose key is hashed.
 //!
 //! Nothing in such a table says where a page ends, or finds a row again. So it is read whole, in one statement, into a
 //! local copy that gives each row a key. The engine's pages and lookups are answered from that copy, with the clock from
 //! before it was taken, until the engine has it forgotten.
 
 mod copy;
+mod keying;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use rowtide_schemas::{KeyRange, TableName};
 use tokio::sync::OnceCell;
 
 use self::copy::LocalCopy;
+use self::keying::Keying;
 use super::SqlSource;
 
 /// The engine's limit for any row.
@@ -43,10 +45,12 @@ impl Copies {
     }
 }
 
-/// The table's own columns, without the key that the copy adds.
-pub(super) fn without_row_key(table: &TableSpec) -> TableSpec {
+/// The table's own columns, as they are read into the copy.
+pub(super) fn without_key(table: &TableSpec) -> TableSpec {
     let mut plain = TableSpec { key: Vec::new(), ..table.clone() };
-    plain.columns.remove(table.key[0]);
+    if table.is_keyless() {
+        plain.columns.remove(table.key[0]);
+    }
     plain
 }
 
@@ -68,13 +72,14 @@ impl SqlSource {
             chunk_bytes: 1 << 20,
         };
         let (held, control) = (self.snapshot.get().map(|snapshot| snapshot.time), self.control.clone());
-        let chunks = self.stream(Arc::new(without_row_key(table)), read, |queries, read| Ok(queries.select(read)));
+        let chunks = self.stream(Arc::new(without_key(table)), read, |queries, read| Ok(queries.select(read)));
+        let keying = Keying::of(table);
         let take = async move || {
             let clock = match held {
                 Some(time) => time,
                 None => control.now().await?,
             };
-            LocalCopy::take(clock, chunks).await
+            LocalCopy::take(clock, keying, chunks).await
         };
         async move { slot.get_or_try_init(take).await.cloned() }.boxed()
     }

@@ -15,7 +15,8 @@ pub(crate) use extras::{Foreign, LARGE_TABLE_ROWS, is_safe_to_remove, mass_delet
 pub(crate) use listing::{Entries, KeyListing, PageSize};
 pub(crate) use narrow::Comparison;
 pub(crate) use reconcile::{
-    Resume, compare_in_full, reconcile, remove_extras, repair, repair_rows_beyond_cursor, sweep,
+    Resume, compare_in_full, excluded_keys, reconcile, remove_excluded, remove_extras, repair,
+    repair_rows_beyond_cursor, sweep,
 };
 pub(crate) use rehearsed::{take_checksums, verify_changes};
 pub(crate) use rows::{differences_among, missing_among, parked_among, present_among};

@@ -11,7 +11,7 @@ use super::extras::{Extras, Foreign};
 use super::narrow::Comparison;
 use super::rows::{differences_in, extras_among};
 use crate::config::Paging;
-use crate::delivery::{KEYS_AT_ONCE, Lane, Pace, Pager, Route, Table, refresh};
+use crate::delivery::{KEYS_AT_ONCE, Lane, Pace, Page, Pager, Route, Table, refresh};
 use crate::error::Result;
 use crate::feeds::cursor::future_window;
 use crate::ports::{Content, Difference, Mismatch, Purpose, Scope};
@@ -144,18 +144,33 @@ pub(crate) async fn repair_rows_beyond_cursor(table: &Arc<Table>, pace: &mut Pac
     for route in unstamped.into_iter().chain([Route::Windows(future.into_iter().collect(), Paging::Keyset)]) {
         let mut pager = Pager::new(table, Lane::Bulk, route);
         while let Some(page) = pager.next().await? {
-            let excluded = page.rows.iter().filter(|found| matches!(found.content, Content::Excluded));
-            let excluded: Vec<_> = excluded.map(|found| found.key.detached()).collect();
+            let excluded = excluded_keys(&page);
             let mut differences = differences_in(table, page).await?;
-            let lingering = table.retry.run(|| table.target.live_among(&excluded)).await?;
-            differences.extend(lingering.into_iter().map(|(key, seen)| Difference {
-                key,
-                mismatch: Mismatch::Extra,
-                seen,
-            }));
+            differences.extend(lingering(table, &excluded).await?);
             repair(table, &differences).await?;
             table.retry.unless_stopped(pace.rest(pager.take_busy())).await?;
         }
     }
     Ok(())
+}
+
+pub(crate) fn excluded_keys(page: &Page) -> Vec<Key> {
+    let excluded = page.rows.iter().filter(|found| matches!(found.content, Content::Excluded));
+    excluded.map(|found| found.key.detached()).collect()
+}
+
+/// Those of the `excluded` rows that the target has.
+async fn lingering(table: &Table, excluded: &[Key]) -> Result<Vec<Difference>> {
+    let live = table.retry.run(|| table.target.live_among(excluded)).await?;
+    Ok(live.into_iter().map(|(key, seen)| Difference { key, mismatch: Mismatch::Extra, seen }).collect())
+}
+
+/// Removes those of the `excluded` rows that rowtide has written, as it has under an earlier filter.
+pub(crate) async fn remove_excluded(table: &Arc<Table>, excluded: &[Key]) -> Result<()> {
+    if excluded.is_empty() {
+        return Ok(());
+    }
+    let mut lingering = lingering(table, excluded).await?;
+    lingering.retain(|found| found.seen != Version::FOREIGN);
+    repair(table, &lingering).await
 }

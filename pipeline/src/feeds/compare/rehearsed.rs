@@ -88,7 +88,7 @@ pub(crate) async fn verify_changes(table: &Table, checksums: Vec<u64>) -> Result
 async fn list_both(table: &Table, rows: u64, known: Option<&[u64]>) -> Result<Option<[Listed; 2]>> {
     let spec = &table.spec;
     // An expression can give another value for the same row.
-    if spec.has_expressions() || spec.soft_delete.is_some() || spec.source.is_view || spec.is_keyless() {
+    if spec.has_expressions() || spec.soft_delete.is_some() || spec.source.is_view || spec.is_read_whole() {
         return Ok(None);
     }
     // A row gets its old CRC back with its old values. So it may have had other ones when it was compared, and only the log

@@ -158,6 +158,7 @@ impl TableRunner<'_> {
                 }
                 let rows = compare_in_full(table, pace, Resume::FromStored).await?;
                 self.note_compared();
+                table.read_afresh();
                 Ok(rows)
             }
             Some(Scope::Rows) => compare_in_full(table, pace, Resume::Never).await.inspect(|_| table.read_afresh()),

@@ -65,6 +65,7 @@ pub(super) fn bind_to_opened(state: &mut TableState, opened: Opened<'_>) -> Opti
     let binding =
         Binding { provenance: Some(provenance.clone()), dropped, scanning, ..Binding::new(fingerprint, spec, target) };
     let before = std::mem::replace(&mut state.columns, spec.columns.clone());
+    state.source_columns = spec.source.columns.iter().map(|column| column.name.clone()).collect();
     let old = state.binding.replace(binding);
     let start_over = match &old {
         None => Some(None),

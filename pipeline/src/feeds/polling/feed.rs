@@ -24,6 +24,7 @@ use crate::latest::Latest;
 use crate::planning::Planned;
 use crate::retry::Retry;
 use crate::state::{Backfill, CatchUp, HeldLease, LeaseKeeper, Role, StoredTable, Urgency, WorkerInfo, being_restored};
+use crate::waits::Wait;
 
 const STANDBY_CHECK_EVERY: Duration = Duration::from_millis(500);
 
@@ -75,6 +76,11 @@ impl Feed for PollingFeed {
             self.shared.log.iter().for_each(|log| log.release(&lease.lease.table));
         }
         self.opener.retry.drain(|| lease.flush()).await
+    }
+
+    async fn note_wait(&self, table: &TableName, wait: Option<&Wait>) -> Result<()> {
+        self.shared.keeper.update(table, |state| state.note_wait(wait));
+        Ok(())
     }
 
     fn together(&self) -> Option<&dyn Together<PollingClaim>> {
@@ -200,7 +206,10 @@ impl PollingFeed {
                 }
                 (Role::Once, Role::Once) => {}
                 (Role::Once | Role::Backfill, _) if alive && state.stopped => {
-                    return Err(Error::new(Class::NeedsPerson, state.last_error.clone().unwrap_or_default()));
+                    return Err(Error::new(
+                        Class::NeedsPerson,
+                        state.trouble().map(|last| last.text).unwrap_or_default(),
+                    ));
                 }
                 (Role::Backfill, _) if state.binding.is_some() && state.is_backfilled() => return Ok(true),
                 (Role::Once, Role::Follow) if await_catch_up(store, retry, name, CatchUp::Thorough).await? => {
@@ -220,9 +229,9 @@ impl PollingFeed {
         let (Backfill::Copying { id, rows }, false) = (&state.backfill, state.stopped) else { return Ok(()) };
         let helped = async {
             let catalog = retry.run(|| planner.catalog.recent()).await?;
-            let spec = retry.run(|| planner.plan_one(&catalog, &lease.table, &state.columns)).await?;
+            let spec = retry.run(|| planner.plan_one(&catalog, &lease.table, state)).await?;
             // Two processes would read a keyless table at two moments, between which a row can change its key.
-            if spec.columns == state.columns && !spec.is_keyless() {
+            if spec.columns == state.columns && !spec.is_read_whole() {
                 let table = visit(&self.opener, spec, state).await?;
                 copy_free_ranges(&table, &self.shared.keeper, *id, *rows, None).await?;
             }

@@ -155,8 +155,8 @@ async fn plan_group(
     planner.require_whole_group(&catalog.value, &stored, group).map_err(Error::for_one_table)?;
     let mut specs = Vec::new();
     for PollingClaim { lease, .. } in claims {
-        let (name, before) = (&lease.lease.table, lease.read(|state| state.columns.clone()));
-        let planned = retry.run(|| planner.plan_one(catalog, name, &before)).await;
+        let (name, state) = (&lease.lease.table, lease.read(Clone::clone));
+        let planned = retry.run(|| planner.plan_one(catalog, name, &state)).await;
         let checked = planned.and_then(|spec| planner.require_groupable(&spec).map(|()| spec));
         specs.push(checked.map_err(|error| error.for_one_table().about(name))?);
     }

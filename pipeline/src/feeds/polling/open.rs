@@ -17,7 +17,7 @@ use crate::feeds::cursor::{CaptureReader, read_mark};
 use crate::feeds::scan::Hurry;
 use crate::planning::{CatalogReading, Tracking};
 use crate::ports::Access;
-use crate::state::{Backfill, Fingerprint, HeldLease, Provenance, SourceMatch, Urgency};
+use crate::state::{Backfill, Fingerprint, HeldLease, Provenance, SourceMatch, TableState, Urgency};
 
 impl<'a> TableRunner<'a> {
     /// A table that `is_grouped` is to change only in rounds.
@@ -31,8 +31,9 @@ impl<'a> TableRunner<'a> {
         let TableOpener { planner, retry, .. } = opener;
         let name = &lease.lease.table;
         let sampler = &shared.poller.sampler;
-        let (before, binding) = lease.read(|state| (state.columns.clone(), state.binding.clone()));
-        let mut spec = retry.run(|| planner.plan_one(catalog, name, &before)).await.map_err(Error::for_one_table)?;
+        let stored = lease.read(TableState::clone);
+        let (before, binding) = (stored.columns.clone(), stored.binding.clone());
+        let mut spec = retry.run(|| planner.plan_one(catalog, name, &stored)).await.map_err(Error::for_one_table)?;
         if let Some(log) = spec.delete_log.as_ref().filter(|log| log.spec.is_none()) {
             return Err(Error::needs_person(
                 format!("its delete log {} does not exist", log.name),
@@ -53,10 +54,10 @@ impl<'a> TableRunner<'a> {
         // Reading no rows proves the privileges before anything is created.
         let nothing = KeyRange::default();
         let rows = opener.servers.source.require_rows()?;
-        if let Some(scans) = opener.servers.source.scans().filter(|_| spec.is_keyless()) {
+        if let Some(scans) = opener.servers.source.scans().filter(|_| spec.is_read_whole()) {
             scans.forget_copy(name);
         }
-        if !spec.is_keyless() || binding.is_none() {
+        if !spec.is_read_whole() || binding.is_none() {
             retry.run(|| rows.nth_key(&spec, &nothing, 1)).await?;
         }
 
@@ -90,6 +91,7 @@ impl<'a> TableRunner<'a> {
         };
         let xids = if table.tracking.by_xmin { Some(retry.run(|| sampler.xid_snapshot()).await?) } else { None };
         let target = table.target.identity();
+        retry.run(|| planner.note_withheld(&table.spec, &stored, &target.id)).await?;
         let opened = Opened {
             spec: &table.spec,
             fingerprint,

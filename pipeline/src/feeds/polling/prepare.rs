@@ -50,6 +50,9 @@ pub(crate) async fn prepare_polling(
             None if spec.is_keyless() => {
                 tracing::info!(table = %spec.name(), "no key; each change has the whole table read")
             }
+            None if spec.has_hashed_key() => {
+                tracing::info!(table = %spec.name(), "its key is hashed; each change has the whole table read")
+            }
             None if tracking.by_xmin || spec.cursor.is_some() => {}
             None => tracing::info!(table = %spec.name(), "no cursor column; changes are found by comparison"),
             Some(cursor) if cursor.paging == Paging::Stream && !spec.source.is_view => {

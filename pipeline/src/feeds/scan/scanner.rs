@@ -72,7 +72,7 @@ impl<'a> Scanner<'a> {
         let spec = &*table.spec;
         self.set_manifest(None);
         // Two rows under one key would hide each other.
-        if !spec.key_is_enforced() || spec.is_keyless() {
+        if !spec.key_is_enforced() || spec.is_read_whole() {
             return Ok(());
         }
         let manifest = if table.relies_on_comparison() {

@@ -19,6 +19,7 @@ use crate::planning::{CatalogCache, Planned};
 use crate::ports::Group;
 use crate::retry::Retry;
 use crate::state::{LeaseKeeper, Role, being_restored, edit};
+use crate::waits::Wait;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 const CLAIM_EVERY: Duration = Duration::from_secs(5);
@@ -146,6 +147,10 @@ impl Feed for TopicFeed {
         self.opener.retry.drain(stop).await.map(drop).map_err(for_all_tables)
     }
 
+    async fn note_wait(&self, name: &TableName, wait: Option<&Wait>) -> Result<()> {
+        edit(&*self.opener.servers.store, name, |state| state.note_wait(wait)).await.map(drop)
+    }
+
     async fn finish(&self, name: &TableName) -> Result<()> {
         let Some(consumed) = self.finished.lock().remove(name) else { return Ok(()) };
         consumed.finish(self.reader.log()?).await
@@ -164,7 +169,7 @@ impl Feed for TopicFeed {
 
 /// A consumer that gave a table up would still be given its partitions, and nobody would read them. So it ends.
 fn for_all_tables(error: Error) -> Error {
-    if error.is_about_one_table() { error.classed(Class::Refused) } else { error }
+    if error.is_about_one_table() && error != Error::forgotten() { error.classed(Class::Refused) } else { error }
 }
 
 /// Returns once the log has a table. A run that is meant to end does not wait for that.

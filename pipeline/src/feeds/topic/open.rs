@@ -31,7 +31,7 @@ pub(super) async fn open_consumed(opener: &TableOpener, log: &dyn Log, name: &Ta
     let asked = Instant::now();
     let catalog = retry.run(|| planner.catalog.since(asked)).await?;
     retry.run(|| log.admit(name)).await?;
-    let spec = retry.run(|| planner.plan_one(&catalog, name, &stored.columns)).await.map_err(Error::for_one_table)?;
+    let spec = retry.run(|| planner.plan_one(&catalog, name, &stored)).await.map_err(Error::for_one_table)?;
     require_whole_messages(&spec)?;
     let fingerprint = Fingerprint::of(&spec, &planner.info.identity);
     stored.binding.iter().try_for_each(|binding| binding.fingerprint.admit(&fingerprint))?;
@@ -41,6 +41,7 @@ pub(super) async fn open_consumed(opener: &TableOpener, log: &dyn Log, name: &Ta
     let unaltered = if may_alter { retry.run(|| opener.servers.sink.incarnation_of(&spec)).await? } else { None };
     let table = opener.open(spec.clone(), Access::Own { before: &stored.columns }, None).await?;
     let target = table.target.identity();
+    retry.run(|| planner.note_withheld(&spec, &stored, &target.id)).await?;
     let incarnation = retry.run(|| table.target.incarnation()).await?;
     let extents = retry.run(|| log.extents(name)).await?;
     let provenance = Provenance { target: incarnation.clone(), ..Provenance::default() };

@@ -15,6 +15,7 @@ mod workers;
 
 pub use checkpoints::{Checkpoint, CheckpointStore};
 pub use errors::{ErrorTable, Parked, ParkedRow};
+pub(crate) use pipelines::edit_notes;
 pub use pipelines::{PipelineState, PipelineStore, edit_pipeline};
 pub use ranges::{RangeLease, RangeProgress, RangeStore};
 pub(crate) use tables::edit;

@@ -1,11 +1,15 @@
 //! The store's own tables and clock, and its one entry for the pipeline as a whole.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use rowtide_schemas::SourceTime;
 use serde::{Deserialize, Serialize};
 
+use super::Store;
 use super::workers::Role;
 use crate::error::{Class, Error, Result, never_run};
+use crate::state::notes::Notes;
 
 #[async_trait]
 pub trait PipelineStore: Send + Sync {
@@ -17,6 +21,22 @@ pub trait PipelineStore: Send + Sync {
     /// Stores `new` if the pipeline's state is still `old`, and says whether it was.
     async fn replace_pipeline(&self, _old: &PipelineState, new: &PipelineState) -> Result<bool> {
         self.set_pipeline(new).await.map(|()| true)
+    }
+    /// Empty also if the pipeline has never run.
+    async fn notes(&self) -> Result<Notes> {
+        Ok(Notes::default())
+    }
+    /// Stores `new` if the notes are still `old`, and says whether they were.
+    async fn replace_notes(&self, _old: &Notes, _new: &Notes) -> Result<bool> {
+        Ok(true)
+    }
+    /// The names of all pipelines whose state is in the same place, this one's included.
+    async fn pipeline_names(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+    /// The store of one of those.
+    fn of_pipeline(&self, _name: &str) -> Option<Arc<dyn Store>> {
+        None
     }
     /// Statements that create the store's tables, each ending in a semicolon.
     async fn setup(&self) -> Result<Vec<String>>;
@@ -37,6 +57,18 @@ pub async fn edit_pipeline(store: &dyn PipelineStore, change: impl Fn(&mut Pipel
         change(&mut new);
         if new == old || store.replace_pipeline(&old, &new).await? {
             return Ok(new);
+        }
+    }
+}
+
+/// The same for its notes.
+pub(crate) async fn edit_notes(store: &dyn PipelineStore, change: impl Fn(&mut Notes)) -> Result<()> {
+    loop {
+        let old = store.notes().await?;
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old || store.replace_notes(&old, &new).await? {
+            return Ok(());
         }
     }
 }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use rowtide_schemas::TableName;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::state::table_state::TableState;
 
 #[async_trait]
@@ -11,6 +11,7 @@ pub trait TableStore: Send + Sync {
     async fn tables(&self) -> Result<Vec<StoredTable>>;
     async fn table(&self, table: &TableName) -> Result<Option<StoredTable>>;
     /// Leases the table to `worker` under a higher fence, unless another registered worker has it.
+    /// Fails with [`Error::forgotten`] if it has no state, and the notes say that it was forgotten.
     async fn claim(&self, table: &TableName, worker: &str) -> Result<Option<StoredTable>>;
     /// Stores each state if its lease is still the current one, and says whether it was.
     async fn save(&self, states: &[(Lease, TableState)]) -> Result<Vec<bool>>;
@@ -18,6 +19,10 @@ pub trait TableStore: Send + Sync {
     async fn edit(&self, table: &TableName, revision: u64, state: &TableState) -> Result<bool>;
     /// Asks the holder to catch up. It has once `TableState::served` reaches the returned number.
     async fn request(&self, table: &TableName, depth: CatchUp) -> Result<u64>;
+    /// The statements that remove all that is stored for the table, after running them if `really`.
+    async fn remove_table(&self, _table: &TableName, _really: bool) -> Result<Vec<String>> {
+        Err(Error::usage("this state store cannot forget one table", "Leave the table out with --exclude"))
+    }
 }
 
 /// Changes a table's state from outside. Its holder can store nothing more until it has opened the table again.

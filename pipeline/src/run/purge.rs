@@ -1,0 +1,66 @@
+//! Finding and erasing the clear values that a target keeps of masked and excluded columns.
+
+use std::sync::Arc;
+
+use rowtide_schemas::TableName;
+
+use super::engine::Engine;
+use crate::config::TableSpec;
+use crate::error::{Error, Result};
+use crate::planning::Planned;
+use crate::state::{TableState, edit, edit_notes};
+
+/// Target columns that hold clear values of a table's withheld ones.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exposure {
+    pub table: TableName,
+    pub columns: Vec<String>,
+    spec: Arc<TableSpec>,
+}
+
+impl Exposure {
+    pub fn error(&self) -> Error {
+        let columns: Vec<_> = self.columns.iter().map(|column| format!("{column:?}")).collect();
+        Error::needs_person(
+            format!("the target keeps clear values in {}, which the settings mask or exclude", columns.join(", ")),
+            "`rowtide purge` erases them",
+        )
+    }
+}
+
+/// It may read all of a target's column.
+pub async fn exposures(engine: &Engine, planned: &[Planned]) -> Result<Vec<Exposure>> {
+    if !engine.settings.withholds_columns() {
+        return Ok(Vec::new());
+    }
+    let notes = engine.retry.run(|| engine.servers.store.notes()).await?;
+    let (mut found, unsynced) = (Vec::new(), TableState::default());
+    for table in planned {
+        let Ok(spec) = &table.spec else { continue };
+        let state = table.stored.as_ref().map_or(&unsynced, |stored| &stored.state);
+        let columns = engine.retry.run(|| engine.opener.planner.exposed_columns(spec, state, &notes)).await;
+        match columns.map_err(|error| error.about(&table.name))? {
+            columns if columns.is_empty() => {}
+            columns => found.push(Exposure { table: table.name.clone(), columns, spec: spec.clone() }),
+        }
+    }
+    Ok(found)
+}
+
+/// Gives the statements that erase the values, after running them if `really`.
+pub async fn purge(engine: &Engine, Exposure { table, columns, spec }: &Exposure, really: bool) -> Result<Vec<String>> {
+    let (store, retry) = (&*engine.servers.store, &engine.retry);
+    if really {
+        engine.require_writable().await?;
+    }
+    let statements = retry.run(|| engine.servers.sink.purge(spec, columns, really)).await?;
+    if really {
+        retry.run(|| edit_notes(store, |notes| notes.once_clear.retain(|noted| noted.table != *table))).await?;
+        // A masked column's erased values are NULL until they are masked anew.
+        if spec.columns.iter().any(|column| column.mask().is_some()) {
+            retry.run(|| edit(store, table, TableState::request_comparison)).await?;
+        }
+    }
+    Ok(statements)
+}
