@@ -20,6 +20,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.table }} needs a person; run `rowtide status`"
+      - alert: RowtideTableHeldUp
+        expr: max by (pipeline, table) (rowtide_table_waiting) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} waits for a lock or a server; `rowtide status` says which"
       # Capture's lag. Deletes and unstamped changes can be later than this, and have the next two rules.
       - alert: RowtideLagging
         expr: min by (pipeline, table) (rowtide_lag_seconds) > 300

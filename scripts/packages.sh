@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Installs programs into a cache outside the checkout. Needs no privileges, and starts no service.
+# What the scripts share. Most of it installs programs into a cache outside the checkout, which needs no privileges and
+# starts no service.
 
 if ((EUID == 0)); then
   # Root's servers run as nobody, who cannot enter root's home.
@@ -19,6 +20,10 @@ die() {
 quietly() {
   local output
   output=$("$@" 2>&1) || die "failed: $*"$'\n'"$output"
+}
+
+free_port() {
+  perl -MIO::Socket::INET -e 'print IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 1)->sockport'
 }
 
 conda_program() { type -P micromamba || type -P mamba || type -P conda; }

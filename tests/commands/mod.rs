@@ -10,6 +10,7 @@ mod offsets;
 mod output;
 mod running;
 mod schema;
+mod screens;
 mod status;
 mod tls;
 

@@ -1,7 +1,8 @@
-//! `--metrics`, and the alert rules that go with it.
+//! `--metrics`, and the alert rules and the dashboard that go with it.
 
 use std::{fs, process::Command};
 
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -79,8 +80,21 @@ async fn metrics_count_rows_follow_outages_and_suit_prometheus_and_the_alert_rul
     fs::write(&scrape, &metrics).unwrap();
     assert_promtool_accepts(&format!("metrics <'{}'", scrape.display()));
     assert_promtool_accepts("rules deploy/alerts.yml");
-    let rules = fs::read_to_string(format!("{ROOT}/deploy/alerts.yml")).unwrap();
-    for name in rules.split([' ', '(', ')']).filter(|word| word.starts_with("rowtide_")) {
-        assert!(metrics.contains(&format!("\n{name}{{")), "the rules use {name}, which is not in:\n{metrics}");
+    let [rules, dashboard] =
+        ["alerts.yml", "dashboard.json"].map(|file| fs::read_to_string(format!("{ROOT}/deploy/{file}")).unwrap());
+    let words = [&rules, &dashboard].into_iter().flat_map(|text| text.split([' ', '(', ')', '{', ',']));
+    for name in words.filter(|word| word.starts_with("rowtide_")) {
+        assert!(metrics.contains(&format!("\n{name}{{")), "deploy/ uses {name}, which is not in:\n{metrics}");
     }
+
+    // As recording rules, the dashboard's queries are parsed by Prometheus itself.
+    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
+    let queries = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rule = |(number, query): (usize, &Value)| {
+        let query = query["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
+        json!({"record": format!("panel:{number}"), "expr": query})
+    };
+    let rules = json!({"groups": [{"name": "dashboard", "rules": queries.enumerate().map(rule).collect::<Vec<_>>()}]});
+    fs::write(&scrape, rules.to_string()).unwrap();
+    assert_promtool_accepts(&format!("rules '{}'", scrape.display()));
 }

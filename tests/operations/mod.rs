@@ -4,10 +4,14 @@ mod credentials;
 mod load;
 pub mod metrics;
 mod outages;
+mod page;
 mod plugins;
+mod reload;
 mod remove;
+mod shards;
 mod soak;
 mod topologies;
+mod trouble;
 mod workers;
 
 use crate::support::{Session, World, eventually};

@@ -30,6 +30,14 @@ impl Outcome {
         self
     }
 
+    /// Standard output holds this text, wherever its lines are broken.
+    #[track_caller]
+    pub fn prints_wrapped(&self, text: &str) -> &Self {
+        let unwrapped = self.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(unwrapped.contains(text), "expected {text:?} on standard output of {self}");
+        self
+    }
+
     /// Standard error holds this text.
     #[track_caller]
     pub fn logs(&self, text: &str) -> &Self {

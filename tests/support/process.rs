@@ -111,6 +111,11 @@ impl Process {
         read(&self.stderr)
     }
 
+    /// Its standard output so far.
+    pub fn output(&self) -> String {
+        read(&self.stdout)
+    }
+
     pub async fn wait_for_log(&mut self, text: &str) {
         holds_in_time(async || !self.is_running() || self.log().contains(text)).await;
         assert!(self.log().contains(text), "`{}` never logged {text:?}", self.command);

@@ -93,6 +93,20 @@ impl Session {
         }
     }
 
+    /// Every value of every table in this database, rowtide's own included, to search in.
+    pub async fn dump(&self) -> String {
+        let tables = if self.is_postgres().await {
+            "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname !~ '^(pg_|information_)'"
+        } else {
+            "SELECT concat('`', table_name, '`') FROM information_schema.tables WHERE table_schema = database()"
+        };
+        let mut values = Vec::new();
+        for table in self.lines(tables).await {
+            values.extend(self.raw_rows(&format!("SELECT * FROM {table}")).await.into_iter().flatten().flatten());
+        }
+        String::from_utf8_lossy(&values.join(&b' ')).into_owned()
+    }
+
     /// Prepares the open PostgreSQL transaction, and returns its name for `COMMIT PREPARED '{name}'`.
     pub async fn prepare_transaction(&self) -> String {
         // These names are shared by all databases, and so by all tests.
