@@ -104,6 +104,12 @@ pub fn never_run() -> Error {
     Error::usage("this pipeline has no stored state", "Check --name and --target, or run `rowtide sync` first")
 }
 
+/// A name as one argument of a command that a person may paste into a shell.
+pub(crate) fn argument(name: impl fmt::Display) -> String {
+    // Only a NUL cannot be quoted, and no name holds one.
+    shlex::try_quote(&name.to_string()).unwrap_or_default().into_owned()
+}
+
 /// The failure that made the others stop, if any did fail.
 pub(crate) fn first_cause(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
     let errors = outcomes.into_iter().filter_map(Result::err);

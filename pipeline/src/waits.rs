@@ -20,10 +20,13 @@ pub struct Wait {
     pub is_locked: bool,
 }
 
+/// The tables that it is for, and what it waits for.
+type Operation = (Arc<[TableName]>, Wait);
+
 #[derive(Default)]
 pub(crate) struct Waits {
-    /// Each with the tables that it is for. The oldest has the lowest number.
-    operations: Mutex<BTreeMap<u64, (Arc<[TableName]>, Wait)>>,
+    /// The oldest has the lowest number.
+    operations: Mutex<BTreeMap<u64, Operation>>,
     pub begun: Notify,
 }
 

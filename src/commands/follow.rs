@@ -1,5 +1,6 @@
 //! A `sync` that goes on: a pipeline for each of the file's sources, and a reload at each SIGHUP.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use tracing::Instrument;
 use super::shards::span;
 use super::sync::run_as;
 use crate::app::{App, Patience};
-use crate::config::{Config, ListenAddress};
+use crate::cli::Common;
+use crate::config::{Config, ListenAddress, has_content};
 use crate::exit::Exit;
 use crate::metrics::Monitor;
 use crate::signals::hangups;
@@ -44,11 +46,18 @@ struct Pipelines {
 }
 
 pub async fn follow(
+    common: &Common,
     load: impl Fn() -> Result<Vec<Config>>,
     metrics: Option<ListenAddress>,
     stop: CancellationToken,
 ) -> Result<Exit> {
     let (mut hangups, configs) = (hangups()?, load()?);
+    let had_file = Cell::new(has_content(common));
+    // A file that is being replaced would otherwise lift every exclusion and filter.
+    let load_again = || match (had_file.get(), has_content(common)) {
+        (true, false) => Err(Error::usage("the file is missing or empty", "Put it back, and send SIGHUP again")),
+        (_, has_file) => load().inspect(|_| had_file.set(has_file)),
+    };
     let address = metrics.or(configs[0].metrics);
     let monitor = match address {
         Some(address) => Some(Monitor::serve(address, configs[0].metrics_token.clone()).await?),
@@ -66,7 +75,7 @@ pub async fn follow(
                 Some((run, outcome)) => failures.extend(pipelines.note_end(&run, outcome)),
                 None => break,
             },
-            Some(()) = hangups.recv(), if trial.is_none() => match load() {
+            Some(()) = hangups.recv(), if trial.is_none() => match load_again() {
                 Ok(configs) => {
                     if metrics.or(configs[0].metrics).map(|now| now.0) != address.map(|then| then.0) {
                         tracing::warn!("`metrics` changes only with a restart");
@@ -153,7 +162,13 @@ impl Pipelines {
             self.current.extract_if(.., |name, _| !names.contains(name) || is_replaced(name)).collect();
         for (name, run) in &ending {
             run.app.stop.cancel();
-            self.monitor.iter().filter(|_| !names.contains(name)).for_each(|monitor| monitor.remove(name));
+            if !names.contains(name) {
+                tracing::warn!(
+                    pipeline = name,
+                    "it has left the file; its rows stay in the target, and nothing follows them"
+                );
+                self.monitor.iter().for_each(|monitor| monitor.remove(name));
+            }
         }
         if next.is_empty() && ending.is_empty() {
             tracing::info!("reloaded the configuration, which has not changed");

@@ -74,7 +74,7 @@ impl Command {
             Self::Init(command) => return unless_stopped(&stop, command.run(common, stop.clone())).await,
             Self::Completions(command) => return command.run(),
             Self::Status(command) => return command.run(&apps()?, &stop).await,
-            Self::Sync(command) if !command.once => return follow::follow(load, command.metrics, stop).await,
+            Self::Sync(command) if !command.once => return follow::follow(common, load, command.metrics, stop).await,
             Self::Sync(command) => Some((command.metrics, true)),
             Self::Backfill(command) => Some((command.metrics, false)),
             _ => None,

@@ -44,8 +44,9 @@ impl Remove {
     }
 
     async fn remove_tables(&self, app: &App) -> Result<Exit> {
-        // A table is usually excluded before it is forgotten.
-        let named = Settings { include: app.config.named_tables.clone(), ..Settings::default() };
+        // Only the flags count, as the file usually excludes a table before it is forgotten.
+        let (include, exclude) = (app.config.named_tables.clone(), app.config.excluded_tables.clone());
+        let named = Settings { include, exclude, ..Settings::default() };
         let stored = app.stored_in(app.store()?, &named).await?;
         let running = stored.running().await?;
         for StoredTable { lease, owner, state } in stored.tables.iter().filter(|_| self.yes) {

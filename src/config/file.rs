@@ -107,6 +107,8 @@ pub struct File {
     /// Why a URL's variables could not be expanded. That matters only to a command that uses the URL.
     #[serde(skip)]
     pub unusable_urls: BTreeMap<String, Error>,
+    #[serde(skip)]
+    pub is_missing: bool,
 }
 
 impl File {
@@ -115,7 +117,9 @@ impl File {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
         match fs::File::open(path).and_then(|file| file.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes)) {
-            Err(why) if why.kind() == io::ErrorKind::NotFound && !required => Ok(Self::default()),
+            Err(why) if why.kind() == io::ErrorKind::NotFound && !required => {
+                Ok(Self { is_missing: true, ..Self::default() })
+            }
             Err(why) => Err(Error::usage(
                 secrets::hide(&format!("cannot read the configuration {name} ({why})")),
                 "Check its path and permissions; `rowtide init` writes one",

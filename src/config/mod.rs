@@ -42,11 +42,18 @@ pub struct Config {
     replicas: Vec<String>,
     /// What `--table` named, as against the file's `include`.
     pub named_tables: Vec<String>,
+    /// What `--exclude` names, without the file's list.
+    pub excluded_tables: Vec<String>,
     pub settings: Settings,
 }
 
 pub fn path(common: &Common) -> &Path {
     common.config.as_deref().unwrap_or(Path::new("rowtide.toml"))
+}
+
+/// False if the file is missing or empty.
+pub fn has_content(common: &Common) -> bool {
+    path(common).metadata().is_ok_and(|file| file.len() > 0)
 }
 
 impl Config {
@@ -113,6 +120,7 @@ impl Config {
             schemas: tuning.schemas.or(file.schemas),
             mask_key: secret("ROWTIDE_MASK_KEY", file.mask_key).and_then(|secret| MaskKey::new(&secret)),
             constants,
+            lacks_file: file.is_missing,
             ..usual
         };
         Self {
@@ -128,6 +136,7 @@ impl Config {
             is_among_shards: false,
             replicas: file.watch_replicas,
             named_tables: common.tables.clone(),
+            excluded_tables: common.exclude.clone(),
             settings,
         }
     }
@@ -147,6 +156,7 @@ impl Config {
             is_among_shards: false,
             replicas: Vec::new(),
             named_tables: Vec::new(),
+            excluded_tables: Vec::new(),
             settings,
         })
     }

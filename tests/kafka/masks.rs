@@ -69,6 +69,8 @@ async fn a_consumer_refuses_masks_and_a_producer_names_the_topic_that_has_clear_
     route.world.config("[tables.items.column]\nnote.mask = 'redact'");
     route.consume("sync --once").await.exits_with(2).logs("Move the masks to the producer");
     route.send().await;
+    route.consume("sync --once -c /dev/null").await.succeeds();
+    assert_eq!(route.world.target.count("items WHERE note = '[redacted]'").await, 3);
     route.produce("verify").await.exits_with(3).prints("rowtide purge");
     route
         .produce("purge --yes")

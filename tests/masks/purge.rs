@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{CLEAR, KEY, assert_nothing_leaked, configure, create_users, hmac, holds};
-use crate::support::{World, on_every_server};
+use crate::support::{Signal, World, eventually, on_every_server};
 
 on_every_server!(values_that_were_copied_earlier_are_named_and_purged);
 async fn values_that_were_copied_earlier_are_named_and_purged(world: World) {
@@ -40,5 +40,36 @@ async fn rows_that_only_the_target_keeps_are_purged_too() {
     world.run("purge --yes").await.succeeds();
     let expected = ["NULL".to_owned(), hmac(KEY, "private-b")];
     assert_eq!(world.target.lines("SELECT name FROM users ORDER BY id").await, expected);
+    assert_nothing_leaked(&world).await;
+}
+
+#[tokio::test]
+async fn an_old_error_that_quotes_a_value_goes_and_the_applications_own_rows_stay() {
+    let world = World::new().await;
+    create_users(&world).await;
+    let own = "CREATE TABLE users (id int PRIMARY KEY, name varchar(64), ssn int, city text, updated_at datetime(6));
+        INSERT INTO users (id, name) VALUES (9, 'own')";
+    world.target.execute(own).await;
+    configure(&world, "[tables.users]\nadopt = true\ncolumn = { name.mask = 'hash', ssn.sql = 'length(ssn)' }");
+    world.run("sync --once").await.succeeds();
+    let quoting = "UPDATE _rowtide_tables SET last_error = 'private-1 is too long'";
+    world.target.execute(quoting).await;
+    world.run("purge --yes").await.succeeds();
+    assert_eq!(world.target.value("SELECT name FROM users WHERE id = 9").await, "own");
+    assert_nothing_leaked(&world).await;
+}
+
+#[tokio::test]
+async fn it_is_refused_while_a_running_sync_would_bring_the_values_back() {
+    let world = World::new().await;
+    create_users(&world).await;
+    let mut sync = world.spawn("sync");
+    world.wait_equal("users").await;
+    world.run("purge --yes").await.exits_with(2).logs("mask or exclude no column");
+    world.config("[tables.users]\nexclude_columns = ['name', 'ssn']");
+    world.run("purge --yes").await.exits_with(3).prints("a running sync still copies");
+    sync.signal(Signal::HUP);
+    eventually("it is purged", async || world.run("purge --yes").await.code == Some(0)).await;
+    sync.stop().await.succeeds();
     assert_nothing_leaked(&world).await;
 }

@@ -55,6 +55,7 @@ async fn another_key_hashes_every_row_anew() {
         world.rowtide("sync --once").env("ROWTIDE_MASK_KEY", key).run().await.succeeds();
         assert_eq!(world.target.value("SELECT name FROM users WHERE id = 2").await, hmac(key, "private-b"));
     }
+    world.rowtide("verify --repair").env("ROWTIDE_MASK_KEY", KEY).run().await.exits_with(3).prints("another mask key");
     world.run("status").await.succeeds();
     world.config("mask_key = 1234567890123456");
     world.run("sync --once").await.exits_with(2).never_mentions("1234567890123456");

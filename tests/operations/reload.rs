@@ -46,8 +46,11 @@ async fn a_bad_file_changes_nothing_and_a_good_one_adds_and_drops_tables() {
     let mut sync = world.spawn("sync");
     world.wait_equal("items").await;
     reload(&mut sync, "which has not changed").await;
-    let mistakes = ["include = [", "wokers = 2", "include = ['itmes']", "[tables.items]\nfilter = 'no_such > 1'"];
-    for mistake in mistakes {
+    world.target.execute("CREATE TABLE taken (id int PRIMARY KEY); INSERT INTO taken VALUES (1)").await;
+    let sections = ["filter = 'no_such > 1'", "target = 'taken'", "column.region.constant = 'eu'"];
+    let sections = sections.map(|setting| format!("include = ['items']\n[tables.items]\n{setting}"));
+    let files = ["include = [", "wokers = 2", "include = ['itmes']", ""];
+    for mistake in files.into_iter().chain(sections.iter().map(String::as_str)) {
         world.config(mistake);
         reload(&mut sync, "the configuration was not reloaded").await;
     }
@@ -69,4 +72,18 @@ async fn rows_that_a_changed_filter_leaves_out_go_with_a_restarted_backfill() {
     world.config("[tables.items]\nfilter = 'id <= 7'");
     world.run("backfill --restart").await.succeeds();
     assert_eq!(world.target.count("items").await, 7);
+}
+
+#[tokio::test]
+async fn a_reload_that_leads_to_another_source_is_refused() {
+    let (world, other) = (World::new().await, World::new().await);
+    create_items(&world, 3).await;
+    create_items(&other, 1).await;
+    world.config(&format!("source = '{}'", world.source_url));
+    let mut sync = world.rowtide("sync").without_env("ROWTIDE_SOURCE").spawn();
+    world.wait_equal("items").await;
+    world.config(&format!("source = '{}'", other.source_url));
+    reload(&mut sync, "the configuration was not reloaded").await;
+    change_and_await(&world, 1, "still followed").await;
+    sync.stop().await.succeeds().logs("another source database");
 }

@@ -83,3 +83,17 @@ async fn a_table_that_another_source_feeds_is_not_adopted() {
     east.assert_equal("items").await;
     east.run("sync --once --name east").await.succeeds();
 }
+
+#[tokio::test]
+async fn the_cut_over_of_one_shard_leaves_a_shared_table_with_no_key_to_the_others() {
+    let [east, west] = &two_sources(Flavor::Postgres).await;
+    for world in [east, west] {
+        world.source.execute("CREATE TABLE visits (page int); INSERT INTO visits VALUES (1)").await;
+    }
+    east.config(&(section("east", east) + &section("west", west)));
+    from_file(east, "sync --once").run().await.succeeds();
+    from_file(east, "finish --name east --apply").run().await.succeeds();
+    west.source.execute("INSERT INTO visits VALUES (2)").await;
+    from_file(east, "sync --once --name west").run().await.succeeds();
+    assert_eq!(east.target.lines("SELECT shard, page FROM visits ORDER BY 1, 2").await, ["east|1", "west|1", "west|2"]);
+}

@@ -274,8 +274,8 @@ impl Sink for KafkaSink {
         Err(Error::needs_person(
             "a message cannot be changed, and compaction may keep an old one for long",
             format!(
-                "Let the consumers catch up, delete the topic {}, and sync again, which fills a new one. Then purge the \
-                 consumers' targets",
+                "Let the consumers catch up, delete the topic {}, and sync again, which fills a new one. Then run this \
+                 command with each consumer's target as --target",
                 self.status(table).await?.name
             ),
         ))

@@ -88,6 +88,11 @@ impl SourceFlavor for MySql {
         super::locks::holders(session, table).await
     }
 
+    fn column_names(&self, session: &Session, table: &TableName) -> String {
+        let only = super::catalog::only(session, table);
+        format!("SELECT column_name, NULL FROM information_schema.columns WHERE {only} ORDER BY ordinal_position")
+    }
+
     async fn omissions(&self, session: &mut Session, table: &TableSpec, _: &TableDetails) -> Result<Vec<Finding>> {
         if !catalog::hides_columns(session, table.name()).await? {
             return Ok(Vec::new());

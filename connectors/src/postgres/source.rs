@@ -71,6 +71,14 @@ impl SourceFlavor for Postgres {
         super::locks::holders(session, table).await
     }
 
+    fn column_names(&self, _: &Session, table: &TableName) -> String {
+        format!(
+            "SELECT attname, attrelid FROM pg_attribute
+             WHERE attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+            POSTGRES.text(&POSTGRES.table(table).to_string())
+        )
+    }
+
     async fn omissions(
         &self,
         session: &mut Session,

@@ -100,7 +100,9 @@ impl SqlSink {
         let design = TableDesign::new(self.flavor, &session.facts, spec, &names, Some(&existing))?;
         let carried = |index| self.flavor.index_name(&names, &design.index_name(index));
         let carried_indexes = spec.source.indexes.iter().map(|index| (index.name.clone(), carried(index))).collect();
-        let drop_row_key = drop_row_key(self.flavor, session.dialect(), &names.quoted, &existing);
+        let mut drop_row_key = drop_row_key(self.flavor, session.dialect(), &names.quoted, &existing);
+        // The other sources that share the table still need it.
+        drop_row_key.retain(|_| spec.constants.is_empty());
         Ok(TargetTable { spec: spec.clone(), names, existing, maker, carried_indexes, drop_row_key })
     }
 

@@ -1,6 +1,6 @@
 //! Finding the clear values that a table keeps of masked and excluded columns, and setting them to NULL.
 
-use rowtide_pipeline::{Error, Mask, MaskKey, REDACTED, Result, TableSpec};
+use rowtide_pipeline::{Error, Mask, MaskKey, REDACTED, Result, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::Kind;
 
 use super::table_lock::{Origin, TableLock};
@@ -38,7 +38,9 @@ impl<'a> Withheld<'a> {
         };
         let constants = names.constants.iter().zip(&spec.constants);
         let own = constants.map(|(name, (_, value))| format!("{} = {}", dialect.name(name), dialect.text(value)));
-        Some((target, all_of(own.chain(existing.family.clone()).chain([is_clear]))))
+        // A row that rowtide has never written is the application's.
+        let is_written = existing.column(*dialect, VERSION_COLUMN).map(|_| format!("{VERSION_COLUMN} > 0"));
+        Some((target, all_of(own.chain(existing.family.clone()).chain(is_written).chain([is_clear]))))
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Chunk, Content, Error, Found, Mask, MaskKey, Masking, Result, SpecColumn, TableSpec};
+use async_trait::async_trait;
+use rowtide_pipeline::{
+    Chunk, Content, Error, Found, Mask, MaskKey, Masking, Result, SpecColumn, TableInfo, TableSpec,
+};
 use rowtide_schemas::RowBuilder;
 
 use super::SqlSource;
@@ -15,9 +18,20 @@ pub(super) struct Hasher {
     is_hashed: Vec<bool>,
 }
 
+#[async_trait]
 impl Masking for SqlSource {
     fn use_key(&self, key: &MaskKey) {
         *self.mask_key.write() = Some(key.clone());
+    }
+
+    /// A rename keeps a column's place, so a swap of names shows in their order.
+    async fn has_same_names(&self, table: &TableInfo) -> Result<bool> {
+        let session = &mut self.control.session().await?;
+        let rows = session.run(self.flavor.column_names(session, &table.name)).await?.rows;
+        let then = || table.columns.iter().map(|column| column.name.clone());
+        let now = rows.iter().map(|row| row.text(0)).filter(|name| then().any(|own| own == *name));
+        let id = rows.first().and_then(|row| row.optional(1));
+        Ok(now.eq(then()) && id.is_none_or(|id| id == table.own_id()))
     }
 }
 

@@ -50,6 +50,8 @@ pub(crate) trait SourceFlavor: Reading + TypeGrammar + Send + Sync {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
     /// The sessions whose locks hold up others' work on `table`, in words.
     async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>>;
+    /// A query for the table's columns in order: each one's name, and the table's id, or NULL if it has none.
+    fn column_names(&self, session: &Session, table: &TableName) -> String;
     async fn describe(&self, session: &mut Session) -> Result<Described>;
     async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog>;
     async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>>;

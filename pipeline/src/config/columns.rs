@@ -74,7 +74,7 @@ pub(super) fn columns_of(
                 "Remove its `misfit` or `sql` setting",
             ));
         }
-        column.apply_mask(settings, mask_key, (key.contains(name), version == Some(name)))?;
+        column.apply_mask(settings, mask_key, (key.contains(name), version == Some(name)), before, &table.engine)?;
     }
     Ok(columns)
 }

@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 /// What `redact` writes for any value but NULL.
 pub const REDACTED: &str = "[redacted]";
 const MARK: &str = "/* mask ";
+const LENGTH: u32 = MaskKey::HASH_LENGTH as u32;
 
 /// The secret of the `hash` mask. It is kept only as the hash function's state, so it cannot be printed.
 #[derive(Clone)]
@@ -74,12 +75,14 @@ impl SpecColumn {
         self.sql.is_some() && self.mask().is_none()
     }
 
-    /// `is_key` and `is_version` tell what the column does for its rows.
+    /// `is_key` and `is_version` tell what the column does for its rows. `before` are the columns when it was last opened.
     pub(super) fn apply_mask(
         &mut self,
         options: &ColumnOptions,
         key: Option<&MaskKey>,
         (is_key, is_version): (bool, bool),
+        before: &[SpecColumn],
+        engine: &str,
     ) -> Result<()> {
         let name = &self.source.name;
         let refusal =
@@ -105,19 +108,30 @@ impl SpecColumn {
             (Some(Mask::Redact), _) => "redact".into(),
         };
         self.sql = Some(format!("{MARK}{words} */"));
-        self.source = match options.mask {
-            Some(Mask::Null) => Column { nullable: true, ..self.source.clone() },
-            _ => Column {
-                kind: Kind::Text { length: Some(MaskKey::HASH_LENGTH as u32), padded: false },
-                declared: format!("varchar({})", MaskKey::HASH_LENGTH),
-                ..self.source.clone()
-            },
-        };
+        // A type with room stays, so that no target, and no consumer's, has to be altered.
+        let has_room = |old: &&Column| matches!(old.kind, Kind::Text { length, padded: false } if length.is_none_or(|most| most >= LENGTH));
+        let roomy = before.iter().map(|old| &old.source).find(|old| old.is_same_as(&self.source)).filter(has_room);
+        match (options.mask, roomy) {
+            (Some(Mask::Null), _) => self.source.nullable = true,
+            (_, Some(old)) => (self.source.kind, self.source.declared) = (old.kind.clone(), old.declared.clone()),
+            _ => {
+                // As the server's catalog spells it.
+                let varchar = if engine == "postgres" { "character varying" } else { "varchar" };
+                self.source.kind = Kind::Text { length: Some(LENGTH), padded: false };
+                self.source.declared = format!("{varchar}({LENGTH})");
+            }
+        }
         Ok(())
     }
 }
 
 impl TableSpec {
+    /// Whether one of the `copied` columns was hashed with another key than it is now.
+    pub(crate) fn has_other_mask_key(&self, copied: &[SpecColumn]) -> bool {
+        let hashes = |columns: &[SpecColumn]| columns.iter().find(|own| own.mask() == Some(Mask::Hash))?.sql.clone();
+        hashes(&self.columns).zip(hashes(copied)).is_some_and(|(now, then)| now != then)
+    }
+
     pub fn has_hashes(&self) -> bool {
         self.columns.iter().any(|column| column.mask() == Some(Mask::Hash))
     }

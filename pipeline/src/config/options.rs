@@ -39,6 +39,8 @@ pub struct Settings {
     pub mask_key: Option<MaskKey>,
     /// Columns with one value, which every table gets, so that several sources can share the target's tables.
     pub constants: BTreeMap<String, String>,
+    /// No configuration file was found, as in the wrong folder. So an exclusion that is missing was not lifted on purpose.
+    pub lacks_file: bool,
     pub new_tables: bool,
     pub track_transactions: bool,
     pub lease: Duration,
@@ -96,6 +98,7 @@ impl Default for Settings {
             schemas: None,
             mask_key: None,
             constants: BTreeMap::new(),
+            lacks_file: false,
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),

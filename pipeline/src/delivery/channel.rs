@@ -43,6 +43,9 @@ pub(super) fn send(table: &Arc<Table>, lane: Lane, pending: PendingBatch) -> Ack
 async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result<()> {
     let PendingBatch { mut batch, refused, payloads, mut memory } = pending;
     until_writable(&table, &mut memory).await?;
+    if !refused.is_empty() || batch.records.iter().any(|record| record.row.is_some()) {
+        table.require_same_names().await?;
+    }
     // With deletes off they are not applied, but still clear their keys from the error table.
     let ignored_deletes: Vec<_> =
         batch.records.extract_if(.., |record| record.row.is_none() && !table.spec.rules.deletes).collect();

@@ -299,6 +299,18 @@ impl Table {
         Ok(())
     }
 
+    /// Rows are read by names, and a change of those is noticed only a moment later. Where values are withheld, that is
+    /// too late, so this comes between reading rows and writing them.
+    pub async fn require_same_names(&self) -> Result<()> {
+        let masking = self.source.masking().filter(|_| self.catalog.selector().settings.withholds_columns());
+        match masking {
+            Some(masking) if !self.retry.drain(|| masking.has_same_names(&self.spec.source)).await? => {
+                Err(Error::new(Class::Changed, "it or its columns were renamed or dropped").next("Run it again"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// What this process has done for the table.
     pub fn tally(&self) -> Tally {
         self.progress.of(self.name()).tally

@@ -16,6 +16,12 @@ use crate::state::{Fingerprint, TableState};
 pub(crate) async fn visit(opener: &TableOpener, spec: Arc<TableSpec>, state: &TableState) -> Result<Arc<Table>> {
     let binding = state.binding.as_ref().ok_or_else(not_synced)?;
     binding.fingerprint.admit(&Fingerprint::of(&spec, &opener.planner.info.identity))?;
+    if spec.has_other_mask_key(&state.columns) {
+        return Err(Error::needs_person(
+            "it was synced with another mask key",
+            "Give this command that key; a new one is brought in by `rowtide sync`",
+        ));
+    }
     let lineage = opener.retry.run(|| opener.planner.catalog.recent_lineage()).await?;
     let source_match = binding.admit_lineage(spec.name(), &lineage.value)?;
     let table = opener.open(spec, Access::Write, None).await?;

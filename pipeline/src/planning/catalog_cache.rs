@@ -30,6 +30,8 @@ pub(crate) struct CatalogCache {
     /// When the source's log last moved, while it is being read.
     log_moved: Mutex<Option<Instant>>,
     catalog: Latest<Vec<TableInfo>>,
+    /// The ids of each parent and its child, as last read.
+    inheritance: Mutex<Vec<(String, String)>>,
     synced_tables: Latest<Vec<TableName>>,
     lineage: Latest<Lineage>,
 }
@@ -43,6 +45,7 @@ impl CatalogCache {
             default_schema,
             log_moved: Mutex::default(),
             catalog: Latest::default(),
+            inheritance: Mutex::default(),
             synced_tables: Latest::default(),
             lineage: Latest::default(),
         }
@@ -59,6 +62,19 @@ impl CatalogCache {
     /// The last reading, however old.
     pub async fn any(&self) -> Result<CatalogReading> {
         self.catalog.unless(|_| true, |previous| self.read(previous)).await
+    }
+
+    /// Whether `table` inherits from `ancestor`, at any remove.
+    pub fn inherits(&self, table: &TableInfo, ancestor: &TableInfo) -> bool {
+        let inheritance = self.inheritance.lock();
+        let mut above = vec![table.own_id()];
+        while let Some(id) = above.pop() {
+            above.extend(inheritance.iter().filter(|(_, child)| child == id).map(|(parent, _)| parent.as_str()));
+            if above.contains(&ancestor.own_id()) {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn note_log_moved(&self, at: Option<Instant>) {
@@ -111,6 +127,7 @@ impl CatalogCache {
                 None => {}
             }
         }
+        self.inheritance.lock().clone_from(&inheritance);
         if inheritance.is_empty() {
             return Ok(tables);
         }

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::state::{ClearColumn, Notes, TableState, edit_notes};
 
 /// The target columns that `state` copied as they were, and whose sources `spec` withholds.
-fn newly_withheld(spec: &TableSpec, state: &TableState) -> Vec<String> {
+pub(crate) fn newly_withheld(spec: &TableSpec, state: &TableState) -> Vec<String> {
     let is_withheld = |old: &&SpecColumn| {
         let now = spec.columns.iter().find(|column| column.source.is_same_as(&old.source));
         old.sql.is_none()
@@ -47,6 +47,10 @@ impl Planner {
         once_clear.sort();
         once_clear.dedup();
         let is_copied_whole = spec.source.columns.iter().all(|column| spec.position_of(&column.name).is_some());
-        if is_copied_whole { Ok(Vec::new()) } else { self.servers.sink.exposed_columns(spec, &once_clear).await }
+        if is_copied_whole && once_clear.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.servers.sink.exposed_columns(spec, &once_clear).await
+        }
     }
 }

@@ -15,6 +15,7 @@ mod tracking;
 mod untracked;
 
 pub(crate) use catalog_cache::{CatalogCache, CatalogReading};
+pub(crate) use exposure::newly_withheld;
 pub use planner::Planned;
 pub(crate) use planner::Planner;
 pub use round_method::RoundMethod;

@@ -5,16 +5,17 @@
 
 use std::time::Duration;
 
-use rowtide_schemas::TableName;
+use rowtide_schemas::{Column, TableName};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::planner::Planner;
 use crate::catalog::TableInfo;
-use crate::config::{TableOptions, TableSpec, has_words, is_near, same_name, withheld_names};
+use crate::config::{SpecColumn, TableOptions, TableSpec, has_words, is_near, same_name, withheld_names};
 use crate::error::{Error, Result};
-use crate::state::{GuardedTable, Notes, edit_notes};
+use crate::state::{GuardedTable, Notes, TableState, edit_notes};
 
 const NOTES_AGE: Duration = Duration::from_secs(1);
+const COPY_WORDS: [&str; 11] = ["backup", "bak", "copy", "del", "gho", "lhmn", "new", "old", "shadow", "temp", "tmp"];
 
 fn likeness(table: &TableInfo) -> GuardedTable {
     let names: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
@@ -31,6 +32,11 @@ fn has_column(table: &TableInfo, name: &str) -> bool {
 
 fn has_same_id(old: &GuardedTable, table: &TableInfo) -> bool {
     !old.id.is_empty() && old.id == table.own_id() && old.name != table.name
+}
+
+fn doubt(table: &TableInfo, cause: String) -> Error {
+    let section = format!("[tables.{:?}]", table.name.to_string());
+    Error::needs_person(cause, format!("Exclude it, or give it a section {section} with its masks, if it needs any"))
 }
 
 impl Planner {
@@ -72,22 +78,39 @@ impl Planner {
         Ok(self.notes.recent(NOTES_AGE, |_| self.servers.store.notes()).await?.value.clone())
     }
 
+    /// For any table: one with withheld columns may have taken its name.
+    pub(super) async fn refuse_usurper(&self, table: &TableInfo) -> Result<()> {
+        let selector = self.catalog.selector();
+        if self.guarding_sections().next().is_none() || self.has_section(&table.name) {
+            return Ok(());
+        }
+        let is_guarded = |old: &TableName| self.guarding_sections().any(|(name, _)| selector.is_name_of(name, old));
+        match self.recent_notes().await?.guarded.iter().find(|old| has_same_id(old, table) && is_guarded(&old.name)) {
+            Some(old) => Err(doubt(table, format!("it is {} under a new name, which has withheld columns", old.name))),
+            None => Ok(()),
+        }
+    }
+
+    fn has_section(&self, table: &TableName) -> bool {
+        self.settings().tables.keys().any(|name| self.catalog.selector().is_name_of(name, table))
+    }
+
     /// For a table that this pipeline has never copied.
     pub(super) async fn refuse_namesake(&self, catalog: &[TableInfo], table: &TableInfo) -> Result<()> {
         let selector = self.catalog.selector();
-        if self.guarded_names().next().is_none() || selector.asks_for(&table.name) {
+        if self.guarded_names().next().is_none() || self.has_section(&table.name) {
             return Ok(());
         }
-        let refusal = |cause: String| {
-            let own = format!("[tables.{:?}]", table.name.to_string());
-            Err(Error::needs_person(
-                cause,
-                format!("Exclude it, or give it a section {own} with its masks, if it needs any"),
-            ))
-        };
+        let refusal = |cause| Err(doubt(table, cause));
+        // To select it by its name says that it is not the excluded table, but nothing of its columns.
+        let is_unasked = !selector.asks_for(&table.name);
         for written in &self.settings().exclude {
             let is_misspelt = selector.spellings(&table.name).iter().any(|name| is_near(written, name));
-            if is_misspelt && !written.contains(['*', '?']) && selector.matching(catalog, written)?.is_empty() {
+            if is_unasked
+                && is_misspelt
+                && !written.contains(['*', '?'])
+                && selector.matching(catalog, written)?.is_empty()
+            {
                 return refusal(format!("the exclusion {written:?} matches no table, and may be meant for this one"));
             }
         }
@@ -98,26 +121,58 @@ impl Planner {
                 old.columns == likeness(table).columns || withheld.iter().any(|name| has_column(table, name));
             let is_renamed =
                 has_same_id(&old, table) || looks_alike && catalog.iter().all(|other| other.name != old.name);
-            if is_renamed && self.guarded_names().any(|name| selector.is_name_of(name, &old.name)) {
+            let is_excluded = self.settings().exclude.iter().any(|name| selector.is_name_of(name, &old.name));
+            if is_renamed && (section.is_some() || is_excluded && is_unasked) {
                 return refusal(format!(
                     "it may be {} under a new name, which is excluded or has withheld columns",
                     old.name
                 ));
             }
         }
-        // A backup, or what an online schema change fills beside the real table.
-        for (name, options) in
-            self.guarding_sections().filter(|(_, own)| own.masked_names().any(|name| has_column(table, name)))
-        {
+        for name in self.guarded_names() {
             let Some(original) = selector.named(catalog, name)? else { continue };
+            let options = self.settings().tables.get(name).filter(|_| !selector.excludes(&original.name));
+            if options.is_none() && !is_unasked {
+                continue;
+            }
+            let is_shared = |name: &String| self.settings().defaults.masked_names().any(|own| same_name(own, name));
+            let has_masks = options.is_some_and(|own| !own.masked_names().all(is_shared));
+            let is_cut = options.is_some_and(|own| own.columns.is_some() || own.exclude_columns.is_some());
+            if (has_masks || is_cut) && self.catalog.inherits(table, original) {
+                return refusal(format!("it inherits from {}, which has withheld columns", original.name));
+            }
+            // A backup, or what an online schema change fills beside the real table. Without masks the name must say
+            // so, as `orders_archive` may well be wanted where `orders` is not.
             let shared = original.columns.iter().filter(|column| has_column(table, &column.name)).count();
-            let is_copied_clear =
-                |name: &String| !self.settings().defaults.masked_names().any(|own| same_name(own, name));
+            let is_named_as_copy = COPY_WORDS.iter().any(|word| has_words(&table.name.name, word));
             if has_words(&table.name.name, &original.name.name)
                 && shared * 4 >= original.columns.len() * 3
-                && options.masked_names().any(is_copied_clear)
+                && (has_masks || is_named_as_copy)
             {
-                return refusal(format!("it looks like a copy of {}, which has masks", original.name));
+                return refusal(format!(
+                    "it looks like a copy of {}, which is excluded or has withheld columns",
+                    original.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A command that has found no configuration file must not copy the columns which that file withholds.
+    pub(super) async fn require_file(&self, spec: &TableSpec, state: &TableState) -> Result<()> {
+        let was_left_out = |column: &Column| {
+            state.source_columns.contains(&column.name)
+                && !state.columns.iter().any(|old| old.source.is_same_as(column))
+        };
+        for SpecColumn { source: column, .. } in &spec.columns {
+            if self.settings().lacks_file
+                && was_left_out(column)
+                && self.recent_notes().await?.has_withheld(spec.name(), &column.name)
+            {
+                return Err(Error::needs_person(
+                    format!("its column {:?} has been left out, and no configuration file is found", column.name),
+                    "Give --config. To copy every column, give it a file that excludes none",
+                ));
             }
         }
         Ok(())

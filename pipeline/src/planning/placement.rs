@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::planner::Planner;
 use crate::catalog::TableInfo;
 use crate::config::{Schemas, TableOptions, TableSpec, target_of};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, argument};
 use crate::finding::Finding;
 
 const MOST_SCHEMAS_NAMED: usize = 20;
@@ -42,7 +42,8 @@ impl Planner {
         let more = if schemas.len() > named.len() { ", and more" } else { "" };
         Ok(Some(Finding {
             fix: Some(format!(
-                "To copy one, add --table '{first}.*', and say where it goes with --schemas keep or prefix"
+                "To copy one, add --table {}, and say where it goes with --schemas keep or prefix",
+                argument(format!("{first}.*"))
             )),
             ..Finding::note(format!("these schemas are left out: {}{more}", named.join(", ")))
         }))

@@ -13,7 +13,7 @@ use crate::catalog::{SourceInfo, TableInfo};
 use crate::config::{
     ROW_KEY_COLUMN, Settings, TableSpec, guard_columns, leave_out_unreadable, plan_table, table_options,
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Result, argument};
 use crate::latest::Latest;
 use crate::retry::Retry;
 use crate::servers::Servers;
@@ -167,7 +167,9 @@ impl Planner {
             leave_out_unreadable(&mut spec, &source.unreadable_columns(name), before);
         }
         guard_columns(&mut spec, &self.settings, &options, (before, &state.source_columns))?;
+        self.require_file(&spec, state).await?;
         self.refuse_misspelt_column(catalog, &spec).await?;
+        self.refuse_usurper(table).await?;
         if before.is_empty() {
             self.refuse_namesake(catalog, table).await?;
         }
@@ -202,6 +204,6 @@ fn has_lost_column(table: &TableInfo, state: &TableState) -> bool {
 fn no_longer_in_source(table: &TableName) -> Error {
     Error::needs_person(
         "it is no longer in the source; the target keeps its rows",
-        format!("Restore it, or forget it with `rowtide remove --table {table} --yes`"),
+        format!("Restore it, or forget it with `rowtide remove --table {} --yes`", argument(table)),
     )
 }

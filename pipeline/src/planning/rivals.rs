@@ -2,7 +2,7 @@
 
 use super::planner::Planner;
 use crate::config::TableSpec;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, argument};
 use crate::ports::Owner;
 
 impl Planner {
@@ -29,7 +29,9 @@ impl Planner {
             format!(
                 "To share the table, give each source a `constant` column with a value of its own, as [shards] does for \
                  all tables, and make the table anew. If that pipeline is done with it, run `rowtide remove --name \
-                 {pipeline} --table {source_table} --yes`"
+                 {} --table {} --yes`",
+                argument(&pipeline),
+                argument(&source_table)
             ),
         ))
     }

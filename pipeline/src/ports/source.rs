@@ -165,9 +165,13 @@ pub trait Expressions: Send + Sync {
 
 /// The capability to replace the values of each column that has a [`mask`](crate::SpecColumn::mask), before anything
 /// else sees them.
+#[async_trait]
 pub trait Masking: Send + Sync {
     /// Comes before any hashed column is read. The key must not reach the server, whose logs would keep it.
     fn use_key(&self, key: &MaskKey);
+
+    /// Whether the names of `table` and its columns still belong to the same ones, as far as the server can tell.
+    async fn has_same_names(&self, table: &TableInfo) -> Result<bool>;
 }
 
 /// The capability that `backfill --consistent` needs.

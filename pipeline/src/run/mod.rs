@@ -24,7 +24,7 @@ pub use backfill::backfill;
 pub use engine::Engine;
 pub use jobs::{retry_parked_rows, seal};
 pub use offsets::{rebind, require_past};
-pub use purge::{Exposure, exposures, purge};
+pub use purge::{Exposure, exposures, purge, purge_reasons};
 pub use rehearsal::{catch_up_since_rehearsal, rehearse_verification, verify_since_rehearsal};
 pub use reload::Reload;
 pub use replay::replay;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rowtide_schemas::TableName;
 
 use super::engine::Engine;
+use super::jobs::retry_parked_rows;
 use crate::config::TableSpec;
 use crate::error::{Error, Result};
-use crate::planning::Planned;
+use crate::planning::{Planned, newly_withheld};
 use crate::state::{TableState, edit, edit_notes};
 
 /// Target columns that hold clear values of a table's withheld ones.
@@ -53,6 +54,14 @@ pub async fn purge(engine: &Engine, Exposure { table, columns, spec }: &Exposure
     let (store, retry) = (&*engine.servers.store, &engine.retry);
     if really {
         engine.require_writable().await?;
+        let (stored, workers) = (retry.run(|| store.table(table)).await?, retry.run(|| store.workers()).await?);
+        let is_held = |owner: &String| workers.iter().any(|worker| worker.id == *owner && worker.is_running());
+        if stored.is_some_and(|own| own.owner.iter().any(is_held) && !newly_withheld(spec, &own.state).is_empty()) {
+            return Err(Error::needs_person(
+                "a running sync still copies those columns",
+                "Send it SIGHUP, so that it reads these settings, and purge again",
+            ));
+        }
     }
     let statements = retry.run(|| engine.servers.sink.purge(spec, columns, really)).await?;
     if really {
@@ -63,4 +72,18 @@ pub async fn purge(engine: &Engine, Exposure { table, columns, spec }: &Exposure
         }
     }
     Ok(statements)
+}
+
+/// The reason for which a row is parked, or a table was stopped, may quote a clear value. So parked rows get new reasons,
+/// and errors that are over are forgotten. Gives the tables for which that has failed.
+pub async fn purge_reasons(engine: &Arc<Engine>) -> Result<Vec<(TableName, Error)>> {
+    let store = &*engine.servers.store;
+    let reports = retry_parked_rows(engine).await?;
+    for table in engine.retry.run(|| store.tables()).await? {
+        if table.state.last_error.is_some() && engine.selector().admits(&table.lease.table) {
+            let forget = |state: &mut TableState| drop(state.last_error.take_if(|_| !state.stopped));
+            engine.retry.run(|| edit(store, &table.lease.table, forget)).await?;
+        }
+    }
+    Ok(reports.into_iter().filter_map(|report| Some((report.name, report.error?))).collect())
 }

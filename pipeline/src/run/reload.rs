@@ -5,8 +5,10 @@ use std::sync::Arc;
 use rowtide_schemas::TableName;
 
 use super::engine::Engine;
-use crate::error::Result;
-use crate::state::{Fingerprint, TableState, edit};
+use crate::error::{Class, Error, Result};
+use crate::finding::Severity;
+use crate::planning::Planned;
+use crate::state::{Fingerprint, StoredTable, TableState, edit};
 
 /// New settings that have passed their trial.
 pub struct Reload {
@@ -22,27 +24,10 @@ impl Reload {
         new.require_groups(&planned).await?;
         let mut starting_over = Vec::new();
         for table in &planned {
-            let (Some(old), Some(stored)) = (old, &table.stored) else { continue };
-            let old_plan = || async {
-                let planner = &old.opener.planner;
-                planner.plan_one(&new.opener.planner.catalog.any().await?, &table.name, &stored.state).await
-            };
-            match &table.spec {
-                // The source has not changed, or the old settings would fail too.
-                Err(error) if !stored.state.stopped && old_plan().await.is_ok() => {
-                    return Err(error.clone().about(&table.name));
-                }
-                Ok(spec) if table.admit_offset(&new.info).is_err() => {
-                    // An offset of another source, or one that the source's own change has outdated, needs a person.
-                    let now = Fingerprint::of(spec, &new.info.identity);
-                    let is_same_source =
-                        stored.state.binding.as_ref().is_some_and(|own| own.fingerprint.source == now.source);
-                    let is_changed = old_plan().await.map_or(true, |was| Fingerprint::of(&was, &now.source) != now);
-                    if is_same_source && is_changed && new.admit_lineage(table).await.is_ok() {
-                        starting_over.push(table.name.clone());
-                    }
-                }
-                _ => {}
+            if let Some(old) = old
+                && starts_over(old, new, table).await.map_err(|error| error.about(&table.name))?
+            {
+                starting_over.push(table.name.clone());
             }
         }
         Ok(Self { starting_over })
@@ -55,5 +40,39 @@ impl Reload {
             new.retry.run(|| edit(&*new.servers.store, table, TableState::forget_binding)).await?;
         }
         Ok(())
+    }
+}
+
+/// Fails if the new settings would stop a table that works under the old ones.
+async fn starts_over(old: &Engine, new: &Engine, table: &Planned) -> Result<bool> {
+    let Some(StoredTable { state, .. }) = &table.stored else { return Ok(false) };
+    let obstacle = match table.spec.clone().and_then(|_| table.admit_offset(&new.info)) {
+        Ok(()) => return Ok(false),
+        Err(obstacle) => obstacle,
+    };
+    let old_spec = old.opener.planner.plan_one(&old.opener.planner.catalog.recent().await?, &table.name, state).await;
+    let was = old_spec.map(|spec| Fingerprint::of(&spec, &old.info.identity)).ok();
+    let bound = state.binding.as_ref().map(|binding| &binding.fingerprint);
+    let refuse = |error| if !state.stopped && was.is_some() { Err(error) } else { Ok(false) };
+    let (Ok(spec), Some(bound)) = (&table.spec, bound) else { return refuse(obstacle) };
+    let now = Fingerprint::of(spec, &new.info.identity);
+    // It is the source's own change that has outdated the offset.
+    if was.as_ref() == Some(&now) {
+        return Ok(false);
+    }
+    // Under other constants, every row would be in the target twice.
+    if bound.source != now.source || bound.constants != now.constants {
+        return refuse(obstacle);
+    }
+    let findings = new.servers.sink.plan(spec, &state.columns).await.map(|plan| plan.findings);
+    let mut errors = findings.iter().flatten().filter(|finding| finding.severity == Severity::Error);
+    let in_target = errors.next().map(|found| Error {
+        class: Class::NeedsPerson,
+        cause: found.message.clone(),
+        next_step: found.fix.clone(),
+    });
+    match in_target.or(findings.err()).or(new.admit_lineage(table).await.err()) {
+        Some(error) => refuse(error),
+        None => Ok(true),
     }
 }

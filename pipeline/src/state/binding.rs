@@ -116,7 +116,15 @@ impl Fingerprint {
                 ("filter", text(&of.filter)),
                 ("soft delete", text(&of.soft_delete)),
                 ("version column", text(&of.version_column)),
-                ("constant columns", format!("{:?}", of.constants)),
+                (
+                    "constant",
+                    text(
+                        &of.constants
+                            .iter()
+                            .map(|(name, value)| format!("{name} = {value:?}"))
+                            .reduce(|all, next| all + ", " + &next),
+                    ),
+                ),
             ]
         };
         match parts(self).into_iter().zip(parts(now)).find(|(old, new)| old != new) {

@@ -39,6 +39,11 @@ impl Notes {
         *self == Self::default()
     }
 
+    /// Whether settings have withheld that column of every table, or any column of this one.
+    pub(crate) fn has_withheld(&self, table: &TableName, column: &str) -> bool {
+        self.seen_columns.contains(&column.to_lowercase()) || self.guarded.iter().any(|guarded| guarded.name == *table)
+    }
+
     pub fn has_forgotten(&self, table: &TableName) -> bool {
         self.forgotten.contains(table)
     }

@@ -103,8 +103,6 @@ function drawHeadline() {
 function card(pipeline, overview) {
   const { tables, processes, retained_wal_bytes: retained } = pipeline;
   const open = tables.flatMap((table) => table.open_transaction_seconds ?? []);
-  const reasons = processes.flatMap((process) => process.backing_off ?? []);
-  const level = pipeline.throttle_level ? `level ${pipeline.throttle_level} of 4` : "another process";
   /** @type {[string, string][]} */
   const groups = pipeline.groups.map((group) => [
     `Group ${group.group}`,
@@ -113,13 +111,21 @@ function card(pipeline, overview) {
   const figures = facts([
     ["Source", pipeline.source ?? "no answer yet"],
     ["Processes", processes.map(({ role, tables }) => `${role === "follow" ? "sync" : role}, ${counted(tables, "table")}`).join("; ") || "none"],
-    ["Throttle", reasons.length || pipeline.throttle_level ? [level, ...reasons].join(": ") : "full speed"],
+    ["Throttle", throttleOf(pipeline)],
     ["Open transactions", open.length ? `the oldest for ${span(Math.max(...open))}` : "none"],
     ["Replication slot", retained === null ? "none" : `${size(retained)} of ${size(pipeline.max_retained_wal_bytes)}`],
     ...groups,
   ]);
   const title = overview.pipelines.length > 1 && element("h2", {}, pipeline.name);
   return element("section", {}, title, figures, plots(pipeline.history, overview.step_seconds, "Longest lag"));
+}
+
+/** @type {(pipeline: Pipeline) => string} */
+function throttleOf({ processes, throttle_level: level, max_rows_per_second: rows, max_bytes_per_second: bytes }) {
+  const reasons = processes.flatMap((process) => process.backing_off ?? []);
+  const backingOff = (level || reasons.length) && [level ? `level ${level} of 4` : "another process", ...reasons].join(": ");
+  const limits = [rows && counted(rows, "row"), bytes && size(bytes)].map((limit) => limit && `at most ${limit} a second`);
+  return [backingOff, ...limits].filter(Boolean).join("; ") || "full speed";
 }
 
 function drawTables() {

@@ -17,6 +17,8 @@ interface Pipeline {
   sees_lock: boolean;
   paused: boolean;
   throttle_level: number;
+  max_rows_per_second: number | null;
+  max_bytes_per_second: number | null;
   processes: { role: string; tables: number; backing_off: string | null }[];
   retained_wal_bytes: number | null;
   max_retained_wal_bytes: number;

@@ -56,7 +56,8 @@ async fn it_shows_a_backfill_a_parked_row_a_stopped_table_an_outage_and_a_lost_p
     browser.wait_for(".detail", "<b>sku</b>").await;
     world.source.execute(&format!("DROP TABLE \"{TAG}\"")).await;
     browser.wait_for("#problems", &format!("{TAG} is stopped")).await;
-    browser.wait_for("#problems", "rowtide remove --table").await;
+    browser.wait_for("#problems", &format!("rowtide remove --table 'public.{TAG}' --yes")).await;
+    browser.wait_for("#pipelines", "at most 300 rows a second").await;
     assert_eq!(browser.evaluate("document.querySelectorAll('img, code b').length").await, 0);
     look_at_both_widths(&browser, "trouble").await;
 
