@@ -46,17 +46,22 @@ async fn rows_that_only_the_target_keeps_are_purged_too() {
 #[tokio::test]
 async fn an_old_error_that_quotes_a_value_goes_and_the_applications_own_rows_stay() {
     let world = World::new().await;
-    create_users(&world).await;
-    let own = "CREATE TABLE users (id int PRIMARY KEY, name varchar(64), ssn int, city text, updated_at datetime(6));
-        INSERT INTO users (id, name) VALUES (9, 'own')";
-    world.target.execute(own).await;
-    configure(&world, "[tables.users]\nadopt = true\ncolumn = { name.mask = 'hash', ssn.sql = 'length(ssn)' }");
+    let cards = |pin, row| {
+        format!(
+            "CREATE TABLE cards (id int PRIMARY KEY, name varchar(64), pin {pin}); INSERT INTO cards VALUES ({row})"
+        )
+    };
+    world.source.execute(&cards("bigint", "1, 'Ada', 424242424242")).await;
+    world.target.execute(&cards("smallint", "9, 'own', 7")).await;
+    let table = "[tables.cards]\nadopt = true\non_error = 'stop'\ncolumn.name.mask = 'hash'";
+    configure(&world, table);
+    world.run("sync --once").await.exits_with(3);
+    configure(&world, &format!("{table}\ncolumn.pin.mask = 'null'"));
     world.run("sync --once").await.succeeds();
-    let quoting = "UPDATE _rowtide_tables SET last_error = 'private-1 is too long'";
-    world.target.execute(quoting).await;
+    assert!(holds(&world.target.dump().await, "424242424242"));
     world.run("purge --yes").await.succeeds();
-    assert_eq!(world.target.value("SELECT name FROM users WHERE id = 9").await, "own");
-    assert_nothing_leaked(&world).await;
+    assert!(!holds(&world.target.dump().await, "424242424242"));
+    assert_eq!(world.target.value("SELECT name, pin FROM cards WHERE id = 9").await, "own|7");
 }
 
 #[tokio::test]

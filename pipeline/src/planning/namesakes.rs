@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use rowtide_schemas::{Column, TableName};
+use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::planner::Planner;
@@ -70,6 +71,8 @@ impl Planner {
             notes.guarded.sort_by(|left, right| left.name.cmp(&right.name));
         };
         edit_notes(&*self.servers.store, note).await?;
+        // A reading from before would not know them.
+        self.notes.since(Instant::now(), |_| self.servers.store.notes()).await?;
         *self.noted.lock() = (guarded, seen.len());
         Ok(())
     }
