@@ -163,7 +163,7 @@ pub trait Expressions: Send + Sync {
     async fn type_of(&self, table: &TableName, expression: &str) -> Result<Column>;
 }
 
-/// The capability to replace the values of each column that has a [`mask`](crate::SpecColumn::mask), before anything
+/// The capability to replace the values of each column that has a [`mask`](crate::config::SpecColumn::mask), before anything
 /// else sees them.
 #[async_trait]
 pub trait Masking: Send + Sync {
