@@ -35,7 +35,10 @@ function ofPipeline(pipeline) {
   const problems = [];
   // A lock holds up single tables, and an outage all that need the server.
   const isDown = !pipeline.state_answers;
-  if (isDown) {
+  if (isDown && pipeline.outage === null) {
+    const fix = "None of rowtide's work has failed so far. The figures below are the last known.";
+    problems.push({ tone: "warn", what: "The target is slow to answer", fix });
+  } else if (isDown) {
     const fix = `Check the target, or the state's database if that is apart. ${waits} The figures below are the last known.`;
     problems.push({ tone: "bad", what: "The target is down, or does not answer", why: pipeline.outage ?? "", fix });
   } else if (pipeline.outage !== null && !pipeline.sees_lock) {
