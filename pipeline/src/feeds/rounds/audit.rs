@@ -2,6 +2,7 @@
 //!
 //! It writes nothing. What seems to differ is read in the next round, like any key that may have changed.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,15 +21,25 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Keys on their way to the next round.
 #[derive(Default)]
-pub(crate) struct Suspects(Mutex<Vec<Key>>);
+pub(crate) struct Suspects {
+    waiting: Mutex<Vec<Key>>,
+    /// A round has taken some, and is yet to be committed.
+    are_in_round: AtomicBool,
+}
 
 impl Suspects {
     pub fn take(&self) -> Vec<Key> {
-        std::mem::take(&mut self.0.lock())
+        let mut waiting = self.waiting.lock();
+        self.are_in_round.fetch_or(!waiting.is_empty(), Ordering::SeqCst);
+        std::mem::take(&mut waiting)
+    }
+
+    pub fn note_committed(&self) {
+        self.are_in_round.store(false, Ordering::SeqCst);
     }
 
     pub fn len(&self) -> usize {
-        self.0.lock().len()
+        self.waiting.lock().len()
     }
 }
 
@@ -65,11 +76,16 @@ impl Member<'_> {
             let is_foreign =
                 |found: &mut Difference| found.mismatch == Mismatch::Extra && found.seen == Version::FOREIGN;
             foreign_rows += differences.extract_if(.., is_foreign).count() as u64;
-            self.suspects.0.lock().extend(differences.into_iter().map(|found| found.key));
+            self.suspects.waiting.lock().extend(differences.into_iter().map(|found| found.key));
             table.retry.unless_stopped(pace.rest(busy)).await?;
             self.until_suspects_are_at_most(SIMPLE_KEYS_AT_ONCE).await?;
         }
-        self.until_suspects_are_at_most(0).await.map(|()| foreign_rows)
+        self.until_suspects_are_at_most(0).await?;
+        // A crash before that commit loses them, and the comparison must then still be due.
+        while self.suspects.are_in_round.load(Ordering::SeqCst) {
+            table.retry.sleep(CHECK_EVERY / 10).await?;
+        }
+        Ok(foreign_rows)
     }
 
     async fn until_suspects_are_at_most(&self, keys: usize) -> Result<()> {

@@ -185,6 +185,7 @@ impl Member<'_> {
         (memory.manifest, memory.round) = (manifest, moment.number);
         memory.hints.clear();
         drop(memory.extra.take());
+        self.suspects.note_committed();
         self.table.count(written.tally);
 
         let Moment { group, number, sample, begun, xids } = *moment;
