@@ -142,3 +142,17 @@ async fn it_needs_no_ddl_and_ends_with_finish_and_remove() {
     world.run("remove --yes").await.succeeds();
     assert_eq!(world.target.lines("SHOW TABLES").await, ["children", "parents"]);
 }
+
+/// A command knows the group only from the state, which lacks the tables that have been in no round yet.
+#[tokio::test]
+async fn only_a_sync_makes_a_group_consistent_that_was_not() {
+    let world = World::new().await;
+    create_family(&world, 3).await;
+    world.run(ONCE).await.succeeds();
+    world.target.execute("UPDATE _rowtide_groups SET consistent = false").await;
+    world.run("replay --since 1h").await.succeeds();
+    assert_eq!(promise(&world, "default").await, (false, 0));
+    world.run(ONCE).await.succeeds();
+    world.run("replay --since 1h").await.succeeds();
+    assert_eq!(promise(&world, "default").await, (true, 0));
+}

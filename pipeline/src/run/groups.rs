@@ -78,7 +78,8 @@ pub(super) async fn through_rounds(
         }
     }
     let include = groups.values().flatten().cloned().collect();
-    let settings = Settings { include, exclude: Vec::new(), groups, flags, ..engine.settings.clone() };
+    let settings =
+        Settings { include, exclude: Vec::new(), groups, infers_groups: true, flags, ..engine.settings.clone() };
     let reports = sync(&engine.sibling(settings).await?, Role::Once).await?;
     let is_asked = |name: &TableName| grouped.iter().any(|table| table.name == *name);
     Ok(reports.into_iter().filter(|report| is_asked(&report.name)).map(|report| (report.name, report.error)).collect())

@@ -212,7 +212,7 @@ impl GroupSink for Link {
     }
 
     async fn statuses(&self) -> Result<Vec<(String, GroupStatus)>> {
-        unmodelled()
+        self.call(Server::Target, |world| vec![("default".into(), world.rounds.row.status.clone())]).await
     }
 }
 

@@ -99,7 +99,7 @@ impl Together<PollingClaim> for PollingFeed {
             done.run_until_cancelled(watch).map(|ended| ended.unwrap_or(Ok(()))).boxed()
         });
         retry.together(watches.chain([work.boxed()]).collect::<Vec<_>>()).await?;
-        first_cause(join_all(runners.iter().map(TableRunner::require_target)).await)
+        guard.require_same_targets().await
     }
 }
 
@@ -200,6 +200,10 @@ struct Runners<'a> {
 
 #[async_trait]
 impl Guard for Runners<'_> {
+    async fn require_same_targets(&self) -> Result<()> {
+        first_cause(join_all(self.runners.iter().map(TableRunner::require_target)).await)
+    }
+
     async fn require_unchanged(&self) -> Result<()> {
         let mark = self.planner.require_rounds()?.0.catalog_mark().await?;
         if mark.is_some() && mark == *self.checked_mark.lock() {

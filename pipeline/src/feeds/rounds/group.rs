@@ -38,6 +38,9 @@ pub(crate) struct Group<'a> {
 pub(crate) trait Guard: Sync {
     /// Fails as `Changed` unless the group has the same tables, and each is in the source as it was when opened.
     async fn require_unchanged(&self) -> Result<()>;
+
+    /// Fails if a target table has been made anew, or its server restored.
+    async fn require_same_targets(&self) -> Result<()>;
 }
 
 impl Group<'_> {
@@ -135,7 +138,7 @@ impl Group<'_> {
                     finish_backfill(member).await?;
                 }
             }
-            if summary.is_consistent {
+            if summary.is_whole {
                 if !std::mem::replace(&mut has_begun, true) {
                     tracing::info!(group = self.name, tables = members.len(), "the group is consistent");
                 }
@@ -147,7 +150,7 @@ impl Group<'_> {
             let wait = async {
                 tokio::select! {
                     biased;
-                    () = self.until_requested(), if summary.is_consistent => Ok(()),
+                    () = self.until_requested(), if summary.is_whole => Ok(()),
                     due = self.until_due(&mut schedule, &summary, &mut members) => due,
                 }
             };

@@ -29,7 +29,8 @@ pub(super) struct Summary {
     pub has_found_changes: bool,
     /// The source's time.
     pub cost: Duration,
-    pub is_consistent: bool,
+    /// It had all of the group's tables.
+    pub is_whole: bool,
 }
 
 /// The source as a round sees it.
@@ -59,6 +60,14 @@ impl Group<'_> {
         let specs: Vec<_> = members.iter().map(|(member, _)| member.table.spec.clone()).collect();
         // A first sample can take seconds, so it is taken before the target is locked.
         let sample = self.sampler.since(Instant::now()).await?;
+        let may_promise = !self.settings.infers_groups || self.is_promised().await?;
+        // Later, a restore shows in the number of the target's last round. That does not count what a backfill wrote.
+        if members
+            .iter()
+            .any(|(member, _)| member.lease.read(|state| state.last_round().is_none_or(|last| last.number == 0)))
+        {
+            self.guard.require_same_targets().await?;
+        }
         let mut transaction = self.target.begin(&names).await?;
         let mut positions = Vec::new();
         for (member, memory) in members.iter_mut() {
@@ -107,8 +116,9 @@ impl Group<'_> {
         snapshot.close().await?;
         drop(is_open);
 
+        let is_whole = members.len() == self.members.len();
         let status = GroupStatus {
-            is_consistent: members.len() == self.members.len(),
+            is_consistent: is_whole && may_promise,
             source_time: Some(sample.value.time),
             parked_rows: parts.iter().map(|(writer, _)| writer.written.parked.len() as u64).sum(),
             rounds: view.rounds_before + 1,
@@ -118,13 +128,19 @@ impl Group<'_> {
 
         let (begun, xids) = (sample.begun, view.xids.as_ref());
         let moment = Moment { group: self.name, number: status.rounds, sample: view.sample, begun, xids };
-        let mut summary = Summary { begun, has_found_changes: false, cost, is_consistent: status.is_consistent };
+        let mut summary = Summary { begun, has_found_changes: false, cost, is_whole };
         for ((member, memory), (writer, part)) in members.iter_mut().zip(parts) {
             summary.has_found_changes |= writer.written.tally.read > 0;
             summary.cost += writer.busy;
             member.record(memory, writer.written, part, &moment).await.map_err(|error| error.about(member.name()))?;
         }
         Ok(summary)
+    }
+
+    /// Whether the target says that the group is consistent.
+    async fn is_promised(&self) -> Result<bool> {
+        let statuses = self.opener.planner.require_rounds()?.1.statuses().await?;
+        Ok(statuses.iter().any(|(name, status)| name == self.name && status.is_consistent))
     }
 
     /// A foreign key of the target's may have carried a parent's new value into rows that were right as they were.
