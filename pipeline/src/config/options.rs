@@ -28,9 +28,8 @@ pub struct Settings {
     pub consistent: bool,
     /// The tables that change together: names and globs, by the name of their group.
     pub groups: BTreeMap<String, Vec<String>>,
-    /// `groups` was read from the state, which lacks the tables that have been in no round yet. So a round leaves a
-    /// group consistent only if it was so before.
-    pub infers_groups: bool,
+    /// Those of `groups` that may lack tables, so that no round says that they are consistent.
+    pub partial_groups: Vec<String>,
     /// The most bytes of its log that the source may keep for this pipeline, while it runs.
     pub max_retained_wal: u64,
     /// A ready set of casts, which `cast_rules` beat.
@@ -102,7 +101,7 @@ impl Default for Settings {
             mask_key: None,
             constants: BTreeMap::new(),
             lacks_file: false,
-            infers_groups: false,
+            partial_groups: Vec::new(),
             new_tables: true,
             track_transactions: true,
             lease: Duration::from_secs(15),

@@ -77,9 +77,12 @@ pub(super) async fn through_rounds(
             }
         }
     }
+    // The state lacks the tables that have been in no round yet. A group that is consistent has none of those.
+    let statuses = retry.run(|| engine.group_statuses()).await?;
+    let is_whole = |group: &String| statuses.iter().any(|(name, status)| name == group && status.is_consistent);
+    let partial_groups = groups.keys().filter(|group| !is_whole(group)).cloned().collect();
     let include = groups.values().flatten().cloned().collect();
-    let settings =
-        Settings { include, exclude: Vec::new(), groups, infers_groups: true, flags, ..engine.settings.clone() };
+    let settings = Settings { include, exclude: Vec::new(), groups, partial_groups, flags, ..engine.settings.clone() };
     let reports = sync(&engine.sibling(settings).await?, Role::Once).await?;
     let is_asked = |name: &TableName| grouped.iter().any(|table| table.name == *name);
     Ok(reports.into_iter().filter(|report| is_asked(&report.name)).map(|report| (report.name, report.error)).collect())

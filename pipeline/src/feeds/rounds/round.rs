@@ -60,7 +60,6 @@ impl Group<'_> {
         let specs: Vec<_> = members.iter().map(|(member, _)| member.table.spec.clone()).collect();
         // A first sample can take seconds, so it is taken before the target is locked.
         let sample = self.sampler.since(Instant::now()).await?;
-        let may_promise = !self.settings.infers_groups || self.is_promised().await?;
         // Later, a restore shows in the number of the target's last round. That does not count what a backfill wrote.
         if members
             .iter()
@@ -118,7 +117,7 @@ impl Group<'_> {
 
         let is_whole = members.len() == self.members.len();
         let status = GroupStatus {
-            is_consistent: is_whole && may_promise,
+            is_consistent: is_whole && !self.settings.partial_groups.iter().any(|group| group == self.name),
             source_time: Some(sample.value.time),
             parked_rows: parts.iter().map(|(writer, _)| writer.written.parked.len() as u64).sum(),
             rounds: view.rounds_before + 1,
@@ -135,12 +134,6 @@ impl Group<'_> {
             member.record(memory, writer.written, part, &moment).await.map_err(|error| error.about(member.name()))?;
         }
         Ok(summary)
-    }
-
-    /// Whether the target says that the group is consistent.
-    async fn is_promised(&self) -> Result<bool> {
-        let statuses = self.opener.planner.require_rounds()?.1.statuses().await?;
-        Ok(statuses.iter().any(|(name, status)| name == self.name && status.is_consistent))
     }
 
     /// A foreign key of the target's may have carried a parent's new value into rows that were right as they were.
