@@ -73,7 +73,9 @@ impl TableRunner<'_> {
         let (old, written_then, written) =
             self.lease.read(|state| (state.witnesses.clone(), state.witnessed_at, state.tally.written));
         let (new, lost) = table.read_sentinel_keys(&old).await?;
-        let lacks_what_was_written = old.is_empty() && new.is_empty() && written > written_then;
+        // A queue is filled and drained again by rowtide's own deletes.
+        let deleted = self.lease.read(|state| state.tally.deleted);
+        let lacks_what_was_written = old.is_empty() && new.is_empty() && written > written_then + deleted;
         let emptied = lost || lacks_what_was_written;
         self.lease.update(if new == old { Urgency::Stored } else { Urgency::Idle }, |state| {
             state.set_sentinel_keys(new, written)
