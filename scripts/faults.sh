@@ -13,8 +13,8 @@
 #   wind NAME XID             sets the next transaction id of a stopped PostgreSQL whose rows are all frozen
 #   credentials               answers with the folder of ca.pem, server.pem and server.key
 #
-# The names are any that start with postgres, mysql or mariadb, and standby and pgbouncer, which both serve the one
-# called postgres. postgres18 is of that version.
+# The names are any that start with postgres, mysql or mariadb; standby and pgbouncer, which both serve the one called
+# postgres; clickhouse; and clickhouse18. That and postgres18 are of those versions.
 
 start_pgbouncer() {
   local root='' libraries port
@@ -42,10 +42,40 @@ END
   url=postgres://postgres:$password@127.0.0.1:$port/postgres
 }
 
+# Debian's is too old to be a target, but is a whole server, with logins and TLS. The URL is that of its HTTPS port, and
+# has its HTTP port as a fragment.
+start_clickhouse18() {
+  local root libraries http https
+  root=$(from_debian clickhouse-server)
+  libraries=$(debian_libraries "$root")
+  http=$(port_of clickhouse18) https=$(port_of clickhouse18s)
+  cat >"$work/clickhouse18.xml" <<END
+<yandex>
+  <logger><console>1</console><level>information</level></logger>
+  <listen_host>127.0.0.1</listen_host><http_port>$http</http_port><https_port>$https</https_port>
+  <openSSL><server>
+    <certificateFile>$work/server.pem</certificateFile><privateKeyFile>$work/server.key</privateKeyFile>
+    <verificationMode>none</verificationMode>
+  </server></openSSL>
+  <path>$work/clickhouse18/</path><mark_cache_size>5368709120</mark_cache_size><timezone>UTC</timezone>
+  <profiles><default/></profiles><quotas><default/></quotas>
+  <users><analyst>
+    <password>$password:é/@</password><networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota>
+  </analyst></users>
+</yandex>
+END
+  become "$root/usr/sbin/clickhouse-server" --config-file="$work/clickhouse18.xml" &>"$work/clickhouse18.log" &
+  running+=("KILL:$!")
+  await clickhouse18 $! grep -q 'Ready for connections' "$work/clickhouse18.log"
+  url=clickhouses://analyst:$password%3A%C3%A9%2F%40@127.0.0.1:$https/default#$http
+}
+
 start() {
   case $1 in
     postgres* | standby) start_postgres "$@" ;;
     pgbouncer) start_pgbouncer ;;
+    clickhouse) start_clickhouse ;;
+    clickhouse18) start_clickhouse18 ;;
     mysql*) if has_conda; then start_mysql "$@"; else start_mariadb "$@"; fi ;;
     mariadb*) start_mariadb "$@" ;;
     *) die "there is no server called $1" ;;

@@ -63,10 +63,10 @@ pub struct Common {
     /// The database to read, such as postgres://user:password@host/database; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_SOURCE", hide_env_values = true)]
     pub source: Option<String>,
-    /// The database to write, such as mysql://user:password@host/database; sqlite:FILE; or kafka://host:9092/prefix
+    /// The database to write, such as mysql://user:password@host/database; clickhouse://host/database; sqlite:FILE; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_TARGET", hide_env_values = true)]
     pub target: Option<String>,
-    /// Where offsets and parked rows are kept [default: the target; for Kafka, sqlite:rowtide.sqlite]
+    /// Where offsets and parked rows are kept [default: the target; for Kafka and ClickHouse, sqlite:rowtide.sqlite]
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_STATE", hide_env_values = true)]
     pub state: Option<String>,
     /// Only this table; also schema.table or a glob; repeatable [default: the source's default schema]
@@ -117,6 +117,9 @@ pub struct Tuning {
     /// The time between looks for changes [default: 200ms]
     #[arg(long, global = true, value_name = "DURATION")]
     pub poll: Option<Poll>,
+    /// The least time between a table's writes of changes [default: 1s for ClickHouse, else none]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub flush_interval: Option<Interval>,
     /// The most rows in one read or write [default: 10000]
     #[arg(long, global = true, value_name = "N")]
     pub batch_rows: Option<BatchRows>,

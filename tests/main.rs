@@ -5,6 +5,7 @@ mod backfill;
 mod capture;
 mod change_log;
 mod changes;
+mod clickhouse;
 mod commands;
 mod conformance;
 mod consistent;

@@ -71,3 +71,27 @@ async fn pagila_goes_there_and_back_whole_with_no_configuration(world: World) {
         assert_eq!(world.target.differences_from(table, &back.target, table).await, [], "{table}");
     }
 }
+
+#[tokio::test]
+async fn pagila_goes_into_clickhouse_across_a_kill_and_is_equal_before_and_after_merges() {
+    let world = World::on(Flavor::ClickHouse).await;
+    if !load_pagila(&world) {
+        return;
+    }
+    let sync = world.spawn("sync --once --batch-rows 500");
+    world.target.wait_count("(SELECT 1 FROM inventory LIMIT 1)", 1).await;
+    let _killed = sync.kill().await;
+    world.run("sync --once").await.succeeds();
+    let changes = "UPDATE film SET rental_rate = rental_rate + 1, special_features = '{a,NULL}' WHERE film_id % 3 = 0;
+        DELETE FROM payment WHERE payment_id % 5 = 0; DELETE FROM film_actor WHERE actor_id = 1";
+    world.source.execute(changes).await;
+
+    world.run("sync --once").await.succeeds();
+
+    for table in TABLES {
+        world.assert_equal(table).await;
+        world.target.execute(&format!("OPTIMIZE TABLE {table} FINAL")).await;
+        world.assert_equal(table).await;
+    }
+    world.run("verify").await.succeeds();
+}

@@ -6,11 +6,13 @@ use percent_encoding::percent_decode_str;
 use rowtide_pipeline::{Error, Result};
 use url::Url;
 
+use crate::clickhouse;
 use crate::servers::{Place, SERVERS, Server};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Scheme {
     Sql(&'static Server),
+    ClickHouse,
     Kafka,
 }
 
@@ -32,6 +34,8 @@ impl Address {
     pub fn parse(role: &'static str, text: &str) -> Result<Self> {
         let form = if text.trim().to_lowercase().starts_with("kafka:") {
             "kafka://user:password@host:9092/prefix, or with ?bootstrap.servers=a:9092,b:9092 for several brokers"
+        } else if text.trim().to_lowercase().starts_with("clickhouse") {
+            "clickhouse://user:password@host:8123/database, or clickhouses:// for TLS"
         } else {
             "postgres://user:password@host:5432/database or mysql://user:password@host:3306/database"
         };
@@ -46,8 +50,10 @@ impl Address {
             Some(server) if server.place == Place::File => return Ok(Self { scheme: Scheme::Sql(server), role, url }),
             Some(server) => Scheme::Sql(server),
             None if url.scheme() == "kafka" => Scheme::Kafka,
+            None if clickhouse::SCHEMES.contains(&url.scheme()) => Scheme::ClickHouse,
             None => {
-                let known: Vec<_> = SERVERS.iter().flat_map(|server| server.schemes).copied().collect();
+                let known: Vec<_> =
+                    SERVERS.iter().flat_map(|server| server.schemes).chain(clickhouse::SCHEMES).copied().collect();
                 return Err(malformed(&format!("its scheme is none of {} and kafka", known.join(", "))));
             }
         };
@@ -68,12 +74,17 @@ impl Address {
     pub fn is_like(&self, other: &Self) -> bool {
         match (self.scheme, other.scheme) {
             (Scheme::Sql(own), Scheme::Sql(other)) => own.name == other.name,
-            _ => self.is_kafka() && other.is_kafka(),
+            (Scheme::ClickHouse, Scheme::ClickHouse) | (Scheme::Kafka, Scheme::Kafka) => true,
+            _ => false,
         }
     }
 
     pub fn is_kafka(&self) -> bool {
         matches!(self.scheme, Scheme::Kafka)
+    }
+
+    pub fn is_clickhouse(&self) -> bool {
+        matches!(self.scheme, Scheme::ClickHouse)
     }
 
     /// Whether this is a database that rowtide can read tables from.

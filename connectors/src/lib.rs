@@ -2,9 +2,12 @@
 //!
 //! What all SQL servers share is written once: `source` reads, `sink` writes, `state` remembers, `values` decides what
 //! fits, and `cutover` carries a schema over. Each server's folder holds only what is its own, and `servers` lists them.
+//! `clickhouse` and `kafka` have no transactions to share that code by, and implement the engine's traits themselves.
 
 mod address;
 mod append_only;
+mod claim;
+mod clickhouse;
 mod compat;
 mod cutover;
 #[cfg(feature = "kafka")]
@@ -67,13 +70,17 @@ impl Options {
 
 /// Nothing connects until it is first used.
 pub fn open_source(address: &Address, options: &Options) -> Result<Arc<dyn SourceConnector>> {
-    let Scheme::Sql(server) = address.scheme else { return kafka::source(address, options) };
-    let flavor = server.source.map_err(|why| {
+    let refusal = |name: &str, why: &str| {
         Error::usage(
-            format!("{} cannot be the {}: {why}", server.name, address.role),
+            format!("{name} cannot be the {}: {why}", address.role),
             "Give a postgres://, mysql:// or kafka:// URL",
         )
-    })?;
+    };
+    let flavor = match address.scheme {
+        Scheme::Sql(server) => server.source.map_err(|why| refusal(server.name, why))?,
+        Scheme::ClickHouse => return Err(refusal("ClickHouse", "it has no unique keys to find its rows by")),
+        Scheme::Kafka => return kafka::source(address, options),
+    };
     let pin = source::Pin::new(flavor);
     let driver = pin.guard(driver(address, Usage::Source)?);
     let rows = options.rows_pool(driver, CONTROL_CONNECTIONS);
@@ -83,8 +90,13 @@ pub fn open_source(address: &Address, options: &Options) -> Result<Arc<dyn Sourc
 
 /// A Kafka target keeps what it has sent in `state`.
 pub fn sink(address: &Address, state: &Address, options: &Options) -> Result<Arc<dyn Sink>> {
-    let Scheme::Sql(server) = address.scheme else {
-        return kafka::sink(address, options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1), options);
+    let server = match address.scheme {
+        Scheme::Sql(server) => server,
+        Scheme::ClickHouse => return clickhouse::sink(address, options),
+        Scheme::Kafka => {
+            let state = options.rows_pool(driver(state, Usage::State)?, STATE_CONNECTIONS + 1);
+            return kafka::sink(address, state, options);
+        }
     };
     let place = if state.url == address.url { StatePlace::InTarget } else { StatePlace::Elsewhere };
     Ok(Arc::new(sink::SqlSink::new(
@@ -108,12 +120,12 @@ pub fn open_store_in_source(source: &Address, options: &Options) -> Result<Arc<d
 }
 
 fn driver(address: &Address, usage: Usage) -> Result<Arc<dyn Driver>> {
-    match address.scheme {
-        Scheme::Sql(server) => (server.driver)(address, usage),
-        Scheme::Kafka => {
-            Err(Error::usage("Kafka cannot hold the state", "Give --state a postgres://, mysql:// or sqlite: URL"))
-        }
-    }
+    let cause = match address.scheme {
+        Scheme::Sql(server) => return (server.driver)(address, usage),
+        Scheme::ClickHouse => "ClickHouse cannot hold the state, as it has no compare-and-set",
+        Scheme::Kafka => "Kafka cannot hold the state",
+    };
+    Err(Error::usage(cause, "Give --state a postgres://, mysql:// or sqlite: URL"))
 }
 
 /// Leaves each local file whole by itself, so that it can be copied. Dropping every connector does that too.

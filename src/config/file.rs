@@ -32,7 +32,7 @@ pub struct File {
     pub source: Option<String>,
     /// The URL of the database to write, or of the Kafka topics to produce.
     pub target: Option<String>,
-    /// The URL of where the state is kept. By default the target, or sqlite:rowtide.sqlite if that is Kafka.
+    /// The URL of where the state is kept. By default the target, or sqlite:rowtide.sqlite if that is Kafka or ClickHouse.
     pub state: Option<String>,
     /// Keeps this pipeline's state apart from others'.
     pub name: Option<PipelineName>,
@@ -44,6 +44,8 @@ pub struct File {
     pub workers: Option<Workers>,
     /// The time between looks for changes.
     pub poll: Option<Poll>,
+    /// The least time between a table's writes of changes. By default 1s for ClickHouse, and none otherwise.
+    pub flush_interval: Option<Interval>,
     /// The most rows in one read or write.
     pub batch_rows: Option<BatchRows>,
     /// The most rows to read from the source each second.

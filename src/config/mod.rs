@@ -25,7 +25,8 @@ pub const DEFAULT_NAME: &str = "default";
 pub const WAY_BACK_FILE: &str = "rowtide.reverse.toml";
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Where the state goes when the target cannot hold it.
-const KAFKA_STATE: &str = "sqlite:rowtide.sqlite";
+const LOCAL_STATE: &str = "sqlite:rowtide.sqlite";
+const CLICKHOUSE_FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Config {
     source: Option<Result<Address>>,
@@ -94,11 +95,17 @@ impl Config {
             tuning.max_connections.or(file.max_connections).map_or(usize::MAX, |count| count.0 as usize);
         // Workers that queued for a connection would take their own wait for a slow server.
         let most_workers = max_connections - (LEAST_CONNECTIONS as usize - 1);
+        let target = address("target", &common.target, &file.target);
+        let usual_flush = match &target {
+            Some(Ok(target)) if target.is_clickhouse() => CLICKHOUSE_FLUSH_INTERVAL,
+            _ => usual.flush_interval,
+        };
         let settings = Settings {
             include: if common.tables.is_empty() { file.include } else { common.tables.clone() },
             exclude: kept_back.chain(common.exclude.iter().cloned()).collect(),
             workers: tuning.workers.or(file.workers).map_or(usual.workers, |count| count.0 as usize).min(most_workers),
             poll: tuning.poll.or(file.poll).map_or(usual.poll, |poll| poll.0),
+            flush_interval: tuning.flush_interval.or(file.flush_interval).map_or(usual_flush, |interval| interval.0),
             batch_rows: tuning.batch_rows.or(file.batch_rows).map_or(usual.batch_rows, |count| count.0 as usize),
             load,
             source_budget: tuning.source_budget.or(file.source_budget).map_or(usual.source_budget, |share| share.0),
@@ -125,7 +132,7 @@ impl Config {
         };
         Self {
             source: address("source", &common.source, &file.source),
-            target: address("target", &common.target, &file.target),
+            target,
             state: address("state", &common.state, &file.state),
             name: common.name.clone().or(file.name).map_or_else(|| DEFAULT_NAME.to_owned(), |name| name.0),
             ddl: !tuning.no_ddl && file.ddl.unwrap_or(true),
@@ -189,7 +196,8 @@ impl Config {
 
     /// `None` if the state is kept in the target.
     pub fn separate_state(&self) -> Result<Option<Address>> {
-        self.state.clone().or_else(|| self.is_into_kafka().then(|| Address::parse("state", KAFKA_STATE))).transpose()
+        let is_local = self.is_into_kafka() || self.is_into_clickhouse();
+        self.state.clone().or_else(|| is_local.then(|| Address::parse("state", LOCAL_STATE))).transpose()
     }
 
     pub fn replicas(&self) -> Result<Vec<Address>> {
@@ -206,6 +214,10 @@ impl Config {
 
     pub fn is_into_kafka(&self) -> bool {
         self.target().is_ok_and(|target| target.is_kafka())
+    }
+
+    pub fn is_into_clickhouse(&self) -> bool {
+        self.target().is_ok_and(|target| target.is_clickhouse())
     }
 }
 

@@ -3,7 +3,7 @@
 pub mod orders;
 pub mod unstamped;
 
-use self::orders::{TIGHT, allow_refunds, create_orders, forbid_refunds, outlast_the_lag, stamped};
+use self::orders::{TIGHT, allow_refunds, create_orders, damage_orders, forbid_refunds, outlast_the_lag, stamped};
 use self::unstamped::{SYNC, TABLES, await_writes, create_tables, under_live_writes};
 use crate::support::{World, on_every_pair};
 
@@ -62,10 +62,7 @@ async fn a_replay_respects_newer_versions_and_a_repair_mends_the_rest(world: Wor
     create_orders(&world, 10).await;
     world.source.execute("UPDATE orders SET updated_at = '2010-01-01 00:00:00' WHERE id = 3").await;
     world.run("sync --once").await.succeeds();
-    let damage = "UPDATE orders SET note = 'damaged' WHERE id <= 3;
-        UPDATE orders SET _rowtide_version = _rowtide_version * 2 WHERE id = 2;
-        DELETE FROM orders WHERE id = 4";
-    world.target.execute(damage).await;
+    damage_orders(&world, 3).await;
 
     world.run("replay --since 2015-01-01").await.succeeds();
 

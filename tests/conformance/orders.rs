@@ -40,10 +40,32 @@ pub async fn outlast_the_lag() {
     tokio::time::sleep(Duration::from_millis(30)).await;
 }
 
+/// In the target, alters the orders up to `last`, gives the second a version from the future, and deletes the fourth.
+pub async fn damage_orders(world: &World, last: u32) {
+    let damage = match world.flavor {
+        Flavor::ClickHouse => format!(
+            "ALTER TABLE orders UPDATE note = 'damaged' WHERE id <= {last};
+             INSERT INTO orders SELECT * REPLACE (_rowtide_version * 2 AS _rowtide_version) FROM orders WHERE id = 2;
+             ALTER TABLE orders DELETE WHERE id = 4"
+        ),
+        _ => format!(
+            "UPDATE orders SET note = 'damaged' WHERE id <= {last};
+             UPDATE orders SET _rowtide_version = _rowtide_version * 2 WHERE id = 2;
+             DELETE FROM orders WHERE id = 4"
+        ),
+    };
+    world.target.execute(&damage).await;
+}
+
 /// Has the target refuse negative amounts.
 pub async fn forbid_refunds(world: &World) {
     match world.flavor {
         Flavor::Sqlite => edit_definition(world, "PRIMARY KEY", &format!("{NO_REFUNDS}, PRIMARY KEY")).await,
+        // There, a check that comes to NULL fails the insert.
+        Flavor::ClickHouse => {
+            let check = NO_REFUNDS.replace("amount", "ifNull(amount, 0)");
+            world.target.execute(&format!("ALTER TABLE orders ADD {check}")).await;
+        }
         _ => world.target.execute(&format!("ALTER TABLE orders ADD {NO_REFUNDS}")).await,
     }
 }

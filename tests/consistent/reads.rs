@@ -5,9 +5,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{ONCE, SYNC, bank::Bank, promise, server_name, transact};
-use crate::support::{Break, Flavor, OwnServers, Proxy, Signal, World, eventually, on_every_pair, on_every_server};
+use crate::support::{
+    Break, Flavor, OwnServers, Proxy, Signal, World, eventually, on_every_server, on_transactional_pairs,
+};
 
-on_every_pair!(no_read_is_torn_under_kills_and_a_second_process);
+on_transactional_pairs!(no_read_is_torn_under_kills_and_a_second_process);
 on_every_server!(reads_are_torn_without_the_flag, a_lost_answer_to_a_commit_tears_nothing);
 
 async fn no_read_is_torn_under_kills_and_a_second_process(world: World) {

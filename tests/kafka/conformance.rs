@@ -1,20 +1,22 @@
-//! The cases of the conformance suite, with a producer and a consumer in place of one process, into SQLite.
+//! The cases of the conformance suite, with a producer and a consumer in place of one process.
 
 use super::Route;
-use crate::conformance::orders::{TIGHT, allow_refunds, create_orders, forbid_refunds, outlast_the_lag, stamped};
+use crate::conformance::orders::{
+    TIGHT, allow_refunds, create_orders, damage_orders, forbid_refunds, outlast_the_lag, stamped,
+};
 use crate::conformance::unstamped::{SYNC, TABLES, await_writes, create_tables, under_live_writes};
-use crate::support::Flavor;
+use crate::support::{World, on_pairs};
 
-async fn with_orders(rows: u64) -> Route {
-    let route = Route::to(Flavor::Sqlite).await;
+async fn with_orders(world: World, rows: u64) -> Route {
+    let route = Route::of(world);
     create_orders(&route.world, rows).await;
     route.sync().await;
     route
 }
 
-#[tokio::test]
-async fn a_backfill_is_followed_by_changes_and_deletes() {
-    let route = with_orders(300).await;
+on_pairs!(a_backfill_is_followed_by_changes_and_deletes, sqlite: Postgres -> Sqlite, clickhouse: Postgres -> ClickHouse);
+async fn a_backfill_is_followed_by_changes_and_deletes(world: World) {
+    let route = with_orders(world, 300).await;
     let world = &route.world;
     world.assert_equal("orders").await;
 
@@ -33,9 +35,9 @@ async fn a_backfill_is_followed_by_changes_and_deletes() {
     world.run("verify").await.succeeds();
 }
 
-#[tokio::test]
-async fn slow_transactions_lose_nothing_and_delay_nothing() {
-    let route = with_orders(10).await;
+on_pairs!(slow_transactions_lose_nothing_and_delay_nothing, sqlite: Postgres -> Sqlite, clickhouse: Postgres -> ClickHouse);
+async fn slow_transactions_lose_nothing_and_delay_nothing(world: World) {
+    let route = with_orders(world, 10).await;
     let world = &route.world;
     let producer = route.producer(&format!("sync --poll 20ms {TIGHT}")).spawn();
     let consumer = route.consumer("sync").spawn();
@@ -59,14 +61,11 @@ async fn slow_transactions_lose_nothing_and_delay_nothing() {
     assert_eq!(first, ["slowest", "slow", "slow"]);
 }
 
-#[tokio::test]
-async fn a_replay_respects_newer_versions_and_a_repair_mends_the_rest() {
-    let route = with_orders(10).await;
+on_pairs!(a_replay_respects_newer_versions_and_a_repair_mends_the_rest, sqlite: Postgres -> Sqlite, clickhouse: Postgres -> ClickHouse);
+async fn a_replay_respects_newer_versions_and_a_repair_mends_the_rest(world: World) {
+    let route = with_orders(world, 10).await;
     let world = &route.world;
-    let damage = "UPDATE orders SET note = 'damaged' WHERE id <= 2;
-        UPDATE orders SET _rowtide_version = _rowtide_version * 2 WHERE id = 2;
-        DELETE FROM orders WHERE id = 4";
-    world.target.execute(damage).await;
+    damage_orders(world, 2).await;
 
     route.consume("replay --since 1h").await.succeeds();
 
@@ -77,9 +76,9 @@ async fn a_replay_respects_newer_versions_and_a_repair_mends_the_rest() {
     world.assert_equal("orders").await;
 }
 
-#[tokio::test]
-async fn a_refused_row_is_parked_until_it_fits() {
-    let route = with_orders(10).await;
+on_pairs!(a_refused_row_is_parked_until_it_fits, sqlite: Postgres -> Sqlite, clickhouse: Postgres -> ClickHouse);
+async fn a_refused_row_is_parked_until_it_fits(world: World) {
+    let route = with_orders(world, 10).await;
     let world = &route.world;
     forbid_refunds(world).await;
     world.source.execute(&stamped("amount = 8 - id", "id <= 9")).await;
@@ -95,9 +94,9 @@ async fn a_refused_row_is_parked_until_it_fits() {
     world.assert_equal("orders").await;
 }
 
-#[tokio::test]
-async fn tables_without_a_cursor_or_a_key_end_equal_after_live_writes_and_a_kill() {
-    let route = Route::to(Flavor::Sqlite).await;
+on_pairs!(tables_without_a_cursor_or_a_key_end_equal_after_live_writes_and_a_kill, sqlite: Postgres -> Sqlite, clickhouse: Postgres -> ClickHouse);
+async fn tables_without_a_cursor_or_a_key_end_equal_after_live_writes_and_a_kill(world: World) {
+    let route = Route::of(world);
     let world = &route.world;
     create_tables(world).await;
     route.sync().await;

@@ -3,9 +3,13 @@
 use fastrand::Rng;
 
 use super::into_every_target;
-use crate::support::World;
+use crate::support::{World, on_pairs};
 
 into_every_target!(random_values_arrive_exactly);
+on_pairs!(random_values_arrive_in_clickhouse, mysql: MySql -> ClickHouse, mariadb: MariaDb -> ClickHouse);
+async fn random_values_arrive_in_clickhouse(world: World) {
+    random_values_arrive_exactly(world).await;
+}
 
 const SEED: u64 = 0x7a1d_e5ee;
 const ROWS: usize = 200;

@@ -22,7 +22,8 @@ impl Database<'_> {
 
     pub fn account_url(&self, password: &str) -> Url {
         let mut url = self.admin_url();
-        if self.flavor != Flavor::Sqlite {
+        // ClickHouse's engine has no accounts unless it runs as a server.
+        if ![Flavor::Sqlite, Flavor::ClickHouse].contains(&self.flavor) {
             url.set_username(self.name).and(url.set_password(Some(password))).expect("a URL with a host");
         }
         url
@@ -57,6 +58,10 @@ impl Database<'_> {
     pub async fn create_target(&self, password: &str) -> Session {
         if self.flavor == Flavor::Sqlite {
             return Session::open(self.server).await;
+        }
+        if self.flavor == Flavor::ClickHouse {
+            Session::open(self.server).await.execute(&format!("CREATE DATABASE {}", self.name)).await;
+            return Session::open(&self.admin_url()).await;
         }
         let (name, admin) = (self.name, self.create(password).await);
         let grants = self.flavor.either(
@@ -93,6 +98,9 @@ impl Database<'_> {
             return;
         }
         let (name, server) = (self.name, Session::open(self.server).await);
+        if self.flavor == Flavor::ClickHouse {
+            return server.execute(&format!("DROP DATABASE {name} SYNC")).await;
+        }
         if self.flavor == Flavor::Postgres {
             // Even FORCE won't drop a database that has prepared transactions.
             let prepared = format!("SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = '{name}'");

@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod change_log;
+mod clickhouse;
 mod database;
 mod globals;
 mod oracle;
@@ -26,7 +27,9 @@ pub use own_servers::OwnServers;
 pub use process::{Invocation, Process, Signal};
 pub use proxy::{Break, Proxy};
 pub use server::{Flavor, certificate_authority};
-pub(crate) use server::{from_both_mysql_sources, on_both_targets, on_every_pair, on_every_server, on_pairs};
+pub(crate) use server::{
+    from_both_mysql_sources, on_both_targets, on_every_pair, on_every_server, on_pairs, on_transactional_pairs,
+};
 pub use session::Session;
 pub use wait::{clean_up, eventually};
 pub use world::World;

@@ -58,6 +58,13 @@ impl OwnServers {
         world
     }
 
+    /// A world from the shared PostgreSQL, into a URL that `start` gave.
+    pub async fn world_from_postgres(&self, flavor: Flavor, target: &Url) -> World {
+        let mut world = World::at([Flavor::Postgres, flavor], [Flavor::Postgres.admin_url(), target.clone()]).await;
+        world.cleans_up = [true, false];
+        world
+    }
+
     async fn ask(&self, request: String) -> String {
         let script = Arc::clone(&self.0);
         let ask = move || {

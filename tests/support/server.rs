@@ -12,6 +12,8 @@ pub enum Flavor {
     MariaDb,
     /// Only as a target: a file in the world's directory.
     Sqlite,
+    /// Only as a target.
+    ClickHouse,
 }
 
 impl Flavor {
@@ -23,6 +25,7 @@ impl Flavor {
             Self::Postgres => "ROWTIDE_TEST_POSTGRES",
             Self::MySql => "ROWTIDE_TEST_MYSQL",
             Self::MariaDb => "ROWTIDE_TEST_MARIADB",
+            Self::ClickHouse => "ROWTIDE_TEST_CLICKHOUSE",
             Self::Sqlite => panic!("SQLite has no server"),
         })
     }
@@ -129,6 +132,20 @@ pub(crate) use from_both_mysql_sources;
 #[allow(unused_macros, reason = "the benchmark has no tests")]
 macro_rules! on_every_pair {
     ($($test:ident),+ $(,)?) => {$(
+        $crate::support::on_transactional_pairs!(
+            $test,
+            postgres_to_clickhouse: Postgres -> ClickHouse,
+            mysql_to_clickhouse: MySql -> ClickHouse,
+            mariadb_to_clickhouse: MariaDb -> ClickHouse,
+        );
+    )+};
+}
+pub(crate) use on_every_pair;
+
+/// Runs an `async fn(World)` from every source into every target that has transactions, and on any further pairs.
+#[allow(unused_macros, reason = "the benchmark has no tests")]
+macro_rules! on_transactional_pairs {
+    ($test:ident $(, $($further:tt)*)?) => {
         $crate::support::on_pairs!(
             $test,
             postgres_to_postgres: Postgres -> Postgres,
@@ -143,7 +160,8 @@ macro_rules! on_every_pair {
             postgres_to_sqlite: Postgres -> Sqlite,
             mysql_to_sqlite: MySql -> Sqlite,
             mariadb_to_sqlite: MariaDb -> Sqlite,
+            $($($further)*)?
         );
-    )+};
+    };
 }
-pub(crate) use on_every_pair;
+pub(crate) use on_transactional_pairs;

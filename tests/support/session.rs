@@ -5,7 +5,7 @@ use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row as _, postgres::PgC
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::{sqlite::SqliteFile, wait::holds_in_time};
+use super::{clickhouse::ClickHouse, sqlite::SqliteFile, wait::holds_in_time};
 
 /// A session in UTC. A transaction begun on it stays open until it is ended or the session is dropped.
 pub struct Session(Mutex<Connection>);
@@ -14,6 +14,7 @@ enum Connection {
     Postgres(PgConnection),
     MySql(mysql_async::Conn),
     Sqlite(Box<SqliteFile>),
+    ClickHouse(ClickHouse),
 }
 
 pub(super) type RawRow = Vec<Option<Vec<u8>>>;
@@ -36,6 +37,10 @@ impl Session {
 
     pub async fn is_sqlite(&self) -> bool {
         matches!(*self.0.lock().await, Connection::Sqlite(_))
+    }
+
+    pub async fn is_clickhouse(&self) -> bool {
+        matches!(*self.0.lock().await, Connection::ClickHouse(_))
     }
 
     /// Asks the server, because MariaDB stands in for MySQL on a machine that has none.
@@ -97,6 +102,8 @@ impl Session {
     pub async fn dump(&self) -> String {
         let tables = if self.is_postgres().await {
             "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname !~ '^(pg_|information_)'"
+        } else if self.is_clickhouse().await {
+            "SELECT concat('`', name, '` SETTINGS final = 0') FROM system.tables WHERE database = currentDatabase()"
         } else {
             "SELECT concat('`', table_name, '`') FROM information_schema.tables WHERE table_schema = database()"
         };
@@ -130,6 +137,7 @@ impl Session {
                 }
             }
             Connection::Sqlite(file) => rows = file.query(sql)?,
+            Connection::ClickHouse(server) => rows = server.query(sql).await?,
             Connection::MySql(connection) => {
                 let bytes = |value| match value {
                     Value::Bytes(bytes) => Some(bytes),
@@ -152,6 +160,9 @@ impl Session {
 async fn connect(url: &Url) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
     if url.scheme() == "sqlite" {
         return Ok(Connection::Sqlite(Box::new(SqliteFile::at(url.path()))));
+    }
+    if url.scheme().starts_with("clickhouse") {
+        return Ok(Connection::ClickHouse(ClickHouse::at(url)));
     }
     if url.scheme().starts_with("postgres") {
         // PgBouncer refuses that parameter, and the servers' default already prints every digit.

@@ -12,9 +12,15 @@ use super::{
     catalog::{INTERNAL, TYPES, Type, USER_TYPES},
     loaded_in_bulk,
 };
-use crate::support::{Difference, World, on_both_targets};
+use crate::support::{Difference, Flavor, World, on_both_targets, on_pairs};
 
-on_both_targets!(random_values_of_every_type_are_equal_or_parked, doubles_inside_json_arrive);
+on_pairs!(
+    random_values_of_every_type_are_equal_or_parked,
+    mysql: Postgres -> MySql,
+    mariadb: Postgres -> MariaDb,
+    clickhouse: Postgres -> ClickHouse,
+);
+on_both_targets!(doubles_inside_json_arrive);
 
 const ROWS: usize = 120;
 const TYPES_IN_A_TABLE: usize = 24;
@@ -51,6 +57,8 @@ async fn fill(world: &World, runner: &mut TestRunner, table: &Table, ids: std::o
     let compiled = |pattern| string_regex(pattern).expect("a pattern");
     let patterns: Vec<_> = table.types.iter().map(|of| (compiled(of.ordinary), of.odd.map(compiled))).collect();
     let risky: Vec<_> = (0..patterns.len()).filter(|position| patterns[*position].1.is_some()).collect();
+    // No ClickHouse array can be NULL.
+    let no_array = if world.flavor == Flavor::ClickHouse { "'{}'" } else { "NULL" };
     let mut rows = Vec::new();
     for id in ids.clone() {
         let odd_one = risky.get(id / 4 % risky.len().max(1)).filter(|_| is_odd(id));
@@ -63,12 +71,12 @@ async fn fill(world: &World, runner: &mut TestRunner, table: &Table, ids: std::o
             // `ARRAY[...]` would take these for a further dimension.
             let is_array = matches!(*source, "int2vector" | "oidvector" | "tags");
             row += &match (id + position) % 7 {
-                0 => "NULL, NULL, ".to_owned(),
+                0 => format!("NULL, {no_array}, "),
                 1 => format!("{value}, '{{}}', "),
                 _ if (fits_json || odd_one == Some(&position)) && !is_array => {
                     format!("{value}, ARRAY[{value}, NULL], ")
                 }
-                _ => format!("{value}, NULL, "),
+                _ => format!("{value}, {no_array}, "),
             };
         }
         rows.push(format!("{row}{stamp})"));
@@ -102,13 +110,20 @@ async fn random_values_of_every_type_are_equal_or_parked(world: World) {
     for table in &tables {
         fill(&world, runner, table, 0..ROWS, "'2020-01-01'").await;
     }
+    let is_clickhouse = world.flavor == Flavor::ClickHouse;
+    if is_clickhouse {
+        // These arrays may be NULL, and differ in their dimensions.
+        let at = TYPES.iter().position(|of| of.source == "tags").expect("the type");
+        let (table, column) = (at / TYPES_IN_A_TABLE, at % TYPES_IN_A_TABLE);
+        world.config(&format!("[tables.t{table}.column]\nv{column}.type = 'String'"));
+    }
     let backfill = world.run("sync --once --log-level debug").await;
     backfill.exits_with(3);
     let mut arrived = 0;
     for table in &tables {
         arrived += ROWS - assert_equal_or_parked(&world, table).await.len();
     }
-    assert_eq!(loaded_in_bulk(&backfill), arrived);
+    assert!(is_clickhouse || loaded_in_bulk(&backfill) == arrived, "{backfill}");
 
     // Half of these overwrite a row, and half are new.
     for table in &tables {

@@ -72,6 +72,7 @@ pub struct Cutover {
 fn server_of(address: &Address) -> Result<&'static Server> {
     match address.scheme {
         Scheme::Sql(server) => Ok(server),
+        Scheme::ClickHouse => Err(crate::clickhouse::no_cutover()),
         Scheme::Kafka => Err(Error::usage("Kafka has no tables to cut over to", "Leave that flag out")),
     }
 }
@@ -83,6 +84,11 @@ async fn read_side(server: &'static Server, session: &mut Session) -> Result<Sid
 }
 
 impl Cutover {
+    /// Refuses a target that no application can move to. Kafka may lead to one that it can.
+    pub fn require_target(target: &Address) -> Result<()> {
+        if target.is_kafka() { Ok(()) } else { server_of(target).map(drop) }
+    }
+
     /// Refuses tables outside the target's own schema, whose sequences, indexes and views would be made in the wrong one.
     pub fn require_one_schema(specs: &[Arc<TableSpec>]) -> Result<()> {
         let Some(spec) = specs.iter().find(|spec| spec.target_schema().is_some()) else { return Ok(()) };

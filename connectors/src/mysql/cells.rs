@@ -6,8 +6,8 @@ use rowtide_schemas::{Column, Kind, Number};
 
 use super::exactness::{Exactness, has_labels, legacy_character_set};
 use super::{MARIADB, MYSQL, Product};
-use crate::sql::{Cells, Dialect, Digested, Ident, Syntax, WrittenBy, list};
-use crate::values::{Calendar, Limits};
+use crate::sql::{Cells, Dialect, Digested, Digests, Ident, Syntax, WrittenBy, list};
+use crate::values::{Calendar, Limits, ValueRules};
 
 const MYSQL_LIMITS: Limits = Limits {
     nan: false,
@@ -44,7 +44,7 @@ impl Product {
     }
 }
 
-impl Cells for Product {
+impl ValueRules for Product {
     fn limits(&self) -> &'static Limits {
         match self {
             Self::MySql => &MYSQL_LIMITS,
@@ -52,6 +52,20 @@ impl Cells for Product {
         }
     }
 
+    fn has_legacy_characters(&self, column: &Column) -> bool {
+        legacy_character_set(column).is_some()
+    }
+
+    fn has_labels(&self, column: &Column) -> bool {
+        has_labels(column)
+    }
+
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
+        declared.rsplit_once(" COLLATE ").map_or(declared, |(bare, _)| bare).trim_end_matches(" CHARACTER SET utf8mb4")
+    }
+}
+
+impl Cells for Product {
     fn exact_literal(&self, column: &Column, cell: &[u8]) -> String {
         let text = String::from_utf8_lossy(cell);
         let quoted = || self.dialect().text(&text);
@@ -74,18 +88,6 @@ impl Cells for Product {
 
     fn encoded_literal(&self, column: &Column, hex: &str) -> String {
         legacy_character_set(column).map_or_else(|| format!("x'{hex}'"), |set| format!("_{set} x'{hex}'"))
-    }
-
-    fn has_legacy_characters(&self, column: &Column) -> bool {
-        legacy_character_set(column).is_some()
-    }
-
-    fn has_labels(&self, column: &Column) -> bool {
-        has_labels(column)
-    }
-
-    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
-        declared.rsplit_once(" COLLATE ").map_or(declared, |(bare, _)| bare).trim_end_matches(" CHARACTER SET utf8mb4")
     }
 
     fn read_expression(&self, kind: &Kind, value: &str) -> String {
@@ -125,6 +127,16 @@ impl Cells for Product {
         self.exactness(column, value, origin).map_or_else(|| value.to_owned(), |exactness| exactness.digested())
     }
 
+    /// The binary separator keeps the columns' collations from having to mix.
+    fn checksum(&self, _: &Ident, values: &[(String, &Column)]) -> Option<String> {
+        let pieces = values.iter().flat_map(|(value, column)| {
+            [Some(self.read_expression(&column.kind, value)), column.nullable.then(|| format!("ISNULL({value})"))]
+        });
+        Some(format!("CRC32(CONCAT_WS(_binary 0x1f, {}))", list(pieces.flatten())))
+    }
+}
+
+impl Digests for Product {
     fn signed_integer(&self) -> &'static str {
         "SIGNED"
     }
@@ -167,14 +179,6 @@ impl Cells for Product {
 
     fn digest_hash(&self, pieces: &[String]) -> Option<String> {
         Some(format!("CAST(CONV(LEFT(SHA2(CONCAT_WS('', {}), 256), 15), 16, 10) AS UNSIGNED)", list(pieces)))
-    }
-
-    /// The binary separator keeps the columns' collations from having to mix.
-    fn checksum(&self, _: &Ident, values: &[(String, &Column)]) -> Option<String> {
-        let pieces = values.iter().flat_map(|(value, column)| {
-            [Some(self.read_expression(&column.kind, value)), column.nullable.then(|| format!("ISNULL({value})"))]
-        });
-        Some(format!("CRC32(CONCAT_WS(_binary 0x1f, {}))", list(pieces.flatten())))
     }
 }
 

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use rowtide_schemas::{Column, Kind};
 
 use super::{POSTGRES, Postgres};
-use crate::sql::{Cells, Digested, Ident, Syntax, WrittenBy, list};
-use crate::values::{Calendar, Limits};
+use crate::sql::{Cells, Digested, Digests, Ident, Syntax, WrittenBy, list};
+use crate::values::{Calendar, Limits, ValueRules};
 
 const LIMITS: Limits = Limits {
     nan: true,
@@ -23,11 +23,25 @@ const LIMITS: Limits = Limits {
     lookups_parse_strictly: true,
 };
 
-impl Cells for Postgres {
+impl ValueRules for Postgres {
     fn limits(&self) -> &'static Limits {
         &LIMITS
     }
 
+    fn has_legacy_characters(&self, _: &Column) -> bool {
+        false
+    }
+
+    fn has_labels(&self, _: &Column) -> bool {
+        false
+    }
+
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
+        declared.rsplit_once(" COLLATE ").map_or(declared, |(bare, _)| bare)
+    }
+}
+
+impl Cells for Postgres {
     fn exact_literal(&self, column: &Column, cell: &[u8]) -> String {
         let quoted = || POSTGRES.text(&String::from_utf8_lossy(cell));
         match column.kind {
@@ -41,18 +55,6 @@ impl Cells for Postgres {
     fn encoded_literal(&self, _: &Column, hex: &str) -> String {
         let bytes = (0..hex.len()).step_by(2).map(|at| format!("\\x{}", &hex[at..at + 2]));
         format!("E'{}'", bytes.collect::<String>())
-    }
-
-    fn has_legacy_characters(&self, _: &Column) -> bool {
-        false
-    }
-
-    fn has_labels(&self, _: &Column) -> bool {
-        false
-    }
-
-    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
-        declared.rsplit_once(" COLLATE ").map_or(declared, |(bare, _)| bare)
     }
 
     fn read_expression(&self, kind: &Kind, value: &str) -> String {
@@ -94,6 +96,12 @@ impl Cells for Postgres {
         value.to_owned()
     }
 
+    fn checksum(&self, table: &Ident, _: &[(String, &Column)]) -> Option<String> {
+        Some(format!("{table}.xmin"))
+    }
+}
+
+impl Digests for Postgres {
     fn signed_integer(&self) -> &'static str {
         "BIGINT"
     }
@@ -140,10 +148,6 @@ impl Cells for Postgres {
         let text: Vec<_> = pieces.chunks(90).map(|pieces| format!("concat({})", list(pieces))).collect();
         let hash = sha256(&format!("convert_to({}, 'UTF8')", text.join(" || ")));
         Some(format!("('x' || left({hash}, 15))::bit(60)::bigint"))
-    }
-
-    fn checksum(&self, table: &Ident, _: &[(String, &Column)]) -> Option<String> {
-        Some(format!("{table}.xmin"))
     }
 }
 

@@ -1,13 +1,13 @@
 //! Looking at a target table without changing it: whose it is, whether it is safe to write, and the DDL that is due.
 
 use rowtide_pipeline::{Error, Owner, Result, SpecColumn, TableSpec, VERSION_COLUMN};
-use rowtide_schemas::TableName;
 
-use super::evolve::{RUN_THE_MIGRATION, TableDesign, TableHistory};
+use super::evolve::{RUN_THE_MIGRATION, TableDesign, TableHistory, changes_key_masks};
 use super::mapping::{Names, converter, merging_collation};
 use super::migration::{Maker, TableIntent};
-use super::table_lock::{Claim, Origin, TableLock};
+use super::table_lock::TableLock;
 use super::{Existing, SinkFlavor, SqlSink, WideRows, cross_writes};
+use crate::claim::{Claim, Origin};
 use crate::sql::{Dialect, Session, all_of};
 use crate::values::ColumnCapacity;
 
@@ -68,32 +68,22 @@ pub(super) async fn assess(
 
     // A table without the version column is not the one that was claimed, whatever its name.
     let is_stamped = spec.version_column.is_some() || existing.column(dialect, VERSION_COLUMN).is_some();
-    // Two pipelines can share a name if each has its own state. An old claim names no state, and is ours if our state
-    // knows the table.
-    let state_id = sink.state_id.lock().clone();
-    let is_of_our_state = |claim: &Claim| {
-        state_id.as_ref().is_none_or(|own| claim.state_id().map_or(!before.is_empty(), |theirs| theirs == own))
-    };
-    let is_ours = |claim: &Claim| {
-        is_stamped
-            && is_of_our_state(claim)
-            && claim.pipeline == sink.pipeline
-            && claim.source_table == spec.name().to_string()
-    };
+    let claimant = sink.claimant();
     let (claim, refusal) = match stored {
-        Some(claim) if is_ours(&claim) => (Ok(claim), None),
+        Some(claim) if is_stamped && claimant.has_made(&claim, spec, before) => (Ok(claim), None),
         _ if intent.overwrite => (Err(Origin::Overwritten), None),
         _ if !has_rows(session, spec, names, &existing).await? => (Err(Origin::Empty), None),
-        other => {
-            (Err(Origin::Adopted), (!spec.rules.adopt).then(|| not_ours(sink, names, other.filter(|_| is_stamped))))
-        }
+        other => (
+            Err(Origin::Adopted),
+            (!spec.rules.adopt).then(|| claimant.not_ours(&names.table, other.filter(|_| is_stamped))),
+        ),
     };
     let created_here = claim.as_ref().is_ok_and(|claim| claim.origin == Origin::Created);
     let origin = claim.as_ref().map_or_else(|origin| *origin, |claim| claim.origin);
     let is_application_s =
         intent.overwrite && !created_here || sink.maker(session, intent, origin).await? == Maker::Application;
     let history = TableHistory { columns: if claim.is_ok() { before } else { &[] }, created_here, is_application_s };
-    if design.changes_key_masks(history) && has_rows(session, spec, names, &existing).await? {
+    if changes_key_masks(spec, history.columns) && has_rows(session, spec, names, &existing).await? {
         return Err(Error::needs_person(
             "the mask of its key has changed, so the target's rows have other keys than they would get now",
             format!("Drop the target table, and it is made anew and filled again: DROP TABLE {};", names.quoted),
@@ -111,13 +101,10 @@ pub(super) async fn assess(
 pub(super) async fn other_owner(sink: &SqlSink, spec: &TableSpec) -> Result<Option<Owner>> {
     let session = &mut sink.pool.session().await?;
     let names = Names::of(sink, &session.facts, spec)?;
-    let Some(Claim { pipeline, source_table, .. }) = TableLock::new(&names.label, spec).claim(session).await? else {
-        return Ok(None);
-    };
+    let claim = TableLock::new(&names.label, spec).claim(session).await?;
+    let Some(owner) = claim.and_then(|claim| sink.claimant().other_owner(&claim, spec)) else { return Ok(None) };
     // A claim outlasts a table that is dropped, to be made anew with other columns.
-    let is_other = (pipeline != sink.pipeline || source_table != spec.name().to_string())
-        && sink.flavor.signature(session, &names.place).await?.is_some();
-    Ok(TableName::parse(&source_table).filter(|_| is_other).map(|source_table| Owner { pipeline, source_table }))
+    Ok(sink.flavor.signature(session, &names.place).await?.map(|_| owner))
 }
 
 async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existing: &Existing) -> Result<bool> {
@@ -126,28 +113,6 @@ async fn has_rows(session: &mut Session, spec: &TableSpec, names: &Names, existi
     let constants = constants.map(|(name, (_, value))| format!("{} = {}", dialect.name(name), dialect.text(value)));
     let own = all_of(constants.chain(existing.family.clone()));
     Ok(!session.run(format!("SELECT 1 FROM {} WHERE {own} LIMIT 1", names.quoted)).await?.rows.is_empty())
-}
-
-fn not_ours(sink: &SqlSink, names: &Names, owner: Option<Claim>) -> Error {
-    let share =
-        if owner.is_some() { "If several sources are to share it, give each a `constant` column. " } else { "" };
-    let whose = match owner {
-        Some(owner) if owner.pipeline == sink.pipeline && owner.state_id() != sink.state_id.lock().as_deref() => {
-            format!(
-                "that a pipeline which is also called {:?}, but has another --state, wrote from {}",
-                owner.pipeline, owner.source_table
-            )
-        }
-        Some(owner) => format!("that the pipeline {:?} wrote from {}", owner.pipeline, owner.source_table),
-        None => "that this pipeline did not write".into(),
-    };
-    Error::needs_person(
-        format!("the target table {:?} has rows {whose}", names.table),
-        format!(
-            "{share}To write into it anyway, run again with --adopt, or with --overwrite to remove the rows that the \
-             source lacks; else empty it, or name another `target`"
-        ),
-    )
 }
 
 fn not_migrated(names: &Names, intent: TableIntent) -> Error {

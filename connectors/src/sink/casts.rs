@@ -56,6 +56,28 @@ pub(crate) enum CastTo<'a> {
     CaseInsensitive,
 }
 
+/// The cast of each column that has one, by its position. Its `to` is still as the rule spells it.
+pub(crate) fn chosen_casts(spec: &TableSpec, intent: &Intent<'_>, set: &[SetRule]) -> Vec<(usize, Cast)> {
+    let cast = |(position, ColumnIntent { rules, .. }): (usize, &ColumnIntent<'_>)| {
+        let column = &spec.columns[position];
+        let spellings = spellings_of(&column.source, !labels_of(&spec.source, &column.source).is_empty());
+        let of_user = rules.iter().find(|rule| rule.names_type(&spellings));
+        let of_user = of_user.map(|rule| (rule.to.as_deref(), rule.zero_dates == Some(ZeroDates::Null)));
+        let of_set = |rule: &SetRule| {
+            spellings.iter().any(|spelling| spelling == rule.from).then_some((Some(rule.to), rule.nulls_zero_dates))
+        };
+        let found = of_user.or_else(|| set.iter().find_map(of_set));
+        let (to, nulls_zero_dates) = found.filter(|_| column.target_type.is_none())?;
+
+        let is_date = matches!(column.source.kind, Kind::Date | Kind::Timestamp { .. });
+        let identifies_rows = spec.key.contains(&position) || spec.version_column == Some(position);
+        let zero_dates =
+            if nulls_zero_dates && is_date && !identifies_rows { ZeroDateCast::ToNull } else { ZeroDateCast::None };
+        Some((position, Cast { to: to.map(|to| to.trim().to_owned()), zero_dates, ..Cast::default() }))
+    };
+    intent.columns.iter().enumerate().filter_map(cast).collect()
+}
+
 /// Gives the user-defined types that the casts need.
 pub(super) async fn apply(sink: &SqlSink, spec: &mut TableSpec, intent: &Intent<'_>) -> Result<Vec<UserType>> {
     let mut types = Vec::new();
@@ -63,28 +85,13 @@ pub(super) async fn apply(sink: &SqlSink, spec: &mut TableSpec, intent: &Intent<
     let dialect = session.dialect();
     let set = intent.casts.filter(|_| !dialect.is_kin_of(&spec.source.engine));
     let set = set.map_or(&[][..], |set| sink.flavor.cast_set(dialect, set));
-    for (position, ColumnIntent { rules, root, .. }) in intent.columns.iter().enumerate() {
-        let column = &spec.columns[position];
-        let labels = labels_of(&spec.source, &column.source);
-        let spellings = spellings_of(&column.source, !labels.is_empty());
-        let of_user = rules.iter().find(|rule| rule.names_type(&spellings));
-        let of_user = of_user.map(|rule| (rule.to.as_deref(), rule.zero_dates == Some(ZeroDates::Null)));
-        let of_set = |rule: &SetRule| {
-            spellings.iter().any(|spelling| spelling == rule.from).then_some((Some(rule.to), rule.nulls_zero_dates))
-        };
-        let found = of_user.or_else(|| set.iter().find_map(of_set));
-        let Some((to, nulls_zero_dates)) = found.filter(|_| column.target_type.is_none()) else { continue };
-
-        let is_date = matches!(column.source.kind, Kind::Date | Kind::Timestamp { .. });
-        let identifies_rows = spec.key.contains(&position) || spec.version_column == Some(position);
-        let zero_dates =
-            if nulls_zero_dates && is_date && !identifies_rows { ZeroDateCast::ToNull } else { ZeroDateCast::None };
-        let mut cast = Cast { zero_dates, ..Cast::default() };
-        if let Some(to) = to {
-            let request =
-                CastRequest { to: read_to(to.trim(), &column.source, &labels)?, source: &column.source, root };
+    for (position, mut cast) in chosen_casts(spec, intent, set) {
+        if let Some(to) = &mut cast.to {
+            let (source, root) = (&spec.columns[position].source, &intent.columns[position].root);
+            let labels = labels_of(&spec.source, source);
+            let request = CastRequest { to: read_to(to, source, &labels)?, source, root };
             let (declared, needed) = sink.flavor.cast_type(session, &request).await?;
-            cast.to = Some(declared);
+            *to = declared;
             types.extend(needed.filter(|needed| !types.contains(needed)));
         }
         spec.columns[position].set_cast(&cast);
@@ -108,7 +115,7 @@ pub(super) async fn types_of_kept(sink: &SqlSink, spec: &TableSpec) -> Result<Ve
     Ok(types)
 }
 
-fn read_to<'a>(to: &'a str, source: &Column, labels: &'a [String]) -> Result<CastTo<'a>> {
+pub(crate) fn read_to<'a>(to: &'a str, source: &Column, labels: &'a [String]) -> Result<CastTo<'a>> {
     let misuse = |what: &str| {
         let cause =
             format!("the column {:?} is a {}, and only {what} can be cast to {to:?}", source.name, source.declared);

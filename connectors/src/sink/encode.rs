@@ -7,7 +7,7 @@ use rowtide_pipeline::Rejection;
 use rowtide_schemas::{Key, Kind, Record};
 
 use super::Behaviour;
-use super::mapping::Mapped;
+use super::mapping::{Mapped, Mapping};
 use super::table::SqlTable;
 use crate::sql::{Fault, Inexact};
 use crate::values::ColumnCapacity;
@@ -99,7 +99,7 @@ impl SqlTable {
             {
                 match form {
                     Form::Lines => text.extend_from_slice(cell),
-                    Form::Tuples => push_literal(text, behaviour, column, cell),
+                    Form::Tuples => push_literal(text, mapping, column, cell),
                 }
                 text.push(separator);
                 continue;
@@ -116,7 +116,7 @@ impl SqlTable {
                 (Some(fitted), Form::Lines) => {
                     push_field(text, behaviour, &column.converter.target.kind, &fitted.value)
                 }
-                (Some(fitted), Form::Tuples) => push_literal(text, behaviour, column, &fitted.value),
+                (Some(fitted), Form::Tuples) => push_literal(text, mapping, column, &fitted.value),
             }
             if fitted.is_some_and(|fitted| fitted.doubtful) || column.insert_only && !column.converter.is_key {
                 doubtful.push(position);
@@ -140,8 +140,8 @@ impl SqlTable {
     }
 }
 
-fn push_literal(text: &mut Vec<u8>, behaviour: &Behaviour, column: &Mapped, value: &[u8]) {
-    let (dialect, kind) = (column.converter.dialect, &column.converter.target.kind);
+fn push_literal(text: &mut Vec<u8>, mapping: &Mapping, column: &Mapped, value: &[u8]) {
+    let (dialect, behaviour, kind) = (mapping.dialect, mapping.flavor.behaviour(), &column.converter.target.kind);
     match kind {
         Kind::Bytes => dialect.push_bytes(text, value),
         Kind::Int { .. }

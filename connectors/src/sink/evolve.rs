@@ -157,13 +157,6 @@ impl<'a> TableDesign<'a> {
         ))
     }
 
-    /// Whether a column of the key has gained or lost its hash, or has that of another mask key.
-    pub fn changes_key_masks(&self, history: TableHistory<'_>) -> bool {
-        let is_changed =
-            |new: &SpecColumn| history.columns.iter().any(|old| old.target == new.target && old.sql != new.sql);
-        self.spec.key_columns().any(is_changed)
-    }
-
     /// The statements that are due. Fails, naming the statement, if one is due that only a person should run.
     pub fn changes(&self, existing: &Existing, history: TableHistory<'_>) -> Result<Vec<String>> {
         let mut alterations = Vec::new();
@@ -377,6 +370,11 @@ fn constant_type(value: &str) -> String {
     format!("varchar({})", value.chars().count().max(64))
 }
 
-fn is_retyped(old: &SpecColumn, new: &SpecColumn) -> bool {
+/// Whether a column of the key has gained or lost its hash since `before`, or has that of another mask key.
+pub(crate) fn changes_key_masks(spec: &TableSpec, before: &[SpecColumn]) -> bool {
+    spec.key_columns().any(|new| before.iter().any(|old| old.target == new.target && old.sql != new.sql))
+}
+
+pub(crate) fn is_retyped(old: &SpecColumn, new: &SpecColumn) -> bool {
     old.source.declared != new.source.declared || old.target_type != new.target_type
 }

@@ -7,6 +7,7 @@ use rowtide_schemas::{Column, Key, KeyRange, Kind, Record, TableName};
 
 use super::place::label;
 use super::{DELETED_COLUMN, Existing, Sequence, SinkFlavor, SqlSink, TargetColumn, TargetForeignKey};
+use crate::names::{refuse_reserved_table, require_distinct_columns};
 use crate::sql::{CustomOrder, Dialect, Facts, Ident, KeyColumn, TextRow, WrittenBy, all_of, key_bound, list};
 use crate::values::{ColumnCapacity, ColumnConverter, Conversion, Room};
 
@@ -30,29 +31,13 @@ impl Names {
         let columns: Vec<_> = spec.columns.iter().map(|column| sink.flavor.legal_name(&column.target)).collect();
         let constants: Vec<_> = spec.constants.iter().map(|(name, _)| sink.flavor.legal_name(name)).collect();
         let own = [Some(VERSION_COLUMN), spec.rules.mark_deleted.then_some(DELETED_COLUMN)].into_iter().flatten();
-        let sources =
-            spec.columns.iter().map(|column| &column.source.name).chain(spec.constants.iter().map(|(name, _)| name));
-        let mut taken: std::collections::HashMap<_, _> = own.map(|name| (name.to_owned(), name)).collect();
-        for (name, source) in columns.iter().chain(&constants).zip(sources) {
-            if let Some(other) = taken.insert(facts.dialect.folded_column(name), source) {
-                return Err(Error::needs_person(
-                    format!("the columns {other:?} and {source:?} would share the target column {name:?}"),
-                    format!(
-                        "Give one another name with `target = \"...\"` under [tables.{:?}.column.{source:?}]",
-                        spec.name().to_string()
-                    ),
-                ));
-            }
-        }
+        require_distinct_columns(spec, own, columns.iter().chain(&constants), |name| {
+            facts.dialect.folded_column(name)
+        })?;
         let key = constants.iter().chain(spec.key.iter().map(|&position| &columns[position])).cloned().collect();
         let place = sink.place(facts, spec);
         let table = place.name.clone();
-        if sink.comparable_name(&table).starts_with("_rowtide_") {
-            return Err(Error::needs_person(
-                format!("the target name {table:?} is kept for rowtide's own tables"),
-                "Choose another `target`",
-            ));
-        }
+        refuse_reserved_table(&table, &sink.comparable_name(&table))?;
         Ok(Self {
             quoted: facts.dialect.table(&place),
             label: label(facts, &place),
@@ -161,16 +146,7 @@ pub(crate) fn converter(dialect: Dialect, spec: &TableSpec, position: usize, tar
     } else {
         target.capacity.clone()
     };
-    let conversion = Conversion::between(source, &target.column, &capacity);
-    let kind = source.source.kind.clone();
-    let is_key = spec.key.contains(&position);
-    let plain = ColumnConverter::new(dialect, kind, target.column.clone(), capacity.clone(), source.misfit, is_key);
-    ColumnConverter {
-        capacity: if conversion.is_some() { capacity } else { plain.capacity.clone() },
-        conversion,
-        zero_dates: source.zero_date_cast(),
-        ..plain
-    }
+    ColumnConverter::between(dialect.0, source, &target.column, capacity, spec.key.contains(&position))
 }
 
 impl Mapping {

@@ -10,8 +10,9 @@ use rowtide_schemas::{TableName, Version};
 
 use super::evolve::TableDesign;
 use super::row_key::drop_row_key;
-use super::table_lock::{self, Origin, TableLock};
+use super::table_lock::{self, TableLock};
 use super::{Existing, Names, SqlSink, casts, rehearsals, seed_rows};
+use crate::claim::Origin;
 use crate::sql::{Session, create_missing, existing};
 
 /// By source table, as of its last plan, each with the types that its casts need.

@@ -51,18 +51,21 @@ use rowtide_schemas::TableName;
 use tokio::sync::OnceCell;
 
 pub use casts::cast_matches;
-pub(crate) use casts::{CastRequest, CastTo, SetRule, labels_of, spellings_of};
+pub(crate) use casts::{CastRequest, CastTo, SetRule, chosen_casts, labels_of, read_to, spellings_of};
 pub(crate) use cross_writes::Trigger;
-pub(crate) use evolve::Alteration;
+pub(crate) use evolve::{Alteration, changes_key_masks, is_retyped};
 pub(crate) use existing::{Existing, ParentLink, Reference, Sequence, TargetColumn, TargetForeignKey, TargetIndex};
 pub(crate) use indexes::IndexColumn;
 pub(crate) use mapping::{Mapping, Names, converter, merging_collation};
 pub(crate) use migration::{Maker, TargetTable};
+pub(crate) use open::{ddl_failed, ddl_is_off};
 pub(crate) use place::ELSEWHERE;
+pub(crate) use purge::suspects;
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
 pub(crate) use writing::{Behaviour, Deferral, WideRows, Writing};
 
 use crate::Options;
+use crate::claim::Claimant;
 use crate::sql::{Dialect, Execution, Facts, Pool, Reply, Session, seal};
 
 /// Holds the time at which a row was found deleted, in tables that keep such rows.
@@ -170,6 +173,10 @@ impl SqlSink {
             intents: Arc::default(),
             places: Arc::default(),
         }
+    }
+
+    fn claimant(&self) -> Claimant {
+        Claimant { pipeline: self.pipeline.clone(), state_id: self.state_id.lock().clone() }
     }
 
     async fn incarnation(&self, session: &mut Session, table: &TableName) -> Result<Incarnation> {

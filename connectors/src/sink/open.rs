@@ -9,8 +9,9 @@ use super::assessment::{Assessment, assess, require_safe};
 use super::evolve::TableDesign;
 use super::mapping::{Mapping, Names};
 use super::table::{ReadBack, SqlTable};
-use super::table_lock::{self, Claim, Origin, TableLock};
+use super::table_lock::{self, TableLock};
 use super::upsert::Upsert;
+use crate::claim::{Claim, Origin};
 use crate::sql::{Session, create_missing};
 
 pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_>) -> Result<SqlTable> {
@@ -95,13 +96,7 @@ async fn claim_and_alter(
 ) -> Result<Claim> {
     assessment.refusal.clone().map_or(Ok(()), Err)?;
     if !sink.ddl && !assessment.statements.is_empty() {
-        return Err(Error::needs_person(
-            "the target needs DDL, which is switched off",
-            format!(
-                "Have an administrator run what `rowtide schema` prints{}",
-                quoted(&assessment.statements.join(" "))
-            ),
-        ));
+        return Err(ddl_is_off(&assessment.statements));
     }
     let own_tables = table_lock::definitions(session.dialect());
     sink.own_tables.get_or_try_init(|| create_missing(session, &own_tables, sink.ddl)).await?;
@@ -120,22 +115,38 @@ async fn claim_and_alter(
     };
     for statement in &assessment.statements {
         tracing::debug!(table = %spec.name(), statement, "changing the target");
-        sink.flavor.define(session, statement).await.map_err(|error| match error.class {
-            Class::Transient | Class::Usage => error,
-            class => {
-                let next_step =
-                    "Mend that or the column's `type`, or have an administrator run what `rowtide schema` prints";
-                let failed = Error::needs_person(error.cause, format!("{next_step}{}", quoted(statement)));
-                if class == Class::Changed { failed.classed(class) } else { failed }
-            }
-        })?;
+        sink.flavor.define(session, statement).await.map_err(|error| ddl_failed(error, statement))?;
     }
     Ok(claim)
 }
 
+/// `statements` are those that are due, if the message is to show them.
+pub(crate) fn ddl_is_off(statements: &[String]) -> Error {
+    Error::needs_person(
+        "the target needs DDL, which is switched off",
+        format!("Have an administrator run what `rowtide schema` prints{}", quoted(&statements.join(" "))),
+    )
+}
+
+pub(crate) fn ddl_failed(error: Error, statement: &str) -> Error {
+    match error.class {
+        Class::Transient | Class::Usage => error,
+        class => {
+            let next_step =
+                "Mend that or the column's `type`, or have an administrator run what `rowtide schema` prints";
+            let failed = Error::needs_person(error.cause, format!("{next_step}{}", quoted(statement)));
+            if class == Class::Changed { failed.classed(class) } else { failed }
+        }
+    }
+}
+
 /// The end of a message that shows `sql`, unless it is too long to read there.
 fn quoted(sql: &str) -> String {
-    if sql.len() > 1_000 { String::new() } else { format!(": {}", sql.replace("\n  ", " ").replace("\n)", ")")) }
+    if sql.is_empty() || sql.len() > 1_000 {
+        String::new()
+    } else {
+        format!(": {}", sql.replace("\n  ", " ").replace("\n)", ")"))
+    }
 }
 
 /// Another process has claimed the table at the same moment.

@@ -3,8 +3,9 @@
 use rowtide_pipeline::{Error, Mask, MaskKey, REDACTED, Result, TableSpec, VERSION_COLUMN};
 use rowtide_schemas::Kind;
 
-use super::table_lock::{Origin, TableLock};
+use super::table_lock::TableLock;
 use super::{Alteration, Existing, Names, SqlSink, TargetColumn};
+use crate::claim::Origin;
 use crate::sql::{Dialect, Execution, Session, all_of, run_removal};
 
 struct Withheld<'a> {
@@ -47,7 +48,7 @@ impl<'a> Withheld<'a> {
 /// The columns that may hold clear values. In a table that rowtide made, nobody else fills a column that has the name of
 /// one of the source's. In any other, a left-out column may be the application's own, but a masked one may have come
 /// with clear values.
-fn suspects<'a>(spec: &'a TableSpec, is_created: bool, once_clear: &'a [String]) -> Vec<&'a String> {
+pub(crate) fn suspects<'a>(spec: &'a TableSpec, is_created: bool, once_clear: &'a [String]) -> Vec<&'a String> {
     let is_left_out = |name: &&String| spec.columns.iter().all(|column| column.source.name != **name);
     let mut suspects: Vec<_> = if is_created {
         spec.source.columns.iter().map(|column| &column.name).filter(is_left_out).collect()

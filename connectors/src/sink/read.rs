@@ -166,7 +166,7 @@ impl SqlTable {
         let unequal = pairs.zip(stored.values()).filter(|((_, (cell, Mapped { converter, .. })), printed)| {
             !converter.agrees(
                 *cell,
-                printed.map(|printed| converter.dialect.decode(&converter.target.kind, printed)).as_deref(),
+                printed.map(|printed| self.mapping.dialect.decode(&converter.target.kind, printed)).as_deref(),
             )
         });
         unequal.map(|((position, _), _)| position).collect()
@@ -232,7 +232,7 @@ impl SqlTable {
     }
 
     pub fn row_hash(&self, salt: u32) -> Option<String> {
-        row_hash(self.mapping.dialect, &self.digested(Scope::Rows), DigestOf { scope: Scope::Rows, salt })
+        row_hash(self.mapping.dialect.0, &self.digested(Scope::Rows), DigestOf { scope: Scope::Rows, salt })
     }
 
     /// It takes in the version, so that a row which was changed and changed back counts as changed.

@@ -1,12 +1,13 @@
 //! Removing what a pipeline has added to the target. No statement here touches a user's rows.
 
-use rowtide_pipeline::{Class, Error, Result, VERSION_COLUMN};
+use rowtide_pipeline::{Result, VERSION_COLUMN};
 use rowtide_schemas::TableName;
 
 use super::place::labelled;
 use super::row_key::drop_row_key;
 use super::table_lock::GROUPED;
 use super::{SqlSink, group, rehearsals};
+use crate::claim::shared_with_namesake;
 use crate::sql::{Execution, Session, existing, removal, run_removal};
 
 pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<String>> {
@@ -22,8 +23,7 @@ pub(super) async fn remove(sink: &SqlSink, execution: Execution) -> Result<Vec<S
              AND instance NOT LIKE {own} LIMIT 1"
         );
         if !session.run(of_namesake).await?.rows.is_empty() {
-            let cause = "a pipeline of the same name, but with another --state, writes to this target";
-            return Err(Error::new(Class::Refused, cause).next("Give that pipeline's --state, or leave its tables be"));
+            return Err(shared_with_namesake());
         }
     }
     // First, so that no reader relies on a group while its tables are altered.

@@ -1,10 +1,10 @@
 //! What `check` and `schema` learn from the target about one table.
 
-use rowtide_pipeline::{Error, Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
+use rowtide_pipeline::{Finding, Misfit, Result, SpecColumn, TableSpec, TargetPlan};
 
 use super::assessment::assess;
 use super::mapping::{Names, room};
-use super::{Existing, SinkFlavor, SqlSink};
+use super::{Existing, SinkFlavor, SqlSink, ddl_is_off};
 use crate::sql::{Condition, Dialect, Session, list};
 use crate::values::Room;
 
@@ -14,13 +14,7 @@ pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]
     let assessment = assess(sink, session, spec, &names, before).await?;
     let mut findings: Vec<_> = assessment.refusal.into_iter().map(Finding::from).collect();
     if !sink.ddl && !assessment.statements.is_empty() {
-        findings.push(
-            Error::needs_person(
-                "the target needs DDL, which is switched off",
-                "Have an administrator run what `rowtide schema` prints",
-            )
-            .into(),
-        );
+        findings.push(ddl_is_off(&[]).into());
     }
     if !sink.flavor.defines_types_alike(session, spec).await? {
         findings.push(Finding::warning(

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use rowtide_pipeline::{Class, Error, Result, TableSpec, VERSION_COLUMN};
 
 use super::assessment::assess;
-use super::table_lock::Origin;
 use super::{Deferral, Names, SqlSink, cross_writes};
+use crate::claim::Origin;
 use crate::sql::{Session, existing, list};
 
 const MOST_SEED_ROWS: u64 = 10_000;

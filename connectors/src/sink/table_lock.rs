@@ -9,6 +9,7 @@ use rowtide_pipeline::{Class, Error, Result, TableSpec};
 use rowtide_schemas::{Key, Version};
 
 use super::{Mapping, SqlSink};
+use crate::claim::{Claim, Origin, taken_over};
 use crate::sql::{Dialect, Session, TextRow, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
@@ -25,51 +26,6 @@ pub(super) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
         source_table VARCHAR(300) NOT NULL, instance VARCHAR(32) NOT NULL, origin VARCHAR(16) NOT NULL, \
         newest_tombstone BIGINT NOT NULL, purged_below BIGINT NOT NULL, sealed SMALLINT NOT NULL, PRIMARY KEY (id)";
     own_tables(dialect, [("_rowtide_tombstones", tombstones), ("_rowtide_targets", targets)])
-}
-
-/// What the table was when its owner first wrote to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
-    Created,
-    Empty,
-    Adopted,
-    /// An application made it, and it is to have the source's rows alone.
-    Overwritten,
-}
-
-impl Origin {
-    pub fn named(word: &str) -> Self {
-        [Self::Created, Self::Empty, Self::Overwritten]
-            .into_iter()
-            .find(|origin| origin.word() == word)
-            .unwrap_or(Self::Adopted)
-    }
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Created => "created",
-            Self::Empty => "empty",
-            Self::Adopted => "adopted",
-            Self::Overwritten => "overwritten",
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Claim {
-    pub pipeline: String,
-    pub source_table: String,
-    /// New whenever the table is, or changes hands. It begins with the id of its pipeline's state and a colon.
-    pub instance: String,
-    pub origin: Origin,
-    pub is_grouped: bool,
-}
-
-impl Claim {
-    /// The id of the state that made the claim. Claims by the first release name none.
-    pub fn state_id(&self) -> Option<&str> {
-        self.instance.split_once(':').map(|(state, _)| state)
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,11 +48,8 @@ pub(super) struct TableLock {
 }
 
 impl TableLock {
-    /// Sources that share a table through constant columns each have a lock of their own.
     pub fn new(table: &str, spec: &TableSpec) -> Self {
-        let constants = spec.constants.iter().flat_map(|(name, value)| [name.as_str(), value]);
-        let parts: Vec<_> = std::iter::once(table).chain(constants).collect();
-        Self { id: format!("'{}'", &Key::new(&parts).id()[..16]), table: table.to_owned() }
+        Self { id: format!("'{}'", Claim::id(table, spec)), table: table.to_owned() }
     }
 
     pub async fn claim(&self, session: &mut Session) -> Result<Option<Claim>> {
@@ -123,17 +76,9 @@ impl TableLock {
 
     /// Takes the table over. Its tombstones go, as they were made by another source's clock or for another table.
     pub async fn take(&self, session: &mut Session, sink: &SqlSink, spec: &TableSpec, origin: Origin) -> Result<Claim> {
-        let state = sink.state_id.lock().as_ref().map(|id| format!("{id:.16}:")).unwrap_or_default();
-        let (pipeline, instance) = (sink.pipeline.as_str(), format!("{state}{:015x}", fastrand::u64(..1 << 60)));
-        let claim = Claim {
-            pipeline: pipeline.to_owned(),
-            source_table: spec.name().to_string(),
-            instance,
-            origin,
-            is_grouped: false,
-        };
+        let claim = sink.claimant().claim(spec, origin);
         let (id, dialect) = (&self.id, session.dialect());
-        let texts = [&self.table, pipeline, &claim.source_table, &claim.instance, origin.word()];
+        let texts = [self.table.as_str(), &claim.pipeline, &claim.source_table, &claim.instance, origin.word()];
         let texts = list(texts.map(|text| dialect.text(text)));
         session.begin(&format!("DELETE FROM _rowtide_targets WHERE id = {id}")).await?;
         session.run(format!("DELETE FROM _rowtide_tombstones WHERE target_id = {id}")).await?;
@@ -154,7 +99,7 @@ impl TableLock {
     /// Fails unless the table is still claimed by `instance`, and may be written. `is_round` tells who asks.
     pub fn check(locked: Option<&TextRow>, instance: &str, is_round: bool) -> Result<TombstoneBounds> {
         let Some(row) = locked.filter(|row| row.text(0) == instance) else {
-            return Err(Error::new(Class::Changed, "the target table was replaced, or taken over by another pipeline"));
+            return Err(taken_over());
         };
         match row.number(1)? {
             SEALED => {

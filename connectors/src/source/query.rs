@@ -257,8 +257,9 @@ impl<'a> Queries<'a> {
     }
 
     fn among(&self, keys: &[Key]) -> String {
-        let is_possible =
-            |kind: &Kind, part: &[u8]| is_value_of(kind, self.dialect, part) || Inexact::parse(kind, part).is_some();
+        let is_possible = |kind: &Kind, part: &[u8]| {
+            is_value_of(kind, self.dialect.limits(), part) || Inexact::parse(kind, part).is_some()
+        };
         let key_columns = || self.table.key_columns().map(|column| &column.source);
         let keys = keys
             .iter()
@@ -350,7 +351,7 @@ impl<'a> Queries<'a> {
     }
 
     pub fn row_hash(&self, of: DigestOf) -> Option<String> {
-        row_hash(self.dialect, &self.digested(of.scope)?, of)
+        row_hash(self.dialect.0, &self.digested(of.scope)?, of)
     }
 
     pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {

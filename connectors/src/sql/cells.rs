@@ -4,22 +4,14 @@ use std::borrow::Cow;
 
 use rowtide_schemas::{Column, Kind};
 
-use super::{Dialect, Digested, Ident, Inexact, Syntax};
-use crate::values::Limits;
+use super::{Dialect, Digests, Ident, Inexact, Syntax};
+use crate::values::ValueRules;
 
-pub(crate) trait Cells: Syntax {
-    fn limits(&self) -> &'static Limits;
-
+pub(crate) trait Cells: Syntax + ValueRules + Digests {
     /// A cell of `column` that is not [`Inexact`], to be compared with that column or stored in it.
     fn exact_literal(&self, column: &Column, cell: &[u8]) -> String;
     /// Bytes in the column's own encoding, which are given as hexadecimal digits, as a value of `column`.
     fn encoded_literal(&self, column: &Column, hex: &str) -> String;
-    /// Whether `column` has a character set of its own, with codes that do not convert to UTF-8 and back.
-    fn has_legacy_characters(&self, column: &Column) -> bool;
-    /// Whether `column` stores labels by their position, so that two values can have the same text.
-    fn has_labels(&self, column: &Column) -> bool;
-    /// A `declared` type as messages show it, without the clauses that nearly every column has.
-    fn short_type<'a>(&self, declared: &'a str) -> &'a str;
 
     /// What to select so that the server prints `value` without loss.
     fn read_expression(&self, kind: &Kind, value: &str) -> String;
@@ -35,13 +27,6 @@ pub(crate) trait Cells: Syntax {
 
     /// What to digest for `value`, so that an inexact value never passes for its text.
     fn digested(&self, column: &Column, value: &str, origin: WrittenBy) -> String;
-    /// The type to cast to for a signed integer of 64 bits.
-    fn signed_integer(&self) -> &'static str;
-    /// Pieces that spell a column's value as every server does. NULL ones count as empty. `None` if there are none.
-    fn digest_pieces(&self, column: &Digested<'_>) -> Option<Vec<String>>;
-    /// The first 60 bits of the SHA-256 of the joined `pieces` in UTF-8, as a number. `None` if the server has none.
-    /// MD5 would be quicker, but is missing from any server in FIPS mode.
-    fn digest_hash(&self, pieces: &[String]) -> Option<String>;
     /// The cheapest number that changes when a row of `table` gets other `values`. Only this server need agree with it.
     fn checksum(&self, table: &Ident, values: &[(String, &Column)]) -> Option<String>;
 }

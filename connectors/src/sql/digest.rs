@@ -9,6 +9,17 @@ use rowtide_schemas::Kind;
 
 use super::{Dialect, Reply};
 
+/// A server's SQL for digests.
+pub(crate) trait Digests {
+    /// The type to cast to for a signed integer of 64 bits.
+    fn signed_integer(&self) -> &'static str;
+    /// Pieces that spell a column's value as every server does. NULL ones count as empty. `None` if there are none.
+    fn digest_pieces(&self, column: &Digested<'_>) -> Option<Vec<String>>;
+    /// The first 60 bits of the SHA-256 of the joined `pieces` in UTF-8, as a number. `None` if the server has none.
+    /// MD5 would be quicker, but is missing from any server in FIPS mode.
+    fn digest_hash(&self, pieces: &[String]) -> Option<String>;
+}
+
 /// One column of a digest.
 pub(crate) struct Digested<'a> {
     pub value: String,
@@ -20,16 +31,16 @@ pub(crate) struct Digested<'a> {
 
 /// `None` if a column cannot be spelt as the source spells it. `from` follows `FROM`.
 pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf, from: &str) -> Option<String> {
-    Some(format!("SELECT COUNT(*), COALESCE(BIT_XOR({}), 0) FROM {from}", row_hash(dialect, columns, of)?))
+    Some(format!("SELECT COUNT(*), COALESCE(BIT_XOR({}), 0) FROM {from}", row_hash(dialect.0, columns, of)?))
 }
 
 /// What one row adds to a digest: a number that is not negative.
-pub(crate) fn row_hash(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf) -> Option<String> {
+pub(crate) fn row_hash(server: &dyn Digests, columns: &[Digested<'_>], of: DigestOf) -> Option<String> {
     let hash = match columns {
         [Digested { value, spelt_as: Kind::Int { .. }, kind: Kind::Int { .. } | Kind::Decimal(_) }] => {
             // Several times cheaper than a hash. XOR keeps the squares from cancelling as sums would.
             let modulus = of.salt | 1 << 29;
-            let signed = dialect.signed_integer();
+            let signed = server.signed_integer();
             let mixed = format!("(CAST({value} % {modulus} AS {signed}) + {modulus})");
             format!("{mixed} * {mixed} % 1099511627689")
         }
@@ -37,9 +48,9 @@ pub(crate) fn row_hash(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf)
             let mut parts = vec![of.salt.to_string()];
             for column in columns {
                 parts.push("','".into());
-                parts.extend(dialect.digest_pieces(column)?);
+                parts.extend(server.digest_pieces(column)?);
             }
-            dialect.digest_hash(&parts)?
+            server.digest_hash(&parts)?
         }
     };
     Some(hash)

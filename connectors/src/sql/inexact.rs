@@ -8,6 +8,7 @@
 use rowtide_schemas::{Column, Kind};
 
 use super::Dialect;
+use crate::values::ValueRules;
 
 pub(crate) const INEXACT_MARK: u8 = 0xff;
 
@@ -38,14 +39,14 @@ impl<'a> Inexact<'a> {
     /// The cell to write into `target`, or why there is none. It is this cell itself where the bytes can be kept.
     pub fn cell_for(
         &self,
-        dialect: Dialect,
+        rules: &dyn ValueRules,
         target: &Column,
         same_type: bool,
         is_key: bool,
     ) -> Result<&'a [u8], &'static str> {
-        let is_legacy = dialect.has_legacy_characters(target);
+        let is_legacy = rules.has_legacy_characters(target);
         let has_bytes = !self.hex.is_empty();
-        let is_binary_json = dialect.limits().parses_json_scalars && matches!(target.kind, Kind::Json { .. });
+        let is_binary_json = rules.limits().parses_json_scalars && matches!(target.kind, Kind::Json { .. });
         match self.text {
             Some(_) if has_bytes && is_legacy && same_type => Ok(self.cell),
             None => Err("the source holds bytes that are no character, and so not UTF-8 text"),
@@ -55,7 +56,7 @@ impl<'a> Inexact<'a> {
             Some(_) if !has_bytes && is_binary_json => {
                 Err("the JSON holds a date, time, decimal or binary value, which would lose its type")
             }
-            Some(_) if !has_bytes && (is_key || dialect.has_labels(target)) => {
+            Some(_) if !has_bytes && (is_key || rules.has_labels(target)) => {
                 Err("the ENUM or SET value has the same text as another, because a label is empty")
             }
             Some(text) => Ok(text),

@@ -17,7 +17,7 @@ mod words;
 
 pub(crate) use cells::{Cells, WrittenBy};
 pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_quoted};
-pub(crate) use digest::{Digested, digest_query, read_digest, row_hash};
+pub(crate) use digest::{Digested, Digests, digest_query, read_digest, row_hash};
 pub(crate) use grammar::TypeGrammar;
 pub(crate) use inexact::{INEXACT_MARK, Inexact};
 pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};
@@ -29,7 +29,7 @@ pub(crate) use reply::{
 };
 pub(crate) use scanner::Scanner;
 pub(crate) use session::Session;
-pub(crate) use time_limit::{IDLE_SECONDS, keep_alive};
+pub(crate) use time_limit::{GRACE, IDLE_SECONDS, TimeLimit, keep_alive};
 pub(crate) use words::{dotted_names, items, quoted_list, unquoted, words};
 
 /// Items separated by commas.

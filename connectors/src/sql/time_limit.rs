@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 /// How long past a statement's limit to wait for the server's answer.
-pub(super) const GRACE: Duration = Duration::from_secs(3);
+pub(crate) const GRACE: Duration = Duration::from_secs(3);
 /// The server ends a session that sits in a transaction for this long, as a frozen process's does.
 pub(crate) const IDLE_SECONDS: u64 = 15;
 const MOST_DOUBLINGS: u32 = 7;
@@ -27,7 +27,7 @@ pub(crate) fn keep_alive<F: Future<Output = ()> + Send>(
 }
 
 /// The limit doubles for an hour whenever a statement exceeds it. Otherwise a table that needs longer could never be read.
-pub(super) struct TimeLimit {
+pub(crate) struct TimeLimit {
     usual: Duration,
     doubled: Mutex<(u32, Instant)>,
 }

@@ -6,8 +6,8 @@ use rowtide_schemas::{Column, Kind, Number};
 
 use super::syntax::text_literal;
 use super::{Sqlite, functions};
-use crate::sql::{Cells, Digested, INEXACT_MARK, Ident, Syntax, WrittenBy, list};
-use crate::values::{Calendar, Limits};
+use crate::sql::{Cells, Digested, Digests, INEXACT_MARK, Ident, Syntax, WrittenBy, list};
+use crate::values::{Calendar, Limits, ValueRules};
 
 const LIMITS: Limits = Limits {
     nan: false,
@@ -24,11 +24,25 @@ const LIMITS: Limits = Limits {
     lookups_parse_strictly: false,
 };
 
-impl Cells for Sqlite {
+impl ValueRules for Sqlite {
     fn limits(&self) -> &'static Limits {
         &LIMITS
     }
 
+    fn has_legacy_characters(&self, _: &Column) -> bool {
+        false
+    }
+
+    fn has_labels(&self, _: &Column) -> bool {
+        false
+    }
+
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
+        declared
+    }
+}
+
+impl Cells for Sqlite {
     fn exact_literal(&self, column: &Column, cell: &[u8]) -> String {
         let text = str::from_utf8(cell).unwrap_or_default();
         let number = match column.kind {
@@ -45,18 +59,6 @@ impl Cells for Sqlite {
 
     fn encoded_literal(&self, _: &Column, hex: &str) -> String {
         format!("CAST(x'{hex}' AS TEXT)")
-    }
-
-    fn has_legacy_characters(&self, _: &Column) -> bool {
-        false
-    }
-
-    fn has_labels(&self, _: &Column) -> bool {
-        false
-    }
-
-    fn short_type<'a>(&self, declared: &'a str) -> &'a str {
-        declared
     }
 
     fn read_expression(&self, _: &Kind, value: &str) -> String {
@@ -85,6 +87,12 @@ impl Cells for Sqlite {
         self.printed(column, value, origin)
     }
 
+    fn checksum(&self, _: &Ident, _: &[(String, &Column)]) -> Option<String> {
+        None
+    }
+}
+
+impl Digests for Sqlite {
     fn signed_integer(&self) -> &'static str {
         "INTEGER"
     }
@@ -111,10 +119,6 @@ impl Cells for Sqlite {
         };
         // Any column can hold an empty text, which must not pass for NULL.
         Some(vec![format!("iif({value} = '', '?', {spelt})")])
-    }
-
-    fn checksum(&self, _: &Ident, _: &[(String, &Column)]) -> Option<String> {
-        None
     }
 
     fn digest_hash(&self, pieces: &[String]) -> Option<String> {

@@ -1,9 +1,41 @@
-//! Between PostgreSQL's array syntax and JSON arrays.
+//! Reading PostgreSQL's array syntax, and converting it to JSON arrays and back.
 
 use rowtide_schemas::{Kind, Number};
 use serde_json::value::RawValue;
 
 use super::{json, shown};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Token {
+    Open,
+    Close,
+    Delimiter,
+    Null,
+    Element(String),
+}
+
+pub(crate) fn tokens(array: &str, delimiter: char) -> impl Iterator<Item = Token> {
+    let mut chars = array.chars().peekable();
+    std::iter::from_fn(move || {
+        let mut text = String::new();
+        Some(match chars.next()? {
+            '{' => Token::Open,
+            '}' => Token::Close,
+            first if first == delimiter => Token::Delimiter,
+            '"' => {
+                while let Some(next) = chars.next().filter(|next| *next != '"') {
+                    text.extend(if next == '\\' { chars.next() } else { Some(next) });
+                }
+                Token::Element(text)
+            }
+            first => {
+                text.push(first);
+                text.extend(std::iter::from_fn(|| chars.next_if(|next| *next != delimiter && *next != '}')));
+                if text == "NULL" { Token::Null } else { Token::Element(text) }
+            }
+        })
+    })
+}
 
 /// Numbers, booleans and JSON elements stay what they are; all others become strings.
 pub(super) fn to_json(array: &str, element: &Kind, delimiter: char) -> Result<String, String> {
@@ -11,24 +43,13 @@ pub(super) fn to_json(array: &str, element: &Kind, delimiter: char) -> Result<St
         return Err("the array does not start at index 1, which JSON cannot say".into());
     }
     let mut json = String::with_capacity(array.len() + array.len() / 2);
-    let mut chars = array.chars().peekable();
-    while let Some(first) = chars.next() {
-        let mut text = String::new();
-        match first {
-            '{' => json.push('['),
-            '}' => json.push(']'),
-            _ if first == delimiter => json.push_str(", "),
-            '"' => {
-                while let Some(next) = chars.next().filter(|next| *next != '"') {
-                    text.extend(if next == '\\' { chars.next() } else { Some(next) });
-                }
-                json.push_str(&element_json(&text, element)?);
-            }
-            _ => {
-                text.push(first);
-                text.extend(std::iter::from_fn(|| chars.next_if(|next| *next != delimiter && *next != '}')));
-                json.push_str(&if text == "NULL" { "null".into() } else { element_json(&text, element)? });
-            }
+    for token in tokens(array, delimiter) {
+        match token {
+            Token::Open => json.push('['),
+            Token::Close => json.push(']'),
+            Token::Delimiter => json.push_str(", "),
+            Token::Null => json.push_str("null"),
+            Token::Element(text) => json.push_str(&element_json(&text, element)?),
         }
     }
     Ok(json)

@@ -2,19 +2,20 @@
 
 use std::borrow::Cow;
 
-use rowtide_pipeline::{Misfit, ZeroDateCast};
+use rowtide_pipeline::{Misfit, SpecColumn, ZeroDateCast};
 use rowtide_schemas::{Cell, Column, Kind, Number};
 
 use super::capacity::is_number;
 use super::json::{self, Json};
 use super::{
-    ColumnCapacity, Conversion, Fit, Fitted, Unfit, array, exact, json_numbers, numbers, respelt, text, times,
+    ColumnCapacity, Conversion, Fit, Fitted, Unfit, ValueRules, array, exact, json_numbers, numbers, respelt, text,
+    times,
 };
-use crate::sql::{Dialect, Inexact};
+use crate::sql::Inexact;
 
 #[derive(Debug)]
 pub(crate) struct ColumnConverter {
-    pub dialect: Dialect,
+    pub rules: &'static dyn ValueRules,
     pub source: Kind,
     pub target: Column,
     pub capacity: ColumnCapacity,
@@ -27,8 +28,26 @@ pub(crate) struct ColumnConverter {
 }
 
 impl ColumnConverter {
-    pub fn new(
-        dialect: Dialect,
+    pub fn between(
+        rules: &'static dyn ValueRules,
+        source: &SpecColumn,
+        target: &Column,
+        capacity: ColumnCapacity,
+        is_key: bool,
+    ) -> Self {
+        let conversion = Conversion::between(source, target, &capacity);
+        let kind = source.source.kind.clone();
+        let plain = Self::new(rules, kind, target.clone(), capacity.clone(), source.misfit, is_key);
+        Self {
+            capacity: if conversion.is_some() { capacity } else { plain.capacity.clone() },
+            conversion,
+            zero_dates: source.zero_date_cast(),
+            ..plain
+        }
+    }
+
+    fn new(
+        rules: &'static dyn ValueRules,
         source: Kind,
         mut target: Column,
         capacity: ColumnCapacity,
@@ -44,7 +63,7 @@ impl ColumnConverter {
             _ => ColumnCapacity::Parsed,
         };
         Self {
-            dialect,
+            rules,
             source,
             target,
             capacity,
@@ -59,13 +78,17 @@ impl ColumnConverter {
     /// What to write for `cell`, after the column's rule for values that do not fit. `None` is NULL.
     pub fn fit<'a>(&self, cell: Cell<'a>) -> Result<Option<Fitted<'a>>, String> {
         let cell = cell.filter(|cell| self.zero_dates != ZeroDateCast::ToNull || !times::is_zero_date(cell));
-        let unfit = match cell.map(|cell| self.fit_exactly(cell)) {
-            None if self.target.nullable => return Ok(None),
-            None if self.zero_dates == ZeroDateCast::FromNull => return self.fit(Some(times::ZERO_DATE)),
-            None => return Err("the value is NULL, and the target column is NOT NULL".into()),
-            Some(Ok(fitted)) => return Ok(Some(fitted)),
-            Some(Err(unfit)) => unfit,
-        };
+        match cell.map(|cell| self.fit_exactly(cell)) {
+            None if self.target.nullable => Ok(None),
+            None if self.zero_dates == ZeroDateCast::FromNull => self.fit(Some(times::ZERO_DATE)),
+            None => Err("the value is NULL, and the target column is NOT NULL".into()),
+            Some(Ok(fitted)) => Ok(Some(fitted)),
+            Some(Err(unfit)) => self.substitute(unfit),
+        }
+    }
+
+    /// What the column's rule writes in place of a value that does not fit.
+    pub fn substitute<'a>(&self, unfit: Unfit) -> Result<Option<Fitted<'a>>, String> {
         match (self.misfit, unfit.nearest) {
             (Misfit::Clamp, Some(nearest)) => Ok(Some(Fitted { value: Cow::Owned(nearest), doubtful: false })),
             _ if self.nulls_misfits() => Ok(None),
@@ -76,7 +99,7 @@ impl ColumnConverter {
     /// `fitted`, in the spelling that the server is likeliest to keep.
     pub fn for_sending<'a>(&self, fitted: Fitted<'a>) -> Fitted<'a> {
         if !fitted.doubtful
-            || !self.dialect.limits().parses_json_scalars
+            || !self.rules.limits().parses_json_scalars
             || !matches!(self.capacity, ColumnCapacity::Json { .. })
         {
             return fitted;
@@ -90,7 +113,7 @@ impl ColumnConverter {
 
     pub fn refusal(&self, why: &str) -> String {
         let rule = if self.is_key { "" } else { " or a `misfit` rule" };
-        let bare = self.dialect.short_type(&self.target.declared);
+        let bare = self.rules.short_type(&self.target.declared);
         format!("{why} (the target column is {bare}). Mend the value, or give the column another `type`{rule}")
     }
 
@@ -103,10 +126,10 @@ impl ColumnConverter {
     }
 
     fn fit_type<'a>(&self, cell: &'a [u8]) -> Fit<'a> {
-        let (kind, dialect) = (&self.source, self.dialect);
+        let (kind, server) = (&self.source, self.rules.limits());
         let cell = Inexact::parse(kind, cell).map_or(Ok(cell), |inexact| {
             inexact
-                .cell_for(dialect, &self.target, self.capacity == ColumnCapacity::Everything, self.is_key)
+                .cell_for(self.rules, &self.target, self.capacity == ColumnCapacity::Everything, self.is_key)
                 .map_err(Unfit::because)
         })?;
         if let Some(conversion) = self.conversion {
@@ -126,21 +149,21 @@ impl ColumnConverter {
         match &self.capacity {
             ColumnCapacity::Int(range) => numbers::int(text, range),
             ColumnCapacity::Year => numbers::year(text),
-            ColumnCapacity::Decimal(digits) => numbers::decimal(text, *digits, dialect),
+            ColumnCapacity::Decimal(digits) => numbers::decimal(text, *digits, server),
             ColumnCapacity::Float { single, rounds } => {
-                Ok(numbers::float(text, kind, *single, dialect)?.doubted(*rounds))
+                Ok(numbers::float(text, kind, *single, server)?.doubted(*rounds))
             }
-            ColumnCapacity::Text(limits) => text::text(text, kind, *limits, dialect),
+            ColumnCapacity::Text(limits) => text::text(text, kind, *limits, server),
             ColumnCapacity::Uuid => text::uuid(text),
-            ColumnCapacity::Date => times::date(text, dialect),
-            ColumnCapacity::Timestamp { precision, narrow } => times::timestamp(text, *precision, *narrow, dialect),
+            ColumnCapacity::Date => times::date(text, server),
+            ColumnCapacity::Timestamp { precision, narrow } => times::timestamp(text, *precision, *narrow, server),
             ColumnCapacity::Time { precision } => times::time_of_day(text, *precision),
             ColumnCapacity::Duration { precision } => times::duration(text, *precision),
             ColumnCapacity::Json { verbatim } => self.json(text, *verbatim).map_err(Unfit::because),
             ColumnCapacity::Array { element, delimiter } => {
                 Ok(respelt(array::from_json(text, element, *delimiter).map_err(Unfit::because)?)?.doubted(true))
             }
-            ColumnCapacity::NumberOrText if is_number(kind) => numbers::integer_or_double(text, kind, dialect),
+            ColumnCapacity::NumberOrText if is_number(kind) => numbers::integer_or_double(text, kind, server),
             ColumnCapacity::NumberOrText => exact(text),
             ColumnCapacity::Everything
             | ColumnCapacity::Bytes { .. }
@@ -168,7 +191,7 @@ impl ColumnConverter {
         } else if is_plain_text {
             json::read::<serde::de::IgnoredAny>(&text)?;
         }
-        let doubtful = json_numbers::admit(&text, self.dialect)?;
+        let doubtful = json_numbers::admit(&text, self.rules.limits())?;
         let value = match text {
             Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
             Cow::Owned(text) => Cow::Owned(text.into_bytes()),
@@ -225,12 +248,11 @@ impl ColumnConverter {
             (ColumnCapacity::Date, kind) => *kind == Kind::Date,
             (ColumnCapacity::Timestamp { .. }, kind) => *kind != Kind::Date,
             (ColumnCapacity::Text(limits), Kind::Text { padded, .. }) => {
-                *padded || !limits.pads || !self.dialect.limits().prints_padding
+                *padded || !limits.pads || !self.rules.limits().prints_padding
             }
             (ColumnCapacity::Json { .. } | ColumnCapacity::Array { .. }, _) => false,
             (ColumnCapacity::Parsed, kind) => {
-                !self.dialect.limits().lookups_parse_strictly
-                    || matches!(kind, Kind::Bits { .. } | Kind::Duration { .. })
+                !self.rules.limits().lookups_parse_strictly || matches!(kind, Kind::Bits { .. } | Kind::Duration { .. })
             }
             _ => true,
         }
@@ -318,7 +340,7 @@ mod tests {
                         id: None,
                     };
                     converters.push(ColumnConverter::new(
-                        dialect,
+                        dialect.0,
                         kind.clone(),
                         target,
                         capacity.clone(),
@@ -363,7 +385,7 @@ mod tests {
         #[test]
         fn any_cell_in_any_column_neither_panics_nor_swells(cell in any_cell()) {
             for converter in converters() {
-                is_value_of(&converter.source, converter.dialect, &cell);
+                is_value_of(&converter.source, converter.rules.limits(), &cell);
                 converter.agrees(Some(&cell), Some(&cell));
                 let sent = converter.fit(Some(&cell)).ok().flatten().map_or(0, |fitted| converter.for_sending(fitted).value.len());
                 prop_assert!(sent.max(converter.key_part(&cell).len()) <= 32 + 20 * cell.len(), "{converter:?}");

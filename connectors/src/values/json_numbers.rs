@@ -8,12 +8,10 @@ use std::ops::Range;
 
 use rowtide_schemas::Number;
 
-use super::shown;
-use crate::sql::Dialect;
+use super::{Limits, shown};
 
 /// Refuses a document that the server cannot keep. True if it has numbers that must be read back.
-pub(super) fn admit(json: &str, dialect: Dialect) -> Result<bool, String> {
-    let limits = dialect.limits();
+pub(super) fn admit(json: &str, limits: &Limits) -> Result<bool, String> {
     if limits.json_levels.is_none() && !limits.parses_json_scalars {
         return Ok(false);
     }
@@ -120,7 +118,7 @@ mod tests {
 
     #[test]
     fn only_numbers_outside_strings_count() {
-        let admit = |json| admit(json, MYSQL);
+        let admit = |json| admit(json, MYSQL.limits());
         assert_eq!(admit(r#"{"1e999 \" 0.12345678901234567890": [true, 12.5, 9007199254740993]}"#), Ok(false));
         assert_eq!(admit("[0.30000000000000004]"), Ok(true));
         assert!(admit(r#"["\\", 0.12345678901234567890123]"#).is_err());
@@ -140,7 +138,7 @@ mod tests {
 
         #[test]
         fn broken_json_neither_panics_nor_swells(text in r#"(1e308|5e-324|[-+\[\]{}",\\.09eEé]){0,16}"#) {
-            admit(&text, MYSQL).ok();
+            admit(&text, MYSQL.limits()).ok();
             prop_assert!(respelt(&text).len() <= 20 * text.len());
         }
 

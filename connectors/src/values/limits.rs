@@ -1,5 +1,26 @@
 //! What a server's types can hold, whatever the column.
 
+use std::fmt;
+
+use rowtide_schemas::Column;
+
+/// All that must be known of a server to tell whether a value fits one of its columns.
+pub(crate) trait ValueRules: Send + Sync {
+    fn limits(&self) -> &'static Limits;
+    /// Whether `column` has a character set of its own, with codes that do not convert to UTF-8 and back.
+    fn has_legacy_characters(&self, column: &Column) -> bool;
+    /// Whether `column` stores labels by their position, so that two values can have the same text.
+    fn has_labels(&self, column: &Column) -> bool;
+    /// A `declared` type as messages show it, without the clauses that nearly every column has.
+    fn short_type<'a>(&self, declared: &'a str) -> &'a str;
+}
+
+impl fmt::Debug for dyn ValueRules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.limits().fmt(f)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Limits {
     /// In floats and decimals, as is `infinity`.

@@ -20,12 +20,12 @@ use std::borrow::Cow;
 
 use rowtide_schemas::{Kind, Number};
 
+pub(crate) use array::{Token, tokens};
 pub(crate) use capacity::{ColumnCapacity, Room, TextLimits};
 pub(crate) use conversion::Conversion;
 pub(crate) use converter::ColumnConverter;
-pub(crate) use limits::{Calendar, Limits};
-
-use crate::sql::Dialect;
+pub(crate) use limits::{Calendar, Limits, ValueRules};
+pub(crate) use text::{uuid_bytes, uuid_text};
 
 /// A value in the form of the target column's cells.
 #[derive(Debug, PartialEq)]
@@ -62,13 +62,13 @@ impl Unfit {
         Self { why: why.into(), nearest: None }
     }
 
-    fn near(self, nearest: impl Into<Vec<u8>>) -> Self {
+    pub fn near(self, nearest: impl Into<Vec<u8>>) -> Self {
         Self { nearest: Some(nearest.into()), ..self }
     }
 }
 
 /// The start of a value, for a message.
-fn shown(text: &str) -> String {
+pub(crate) fn shown(text: &str) -> String {
     match text.char_indices().nth(48) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
@@ -76,8 +76,7 @@ fn shown(text: &str) -> String {
 }
 
 /// Whether a column of `kind` can have `cell`, so that looking for it cannot fail the statement.
-pub(crate) fn is_value_of(kind: &Kind, dialect: Dialect, cell: &[u8]) -> bool {
-    let limits = dialect.limits();
+pub(crate) fn is_value_of(kind: &Kind, limits: &Limits, cell: &[u8]) -> bool {
     let Ok(text) = std::str::from_utf8(cell) else {
         return *kind == Kind::Bytes || limits.surrogates_in_text && matches!(kind, Kind::Text { .. });
     };
@@ -86,11 +85,11 @@ pub(crate) fn is_value_of(kind: &Kind, dialect: Dialect, cell: &[u8]) -> bool {
         Kind::Bytes => true,
         Kind::Bool => matches!(text, "0" | "1"),
         Kind::Int { bits, unsigned } => {
-            text.parse().is_ok_and(|number| numbers::range_of(*bits, *unsigned).contains(&number))
+            text.parse::<i128>().is_ok_and(|number| numbers::range_of(*bits, *unsigned).contains(&number))
         }
         Kind::Decimal(_) | Kind::Float32 | Kind::Float64 => special || Number::parse(text).is_some(),
         Kind::Uuid => text::uuid_bytes(text).is_some(),
-        Kind::Date | Kind::Timestamp { .. } => times::is_date(dialect, text),
+        Kind::Date | Kind::Timestamp { .. } => times::is_date(limits, text),
         _ => limits.nul_in_text || !text.contains('\0'),
     }
 }

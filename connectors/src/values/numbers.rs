@@ -4,8 +4,7 @@ use std::ops::RangeInclusive;
 
 use rowtide_schemas::{Digits, Kind, Number};
 
-use super::{Fit, Unfit, exact, respelt, shown};
-use crate::sql::Dialect;
+use super::{Fit, Limits, Unfit, exact, respelt, shown};
 
 pub(super) fn range_of(bits: u8, unsigned: bool) -> RangeInclusive<i128> {
     let half = 1i128 << (bits.clamp(1, 64) - 1);
@@ -23,7 +22,7 @@ fn beyond(text: &str, least: impl ToString, greatest: impl ToString) -> Unfit {
 }
 
 pub(super) fn int<'a>(text: &'a str, range: &RangeInclusive<i128>) -> Fit<'a> {
-    if text.parse::<i64>().is_ok_and(|number| range.contains(&number.into())) {
+    if text.parse::<i64>().is_ok_and(|number| range.contains(&i128::from(number))) {
         return exact(text);
     }
     let number = Number::parse(text).filter(|number| number.whole_digits() < 30);
@@ -40,7 +39,7 @@ pub(super) fn year(text: &str) -> Fit<'_> {
     if text == "0" { exact("0000") } else { int(text, &(1901..=2155)) }
 }
 
-pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> Fit<'_> {
+pub(super) fn decimal<'a>(text: &'a str, digits: Option<Digits>, limits: &Limits) -> Fit<'a> {
     let Some(Digits { whole, fraction }) = digits else { return exact(text) };
     let (before, after) = text.trim_start_matches('-').split_once('.').unwrap_or((text, ""));
     let plain = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
@@ -48,7 +47,7 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
         return exact(text);
     }
     match Number::parse(text).filter(|number| number.whole_digits() <= whole.into()) {
-        None if text == "NaN" && dialect.limits().nan => exact(text),
+        None if text == "NaN" && limits.nan => exact(text),
         None => {
             let greatest = format!("0{}.{}0", "9".repeat(whole as usize), "9".repeat(fraction as usize));
             let greatest = Number::parse(&greatest).map(|number| number.plain(fraction.into())).unwrap_or_default();
@@ -61,8 +60,7 @@ pub(super) fn decimal(text: &str, digits: Option<Digits>, dialect: Dialect) -> F
 }
 
 /// Always spelt as a double, because MySQL reads a FLOAT through one, and must not round twice.
-pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Dialect) -> Fit<'a> {
-    let limits = dialect.limits();
+pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, limits: &Limits) -> Fit<'a> {
     // As a key spells them.
     let text = match text {
         "inf" => "Infinity",
@@ -95,11 +93,11 @@ pub(super) fn float<'a>(text: &'a str, kind: &Kind, single: bool, dialect: Diale
 }
 
 /// For [`NumberOrText`](super::ColumnCapacity::NumberOrText). The server parses a fraction itself, so that is read back.
-pub(super) fn integer_or_double<'a>(text: &'a str, kind: &Kind, dialect: Dialect) -> Fit<'a> {
+pub(super) fn integer_or_double<'a>(text: &'a str, kind: &Kind, limits: &Limits) -> Fit<'a> {
     let is_float = matches!(kind, Kind::Float32 | Kind::Float64);
     match int(text, &range_of(64, false)) {
         Ok(whole) if !is_float => Ok(whole),
-        _ => Ok(float(text, kind, false, dialect)?.doubted(true)),
+        _ => Ok(float(text, kind, false, limits)?.doubted(true)),
     }
 }
 
@@ -115,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_decimal_fits_only_with_all_its_digits() {
-        let fit = |text| outcome(decimal(text, Some(Digits { whole: 2, fraction: 1 }), MYSQL));
+        let fit = |text| outcome(decimal(text, Some(Digits { whole: 2, fraction: 1 }), MYSQL.limits()));
         assert_eq!([fit("-99.9"), fit("1.5000"), fit("1e1"), fit("-12")], ["-99.9", "1.5", "10", "-12"]);
         assert_eq!(fit("1.25"), r#"near Some("1.2")"#);
         assert_eq!(fit("-100"), r#"near Some("-99.9")"#);
@@ -131,8 +129,8 @@ mod tests {
 
     #[test]
     fn a_float_column_refuses_what_it_would_round() {
-        assert!(float("0.1", &Kind::Float64, true, MYSQL).is_err());
-        assert!(float("9007199254740993", &Kind::Decimal(None), false, MYSQL).is_err());
-        assert_eq!(outcome(float("0.1", &Kind::Float32, true, MYSQL)), "1.0000000149011612e-1");
+        assert!(float("0.1", &Kind::Float64, true, MYSQL.limits()).is_err());
+        assert!(float("9007199254740993", &Kind::Decimal(None), false, MYSQL.limits()).is_err());
+        assert_eq!(outcome(float("0.1", &Kind::Float32, true, MYSQL.limits())), "1.0000000149011612e-1");
     }
 }

@@ -18,8 +18,9 @@ impl ColumnConverter {
             ColumnCapacity::Int(range) => {
                 (1..=18).contains(&cell.len())
                     && are_digits(cell)
-                    && range
-                        .contains(&cell.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')).into())
+                    && range.contains(&i128::from(
+                        cell.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')),
+                    ))
             }
             ColumnCapacity::Decimal(Some(Digits { whole, fraction })) => {
                 let point = cell.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(cell.len());
@@ -34,7 +35,7 @@ impl ColumnConverter {
                     && all(cell.iter().map(|byte| (b' '..=b'~').contains(byte) & (*byte != b'\\')))
             }
             ColumnCapacity::Timestamp { precision, narrow: false }
-                if self.dialect.limits().calendar == Calendar::FourDigitYears =>
+                if self.rules.limits().calendar == Calendar::FourDigitYears =>
             {
                 let longest = TIMESTAMP.len().min(WHOLE_SECONDS + 1 + usize::from(*precision));
                 let has_fraction = (WHOLE_SECONDS + 2..=longest).contains(&cell.len()) && !cell.ends_with(b"0");

@@ -2,15 +2,14 @@
 
 use rowtide_schemas::Kind;
 
-use super::{Fit, TextLimits, Unfit, exact, shown};
-use crate::sql::Dialect;
+use super::{Fit, Limits, TextLimits, Unfit, exact, shown};
 
-pub(super) fn text<'a>(mut text: &'a str, kind: &Kind, limits: TextLimits, dialect: Dialect) -> Fit<'a> {
-    if !dialect.limits().nul_in_text && text.contains('\0') {
+pub(super) fn text<'a>(mut text: &'a str, kind: &Kind, limits: TextLimits, server: &Limits) -> Fit<'a> {
+    if !server.nul_in_text && text.contains('\0') {
         return Err(Unfit::because("the text holds a NUL character"));
     }
     if limits.pads && text.ends_with(' ') {
-        let fills_it = dialect.limits().prints_padding && text.chars().count() as u64 == limits.chars;
+        let fills_it = server.prints_padding && text.chars().count() as u64 == limits.chars;
         text = text.trim_end_matches(' ');
         if !fills_it && !matches!(kind, Kind::Text { padded: true, .. }) {
             return Err(Unfit::because("its trailing spaces would be lost").near(cut(text, limits)));
@@ -45,11 +44,11 @@ pub(super) fn uuid(text: &str) -> Fit<'_> {
 }
 
 /// Only of the one spelling that servers print.
-pub(super) fn uuid_bytes(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn uuid_bytes(text: &str) -> Option<Vec<u8>> {
     hex::decode(text.replace('-', "")).ok().filter(|bytes| uuid_text(bytes).as_deref() == Some(text))
 }
 
-pub(super) fn uuid_text(bytes: &[u8]) -> Option<String> {
+pub(crate) fn uuid_text(bytes: &[u8]) -> Option<String> {
     let parts = (bytes.len() == 16).then(|| [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&bytes[part])));
     parts.map(|parts| parts.join("-"))
 }

@@ -2,8 +2,7 @@
 
 use jiff::civil::Date;
 
-use super::{Calendar, Fit, Unfit, exact, respelt, shown};
-use crate::sql::Dialect;
+use super::{Calendar, Fit, Limits, Unfit, exact, respelt, shown};
 
 const FIRST: &str = "0001-01-01 00:00:00";
 const LAST: &str = "9999-12-31 23:59:59.999999";
@@ -22,8 +21,8 @@ fn has_four_digit_year(text: &str) -> bool {
     text.as_bytes().get(4) == Some(&b'-') && text.len() >= DATE_LENGTH && text.is_ascii() && !text.ends_with("BC")
 }
 
-pub(super) fn is_date(dialect: Dialect, text: &str) -> bool {
-    match (has_four_digit_year(text), dialect.limits().calendar) {
+pub(super) fn is_date(limits: &Limits, text: &str) -> bool {
+    match (has_four_digit_year(text), limits.calendar) {
         (ordinary, Calendar::FourDigitYears) => ordinary,
         (true, Calendar::Proleptic) => text[..DATE_LENGTH].parse::<Date>().is_ok_and(|date| date.year() > 0),
         (false, Calendar::Proleptic) => text.ends_with("infinity") || text.starts_with(|c: char| c.is_ascii_digit()),
@@ -46,8 +45,8 @@ fn parts(text: &str) -> (&str, Option<&str>, &str) {
     moment.split_once(' ').map_or((moment, None, era), |(date, time)| (date, Some(time), era))
 }
 
-pub(super) fn date(text: &str, dialect: Dialect) -> Fit<'_> {
-    if !is_date(dialect, text) {
+pub(super) fn date<'a>(text: &'a str, limits: &Limits) -> Fit<'a> {
+    if !is_date(limits, text) {
         return Err(out_of_range(text, &FIRST[..DATE_LENGTH], &LAST[..DATE_LENGTH]));
     }
     match parts(text) {
@@ -57,9 +56,9 @@ pub(super) fn date(text: &str, dialect: Dialect) -> Fit<'_> {
     }
 }
 
-pub(super) fn timestamp(text: &str, precision: u8, narrow: bool, dialect: Dialect) -> Fit<'_> {
+pub(super) fn timestamp<'a>(text: &'a str, precision: u8, narrow: bool, limits: &Limits) -> Fit<'a> {
     let (first, last) = if narrow { (NARROW_FIRST, NARROW_LAST) } else { (FIRST, LAST) };
-    if !is_date(dialect, text) || narrow && !(first..=last).contains(&text) && !text.starts_with("0000-00-00") {
+    if !is_date(limits, text) || narrow && !(first..=last).contains(&text) && !text.starts_with("0000-00-00") {
         return Err(out_of_range(text, first, cut(last, precision)));
     }
     match parts(text) {
@@ -106,18 +105,18 @@ mod tests {
     #[test]
     fn each_server_refuses_the_other_s_odd_dates() {
         for text in ["0044-03-15 12:00:00 BC", "12000-01-01 00:00:00", "infinity", "-infinity"] {
-            assert!(timestamp(text, 6, false, MYSQL).is_err(), "{text}");
-            assert_eq!(timestamp(text, 6, false, POSTGRES), exact(text));
+            assert!(timestamp(text, 6, false, MYSQL.limits()).is_err(), "{text}");
+            assert_eq!(timestamp(text, 6, false, POSTGRES.limits()), exact(text));
         }
         for text in ["0000-00-00", "2021-06-00", "2021-02-31", "0000-01-01"] {
-            assert!(date(text, POSTGRES).is_err(), "{text}");
-            assert_eq!(date(text, MYSQL), exact(text));
+            assert!(date(text, POSTGRES.limits()).is_err(), "{text}");
+            assert_eq!(date(text, MYSQL.limits()), exact(text));
         }
     }
 
     #[test]
     fn the_nearest_time_is_cut_and_never_rounded() {
-        let nearest = |text, precision| timestamp(text, precision, true, MYSQL).unwrap_err().nearest.unwrap();
+        let nearest = |text, precision| timestamp(text, precision, true, MYSQL.limits()).unwrap_err().nearest.unwrap();
         assert_eq!(nearest("2020-01-01 10:00:00.909", 2), b"2020-01-01 10:00:00.9");
         assert_eq!(nearest("2020-01-01 10:00:00.9", 0), b"2020-01-01 10:00:00");
         assert_eq!(nearest("2040-01-01 00:00:00", 0), b"2038-01-19 03:14:07");

@@ -18,6 +18,8 @@ pub struct Settings {
     pub exclude: Vec<String>,
     pub workers: usize,
     pub poll: Duration,
+    /// The least time between a table's writes of changes, for a target that wants few. Zero for any other.
+    pub flush_interval: Duration,
     pub batch_rows: usize,
     pub load: Load,
     /// The share of the source's time for scans and comparisons, above 0 and at most 1.
@@ -55,6 +57,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The time between polls. Each that finds changes writes them at once.
+    pub fn poll_interval(&self) -> Duration {
+        self.poll.max(self.flush_interval)
+    }
+
     /// Whether any tables are to change together.
     pub fn has_groups(&self) -> bool {
         self.consistent || !self.groups.is_empty()
@@ -88,6 +95,7 @@ impl Default for Settings {
             exclude: Vec::new(),
             workers: 4,
             poll: Duration::from_millis(200),
+            flush_interval: Duration::ZERO,
             batch_rows: 10_000,
             load: Load::default(),
             source_budget: 0.05,
@@ -192,6 +200,10 @@ table_options! {
     new_columns: bool,
     /// Carry the source's indexes over after the backfill.
     indexes: Indexes,
+    /// A ClickHouse table's sort key: columns of `key`, or expressions of them. The rest of `key` follows.
+    order_by: Vec<String>,
+    /// A ClickHouse table's partition key: an expression of the columns of `key`.
+    partition_by: String,
     /// Write into a target table that already has rows.
     adopt: bool,
     /// As `adopt`, and also remove the rows that the source lacks. For tables that an application made.

@@ -25,6 +25,7 @@ pub(crate) struct LoadControl {
     pub workers: usize,
     pub batch_rows: usize,
     pub batch_time: Duration,
+    pub flush_interval: Duration,
 }
 
 impl LoadControl {
@@ -39,6 +40,7 @@ impl LoadControl {
             workers: settings.workers,
             batch_rows: settings.batch_rows,
             batch_time: settings.load.batch_time,
+            flush_interval: settings.flush_interval,
         }
     }
 

@@ -55,7 +55,10 @@ impl Sizing {
         let target = load.batch_time;
         let is_write = activity == Activity::Writing;
         let limit = &mut learnt.rows_in_time[usize::from(is_write)];
-        *limit = steered(*limit, rows, took, target);
+        // A target that wants few writes would only be slowed further by smaller ones.
+        if !is_write || load.flush_interval.is_zero() {
+            *limit = steered(*limit, rows, took, target);
+        }
         if is_write {
             learnt.last_write = took;
         }

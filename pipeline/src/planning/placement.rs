@@ -7,6 +7,7 @@ use crate::catalog::TableInfo;
 use crate::config::{Schemas, TableOptions, TableSpec, target_of};
 use crate::error::{Error, Result, argument};
 use crate::finding::Finding;
+use crate::ports::Arrangement;
 
 const MOST_SCHEMAS_NAMED: usize = 20;
 
@@ -27,7 +28,11 @@ impl Planner {
             })?;
             spec.target = target_of(&name, schemas, options, &own_schema);
         }
-        Ok(())
+        let arrangement = Arrangement {
+            order_by: options.order_by.clone().unwrap_or_default(),
+            partition_by: options.partition_by.clone().filter(|key| !key.trim().is_empty()),
+        };
+        self.servers.sink.arrange(spec.name(), arrangement)
     }
 
     /// Names the schemas that have tables, of which none is selected.

@@ -50,6 +50,17 @@ pub trait Sink: Send + Sync {
         Ok(None)
     }
 
+    /// Tells how the table's rows are to be stored, which holds whenever it is next planned or opened.
+    fn arrange(&self, _table: &TableName, arrangement: Arrangement) -> Result<()> {
+        if arrangement == Arrangement::default() {
+            return Ok(());
+        }
+        Err(Error::usage(
+            "`order_by` and `partition_by` are for ClickHouse tables, and this target has none",
+            "Leave them out, or move them to the configuration of the consumer that writes to ClickHouse",
+        ))
+    }
+
     /// Who last took the table's place in the target, if that is known.
     async fn owner(&self, _table: &TableSpec) -> Result<Option<Owner>> {
         Ok(None)
@@ -108,6 +119,14 @@ pub trait Sink: Send + Sync {
     async fn cutover(&self, _tables: &[(Arc<TableSpec>, ConstraintsAndDefaults)]) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+}
+
+/// A table's settings of these names, in the target's SQL.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Arrangement {
+    pub order_by: Vec<String>,
+    pub partition_by: Option<String>,
 }
 
 /// The pipeline that writes a target table, and from where.

@@ -108,7 +108,7 @@ async fn sync_until_source_changes(
         servers.source.require_rows()?;
         prepare_polling(opener, sampler, settings, role, &planned).await?;
         let keeper = register().await?;
-        let poller = Poller::new(servers.source.clone(), sampler.clone(), settings.poll);
+        let poller = Poller::new(servers.source.clone(), sampler.clone(), settings.poll_interval());
         let reader = servers.source.change_log().map(|_| {
             LogReader::new(opener.clone(), keeper.clone(), sampler.clone(), pipeline.id, settings.max_retained_wal)
         });

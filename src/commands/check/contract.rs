@@ -212,7 +212,7 @@ fn deletes(spec: &TableSpec, tracking: Tracking) -> String {
 }
 
 fn delay(spec: &TableSpec, tracking: Tracking, untracked: &[UntrackedChange], engine: &Engine) -> String {
-    let poll = span(engine.settings.poll);
+    let poll = span(engine.settings.poll_interval());
     let scan = format!("the next scan, {}", looks(spec, tracking));
     let Some(cursor) = spec.cursor.as_ref().filter(|_| tracking.by_cursor) else {
         let why = if spec.cursor.is_none() { "it has no cursor column, so " } else { "" };

@@ -58,6 +58,7 @@ impl Finish {
             "Run `rowtide finish` for the producer and `rowtide sync --once` here, then `rowtide verify` with the \
              producer's database as --source",
         )?;
+        Cutover::require_target(&app.config.target()?)?;
         if app.config.is_into_kafka() && (self.apply || self.prepare) {
             return Err(Error::usage("Kafka has no tables to alter", "Leave --apply and --prepare out"));
         }

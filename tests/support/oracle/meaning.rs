@@ -30,6 +30,20 @@ pub fn of_sqlite(kind: &Kind, text: &str) -> String {
     if matches!(kind, Kind::Array { .. }) { of_postgres(kind, text) } else { of_either(kind, text) }
 }
 
+/// An array that is given as a JSON list of its elements' texts, as ClickHouse prints those.
+pub fn of_elements(array: &Kind, element: &Kind, list: &str) -> String {
+    let as_postgres_prints = |text: String| match (element, text.as_str()) {
+        (Kind::Boolean, flag) => if flag == "1" { "t" } else { "f" }.into(),
+        (Kind::Clock, _) => clock(&text),
+        (Kind::Instant, _) => clock(&text) + "+00",
+        (Kind::Real | Kind::Double, "nan" | "inf" | "-inf") => text.replace("nan", "NaN").replace("inf", "Infinity"),
+        _ => text,
+    };
+    let texts: Vec<Option<String>> = serde_json::from_str(list).expect("a list of texts");
+    let item = |text: Option<String>| text.map_or("null".into(), |text| as_json(element, &as_postgres_prints(text)));
+    of_either(array, &format!("[{}]", texts.into_iter().map(item).collect::<Vec<_>>().join(",")))
+}
+
 fn of_either(kind: &Kind, text: &str) -> String {
     match kind {
         Kind::Decimal | Kind::Money => decimal(text),

@@ -58,6 +58,11 @@ pub async fn target_column_names(target: &Session, table: &str) -> Vec<String> {
     if target.is_sqlite().await {
         return target.lines(&format!("SELECT name FROM pragma_table_xinfo({})", quote(table, '\''))).await;
     }
+    if target.is_clickhouse().await {
+        let name = quote(&table.replace('\\', r"\\"), '\'');
+        let columns = format!("system.columns WHERE database = currentDatabase() AND table = {name}");
+        return target.lines(&format!("SELECT name FROM {columns}")).await;
+    }
     let (schema, name) = if target.is_postgres().await {
         ("current_schema()", quote(table, '\''))
     } else {
@@ -68,6 +73,9 @@ pub async fn target_column_names(target: &Session, table: &str) -> Vec<String> {
 }
 
 pub async fn quoted_name(server: &Session, name: &str) -> String {
+    if server.is_clickhouse().await {
+        return quote(&name.replace('\\', r"\\"), '`');
+    }
     quote(name, if server.is_postgres().await { '"' } else { '`' })
 }
 
@@ -77,6 +85,8 @@ pub async fn rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row>
         postgres_rows(server, table, columns).await
     } else if server.is_sqlite().await {
         sqlite_rows(server, table, columns).await
+    } else if server.is_clickhouse().await {
+        clickhouse_rows(server, table, columns).await
     } else {
         mysql_rows(server, table, columns).await
     }
@@ -110,6 +120,38 @@ async fn sqlite_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<R
     });
     let rows = server.rows(&format!("SELECT {list} FROM {table}")).await;
     reduce(rows, columns, |kind, text| meaning::of_sqlite(kind, &text))
+}
+
+async fn clickhouse_rows(server: &Session, table: &str, columns: &[Column]) -> Vec<Row> {
+    fn printed(value: &str, kind: &Kind) -> String {
+        match kind {
+            Kind::Bytes => format!(r"concat('\\x', lower(hex({value})))"),
+            Kind::Boolean => format!("toUInt8({value})"),
+            _ => value.to_owned(),
+        }
+    }
+    let types = server.rows(&format!("DESCRIBE {table}")).await;
+    let is_array = |column: &Column| {
+        let is_it = |row: &&Row| row[0].as_ref() == Some(&column.name);
+        types.iter().find(is_it).and_then(|row| row[1].as_ref()).is_some_and(|name| name.starts_with("Array"))
+    };
+    let expression = |column: &Column| {
+        let name = quote(&column.name.replace('\\', r"\\"), '`');
+        match &column.kind {
+            Kind::Array { element, .. } if is_array(column) => {
+                format!("toJSONString(arrayMap(item -> toString({}), {name}))", printed("item", element))
+            }
+            Kind::Real => format!("toFloat64({name})"),
+            kind => printed(&name, kind),
+        }
+    };
+    let list = columns.iter().map(expression).collect::<Vec<_>>().join(", ");
+    let value = |(text, column): (Option<String>, &Column)| match &column.kind {
+        Kind::Array { element, .. } if is_array(column) => Some(meaning::of_elements(&column.kind, element, &text?)),
+        kind => Some(meaning::of_sqlite(kind, &text?)),
+    };
+    let rows = server.rows(&format!("SELECT {list} FROM {table} FINAL")).await;
+    rows.into_iter().map(|row| row.into_iter().zip(columns).map(value).collect()).collect()
 }
 
 fn quote(name: &str, mark: char) -> String {

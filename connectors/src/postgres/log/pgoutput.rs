@@ -163,7 +163,7 @@ impl Layout {
         let parts = self.table.key_columns().zip(values).map(|(column, value)| {
             let (kind, Value::Text(printed)) = (&column.source.kind, value) else { return None };
             let cell = POSTGRES.decode(kind, printed);
-            is_value_of(kind, POSTGRES, &cell).then(|| kind.key_form(&cell).into_owned())
+            is_value_of(kind, POSTGRES.limits(), &cell).then(|| kind.key_form(&cell).into_owned())
         });
         Some(Key::new(&parts.collect::<Option<Vec<_>>>()?))
     }

@@ -75,7 +75,7 @@ impl Subscription<'_> {
             recorder.record(flow.take_released());
             let rest = async {
                 if has_keys {
-                    sleep_until(began + ROUND).await;
+                    sleep_until(began + ROUND.max(table.load.flush_interval)).await;
                 }
                 timeout(LONGEST_SLEEP, self.arrivals.notified()).await.ok();
             };

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::{Instant, timeout};
+use futures_util::future::OptionFuture;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::stream::TableStream;
 use crate::delivery::{Lane, LoadControl, PAGE_BYTES};
 use crate::error::{Class, Error, Result};
-use crate::ports::Log;
+use crate::ports::{Log, Message, Stretch};
 use crate::retry::Retry;
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
@@ -38,8 +39,9 @@ impl Pump<'_> {
     async fn read(&self, streams: &mut [TableStream], enough: &CancellationToken) -> Result<()> {
         let Self { log, load, retry, tables } = *self;
         let from = streams.iter().map(|stream| (stream.table.spec.clone(), stream.unread())).collect();
-        let mut deliveries =
-            log.read(from, load.batch_rows.min(load.throttle.burst()), PAGE_BYTES.min(load.throttle.burst_bytes()));
+        let (rows, bytes) = (load.batch_rows.min(load.throttle.burst()), PAGE_BYTES.min(load.throttle.burst_bytes()));
+        let mut deliveries = log.read(from, rows, bytes);
+        let mut next_flush = None;
         let (mut saved, mut moved) = (Instant::now(), Instant::now());
         let is_over = |streams: &[TableStream]| {
             streams.iter().all(TableStream::is_finished) || streams.iter().any(TableStream::has_ended)
@@ -48,6 +50,7 @@ impl Pump<'_> {
             let stall_after = set_stall_time(streams, tables);
             let next = async {
                 load.until_unpaused().await;
+                OptionFuture::from(next_flush.take().map(sleep_until)).await;
                 let Ok(memory) = timeout(stall_after, load.lanes.get(Lane::Bulk).page()).await else { return Ok(None) };
                 Ok::<_, Error>(Some((deliveries.next().await.ok_or_else(Error::interrupted)??, memory?)))
             };
@@ -60,6 +63,9 @@ impl Pump<'_> {
                 moved = Instant::now();
                 continue;
             };
+            if !load.flush_interval.is_zero() && is_small(&stretches, rows, bytes) {
+                next_flush = Some(Instant::now() + load.flush_interval);
+            }
             let (busy, messages): (Vec<_>, Vec<_>) =
                 stretches.iter().map(|stretch| (stretch.table, stretch.messages.len())).unzip();
             for stretch in stretches {
@@ -69,7 +75,7 @@ impl Pump<'_> {
                 stream.fail_on(taken);
                 moved = Instant::now();
             }
-            if retry.patience().is_some_and(|patience| moved.elapsed() > patience) {
+            if retry.patience().is_some_and(|patience| moved.elapsed() > patience + load.flush_interval) {
                 return Err(Error::new(Class::Transient, "the log has stopped answering")
                     .next("Check that its brokers are running"));
             }
@@ -82,6 +88,13 @@ impl Pump<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether a read has brought something, but far less than it may. The reader has then caught up.
+fn is_small(stretches: &[Stretch], most_rows: usize, most_bytes: usize) -> bool {
+    let messages = || stretches.iter().flat_map(|stretch| &stretch.messages);
+    let size = |message: &Message| message.payload.bytes.as_ref().map_or(most_bytes, |bytes| bytes.len());
+    (1..most_rows / 2).contains(&messages().count()) && messages().map(size).sum::<usize>() < most_bytes / 2
 }
 
 /// Sets how long a batch may take. That follows the slowest table, so a target that is slow for all stalls none.
