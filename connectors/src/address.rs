@@ -105,6 +105,13 @@ impl Address {
         Some(decoded(self.url.path().trim_matches('/'))).filter(|database| !database.is_empty())
     }
 
+    /// The database's name, with only the characters that are safe in a file's name and in a URL.
+    pub fn database_in_file_name(&self) -> String {
+        let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+        let safe = |byte: u8| if is_safe(byte) { char::from(byte).into() } else { format!("-{byte:02x}") };
+        self.database().unwrap_or_else(|| "default".into()).bytes().map(safe).collect()
+    }
+
     /// The password in the URL, or else in the file that `password_file` names, or else in the role's variable.
     /// Asked for each new connection, so that a file can be rotated.
     pub(crate) fn password(&self) -> Result<Option<String>> {

@@ -24,8 +24,8 @@ pub const DEFAULT_NAME: &str = "default";
 /// What `finish --reverse` writes.
 pub const WAY_BACK_FILE: &str = "rowtide.reverse.toml";
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Where the state goes when the target cannot hold it.
-const LOCAL_STATE: &str = "sqlite:rowtide.sqlite";
+/// Where a producer's state goes, as Kafka cannot hold it.
+const KAFKA_STATE: &str = "sqlite:rowtide.sqlite";
 const CLICKHOUSE_FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Config {
@@ -196,8 +196,15 @@ impl Config {
 
     /// `None` if the state is kept in the target.
     pub fn separate_state(&self) -> Result<Option<Address>> {
-        let is_local = self.is_into_kafka() || self.is_into_clickhouse();
-        self.state.clone().or_else(|| is_local.then(|| Address::parse("state", LOCAL_STATE))).transpose()
+        let local = || match self.target().ok()? {
+            target if target.is_kafka() => Some(KAFKA_STATE.to_owned()),
+            // A file for each database, so that pipelines which run in one directory do not share their state.
+            target if target.is_clickhouse() => {
+                Some(format!("sqlite:rowtide.{}.sqlite", target.database_in_file_name()))
+            }
+            _ => None,
+        };
+        self.state.clone().or_else(|| Some(Address::parse("state", &local()?))).transpose()
     }
 
     pub fn replicas(&self) -> Result<Vec<Address>> {
@@ -214,10 +221,6 @@ impl Config {
 
     pub fn is_into_kafka(&self) -> bool {
         self.target().is_ok_and(|target| target.is_kafka())
-    }
-
-    pub fn is_into_clickhouse(&self) -> bool {
-        self.target().is_ok_and(|target| target.is_clickhouse())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The commands around a sync, and what is refused.
 
 use super::world_with;
+use crate::support::Session;
 
 const ITEMS: &str =
     "CREATE TABLE items (id int PRIMARY KEY, doc jsonb, at timestamp, updated_at timestamptz NOT NULL DEFAULT now());
@@ -10,12 +11,19 @@ const ITEMS: &str =
 async fn what_schema_prints_is_all_the_ddl_that_a_sync_needs_and_remove_leaves_the_rows() {
     let world = world_with(ITEMS).await;
     world.run("check").await.succeeds().prints("ClickHouse");
-    world.run("sync --once --no-ddl").await.exits_with(3).logs("rowtide schema");
+    world.run("sync --once --no-ddl").await.exits_with(2).logs("rowtide schema");
     assert_eq!(world.target.lines("SHOW TABLES").await, [""; 0]);
     let script = world.run("schema --json").await.succeeds().json();
     let statements = script["target"].as_array().expect("statements").iter().filter_map(|text| text.as_str());
     for statement in statements.filter(|statement| statement.starts_with("CREATE")) {
         world.target.execute(statement).await;
+    }
+    let state = Session::open(
+        &format!("sqlite:{}/rowtide.{}.sqlite", world.directory().display(), world.name).parse().expect("a URL"),
+    )
+    .await;
+    for statement in script["state"].as_array().expect("statements").iter().filter_map(|text| text.as_str()) {
+        state.execute(statement).await;
     }
 
     world.run("sync --once --no-ddl").await.succeeds();
@@ -42,7 +50,7 @@ async fn a_replicated_engine_can_be_chosen() {
 async fn what_clickhouse_cannot_give_is_refused_with_the_reason() {
     let world = world_with(ITEMS).await;
     for (settings, code, why) in [
-        ("deletes = 'mark'", 2, "each write replaces the whole row"),
+        ("mark_deleted = true", 2, "each write replaces the whole row"),
         ("version_column = 'updated_at'", 2, "a delete has no value for it"),
         ("column.doc.type = 'JSON'", 3, "JSON belongs in a String"),
         ("column.at.type = \"DateTime64(6, 'Europe/Oslo')\"", 3, "would be shifted"),

@@ -37,7 +37,7 @@ async fn passwords_a_private_authority_and_errors_in_the_middle_of_an_answer() {
     // A failed insert must not count as done, nor a failed read as one that found no more rows.
     for (command, marker) in [("sync --once", "query=INSERT"), ("verify", " FINAL WHERE 1")] {
         let url = failing_midway(&world.target_url, marker, &plain).await;
-        world.rowtide(command).target(url).run().await.exits_with(3).logs("throwIf");
+        world.rowtide(command).target(url).run().await.exits_with(3).prints_wrapped("throwIf");
         world.run("sync --once").await.succeeds();
         world.assert_equal("items").await;
     }

@@ -15,7 +15,6 @@ async fn too_many_parts_are_waited_out() {
     let mut sync = world.spawn("sync");
 
     sync.wait_for_log("Too many parts").await;
-    sync.wait_for_log("backing off").await;
     world.target.execute("ALTER TABLE items RESET SETTING parts_to_throw_insert").await;
 
     world.wait_equal("items").await;

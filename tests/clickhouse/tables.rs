@@ -124,7 +124,7 @@ async fn sources_share_a_table_by_constants_and_schemas_become_databases() {
     let (first, second) = (world_with(EVENTS).await, world_with(EVENTS).await);
     second.source.execute("DELETE FROM events WHERE id > 50").await;
     for (world, name) in [(&first, "north"), (&second, "south")] {
-        world.config(&format!("name = '{name}'\n[tables.events]\nconstant = {{ region = '{name}' }}"));
+        world.config(&format!("name = '{name}'\n[tables.events]\ncolumn.region.constant = '{name}'"));
         for command in ["sync --once", "verify"] {
             world.rowtide(command).target(&first.target_url).run().await.succeeds();
         }

@@ -5,6 +5,7 @@ use rowtide_pipeline::{Error, Result, SpecColumn};
 use super::catalog::{self, Existing};
 use super::design::Design;
 use super::evolve::History;
+use super::types::Type;
 use super::view;
 use crate::claim::{Claim, Origin};
 use crate::sink::changes_key_masks;
@@ -19,6 +20,8 @@ pub(super) struct Assessment {
     pub statements: Vec<String>,
     /// These follow `statements`. `None` if something else has the view's name.
     pub view: Option<Vec<String>>,
+    /// Of the source's columns, once the statements have run.
+    pub types: Vec<Type>,
 }
 
 impl Design<'_> {
@@ -29,11 +32,18 @@ impl Design<'_> {
             Some(existing) if !view::is_ours(&existing) => existing,
             // A table's name counts for more than that of another table's view.
             in_the_way => {
-                self.fields(self.types.iter().cloned().map(Ok)).await?;
+                self.fields(self.types.clone()).await?;
                 let mut statements = self.create(&arrangement).await?;
                 statements.splice(..0, in_the_way.map(|_| self.drop_view(&names.place)));
-                let view = self.view_changes(None).await?;
-                return Ok(Assessment { existing: None, claim: Err(Origin::Created), refusal: None, statements, view });
+                let (view, types) = (self.view_changes(None).await?, self.types.clone());
+                return Ok(Assessment {
+                    existing: None,
+                    claim: Err(Origin::Created),
+                    refusal: None,
+                    statements,
+                    view,
+                    types,
+                });
             }
         };
         self.require_layout(&existing).await?;
@@ -52,12 +62,14 @@ impl Design<'_> {
             let cause = "the mask of its key has changed, so the target's rows have other keys than they would get now";
             return Err(self.make_anew(cause.into()));
         }
-        let statements = self.changes(&existing, history).await.map_err(|error| refusal.clone().unwrap_or(error))?;
+        let (statements, types) =
+            self.changes(&existing, history).await.map_err(|error| refusal.clone().unwrap_or(error))?;
+        self.fields(types.clone()).await?;
         if self.has_lost_column(&existing, history) {
             claim = claim.and_then(|claim| Err(claim.origin));
         }
         let view = self.view_changes(Some(&existing).filter(|_| statements.is_empty())).await?;
-        Ok(Assessment { existing: Some(existing), claim, refusal, statements, view })
+        Ok(Assessment { existing: Some(existing), claim, refusal, statements, view, types })
     }
 
     /// Tombstones count, as their versions would hide a new owner's rows.

@@ -6,6 +6,7 @@ use super::casts::wanted_type;
 use super::catalog::{Existing, Found};
 use super::design::Design;
 use super::engine::TABLE_SETTINGS;
+use super::mapping::type_in;
 use super::syntax::name;
 use super::types::{Base, Type};
 use crate::sink::is_retyped;
@@ -26,18 +27,20 @@ impl History<'_> {
 }
 
 impl Design<'_> {
-    /// The statements that are due. Fails, naming the statement, if one is due that only a person should run.
-    pub async fn changes(&self, existing: &Existing, history: History<'_>) -> Result<Vec<String>> {
-        let mut changes = Vec::new();
+    /// The statements that are due, and the type that each column has after them. Fails, naming the statement, if one is
+    /// due that only a person should run.
+    pub async fn changes(&self, existing: &Existing, history: History<'_>) -> Result<(Vec<String>, Vec<Type>)> {
+        let (mut changes, mut types) = (Vec::new(), Vec::new());
         for (column, wanted) in self.spec.columns.iter().zip(&self.types) {
-            match existing.column(&column.target) {
-                None => changes.push(self.add(column, wanted, existing, history)?),
-                Some(Found { of: Some(found), .. }) => {
-                    let new = self.adapted(column, wanted, found, history).await?;
-                    changes.extend((new != *found).then(|| self.modify(&column.target, &new)));
-                }
-                Some(_) => {}
+            if existing.column(&column.target).is_none() {
+                changes.push(self.add(column, wanted, existing, history)?);
+                types.push(wanted.clone());
+                continue;
             }
+            let found = type_in(existing, &column.target)?;
+            let new = self.adapted(column, wanted, &found, history).await?;
+            changes.extend((new != found).then(|| self.modify(&column.target, &new)));
+            types.push(new);
         }
         // Rows that are written from now on must not seem to have a zero in a column that the source has lost.
         let is_left = |old: &&SpecColumn| self.columns().all(|(fed, _)| *fed != old.target);
@@ -50,7 +53,7 @@ impl Design<'_> {
         let is_unset = |setting: &&str| !existing.clauses.contains(setting);
         let unset: Vec<_> = TABLE_SETTINGS.into_iter().filter(is_unset).collect();
         changes.extend((!unset.is_empty()).then(|| self.alter(&format!("MODIFY SETTING {}", list(unset)))));
-        Ok(changes)
+        Ok((changes, types))
     }
 
     /// Whether somebody has dropped a column that was filled. It comes back with zeros, so every row must be sent again.

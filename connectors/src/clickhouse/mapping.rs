@@ -30,16 +30,16 @@ pub(super) type Refusal = (usize, String);
 
 impl Design<'_> {
     /// Pairs the source's columns with these `types`.
-    pub async fn fields(&self, types: impl Iterator<Item = Result<Type>>) -> Result<Vec<Field>> {
+    pub async fn fields(&self, types: Vec<Type>) -> Result<Vec<Field>> {
         let server = self.sink.client.server().await?;
-        let field = |(position, of): (usize, Result<Type>)| {
-            let (column, of) = (&self.spec.columns[position], of?);
+        let field = |(position, of): (usize, Type)| {
+            let column = &self.spec.columns[position];
             Field::new(server, column, of.clone(), self.spec.key.contains(&position)).map_err(|why| {
                 let cause = format!("the column {:?} cannot be a {of}: {why}", column.target);
                 Error::needs_person(cause, "Give it another `type`, or change it in the target")
             })
         };
-        types.enumerate().map(field).collect()
+        types.into_iter().enumerate().map(field).collect()
     }
 }
 
@@ -56,7 +56,8 @@ pub(super) fn type_in(existing: &Existing, column: &str) -> Result<Type> {
 impl Mapping {
     pub async fn new(design: Design<'_>, existing: &Existing) -> Result<Self> {
         let spec = design.spec;
-        let fields = design.fields(spec.columns.iter().map(|column| type_in(existing, &column.target))).await?;
+        let types = spec.columns.iter().map(|column| type_in(existing, &column.target));
+        let fields = design.fields(types.collect::<Result<_>>()?).await?;
         let mut constants = Vec::new();
         for (column, value) in &spec.constants {
             let of = type_in(existing, column)?;

@@ -5,7 +5,6 @@ use rowtide_schemas::Kind;
 
 use super::catalog::Existing;
 use super::design::Design;
-use super::mapping::type_in;
 use super::names::DELETED_COLUMN;
 use super::server::Server;
 use super::types::{Base, Type};
@@ -28,13 +27,7 @@ impl Design<'_> {
                 "Read it with FINAL, or give one of the two another `target`",
             ));
         }
-        let mut types = self.types.clone();
-        // A table that is about to be altered is judged as it will be.
-        if let Some(existing) = assessment.existing.as_ref().filter(|_| assessment.statements.is_empty()) {
-            let found = self.fields(self.spec.columns.iter().map(|column| type_in(existing, &column.target))).await?;
-            types = found.into_iter().map(|field| field.of).collect();
-        }
-        findings.extend(self.type_risks(self.sink.client.server().await?, &types));
+        findings.extend(self.type_risks(self.sink.client.server().await?, &assessment.types));
         findings.extend(assessment.existing.iter().flat_map(|existing| self.side_effects(existing)));
         let statements = assessment.statements.into_iter().chain(assessment.view.into_iter().flatten()).collect();
         Ok(TargetPlan { statements, indexes: Vec::new(), findings })

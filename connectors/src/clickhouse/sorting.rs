@@ -15,8 +15,8 @@ impl Design<'_> {
     /// The clauses of a new table.
     pub async fn sorting_clauses(&self, arrangement: &Arrangement) -> Result<String> {
         let (order, partition) = self.wanted_keys(arrangement).await?;
-        let partition = partition.map(|key| format!("PARTITION BY ({key})\n")).unwrap_or_default();
-        Ok(format!("{partition}ORDER BY ({order})"))
+        let partition = partition.map(|key| format!("PARTITION BY {}\n", bracketed(&key))).unwrap_or_default();
+        Ok(format!("{partition}ORDER BY {}", bracketed(&order)))
     }
 
     /// Refuses a table in which two rows could merge, or one be there twice.
@@ -111,4 +111,8 @@ impl Design<'_> {
 /// The column that an item of a key names, if it names one. Newer servers keep the brackets around a lone item.
 fn bare(item: &str) -> String {
     unquoted(item.trim_start_matches('(').trim_end_matches(')'))
+}
+
+fn bracketed(list: &str) -> String {
+    if items(list).len() > 1 { format!("({list})") } else { list.to_owned() }
 }

@@ -9,6 +9,8 @@ pub enum Kind {
     Money,
     Real,
     Double,
+    /// An element of an array that the target holds as reals, and not as JSON's decimal digits.
+    RealElement,
     Bytes,
     /// MySQL's `bit`.
     Bits,
@@ -25,6 +27,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// For a target whose arrays have typed elements.
+    pub fn type_elements(&mut self) {
+        if let Self::Array { element, .. } = self
+            && matches!(**element, Self::Real)
+        {
+            **element = Self::RealElement;
+        }
+    }
+
     pub fn of_mysql_type(declared: &str) -> Self {
         match declared.split(['(', ' ']).next().unwrap_or_default().trim_start_matches("multi") {
             "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "year" => Self::Decimal,

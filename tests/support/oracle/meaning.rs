@@ -36,7 +36,7 @@ pub fn of_elements(array: &Kind, element: &Kind, list: &str) -> String {
         (Kind::Boolean, flag) => if flag == "1" { "t" } else { "f" }.into(),
         (Kind::Clock, _) => clock(&text),
         (Kind::Instant, _) => clock(&text) + "+00",
-        (Kind::Real | Kind::Double, "nan" | "inf" | "-inf") => text.replace("nan", "NaN").replace("inf", "Infinity"),
+        (Kind::Double, "nan" | "inf" | "-inf") => text.replace("nan", "NaN").replace("inf", "Infinity"),
         _ => text,
     };
     let texts: Vec<Option<String>> = serde_json::from_str(list).expect("a list of texts");
@@ -53,7 +53,7 @@ fn of_either(kind: &Kind, text: &str) -> String {
         Kind::Array { element, .. } if matches!(**element, Kind::Real | Kind::Double) => json(text, double),
         Kind::Json | Kind::Array { .. } => json(text, decimal),
         Kind::Bits => format!("b{}", text.trim_start_matches('0')),
-        Kind::Boolean | Kind::Bytes | Kind::Text => text.to_owned(),
+        Kind::Boolean | Kind::Bytes | Kind::RealElement | Kind::Text => text.to_owned(),
     }
 }
 
@@ -63,6 +63,7 @@ fn as_json(kind: &Kind, text: &str) -> String {
         Kind::Array { element, delimiter } => array::to_json(text, *delimiter, |text| as_json(element, text)),
         Kind::Boolean => (text == "t").to_string(),
         Kind::Decimal | Kind::Real | Kind::Double | Kind::Json => text.to_owned(),
+        Kind::RealElement => f64::from(text.parse::<f32>().expect("a real")).to_string(),
         _ => Value::from(text).to_string(),
     }
 }

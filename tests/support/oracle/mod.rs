@@ -65,7 +65,10 @@ impl Session {
 
     /// As `differences_between`, for any two databases.
     pub async fn differences_from(&self, source: &str, other: &Self, target: &str) -> Vec<Difference> {
-        let columns = read::source_columns(self, source).await;
+        let mut columns = read::source_columns(self, source).await;
+        if other.is_clickhouse().await {
+            columns.iter_mut().for_each(|column| column.kind.type_elements());
+        }
         let present = read::target_column_names(other, target).await;
         if present.is_empty() {
             return vec![Difference::NoTable];

@@ -8,7 +8,7 @@ pub type Row = Vec<Option<String>>;
 pub struct Column {
     pub name: String,
     pub in_key: bool,
-    kind: Kind,
+    pub kind: Kind,
 }
 
 /// Tests change a database's defaults to trip rowtide up, which must not change the oracle's answer.
