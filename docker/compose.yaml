@@ -10,6 +10,10 @@
 #
 #   docker compose exec copy psql -U postgres shop -c 'SELECT count(*), sum(quantity) FROM orders'
 #
+# To fill ClickHouse as well, first set COMPOSE_PROFILES=clickhouse. Then:
+#
+#   docker compose exec clickhouse clickhouse-client -u shop --password demo -q 'SELECT count(*), sum(quantity) FROM shop.orders_current'
+#
 # No port is published, so the passwords reach no further than these containers.
 name: rowtide-demo
 
@@ -103,5 +107,31 @@ services:
       copy: { condition: service_healthy }
       kafka: { condition: service_started }
 
+  clickhouse:
+    profiles: [clickhouse]
+    image: clickhouse/clickhouse-server:25.8
+    environment:
+      CLICKHOUSE_DB: shop
+      CLICKHOUSE_USER: shop
+      CLICKHOUSE_PASSWORD: demo
+    # By its name: while the image creates the database, it answers on loopback only.
+    healthcheck:
+      test: [CMD, wget, --quiet, --spider, "http://clickhouse:8123/ping"]
+      interval: 2s
+      retries: 60
+
+  analytics:
+    profiles: [clickhouse]
+    build: *rowtide
+    environment:
+      ROWTIDE_SOURCE: postgres://postgres:demo@postgres/shop
+      ROWTIDE_TARGET: clickhouse://shop:demo@clickhouse:8123/shop
+    volumes:
+      - analytics-state:/home/rowtide
+    depends_on:
+      postgres: { condition: service_healthy }
+      clickhouse: { condition: service_healthy }
+
 volumes:
+  analytics-state:
   producer-state:

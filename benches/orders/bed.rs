@@ -11,7 +11,7 @@ use crate::{
 
 // The tests' oracle holds both tables in memory, which is too much here. Instead each server prints every
 // row in the same way, and adds up the rows' hashes.
-const POSTGRES_DIGEST: &str = "
+pub const POSTGRES_DIGEST: &str = "
     SELECT count(*), sum(('x' || left(md5(line), 15))::bit(60)::bigint) FROM (
       SELECT concat_ws('|', id, customer_id, status, amount, paid::int, email, coalesce(note, 'NULL'),
         (SELECT count(*) FROM jsonb_object_keys(attributes::jsonb)), attributes -> 'channel', attributes -> 'items',

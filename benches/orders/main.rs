@@ -4,6 +4,7 @@ mod baselines;
 mod bed;
 mod busy;
 mod change_log;
+mod clickhouse;
 mod cpu;
 mod cutover;
 mod debezium;

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use crate::{
     baselines,
     bed::{Bed, Variant},
-    busy, change_log, cutover, debezium, idle, live,
+    busy, change_log, clickhouse, cutover, debezium, idle, live,
     measure::{self, Sample},
     rounds, sling,
     support::{Flavor, Proxy},
@@ -83,6 +83,12 @@ pub enum Scenario {
     CutoverLog,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
+    /// psql's COPY piped into ClickHouse's own insert
+    ClickhousePipe,
+    /// rowtide backfill into ClickHouse
+    Clickhouse,
+    /// rowtide sync into ClickHouse under 2,000 changes a second, for ten minutes; the time is the p99
+    ClickhouseLive,
     /// rowtide backfill from MySQL to PostgreSQL
     BackfillReverse,
     /// The pipe, for a tenth of the rows with 4 KiB more in each
@@ -165,6 +171,7 @@ impl Scenario {
             Self::LogCatchUp => &[Self::CatchUp],
             Self::Debezium => &[Self::Backfill],
             Self::DebeziumCatchUp => &[Self::LogCatchUp],
+            Self::Clickhouse => &[Self::ClickhousePipe],
             Self::BackfillWide => &[Self::PipeWide],
             Self::BackfillUuid => &[Self::PipeUuid],
             Self::SweepUuid | Self::SweepText => &[Self::Sweep],
@@ -240,6 +247,10 @@ impl Scenario {
             }
             Self::CutoverPostgres => return cutover::run([Flavor::Postgres; 2], "--prepare", bed.rows).await,
             Self::CutoverLog => return cutover::run([Flavor::MySql, Flavor::Postgres], "--prepare", bed.rows).await,
+            // These have a target of their own.
+            Self::ClickhousePipe => return clickhouse::pipe(bed).await,
+            Self::Clickhouse => return clickhouse::backfill(bed).await,
+            Self::ClickhouseLive => return clickhouse::live(bed).await,
             Self::LogCatchUp => catch_up_from_log(bed).await,
             Self::Debezium => debezium::backfill(bed).await,
             Self::DebeziumCatchUp => debezium::catch_up(bed, &update()).await,
