@@ -66,7 +66,7 @@ pub struct Common {
     /// The database to write, such as mysql://user:password@host/database; clickhouse://host/database; sqlite:FILE; or kafka://host:9092/prefix
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_TARGET", hide_env_values = true)]
     pub target: Option<String>,
-    /// Where offsets and parked rows are kept [default: the target; for Kafka and ClickHouse, sqlite:rowtide.sqlite]
+    /// Where offsets and parked rows are kept [default: the target; for Kafka, sqlite:rowtide.sqlite; for ClickHouse, sqlite:rowtide.DATABASE.sqlite]
     #[arg(long, global = true, value_name = "URL", env = "ROWTIDE_STATE", hide_env_values = true)]
     pub state: Option<String>,
     /// Only this table; also schema.table or a glob; repeatable [default: the source's default schema]

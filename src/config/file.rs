@@ -32,7 +32,7 @@ pub struct File {
     pub source: Option<String>,
     /// The URL of the database to write, or of the Kafka topics to produce.
     pub target: Option<String>,
-    /// The URL of where the state is kept. By default the target, or sqlite:rowtide.sqlite if that is Kafka or ClickHouse.
+    /// The URL of where the state is kept. By default the target, or a local SQLite file if that is Kafka or ClickHouse.
     pub state: Option<String>,
     /// Keeps this pipeline's state apart from others'.
     pub name: Option<PipelineName>,
