@@ -39,8 +39,9 @@ async fn a_replicated_engine_can_be_chosen() {
     let world = world_with(ITEMS).await;
     let with = |parameters: &str| world.rowtide("schema").target(format!("{}?{parameters}", world.target_url)).run();
 
-    let engine = "ReplicatedReplacingMergeTree('/t/{uuid}', '{replica}', _rowtide_version, _rowtide_deleted)";
-    with("engine=replicated&keeper_path=/t/{uuid}").await.succeeds().prints(engine);
+    let engine =
+        "ReplicatedReplacingMergeTree('/t/{database}/{table}', '{replica}', _rowtide_version, _rowtide_deleted)";
+    with("engine=replicated&keeper_path=/t/{database}/{table}").await.succeeds().prints(engine);
     with("engine=MergeTree").await.exits_with(2).logs("cannot keep only the newest version");
     with("engine=replicated&keeper_path=/t").await.exits_with(2).logs("replicas of each other");
     with("cluster=main").await.exits_with(2).logs("engine=replicated");

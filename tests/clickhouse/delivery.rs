@@ -26,12 +26,12 @@ async fn changes_are_gathered_for_the_flush_interval() {
     let world = World::on(Flavor::ClickHouse).await;
     create_items(&world, 100).await;
     let began = std::time::Instant::now();
-    let sync = world.spawn("sync --poll 10ms --flush-interval 2s --capture cursor");
+    let sync = world.spawn("sync --poll 10ms --flush-interval 3s --capture cursor");
     world.target.wait_count("items", 100).await;
 
     for id in 1..=100 {
         world.source.execute(&format!("UPDATE items SET note = 'second', updated_at = now() WHERE id = {id}")).await;
-        tokio::time::sleep(std::time::Duration::from_millis(30)).await;
+        tokio::time::sleep(std::time::Duration::from_millis(70)).await;
     }
 
     world.wait_equal("items").await;
@@ -39,7 +39,7 @@ async fn changes_are_gathered_for_the_flush_interval() {
     let newest =
         "SELECT max(max_block_number) FROM system.parts WHERE database = currentDatabase() AND table = 'items'";
     let inserts: u64 = world.target.value(newest).await.parse().expect("a number");
-    assert!(inserts <= 3 + began.elapsed().as_secs(), "{inserts} inserts in {:?}", began.elapsed());
+    assert!(inserts <= 3 + began.elapsed().as_secs() / 3, "{inserts} inserts in {:?}", began.elapsed());
 }
 
 #[tokio::test]
@@ -81,6 +81,9 @@ async fn rows_outlast_a_crash_of_the_server_and_a_restore_is_noticed() {
     world.run("sync --once --lag 0s").await.succeeds();
 
     servers.crash("clickhouse").await;
+    servers.start("clickhouse").await;
+    world.assert_equal("items").await;
+    servers.crash("clickhouse").await;
     servers.rearrange("restore clickhouse").await;
     servers.start("clickhouse").await;
     world.run("sync --once --lag 0s").await.succeeds();
@@ -110,4 +113,38 @@ async fn the_change_log_feeds_it() {
 
     world.wait_equal("t").await;
     sync.stop().await.succeeds().never_mentions("in other ways");
+}
+
+#[tokio::test]
+async fn a_backfill_makes_few_inserts_and_goes_on_after_a_kill() {
+    let world = world_with(
+        "CREATE TABLE t (id int PRIMARY KEY, note text, n numeric);
+         INSERT INTO t SELECT n, repeat(md5(n::text), 2) || md5((-n)::text), CASE WHEN n = 7 THEN 'NaN'::numeric END
+         FROM generate_series(1, 60000) n",
+    )
+    .await;
+    let killed = world.spawn("backfill --batch-rows 1500");
+    world.target.wait_count("(SELECT 1 FROM t LIMIT 1)", 1).await;
+    let _killed = killed.kill().await;
+
+    world.run("backfill --batch-rows 1500").await.exits_with(3);
+
+    world.assert_parked("t", &["7:n"]).await;
+    let newest = "SELECT max(max_block_number) FROM system.parts WHERE database = currentDatabase() AND table = 't'";
+    let inserts: u64 = world.target.value(newest).await.parse().expect("a number");
+    assert!(inserts < 30, "{inserts} inserts for 40 batches");
+}
+
+#[tokio::test]
+async fn a_running_sync_with_the_same_state_does_not_stand_in_for_another_target() {
+    let (world, other) =
+        (world_with("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await, world_with("").await);
+    let sync = world.spawn("sync --state sqlite:shared.sqlite");
+    world.wait_equal("t").await;
+
+    for command in ["sync --once --state sqlite:shared.sqlite", "backfill --state sqlite:shared.sqlite"] {
+        world.run(command).await.succeeds();
+        world.rowtide(command).target(&other.target_url).run().await.exits_with(3).prints_wrapped("another --name");
+    }
+    sync.stop().await.succeeds();
 }

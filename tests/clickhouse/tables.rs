@@ -131,6 +131,9 @@ async fn sources_share_a_table_by_constants_and_schemas_become_databases() {
     }
     let counts = first.target.lines("SELECT region, count() FROM events_current GROUP BY 1 ORDER BY 1").await;
     assert_eq!(counts, ["north|200", "south|50"]);
+    first.source.execute("ALTER TABLE events ADD price int NOT NULL DEFAULT 0").await;
+    first.run("sync --once").await.succeeds();
+    assert_eq!(first.target.count("events WHERE price = 0").await, 200, "the other source has no prices");
 
     let elsewhere = format!("{}_elsewhere", second.name);
     second.config(&format!("name = 'placed'\n[tables.events]\ntarget_schema = '{elsewhere}'"));

@@ -13,6 +13,7 @@ pub(super) const NULL: u8 = 1;
 pub(super) const NOT_NULL: u8 = 0;
 
 const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
+const SECOND: u32 = 1_000_000_000;
 const DAY: i64 = 24 * 60 * 60;
 
 pub(super) fn push_length(out: &mut Vec<u8>, mut length: usize) {
@@ -36,18 +37,19 @@ pub(super) fn push_value(out: &mut Vec<u8>, base: &Base, cell: &[u8]) -> Option<
         Base::String => push_string(out, cell),
         Base::FixedString(_) => out.extend(Some(cell).filter(|cell| cell.len() == width)?),
         Base::Bool => out.push([b"0", b"1"].iter().position(|word| *word == cell)? as u8),
-        Base::Int { unsigned, .. } => push_integer(out, text()?.parse().ok()?, width, *unsigned)?,
+        Base::Int { unsigned, .. } => push_integer(out, whole_number(cell)?, width, *unsigned)?,
         Base::Float32 => out.extend(text()?.parse::<f32>().ok()?.to_le_bytes()),
         Base::Float64 => out.extend(text()?.parse::<f64>().ok()?.to_le_bytes()),
-        Base::Decimal(digits) => out.extend(&scaled(text()?, *digits)?.to_le_bytes()[..width]),
+        Base::Decimal(digits) => out.extend(&scaled(cell, *digits)?.to_le_bytes()[..width]),
         Base::Uuid => out.extend(uuid_bytes(text()?)?.chunks(8).flat_map(|half| half.iter().rev())),
         Base::Date | Base::Date32 => {
-            let days = since_epoch(text().filter(|date| !date.contains(' '))?)?.as_secs() / DAY;
+            let days = since_epoch(Some(cell).filter(|date| !date.contains(&b' '))?)?.0 / DAY;
             push_integer(out, days.into(), width, *base == Base::Date)?;
         }
         Base::DateTime | Base::DateTime64 { .. } => {
-            let (nanoseconds, tick) = (since_epoch(text()?)?.as_nanos(), nanoseconds_in_tick(base));
+            let ((seconds, nanoseconds), tick) = (since_epoch(cell)?, nanoseconds_in_tick(base));
             let ticks = Some(nanoseconds / tick).filter(|ticks| ticks * tick == nanoseconds)?;
+            let ticks = i128::from(seconds) * i128::from(SECOND / tick) + i128::from(ticks);
             push_integer(out, ticks, width, *base == Base::DateTime)?;
         }
         Base::Enum { labels, .. } => {
@@ -71,42 +73,59 @@ pub(super) fn push_blank(out: &mut Vec<u8>, of: &Type) {
 }
 
 fn push_integer(out: &mut Vec<u8>, number: i128, width: usize, unsigned: bool) -> Option<()> {
-    let bytes = &number.to_le_bytes()[..width];
-    (integer(bytes, unsigned) == number).then(|| out.extend_from_slice(bytes))
+    let above = number >> (8 * width - usize::from(!unsigned));
+    (above == 0 || above == -1 && !unsigned).then(|| {
+        // Writing all eight bytes is quicker than a copy whose length varies.
+        out.extend_from_slice(&(number as u64).to_le_bytes());
+        out.truncate(out.len() - 8 + width);
+    })
+}
+
+/// The number that up to 19 digits spell.
+fn natural(digits: &[u8]) -> Option<u64> {
+    let push = |number: u64, digit: &u8| digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'));
+    digits.iter().try_fold(0, push)
+}
+
+fn whole_number(cell: &[u8]) -> Option<i128> {
+    let short = Some(cell).filter(|cell| (1..=19).contains(&cell.len())).and_then(natural);
+    short.map(i128::from).or_else(|| str::from_utf8(cell).ok()?.parse().ok())
 }
 
 /// A plain decimal, times ten to the power of the type's scale.
-fn scaled(text: &str, digits: Digits) -> Option<I256> {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let (significant, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
-    if whole.is_empty() || significant.len() > digits.whole as usize || fraction.len() > digits.fraction as usize {
+fn scaled(cell: &[u8], digits: Digits) -> Option<I256> {
+    let mut parts = cell.strip_prefix(b"-").unwrap_or(cell).splitn(2, |byte| *byte == b'.');
+    let (whole, fraction) = (parts.next().filter(|whole| !whole.is_empty())?, parts.next().unwrap_or_default());
+    let (zeros, whole) = whole.split_at(whole.len().saturating_sub(digits.whole as usize));
+    let (fraction, last_zeros) = fraction.split_at(fraction.len().min(digits.fraction as usize));
+    if zeros.iter().chain(last_zeros).any(|digit| *digit != b'0') {
         return None;
     }
-    let padded = fraction.bytes().chain(std::iter::repeat(b'0')).take(digits.fraction as usize);
-    let push = |number: I256, digit: u8| digit.is_ascii_digit().then(|| number * 10 + i128::from(digit - b'0'));
-    let number = significant.bytes().chain(padded).try_fold(I256::ZERO, push)?;
-    Some(if text.starts_with('-') { -number } else { number })
+    let mut number = I256::ZERO;
+    let padding = &[b'0'; 76][..digits.fraction as usize - fraction.len()];
+    for piece in [whole, fraction, padding].into_iter().flat_map(|part| part.chunks(19)) {
+        number = number * i128::from(10u64.pow(piece.len() as u32)) + i128::from(natural(piece)?);
+    }
+    Some(if cell.starts_with(b"-") { -number } else { number })
 }
 
-/// Of `2024-02-29`, or of that with a time of day. A general parser would also take leap seconds and offsets.
-fn since_epoch(text: &str) -> Option<SignedDuration> {
-    const SHAPE: &[u8] = b"0000-00-00 00:00:00.000000000";
-    let is_like = |(byte, model): (u8, &u8)| if *model == b'0' { byte.is_ascii_digit() } else { byte == *model };
-    if !matches!(text.len(), 10 | 19 | 21..=29) || !text.bytes().zip(SHAPE).all(is_like) {
+/// The seconds and nanoseconds of `2024-02-29`, or of that with a time of day. A general parser would also take leap
+/// seconds and offsets.
+fn since_epoch(cell: &[u8]) -> Option<(i64, u32)> {
+    let mut full = *b"0000-00-00 00:00:00.000000000";
+    full.get_mut(..cell.len())?.copy_from_slice(cell);
+    if !matches!(cell.len(), 10 | 19 | 21..) || [4, 7, 10, 13, 16, 19].map(|at| full[at]) != *b"-- ::." {
         return None;
     }
-    let digit = |at: usize| text.as_bytes().get(at).map_or(0, |digit| i32::from(digit - b'0'));
-    let number = |start: usize, digits: usize| (start..start + digits).fold(0, |number, at| number * 10 + digit(at));
-    let [month, day, hour, minute, second] = [5, 8, 11, 14, 17].map(|start| number(start, 2) as i8);
-    let moment = DateTime::new(number(0, 4) as i16, month, day, hour, minute, second, number(20, 9)).ok()?;
-    Some(moment.duration_since(EPOCH))
+    let pair = |start: usize| Some(natural(&full[start..start + 2])? as i8);
+    let moment = DateTime::new(natural(&full[..4])? as i16, pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?, 0);
+    Some((moment.ok()?.duration_since(EPOCH).as_secs(), natural(&full[20..])? as u32))
 }
 
-fn nanoseconds_in_tick(base: &Base) -> i128 {
+fn nanoseconds_in_tick(base: &Base) -> u32 {
     match base {
-        Base::DateTime64 { precision } => 10i128.pow(9 - u32::from(*precision)),
-        _ => 1_000_000_000,
+        Base::DateTime64 { precision } => 10u32.pow(9 - u32::from(*precision)),
+        _ => SECOND,
     }
 }
 
@@ -168,7 +187,7 @@ pub(super) fn cell_of(of: &Type, mut value: &[u8]) -> Option<Vec<u8>> {
             after(integer(value, of.base == Base::Date) * i128::from(DAY), 0)?.date().to_string()
         }
         base @ (Base::DateTime | Base::DateTime64 { .. }) => {
-            let nanoseconds = integer(value, *base == Base::DateTime) * nanoseconds_in_tick(base);
+            let nanoseconds = integer(value, *base == Base::DateTime) * i128::from(nanoseconds_in_tick(base));
             after(nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)?.to_string().replace('T', " ")
         }
         Base::Enum { labels, .. } => {

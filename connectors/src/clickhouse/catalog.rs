@@ -14,6 +14,7 @@ pub(super) struct Existing {
     pub sorting_key: String,
     pub partition_key: String,
     pub comment: String,
+    pub has_constraints: bool,
     pub signature: Signature,
     pub columns: Vec<Found>,
 }
@@ -59,8 +60,8 @@ pub(super) async fn inspect(client: &Client, place: &TableName) -> Result<Option
 
 pub(super) async fn without_columns(client: &Client, place: &TableName) -> Result<Option<Existing>> {
     let query = format!(
-        "engine, engine_full, sorting_key, partition_key, comment, uuid, hex(sipHash64(create_table_query)) \
-         FROM system.tables WHERE database = {} AND name = {}",
+        "engine, engine_full, sorting_key, partition_key, comment, uuid, hex(sipHash64(create_table_query)), \
+         create_table_query LIKE '% CONSTRAINT %' FROM system.tables WHERE database = {} AND name = {}",
         text(&place.schema),
         text(&place.name)
     );
@@ -70,6 +71,7 @@ pub(super) async fn without_columns(client: &Client, place: &TableName) -> Resul
         sorting_key: row.text(2),
         partition_key: row.text(3),
         comment: row.text(4),
+        has_constraints: row.flag(7),
         signature: Signature { uuid: row.text(5), definition: row.text(6) },
         columns: Vec::new(),
     }))

@@ -16,7 +16,7 @@ use super::http::{Http, Request};
 use super::reply::{FORMAT, ROW_MARK, Reply};
 use super::server::Server;
 use crate::sql::{Failure, GRACE, TextRow, TimeLimit};
-use crate::{Address, Options, blocking};
+use crate::{Address, Options};
 
 /// How long after "too many parts" the server counts as strained.
 const STRAIN_LASTS: Duration = Duration::from_secs(10);
@@ -71,14 +71,8 @@ impl Client {
         self.require_silence(&self.send(statement, self.time_limit.longest()).await?)
     }
 
-    /// The `pieces` together are a header and rows in RowBinary. `table` is quoted.
-    pub async fn insert(&self, table: &str, pieces: Vec<Bytes>) -> Result<(), Failure> {
-        let compress = move || {
-            let mut frame = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max256KB), Vec::new());
-            pieces.iter().try_for_each(|piece| frame.write_all(piece))?;
-            frame.finish()
-        };
-        let rows = blocking(compress).await?.map_err(|why| Error::bug(format!("cannot compress rows: {why}")))?;
+    /// `rows` is a header and rows in RowBinary, as [`compressed`] pieces. `table` is quoted.
+    pub async fn insert(&self, table: &str, rows: Vec<Bytes>) -> Result<(), Failure> {
         let statement = &format!("INSERT INTO {table} FORMAT {FORMAT}");
         self.require_silence(&self.send(Request::Insert { statement, rows }, self.time_limit.limit()).await?)
     }
@@ -110,4 +104,12 @@ impl Client {
             }
         })
     }
+}
+
+/// One LZ4 frame. Frames can be joined.
+pub(super) fn compressed(bytes: &[u8]) -> Result<Bytes> {
+    let room = Vec::with_capacity(bytes.len() / 2);
+    let mut frame = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max256KB), room);
+    let frame = frame.write_all(bytes).map_err(Into::into).and_then(|()| frame.finish());
+    frame.map(|frame| frame.into_boxed_slice().into()).map_err(|why| Error::bug(format!("cannot compress rows: {why}")))
 }

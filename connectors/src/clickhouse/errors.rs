@@ -46,6 +46,7 @@ pub(super) fn exception(address: &Address, body: &[u8]) -> Option<Failure> {
         | 286
         | 289
         | 319
+        | 341
         | 394
         | 439
         | 473

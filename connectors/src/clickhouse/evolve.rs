@@ -33,8 +33,11 @@ impl Design<'_> {
         let (mut changes, mut types) = (Vec::new(), Vec::new());
         for (column, wanted) in self.spec.columns.iter().zip(&self.types) {
             if existing.column(&column.target).is_none() {
-                changes.push(self.add(column, wanted, existing, history)?);
-                types.push(wanted.clone());
+                // The stored rows get a zero there. Those that will not be sent again must get a NULL instead.
+                let are_all_sent = history.created_here && self.spec.constants.is_empty() && self.spec.rules.deletes;
+                let new = if are_all_sent { wanted.clone() } else { wanted.clone().or_null() };
+                changes.push(self.add(column, &new, existing, history)?);
+                types.push(new);
                 continue;
             }
             let found = type_in(existing, &column.target)?;
@@ -112,8 +115,13 @@ impl Design<'_> {
         } else if is_lossless {
             wanted
         } else {
+            let cause = format!("the column {:?} should now be a {wanted}, and it is a {found}", column.target);
+            // Only the source that finds a column missing fills it again.
+            if !self.spec.constants.is_empty() {
+                return Err(self.make_anew(cause));
+            }
             return Err(Error::needs_person(
-                format!("the column {:?} should now be a {wanted}, and it is a {found}", column.target),
+                cause,
                 format!(
                     "Keep the old type with the column's `type` setting, or drop it, so that it is added and filled \
                      again: {}",

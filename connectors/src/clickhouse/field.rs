@@ -121,7 +121,10 @@ impl Field {
     pub fn push(&self, out: &mut Vec<u8>, cell: Cell<'_>) -> Result<(), String> {
         let start = out.len();
         let is_whole = |cell: &&[u8]| {
-            self.of.base != Base::String || self.converter.source == Kind::Bytes || str::from_utf8(cell).is_ok()
+            self.of.base != Base::String
+                || self.converter.source == Kind::Bytes
+                || cell.is_ascii()
+                || str::from_utf8(cell).is_ok()
         };
         if cell.filter(|_| self.is_direct).filter(is_whole).is_some_and(|cell| self.push_exactly(out, cell).is_ok()) {
             return Ok(());

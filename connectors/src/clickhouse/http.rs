@@ -1,10 +1,12 @@
 //! Requests to ClickHouse's HTTP interface.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::CONTENT_ENCODING;
-use reqwest::{Certificate, redirect};
+use futures_util::{StreamExt, stream};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use reqwest::{Body, Certificate, redirect};
 use rowtide_pipeline::{Activity, Error, Result, Stopwatch};
 use tokio::sync::Semaphore;
 use url::Url;
@@ -28,10 +30,10 @@ pub(super) struct Http {
 
 pub(super) enum Request<'a> {
     Statement(&'a str),
-    /// The rows are one LZ4 frame.
+    /// The rows are in LZ4 frames.
     Insert {
         statement: &'a str,
-        rows: Vec<u8>,
+        rows: Vec<Bytes>,
     },
 }
 
@@ -97,7 +99,9 @@ impl Http {
             Request::Statement(statement) => self.client.post(url).body(statement.to_owned()),
             Request::Insert { statement, rows } => {
                 url.query_pairs_mut().append_pair("query", statement);
-                self.client.post(url).header(CONTENT_ENCODING, "lz4").body(rows)
+                let length: usize = rows.iter().map(Bytes::len).sum();
+                let body = Body::wrap_stream(stream::iter(rows).map(Ok::<_, Infallible>));
+                self.client.post(url).header(CONTENT_ENCODING, "lz4").header(CONTENT_LENGTH, length).body(body)
             }
         };
         let request = request.basic_auth(self.user(), self.address.password()?).timeout(limit);

@@ -7,6 +7,7 @@ use rowtide_schemas::{Key, KeyRange, Record, Row, Version};
 use super::binary::{self, push_blank, push_length, push_string};
 use super::casts::unfillable;
 use super::catalog::Existing;
+use super::client::compressed;
 use super::design::Design;
 use super::field::Field;
 use super::names::{DELETED_COLUMN, Names};
@@ -19,7 +20,7 @@ pub(super) struct Mapping {
     /// By position in the table's spec.
     pub fields: Vec<Field>,
     pub key: Vec<usize>,
-    /// Begins each insert. The server refuses one whose names or types are no longer the table's.
+    /// Begins each insert, and is compressed. The server refuses one whose names or types are no longer the table's.
     pub header: Bytes,
     /// Their values, which follow the source's in each row.
     constants: Vec<u8>,
@@ -77,14 +78,18 @@ impl Mapping {
         for column in columns {
             push_string(&mut header, type_in(existing, column)?.to_string().as_bytes());
         }
-        Ok(Self { names: design.names, fields, key: spec.key.clone(), header: header.into(), constants })
+        Ok(Self { names: design.names, fields, key: spec.key.clone(), header: compressed(&header)?, constants })
     }
 
     /// Appends the record's row, or its tombstone. After a failure, `out` may end in part of it.
     pub fn push_record(&self, out: &mut Vec<u8>, record: &Record) -> Result<(), Refusal> {
         let mut cells = record.row.iter().flat_map(Row::cells);
         for (position, field) in self.fields.iter().enumerate() {
-            let part = self.key.iter().position(|key| *key == position).and_then(|part| record.key.parts().nth(part));
+            let part = field
+                .converter
+                .is_key
+                .then(|| self.key.iter().zip(record.key.parts()).find(|(key, _)| **key == position));
+            let part = part.flatten().map(|(_, part)| part);
             match (part, cells.next()) {
                 (Some(part), None | Some(Some(_))) => field.push_key(out, part),
                 (_, Some(cell)) => field.push(out, cell),
@@ -105,9 +110,8 @@ impl Mapping {
         self.key.iter().map(|&position| &self.fields[position])
     }
 
-    /// The key's columns, each followed by `suffix`.
-    pub fn key_list(&self, suffix: &str) -> String {
-        list(self.key_fields().map(|field| column_of(field) + suffix))
+    pub fn key_list(&self) -> String {
+        list(self.key_fields().map(column_of))
     }
 
     /// The key in the first cells of `row`.
@@ -139,6 +143,10 @@ impl Mapping {
 
     /// True of this source's rows whose `columns`, each an expression and its type, are among the RowBinary `rows`.
     pub fn is_in(&self, columns: impl Iterator<Item = (String, String)>, rows: &[u8]) -> String {
+        // Older servers fail on inline rows if there are none.
+        if rows.is_empty() {
+            return "0".into();
+        }
         let (columns, types): (Vec<_>, Vec<_>) = columns.unzip();
         let structure = list(types.iter().enumerate().map(|(position, of)| format!("c{position} {of}")));
         format!("{} AND ({}) IN (SELECT * FROM {})", self.names.own_rows, list(columns), inline_rows(&structure, rows))

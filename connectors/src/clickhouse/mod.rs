@@ -148,6 +148,10 @@ impl Sink for ClickHouseSink {
         self.client.pressure().await
     }
 
+    fn gathers(&self) -> bool {
+        true
+    }
+
     async fn own_schema(&self) -> Result<Option<String>> {
         Ok(Some(self.client.database.clone()))
     }
@@ -202,7 +206,8 @@ impl Sink for ClickHouseSink {
         let on_tables =
             |database: &String| format!("SELECT, INSERT, ALTER DELETE, ALTER UPDATE ON {}.*", syntax::name(database));
         // Some servers ask for the first before they read the lists of keys in a query.
-        let others = ["CREATE TEMPORARY TABLE ON *.*", "SELECT ON system.metrics"].map(String::from);
+        let others = ["CREATE TEMPORARY TABLE ON *.*", "SELECT ON system.metrics", "SELECT ON system.clusters"]
+            .map(String::from);
         Ok(databases
             .iter()
             .map(on_tables)

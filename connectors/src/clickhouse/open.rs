@@ -37,8 +37,10 @@ pub(super) async fn open(sink: &ClickHouseSink, spec: Arc<TableSpec>, access: Ac
         },
         is_overwritten: origin == Some(Origin::Overwritten) || sink.wishes(&spec).overwrite,
         may_write,
+        may_refuse_rows: existing.has_constraints || existing.columns.iter().any(|column| column.name.contains('.')),
         mapping: Mapping::new(design, &existing).await?,
         signature: existing.signature,
+        sorting_key: existing.sorting_key,
         inserter: Default::default(),
         spec,
     })

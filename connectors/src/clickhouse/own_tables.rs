@@ -6,7 +6,7 @@ use rowtide_schemas::TableName;
 use super::catalog::{self, Existing};
 use super::engine::{FAMILY, TABLE_SETTINGS};
 use super::errors::UNKNOWN_TABLE;
-use super::syntax::text;
+use super::syntax::{self, name, text};
 use super::{ClickHouseSink, names};
 use crate::claim::{Claim, Origin, shared_with_namesake};
 use crate::sql::{TextRow, list};
@@ -23,8 +23,9 @@ impl ClickHouseSink {
         let (cluster, engine) = (self.engine.on_cluster(), self.engine.with(&[]));
         let columns = list(CLAIM_COLUMNS.map(|column| format!("{column} String")));
         let claims = format!("({columns})\nENGINE = {engine} ORDER BY id SETTINGS {}", list(TABLE_SETTINGS));
-        [(CLAIMS, claims), (RUNS, "(token String) ENGINE = Memory".into())]
-            .map(|(name, definition)| (name, format!("CREATE TABLE IF NOT EXISTS {name}{cluster} {definition};")))
+        [(CLAIMS, claims), (RUNS, "(token String) ENGINE = Memory".into())].map(|(name, definition)| {
+            (name, format!("CREATE TABLE IF NOT EXISTS {}{cluster} {definition};", self.own(name)))
+        })
     }
 
     pub(super) async fn create_own_tables(&self) -> Result<()> {
@@ -70,9 +71,9 @@ impl ClickHouseSink {
         let statements = match ids.len() {
             0 => Vec::new(),
             all if all == claims.len() && table.is_none() && self.ddl => [RUNS, CLAIMS]
-                .map(|name| format!("DROP TABLE IF EXISTS {name}{} SYNC;", self.engine.on_cluster()))
+                .map(|name| format!("DROP TABLE IF EXISTS {}{} SYNC;", self.own(name), self.engine.on_cluster()))
                 .into(),
-            _ => vec![format!("ALTER TABLE {CLAIMS} DELETE WHERE id IN ({});", list(ids))],
+            _ => vec![format!("ALTER TABLE {} DELETE WHERE id IN ({});", self.own(CLAIMS), list(ids))],
         };
         self.run_all(statements, really).await
     }
@@ -97,10 +98,15 @@ impl ClickHouseSink {
         Ok(Incarnation { table: table.signature.uuid.clone(), run: run.unwrap_or_default() })
     }
 
+    /// With its database, for a statement that a person may run.
+    fn own(&self, table: &str) -> String {
+        format!("{}.{table}", name(&self.client.database))
+    }
+
     fn claim_id(&self, spec: &TableSpec) -> String {
         let place = names::place(&self.client.database, spec);
         // Without its own database's name, so that a claim outlasts a restore under another.
-        Claim::id(&if place.schema == self.client.database { place.name } else { super::syntax::table(&place) }, spec)
+        Claim::id(&if place.schema == self.client.database { place.name } else { syntax::table(&place) }, spec)
     }
 
     async fn claims(&self, condition: &str) -> Result<Vec<(String, Claim)>> {

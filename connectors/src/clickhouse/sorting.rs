@@ -8,7 +8,7 @@ use rowtide_pipeline::{Arrangement, Error, Result};
 use super::catalog::Existing;
 use super::design::Design;
 use super::errors::UNKNOWN_IDENTIFIER;
-use super::syntax::{inline_rows, items, name, text, unquoted};
+use super::syntax::{items, name, text, unquoted};
 use crate::sql::list;
 
 impl Design<'_> {
@@ -101,7 +101,7 @@ impl Design<'_> {
     async fn depends_on_key_alone(&self, expressions: &str) -> Result<bool> {
         let is_in_key = |(column, _): &(&String, String)| self.names.key.contains(column);
         let columns = list(self.columns().filter(is_in_key).map(|(column, of)| format!("{} {of}", name(column))));
-        match self.sink.client.select(&format!("ignore({expressions}) FROM {}", inline_rows(&columns, &[]))).await {
+        match self.sink.client.select(&format!("ignore({expressions}) FROM null({})", text(&columns))).await {
             Err(failure) if failure.has_number(&[UNKNOWN_IDENTIFIER]) => Ok(false),
             reply => Ok(reply.map(|_| true)?),
         }

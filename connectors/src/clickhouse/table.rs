@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Mismatch, Outcome, Result, Scope, SinkTable,
-    TableSpec, TargetIdentity, VERSION_COLUMN,
+    Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Mismatch, Outcome, Packed, Result, Scope,
+    SinkTable, TableSpec, TargetIdentity, VERSION_COLUMN,
 };
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 
@@ -14,8 +14,10 @@ use super::catalog::{self, Signature};
 use super::field::Field;
 use super::inserter::Inserter;
 use super::mapping::{Mapping, column_of};
+use super::syntax::items;
 use super::{ClickHouseSink, digest};
 use crate::claim::taken_over;
+use crate::sql::list;
 
 const SENTINEL_KEYS_AT_EACH_END: usize = 4;
 
@@ -25,8 +27,10 @@ pub(super) struct ClickHouseTable {
     pub mapping: Mapping,
     pub identity: TargetIdentity,
     pub signature: Signature,
+    pub sorting_key: String,
     pub is_overwritten: bool,
     pub may_write: bool,
+    pub may_refuse_rows: bool,
     pub inserter: Inserter,
 }
 
@@ -35,7 +39,7 @@ impl ClickHouseTable {
     pub async fn select(&self, number: &str, fields: &[Field], clauses: &str) -> Result<Vec<Row>> {
         let Self { mapping, sink, .. } = self;
         let values: String = fields.iter().map(|field| format!(", {}", column_of(field))).collect();
-        let query = format!("{}, {number}{values} FROM {} {clauses}", mapping.key_list(""), mapping.names.quoted);
+        let query = format!("{}, {number}{values} FROM {} {clauses}", mapping.key_list(), mapping.names.quoted);
         let reply = sink.client.select(&query).await?;
         let keys = mapping.key_fields().zip(&reply.types);
         let values = fields.iter().zip(reply.types.iter().skip(mapping.key.len() + 1));
@@ -51,7 +55,7 @@ impl ClickHouseTable {
 
     /// The first live rows of `range`, each with a `number`.
     async fn first_of(&self, range: &KeyRange, limit: usize, number: &str) -> Result<Vec<(Key, Version)>> {
-        let (rows, order) = (self.mapping.within(range), self.mapping.key_list(""));
+        let (rows, order) = (self.mapping.within(range), self.mapping.key_list());
         self.numbered_keys(number, &format!("FINAL WHERE {rows} ORDER BY {order} LIMIT {limit}")).await
     }
 
@@ -93,11 +97,15 @@ impl SinkTable for ClickHouseTable {
         self.apply(batch).await
     }
 
+    fn pack(self: Arc<Self>, batch: &Batch) -> Result<Option<Box<dyn Packed>>> {
+        self.packed(batch)
+    }
+
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {
         if keys.is_empty() {
             return Ok(HashMap::new());
         }
-        let clauses = format!("WHERE {} GROUP BY {}", self.mapping.among(keys), self.mapping.key_list(""));
+        let clauses = format!("WHERE {} GROUP BY {}", self.mapping.among(keys), self.mapping.key_list());
         Ok(self.numbered_keys(&format!("max({VERSION_COLUMN})"), &clauses).await?.into_iter().collect())
     }
 
@@ -125,7 +133,8 @@ impl SinkTable for ClickHouseTable {
         let mut keys = Vec::new();
         for direction in ["", " DESC"] {
             // Without FINAL, which would read the whole table backwards. A tombstone is as good a witness as a row.
-            let (rows, order) = (&mapping.names.own_rows, mapping.key_list(direction));
+            let order = list(items(&self.sorting_key).iter().map(|item| format!("{item}{direction}")));
+            let rows = &mapping.names.own_rows;
             let clauses = format!("WHERE {rows} ORDER BY {order} LIMIT {SENTINEL_KEYS_AT_EACH_END}");
             for (key, _) in self.numbered_keys(VERSION_COLUMN, &clauses).await? {
                 if !keys.contains(&key) {

@@ -1,66 +1,110 @@
 //! Applying a batch. Rows and tombstones are both inserted, and the table's engine keeps the highest version of each key.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use rowtide_pipeline::{Batch, Class, Outcome, Rejection, Result, VERSION_COLUMN};
+use rowtide_pipeline::{Batch, Class, Outcome, Packed, Rejection, Result, VERSION_COLUMN};
 use rowtide_schemas::{Record, Row};
 
+use super::client::compressed;
 use super::mapping::column_of;
 use super::table::ClickHouseTable;
 
+/// A smaller batch is probably all of its table, and should not wait for others.
+const LEAST_BULK_BYTES: usize = 64 << 10;
+
+/// A backfill's batch, encoded and compressed.
+struct PackedBatch {
+    table: Arc<ClickHouseTable>,
+    rows: Bytes,
+    written: u64,
+    rejected: Vec<Rejection>,
+}
+
+#[async_trait]
+impl Packed for PackedBatch {
+    fn bytes(&self) -> usize {
+        self.rows.len()
+    }
+
+    async fn write(&self) -> Result<Outcome> {
+        let Self { table, rows, written, rejected } = self;
+        if *written > 0 {
+            let sent =
+                table.inserter.insert(rows.clone(), rows.len() >= LEAST_BULK_BYTES, |pieces| table.send(pieces)).await;
+            // The table has gained a constraint since it was opened.
+            sent.map_err(|error| if error.class == Class::Row { error.classed(Class::Changed) } else { error })?;
+        }
+        Ok(Outcome { written: *written, rejected: rejected.clone(), ..Outcome::default() })
+    }
+}
+
 impl ClickHouseTable {
+    /// `None` if writing the batch may need its records again.
+    pub fn packed(self: Arc<Self>, batch: &Batch) -> Result<Option<Box<dyn Packed>>> {
+        if self.may_refuse_rows || !batch.replaces.is_empty() || batch.records.iter().any(|record| record.row.is_none())
+        {
+            return Ok(None);
+        }
+        let mut rejected = Vec::new();
+        let (fitting, rows) = self.encode(&batch.records, &mut rejected)?;
+        Ok(Some(Box::new(PackedBatch { table: self, rows, written: fitting.len() as u64, rejected })))
+    }
+
     pub async fn apply(&self, batch: &Batch) -> Result<Outcome> {
-        let size: usize = batch.records.iter().filter_map(|record| Some(record.row.as_ref()?.packed().len())).sum();
-        let (mut rows, mut outcome) = (Vec::with_capacity(size), Outcome::default());
-        // Each with the offset at which it ends.
-        let mut fitting = Vec::with_capacity(batch.records.len());
-        for record in &batch.records {
+        let mut outcome = Outcome::default();
+        let (fitting, rows) = self.encode(&batch.records, &mut outcome.rejected)?;
+        if fitting.is_empty() {
+            return Ok(outcome);
+        }
+        self.remove_replaced(batch, fitting.iter().copied()).await?;
+
+        let mut result = self.inserter.insert(rows, false, |pieces| self.send(pieces)).await;
+        // A constraint refuses a whole insert, with the batches that were joined to this one. So the rows that break it
+        // are found by sending this one alone, and then its halves.
+        let (mut records, mut todo, mut was_alone) = (&fitting[..], Vec::new(), false);
+        loop {
+            match (result, records) {
+                (Ok(()), _) => {
+                    let deleted = records.iter().filter(|record| record.row.is_none()).count();
+                    outcome.deleted += deleted as u64;
+                    outcome.written += (records.len() - deleted) as u64;
+                }
+                (Err(error), _) if error.class != Class::Row => return Err(error),
+                (Err(_), _) if !was_alone => todo.push(records),
+                (Err(error), [record]) => outcome.rejected.push(rejection(record, None, error.cause)),
+                (Err(_), _) => todo.extend(records.chunks(records.len().div_ceil(2))),
+            }
+            let Some(next) = todo.pop() else { return Ok(outcome) };
+            let (_, rows) = self.encode(next.iter().copied(), &mut Vec::new())?;
+            let _turn = self.inserter.turn.lock().await;
+            (result, records, was_alone) = (self.send(vec![rows]).await, next, true);
+        }
+    }
+
+    /// The records that fit, and their compressed rows.
+    fn encode<'r>(
+        &self,
+        records: impl IntoIterator<Item = &'r Record> + Clone,
+        rejected: &mut Vec<Rejection>,
+    ) -> Result<(Vec<&'r Record>, Bytes)> {
+        let size = records.clone().into_iter().filter_map(|record| Some(record.row.as_ref()?.packed().len())).sum();
+        let (mut fitting, mut rows) = (Vec::new(), Vec::with_capacity(size));
+        for record in records {
             let start = rows.len();
             match self.mapping.push_record(&mut rows, record) {
-                Ok(()) => fitting.push((record, rows.len())),
+                Ok(()) => fitting.push(record),
                 Err((position, why)) => {
                     rows.truncate(start);
                     // No row can have a key that does not fit, so there is none to delete.
                     let column = &self.spec.columns[position].source.name;
-                    outcome.rejected.extend(record.row.as_ref().map(|_| rejection(record, Some(column), why)));
+                    rejected.extend(record.row.as_ref().map(|_| rejection(record, Some(column), why)));
                 }
             }
         }
-        if fitting.is_empty() {
-            return Ok(outcome);
-        }
-        self.remove_replaced(batch, fitting.iter().map(|(record, _)| *record)).await?;
-
-        let rows = Bytes::from(rows);
-        let is_refused = |result: &Result<()>| result.as_ref().is_err_and(|error| error.class == Class::Row);
-        let mut count = |records: &[(&Record, usize)]| {
-            let deleted = records.iter().filter(|(record, _)| record.row.is_none()).count();
-            outcome.deleted += deleted as u64;
-            outcome.written += (records.len() - deleted) as u64;
-        };
-        let together = self.inserter.insert(rows.clone(), |pieces| self.send(pieces)).await;
-        if !is_refused(&together) {
-            count(&fitting);
-            return together.map(|()| outcome);
-        }
-        // A constraint refuses a whole insert, so the rows that break it are found by halving.
-        let (mut todo, mut refused) = (vec![(0, &fitting[..])], Vec::new());
-        while let Some((start, records)) = todo.pop() {
-            let end = records.last().map_or(start, |(_, end)| *end);
-            let _turn = self.inserter.turn.lock().await;
-            match (self.send(vec![rows.slice(start..end)]).await, records) {
-                (Ok(()), _) => count(records),
-                (Err(error), _) if error.class != Class::Row => return Err(error),
-                (Err(error), [(record, _)]) => refused.push(rejection(record, None, error.cause)),
-                (Err(_), _) => {
-                    let (first, second) = records.split_at(records.len() / 2);
-                    todo.extend([(first[first.len() - 1].1, second), (start, first)]);
-                }
-            }
-        }
-        outcome.rejected.append(&mut refused);
-        Ok(outcome)
+        Ok((fitting, compressed(&rows)?))
     }
 
     async fn send(&self, mut pieces: Vec<Bytes>) -> Result<()> {
@@ -79,9 +123,12 @@ impl ClickHouseTable {
         let (mapping, version) = (&self.mapping, format!("toInt64({VERSION_COLUMN})"));
         let table = &mapping.names.quoted;
         let stored = self.select(&version, &[], &format!("WHERE {}", mapping.among(spans.keys().copied()))).await?;
+        // Once the version that was seen is gone, as when this is a second attempt, those below it are later writes.
+        let stored_keys: HashSet<_> = stored.iter().map(|row| mapping.numbered_key_in(row)).collect();
         let is_replaced = |row: &&Row| {
             let (key, version) = mapping.numbered_key_in(row);
-            spans.get(&key).is_some_and(|(own, seen)| *own < version && version <= *seen)
+            let span = spans.get(&key).filter(|(own, seen)| *own < version && version <= *seen);
+            span.is_some_and(|(_, seen)| stored_keys.contains(&(key, *seen)))
         };
         let replaced: Vec<_> =
             stored.iter().filter(is_replaced).flat_map(Row::cells).flatten().flatten().copied().collect();

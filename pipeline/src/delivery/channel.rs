@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use rowtide_schemas::{Key, SourceTime, Version};
+use rowtide_schemas::{Key, Record, Row, RowBuilder, SourceTime, Version};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::unconstrained;
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ use super::lanes::Lane;
 use super::parking::record_rejections;
 use super::table::Table;
 use crate::error::{Error, Result};
-use crate::ports::{Batch, Outcome, Payload, Purpose, Rejection};
+use crate::ports::{Batch, Outcome, Packed, Payload, Purpose, Rejection};
 use crate::state::{Tally, Urgency};
 use crate::stopwatch::Activity;
 
@@ -49,13 +49,14 @@ async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result
     // With deletes off they are not applied, but still clear their keys from the error table.
     let ignored_deletes: Vec<_> =
         batch.records.extract_if(.., |record| record.row.is_none() && !table.spec.rules.deletes).collect();
+    let packed = pack(&table, &mut batch, &mut memory)?;
     let mut attempts = 0;
     let write = || {
         attempts += 1;
         if let Some(memory) = memory.as_mut().filter(|_| attempts > 1) {
             table.load.lanes.set_aside(memory);
         }
-        write(&table, lane, &batch, attempts > 1)
+        write(&table, lane, &batch, packed.as_deref(), attempts > 1)
     };
     let mut outcome = table.retry.drain(write).await?;
     table.written_keys.note(&batch.records);
@@ -90,6 +91,29 @@ async fn deliver(table: Arc<Table>, lane: Lane, pending: PendingBatch) -> Result
     record_rejections(&table, &batch.records, &outcome.rejected).await
 }
 
+/// If the target has a smaller form of the batch, keeps only the records' keys and versions, and gives the rest of
+/// their `memory` back.
+fn pack(
+    table: &Table,
+    batch: &mut Batch,
+    memory: &mut Option<OwnedSemaphorePermit>,
+) -> Result<Option<Box<dyn Packed>>> {
+    if batch.purpose != Purpose::Backfill || !table.load.gathers {
+        return Ok(None);
+    }
+    let Some(packed) = table.target.clone().pack(batch)? else { return Ok(None) };
+    // A key shares its buffer with the rows around it.
+    let (mut keys, mut bytes) = (RowBuilder::default(), packed.bytes());
+    for Record { key, row, .. } in &mut batch.records {
+        key.parts().for_each(|part| keys.push(Some(part)));
+        *key = Key::built(&mut keys);
+        *row = row.as_ref().map(|_| Row::unpack(Vec::new()));
+        bytes += size_of::<Record>() + key.packed().len();
+    }
+    drop(memory.as_mut().and_then(|memory| memory.split(memory.num_permits().saturating_sub(bytes))));
+    Ok(Some(packed))
+}
+
 /// Waits while the target table is busy with rowtide's own DDL. The page gives its `memory` back meanwhile, so that
 /// other tables can go on. The limit on this table's batches in flight still bounds what it holds.
 pub(super) async fn until_writable(table: &Table, memory: &mut Option<OwnedSemaphorePermit>) -> Result<()> {
@@ -105,7 +129,13 @@ fn is_writable(table: &Table) -> bool {
     unconstrained(table.target.until_writable()).now_or_never().is_some()
 }
 
-async fn write(table: &Table, lane: Lane, batch: &Batch, has_failed: bool) -> Result<Outcome> {
+async fn write(
+    table: &Table,
+    lane: Lane,
+    batch: &Batch,
+    packed: Option<&dyn Packed>,
+    has_failed: bool,
+) -> Result<Outcome> {
     if batch.records.is_empty() {
         return Ok(Outcome::default());
     }
@@ -121,7 +151,7 @@ async fn write(table: &Table, lane: Lane, batch: &Batch, has_failed: bool) -> Re
         until_writable(table, &mut None).await?;
     };
     let began = Instant::now();
-    let outcome = table.target.write(batch).await;
+    let outcome = packed.map_or_else(|| table.target.write(batch), Packed::write).await;
     table.load.stopwatch.add(Activity::Writing, began.elapsed());
     if lane != Lane::Large && outcome.is_ok() {
         table.sizing.learn_time(&table.load, Activity::Writing, batch.records.len(), began.elapsed());

@@ -11,7 +11,7 @@ use rowtide_schemas::{Key, Record, Version};
 
 use super::channel::{Ack, PendingBatch, send, until_writable};
 use super::in_flight::InFlight;
-use super::lanes::Lane;
+use super::lanes::{GATHERED_BATCHES, Lane};
 use super::pager::{MAX_ROW_BYTES, Page, Pager, Route, Versioning};
 use super::table::Table;
 use super::version_issuer::VersionIssuer;
@@ -130,8 +130,12 @@ impl<'a, P> Flow<'a, P> {
             Some((record.key.clone(), *seen))
         };
         let replaces = if self.seen.is_empty() { Vec::new() } else { records.iter().filter_map(outranks).collect() };
-        // A backfill range is written one page after another, so that its index pages fill in order.
-        let depth = if self.purpose == Purpose::Backfill { 1 } else { self.table.load.workers };
+        let depth = match self.purpose {
+            Purpose::Backfill if self.table.load.gathers => GATHERED_BATCHES,
+            // A backfill range is written one page after another, so that its index pages fill in order.
+            Purpose::Backfill => 1,
+            _ => self.table.load.workers,
+        };
         until_writable(self.table, &mut memory).await?;
         self.in_flight.settle(depth - 1).await?;
         let batch = Batch { records, purpose: self.purpose, replaces };

@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 
 /// The most that one page holds. A reader reserves this much before it reads.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;
+/// The further memory, and the most batches, that may wait in a target which joins them into large writes.
+const GATHERED_PAGES: usize = 7;
+pub(super) const GATHERED_BATCHES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
@@ -45,20 +48,26 @@ pub(crate) struct Limits {
     readers: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
     writers: Arc<Semaphore>,
-    workers: usize,
+    most_writers: usize,
 }
 
 impl Lanes {
-    pub fn new(workers: usize) -> Self {
+    /// For a target that `gathers`, far more of the bulk lane's batches can wait in it at once.
+    pub fn new(workers: usize, gathers: bool) -> Self {
         // Each reader can always get its reservation once the writers are done, so nothing deadlocks.
-        let limits = |workers: usize, pages: usize| Limits {
-            readers: Arc::new(Semaphore::new(workers)),
+        let limits = |readers: usize, pages: usize, writers: usize| Limits {
+            readers: Arc::new(Semaphore::new(readers)),
             bytes: Arc::new(Semaphore::new(pages * PAGE_BYTES)),
-            writers: Arc::new(Semaphore::new(workers)),
-            workers,
+            writers: Arc::new(Semaphore::new(writers)),
+            most_writers: writers,
+        };
+        let bulk = if gathers {
+            limits(workers, 2 * workers + GATHERED_PAGES, GATHERED_BATCHES)
+        } else {
+            limits(workers, 2 * workers, workers)
         };
         Self {
-            limits: [limits(workers, 2 * workers), limits(workers, workers.max(2)), limits(1, 1)],
+            limits: [bulk, limits(workers, workers.max(2), workers), limits(1, 1, 1)],
             turns: Default::default(),
             gathering: Mutex::default(),
             slow_turns: Arc::new(Semaphore::new((workers / 2).max(1))),
@@ -81,7 +90,7 @@ impl Lanes {
     }
 
     pub fn is_writing(&self) -> bool {
-        self.limits.iter().any(|lane| lane.writers.available_permits() < lane.workers)
+        self.limits.iter().any(|lane| lane.writers.available_permits() < lane.most_writers)
     }
 
     pub fn get(&self, lane: Lane) -> &Limits {

@@ -26,12 +26,14 @@ pub(crate) struct LoadControl {
     pub batch_rows: usize,
     pub batch_time: Duration,
     pub flush_interval: Duration,
+    /// See [`Sink::gathers`](crate::ports::Sink::gathers).
+    pub gathers: bool,
 }
 
 impl LoadControl {
-    pub fn new(settings: &Settings, throttle: Arc<Throttle>, stopwatch: Stopwatch) -> Self {
+    pub fn new(settings: &Settings, gathers: bool, throttle: Arc<Throttle>, stopwatch: Stopwatch) -> Self {
         Self {
-            lanes: Lanes::new(settings.workers),
+            lanes: Lanes::new(settings.workers, gathers),
             throttle,
             budget: Budget::new(settings.source_budget),
             noted_keys: Arc::default(),
@@ -41,13 +43,14 @@ impl LoadControl {
             batch_rows: settings.batch_rows,
             batch_time: settings.load.batch_time,
             flush_interval: settings.flush_interval,
+            gathers,
         }
     }
 
     /// For a round, which must not wait for a table that in turn waits for the round's locks. A pause ends it instead.
     pub fn for_round(&self) -> Self {
         Self {
-            lanes: Lanes::new(1),
+            lanes: Lanes::new(1, false),
             throttle: Arc::new(self.throttle.for_round()),
             budget: Budget::new(1.0),
             noted_keys: Arc::default(),

@@ -56,7 +56,7 @@ impl Sizing {
         let is_write = activity == Activity::Writing;
         let limit = &mut learnt.rows_in_time[usize::from(is_write)];
         // A target that wants few writes would only be slowed further by smaller ones.
-        if !is_write || load.flush_interval.is_zero() {
+        if !is_write || !load.gathers {
             *limit = steered(*limit, rows, took, target);
         }
         if is_write {

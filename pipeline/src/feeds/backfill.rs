@@ -124,7 +124,8 @@ pub(super) async fn copy_free_ranges(
         }
         Ok(())
     };
-    let copiers = table.load.workers.min(progress.unfinished as usize);
+    // While one copier waits for a target that gathers to acknowledge its range, another can read.
+    let copiers = (table.load.workers * if table.load.gathers { 2 } else { 1 }).min(progress.unfinished as usize);
     let copied = first_cause(join_all((0..copiers).map(|_| copier())).await);
     table.progress.update(name, |shown| shown.backfill = None);
     if copied.is_err() {

@@ -22,7 +22,7 @@ pub use rounds::{GroupSink, GroupStatus, OpenSnapshot, SnapshotSource, TargetGro
 pub use rows::{Chunk, Content, Fetch, Found, Observation, Read, RowSource, Selection};
 pub use scans::{Counter, Estimate, RowHashes, Scans};
 pub use sink::{
-    Access, Arrangement, Batch, Difference, Digest, DigestOf, Mismatch, Outcome, Owner, Purpose, Rejection, Scope,
-    Sink, SinkTable, TargetIdentity, TargetPlan,
+    Access, Arrangement, Batch, Difference, Digest, DigestOf, Mismatch, Outcome, Owner, Packed, Purpose, Rejection,
+    Scope, Sink, SinkTable, TargetIdentity, TargetPlan,
 };
 pub use source::{ChangeProbe, Expressions, Masking, Snapshots, SourceConnector, SourceNeed};

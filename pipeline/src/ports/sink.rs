@@ -40,6 +40,11 @@ pub trait Sink: Send + Sync {
         Ok(Pressure::default())
     }
 
+    /// Whether it wants few and large writes, and so keeps a backfill's batches waiting for each other.
+    fn gathers(&self) -> bool {
+        false
+    }
+
     /// The sessions whose locks hold up a write of the source's `table`, in words. `None` if none is seen.
     async fn lock_holders(&self, _table: &TableName) -> Result<Option<String>> {
         Ok(None)
@@ -170,6 +175,12 @@ pub trait SinkTable: Send + Sync {
     /// left out and named; the rest are applied.
     async fn write(&self, batch: &Batch) -> Result<Outcome>;
 
+    /// The batch in a smaller form, which is then written in its place. A sink that [gathers](Sink::gathers) is asked for
+    /// it in a backfill, so that many batches can wait for one write.
+    fn pack(self: Arc<Self>, _batch: &Batch) -> Result<Option<Box<dyn Packed>>> {
+        Ok(None)
+    }
+
     /// Waits while the sink's own work, such as building an index, would hold a [`write`](Self::write) up.
     async fn until_writable(&self) {}
 
@@ -231,6 +242,16 @@ pub trait SinkTable: Send + Sync {
     async fn finish_backfill(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// A batch that needs its rows no longer.
+#[async_trait]
+pub trait Packed: Send + Sync {
+    /// The memory that it holds.
+    fn bytes(&self) -> usize;
+
+    /// As [`SinkTable::write`].
+    async fn write(&self) -> Result<Outcome>;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

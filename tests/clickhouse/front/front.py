@@ -3,9 +3,9 @@
 It only passes requests on. It checks no login, and sends each answer whole.
 """
 
+import os
 import re
 import sys
-import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -59,10 +59,10 @@ class Engine:
                 result = session.query(query + body.decode(), parameters.get("default_format", "TabSeparated"))
                 return bytes(result.bytes())
             # The library's own call for inserts loses their errors.
-            with tempfile.NamedTemporaryFile() as rows:
+            with open(os.memfd_create("rows"), "wb") as rows:
                 rows.write(body)
                 rows.flush()
-                source = f"FROM INFILE {quoted(rows.name)} COMPRESSION {quoted(encoding)}"
+                source = f"FROM INFILE '/proc/self/fd/{rows.fileno()}' COMPRESSION {quoted(encoding)}"
                 session.query(f"{insert['into']}{source} FORMAT {insert['format']}")
                 return b""
 

@@ -22,6 +22,7 @@ use crate::feeds::scan::ActivityWatcher;
 use crate::feeds::visit::visit;
 use crate::latest::Latest;
 use crate::planning::Planned;
+use crate::ports::Access;
 use crate::retry::Retry;
 use crate::state::{Backfill, CatchUp, HeldLease, LeaseKeeper, Role, StoredTable, Urgency, WorkerInfo, being_restored};
 use crate::waits::Wait;
@@ -211,9 +212,11 @@ impl PollingFeed {
                         state.trouble().map(|last| last.text).unwrap_or_default(),
                     ));
                 }
-                (Role::Backfill, _) if state.binding.is_some() && state.is_backfilled() => return Ok(true),
+                (Role::Backfill, _) if state.binding.is_some() && state.is_backfilled() => {
+                    return self.require_holder_s_target(name).await.map(|()| true);
+                }
                 (Role::Once, Role::Follow) if await_catch_up(store, retry, name, CatchUp::Thorough).await? => {
-                    return Ok(true);
+                    return self.require_holder_s_target(name).await.map(|()| true);
                 }
                 // The holder's offset would not cover the rows that a bounded backfill leaves out.
                 _ if self.shared.bound != BackfillBound::default() => {}
@@ -221,6 +224,26 @@ impl PollingFeed {
             }
             retry.sleep(STANDBY_CHECK_EVERY).await?;
         }
+    }
+
+    /// The holder has done this process's job only if it writes the same table. Two targets may have been given one state.
+    async fn require_holder_s_target(&self, name: &TableName) -> Result<()> {
+        let TableOpener { planner, retry, servers, .. } = &self.opener;
+        let Some(StoredTable { state, .. }) = retry.run(|| servers.store.table(name)).await? else { return Ok(()) };
+        let catalog = retry.run(|| planner.catalog.recent()).await?;
+        let spec = retry.run(|| planner.plan_one(&catalog, name, &state)).await?;
+        let why = match retry.run(|| servers.sink.open(spec.clone(), Access::Read)).await {
+            Ok(target) if state.binding.is_none_or(|binding| binding.target_table == target.identity().id) => {
+                return Ok(());
+            }
+            Ok(_) => "this target's table is not the one that it writes".to_owned(),
+            Err(error) if error.is_about_one_table() => error.cause,
+            Err(error) => return Err(error),
+        };
+        Err(Error::needs_person(
+            format!("a running `sync` with the same state holds it, but {why}"),
+            "If that process has another target, give this pipeline another --name or --state",
+        ))
     }
 
     /// Copies the backfill ranges that the holder has not got to.
