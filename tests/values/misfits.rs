@@ -1,7 +1,7 @@
 //! The values that other tools have been seen to alter.
 
 use super::{by_both_paths, loaded_in_bulk, written_with};
-use crate::support::{World, on_both_targets};
+use crate::support::{Flavor, World, on_both_targets};
 
 on_both_targets!(
     numbers_are_exact_or_parked,
@@ -120,4 +120,26 @@ async fn a_backfill_takes_the_bulk_loader() {
         );
         assert_eq!(world.target.value(&loaded).await, "500");
     }
+}
+
+#[tokio::test]
+async fn keys_that_are_infinite_or_no_number_are_not_taken_for_deleted() {
+    let world = World::on(Flavor::Postgres).await;
+    let tables = ["float4", "float8", "numeric", "date", "timestamptz"];
+    for name in tables {
+        let nan = if name.starts_with(['f', 'n']) { ", ('NaN'), ('-0')" } else { "" };
+        let sql = format!(
+            "CREATE TABLE of_{name} (id {name} PRIMARY KEY, v int); INSERT INTO of_{name} VALUES ('infinity'), ('-infinity'){nan}"
+        );
+        world.source.execute(&sql).await;
+    }
+    world.run("sync --once").await.succeeds();
+    world.source.execute(&tables.map(|name| format!("UPDATE of_{name} SET v = 1")).join(";")).await;
+
+    world.run("sync --once").await.succeeds();
+
+    for name in tables {
+        world.assert_equal(&format!("of_{name}")).await;
+    }
+    world.run("verify").await.succeeds();
 }

@@ -50,7 +50,8 @@ impl Limits {
     pub(super) fn has_special_number(&self, text: &str) -> bool {
         match text {
             "NaN" => self.nan,
-            "Infinity" | "-Infinity" => self.infinity,
+            // A key spells a float's infinities in the short way.
+            "Infinity" | "-Infinity" | "inf" | "-inf" => self.infinity,
             _ => false,
         }
     }
