@@ -183,3 +183,16 @@ async fn an_adopted_column_keeps_its_attributes_as_it_is_widened(world: World) {
     world.assert_equal("t").await;
     assert_eq!(world.target.value("INSERT INTO t (id) VALUES (60); SELECT v FROM t WHERE id = 60").await, "' ,");
 }
+
+#[tokio::test]
+async fn a_table_that_is_made_anew_with_another_column_has_renamed_none() {
+    let world = World::new().await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY, last text); INSERT INTO t VALUES (1, 'a')").await;
+    world.run("sync --once").await.succeeds();
+    let anew = "DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, n int, last text); INSERT INTO t VALUES (1, 7, 'b')";
+    world.source.execute(anew).await;
+
+    world.run("sync --once").await.succeeds();
+
+    world.assert_equal("t").await;
+}
