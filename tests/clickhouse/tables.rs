@@ -12,6 +12,8 @@ async fn the_sort_key_and_partitions_can_be_set_but_not_so_that_a_row_could_be_t
         world.config(&format!("[tables.events]\n{refused}"));
         world.run("sync --once").await.exits_with(3).logs("a row would be there twice");
     }
+    world.config("[tables.events]\nkey = ['id', 'day', 'kind']\norder_by = ['kind']\ndeletes = 'off'");
+    world.run("sync --once").await.exits_with(3).logs("a row would be there twice");
     world.config("[tables.events]\norder_by = ['toYear( day )', 'day']\npartition_by = 'toYYYYMM(day)'");
     world.run("sync --once").await.succeeds();
     world.source.execute("UPDATE events SET day = day + 40 WHERE id % 9 = 0; UPDATE events SET kind = 'second'").await;
@@ -140,4 +142,11 @@ async fn sources_share_a_table_by_constants_and_schemas_become_databases() {
     second.run("sync --once").await.succeeds();
     assert_eq!(second.target.count(&format!("{elsewhere}.events_current")).await, 50);
     second.target.execute(&format!("DROP DATABASE {elsewhere}")).await;
+}
+
+#[tokio::test]
+async fn too_many_partitions_stop_the_table_with_advice() {
+    let world = world_with("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 2000)").await;
+    world.config("tables.t.partition_by = 'id'");
+    world.run("sync --once").await.exits_with(3).logs("with fewer partitions, and drop");
 }

@@ -29,6 +29,10 @@ pub(super) fn exception(address: &Address, body: &[u8]) -> Option<Failure> {
     })?;
     let cause = format!("{address} answered: {message} (error {code})");
     let error = match code {
+        // It has the code of too many parts, but waiting cannot help.
+        TOO_MANY_PARTS if message.starts_with("Too many partitions") => {
+            Error::needs_person(cause, "Choose a `partition_by` with fewer partitions, and drop the target table")
+        }
         TOO_MANY_PARTS => Error::new(Class::Transient, cause)
             .next("If it keeps happening, raise `flush_interval`, or choose a `partition_by` with fewer partitions"),
         TIMEOUT_EXCEEDED => Error::new(Class::Transient, cause).next(RAISE_TIME_LIMIT),

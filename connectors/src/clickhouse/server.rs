@@ -36,7 +36,8 @@ const PINNED: &[(&str, &str)] = &[
     ("input_format_binary_decode_types_in_binary_format", "0"),
     ("output_format_binary_encode_types_in_binary_format", "0"),
     ("data_type_default_nullable", "0"),
-    ("max_partitions_per_insert_block", "0"),
+    // A backfill meets every month of many years at once.
+    ("max_partitions_per_insert_block", "1000"),
     // Merging its rows would only slow an insert down, as each batch has one for each key.
     ("optimize_on_insert", "0"),
     // A read is fresh and whole, or fails.

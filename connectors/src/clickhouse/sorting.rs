@@ -3,7 +3,7 @@
 //! Two rows replace each other only if both keys are equal. So these may depend on no column that a row can change, and
 //! the sort key must hold the whole of the row's key.
 
-use rowtide_pipeline::{Arrangement, Error, Result};
+use rowtide_pipeline::{Arrangement, Error, Index, Result};
 
 use super::catalog::Existing;
 use super::design::Design;
@@ -64,6 +64,9 @@ impl Design<'_> {
     }
 
     async fn wanted_keys(&self, arrangement: &Arrangement) -> Result<(String, Option<String>)> {
+        if *arrangement != Arrangement::default() {
+            self.require_old_keys_deleted()?;
+        }
         // A column's name needs no quotes in the settings, however odd it is.
         let expression = |item: &str| {
             let is_column = self
@@ -95,6 +98,21 @@ impl Design<'_> {
         let named: Vec<_> = order.iter().flat_map(|item| items(item)).map(bare).collect();
         order.extend(self.names.key.iter().filter(|column| !named.contains(column)).map(|column| name(column)));
         Ok((list(order), partition))
+    }
+
+    /// A column that was added to `key` for sorting can change, and the row under its old key must then be found.
+    fn require_old_keys_deleted(&self) -> Result<()> {
+        let (spec, key) = (self.spec, self.spec.key_names());
+        let is_within = |index: &&Index| index.unique && index.columns.iter().all(|column| key.contains(column));
+        let narrowest = spec.source.indexes.iter().filter(is_within).map(|index| index.columns.len()).min();
+        if spec.rules.sweep || spec.delete_log.is_some() || narrowest.is_none_or(|columns| columns == key.len()) {
+            return Ok(());
+        }
+        Err(Error::needs_person(
+            "its `key` has more columns than identify a row, and nothing looks for deletes; a row would be there twice \
+             once one of those changes",
+            "Set `deletes = \"sweep\"`, or leave those columns out of `key`",
+        ))
     }
 
     /// The server evaluates `expressions` over a table that has no other columns.
