@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, Parser, ValueEnum};
 use rowtide_pipeline::{Capture, CastSet, Deletes, Every, Indexes, Interval, Schemas, TableOptions};
 
 use crate::commands::Command;
-use crate::config::{BatchRows, Connections, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
+use crate::config::{BatchRows, Connections, PipelineName, Poll, RowSize, RowsPerSecond, Share, Size, Workers};
 use crate::exit::Exit;
 use crate::{secrets, terminal};
 
@@ -132,6 +132,9 @@ pub struct Tuning {
     /// The most bytes to read from the source each second, such as 20MB [default: no limit]
     #[arg(long, global = true, value_name = "SIZE")]
     pub max_bytes_per_second: Option<Size>,
+    /// The largest row to read, from 1MiB to 256MiB; a larger one is parked [default: 256MiB]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub max_row_size: Option<RowSize>,
     /// The share of the source's time for scans and comparisons [default: 5%]
     #[arg(long, global = true, value_name = "PERCENT")]
     pub source_budget: Option<Share>,

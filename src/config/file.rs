@@ -13,8 +13,8 @@ use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::shards::Shard;
 use super::values::{
-    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowsPerSecond, Secret, Share, Size,
-    StatementTimeout, Threshold, Workers,
+    BatchRows, BatchTime, Connections, Lease, ListenAddress, PipelineName, Poll, RowSize, RowsPerSecond, Secret, Share,
+    Size, StatementTimeout, Threshold, Workers,
 };
 use super::variables::expand;
 use crate::secrets;
@@ -52,6 +52,8 @@ pub struct File {
     pub max_rows_per_second: Option<RowsPerSecond>,
     /// The most bytes to read from the source each second.
     pub max_bytes_per_second: Option<Size>,
+    /// The largest row to read, from 1MiB to 256MiB. A larger one is parked.
+    pub max_row_size: Option<RowSize>,
     /// The share of the source's time for scans and comparisons, such as "5%".
     pub source_budget: Option<Share>,
     /// The most WAL that the source keeps for capture from the log, past which the slot is given up.

@@ -18,7 +18,9 @@ use rowtide_pipeline::{Error, Load, MaskKey, Result, Settings, TableOptions};
 use crate::cli::{Common, Tuning};
 use file::File;
 use values::Secret;
-pub use values::{BatchRows, Connections, ListenAddress, PipelineName, Poll, RowsPerSecond, Share, Size, Workers};
+pub use values::{
+    BatchRows, Connections, ListenAddress, PipelineName, Poll, RowSize, RowsPerSecond, Share, Size, Workers,
+};
 
 pub const DEFAULT_NAME: &str = "default";
 /// What `finish --reverse` writes.
@@ -229,6 +231,7 @@ fn load(tuning: &Tuning, file: &File) -> Load {
     Load {
         max_rows_per_second: tuning.max_rows_per_second.or(file.max_rows_per_second).map(|count| count.0),
         max_bytes_per_second: tuning.max_bytes_per_second.or(file.max_bytes_per_second).map(|size| size.0),
+        max_row_bytes: tuning.max_row_size.or(file.max_row_size).map_or(usual.max_row_bytes, |size| size.0),
         batch_pause: tuning.batch_pause.or(file.batch_pause).map_or(usual.batch_pause, |pause| pause.0),
         batch_time: file.batch_time.map_or(usual.batch_time, |time| time.0),
         adaptive: file.adaptive.unwrap_or(usual.adaptive),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use rowtide_connectors::LEAST_CONNECTIONS;
-use rowtide_pipeline::Interval;
+use rowtide_pipeline::{Interval, Load};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -89,6 +89,29 @@ impl FromStr for Size {
 }
 
 impl TryFrom<NumberOrText> for Size {
+    type Error = String;
+
+    fn try_from(value: NumberOrText) -> Result<Self, String> {
+        value.into_text().parse()
+    }
+}
+
+/// A size from 1MiB to 256MiB.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "NumberOrText")]
+pub struct RowSize(pub u64);
+
+impl FromStr for RowSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // 1MB is allowed too, as people write it for 1MiB.
+        let size = text.parse::<Size>().ok().filter(|size| (1_000_000..=Load::LARGEST_ROW).contains(&size.0));
+        size.map(|size| Self(size.0)).ok_or_else(|| "expected a size from 1MiB to 256MiB".into())
+    }
+}
+
+impl TryFrom<NumberOrText> for RowSize {
     type Error = String;
 
     fn try_from(value: NumberOrText) -> Result<Self, String> {

@@ -77,7 +77,10 @@ async fn huge_rows_after_narrow_ones_arrive_and_one_past_the_limit_is_parked() {
         INSERT INTO t SELECT id, repeat(id::text, 500000) FROM generate_series(2001, 2006) id;
         INSERT INTO t VALUES (2007, NULL, to_jsonb(repeat('j', 3000000))), (2008, 'narrow', NULL)";
     world.source.execute(table).await;
-    world.run("sync --once").await.succeeds();
+    world.run("sync --once --max-row-size 1GB").await.exits_with(2).logs("256MiB");
+    world.run("sync --once --max-row-size 2MiB").await.exits_with(3);
+    assert!(world.assert_parked("t", &["2007:"]).await[0].reason.contains("raise `max_row_size`"));
+    world.run("errors retry").await.succeeds();
     world.assert_equal("t").await;
 
     world.source.execute("INSERT INTO t VALUES (3000, repeat(repeat('x', 1 << 20), 257)), (3001, 'after')").await;

@@ -126,6 +126,8 @@ impl Default for Settings {
 pub struct Load {
     pub max_rows_per_second: Option<u32>,
     pub max_bytes_per_second: Option<u64>,
+    /// Larger rows are parked without being fetched.
+    pub max_row_bytes: u64,
     pub batch_pause: Duration,
     /// Batches are sized to be read, and to be written, within this.
     pub batch_time: Duration,
@@ -136,11 +138,17 @@ pub struct Load {
     pub max_replica_lag: Duration,
 }
 
+impl Load {
+    /// The most that `max_row_bytes` counts for.
+    pub const LARGEST_ROW: u64 = 256 << 20;
+}
+
 impl Default for Load {
     fn default() -> Self {
         Self {
             max_rows_per_second: None,
             max_bytes_per_second: None,
+            max_row_bytes: Self::LARGEST_ROW,
             batch_pause: Duration::ZERO,
             batch_time: Duration::from_secs(1),
             adaptive: true,

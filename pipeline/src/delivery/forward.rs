@@ -12,9 +12,10 @@ use rowtide_schemas::{Key, Record, Version};
 use super::channel::{Ack, PendingBatch, send, until_writable};
 use super::in_flight::InFlight;
 use super::lanes::{GATHERED_BATCHES, Lane};
-use super::pager::{MAX_ROW_BYTES, Page, Pager, Route, Versioning};
+use super::pager::{Page, Pager, Route, Versioning};
 use super::table::Table;
 use super::version_issuer::VersionIssuer;
+use crate::config::Load;
 use crate::error::{Error, Result};
 use crate::ports::{Batch, Content, Found, Purpose, Rejection};
 use crate::state::{HeldLease, Tally};
@@ -108,7 +109,7 @@ impl<'a, P> Flow<'a, P> {
                 Content::Excluded if self.purpose == Purpose::Backfill => {}
                 Content::Excluded => records.push(Record { key, version, row: None }),
                 Content::Large(_) if lane != Lane::Large => self.large.push(key.detached()),
-                Content::Large(bytes) => refused.push(too_large(key, version, bytes)),
+                Content::Large(bytes) => refused.push(too_large(self.table, key, version, bytes)),
             }
         }
         self.table.count(Tally { read: (records.len() + refused.len()) as u64, ..Tally::default() });
@@ -152,10 +153,13 @@ impl<'a, P> Flow<'a, P> {
     }
 }
 
-pub(crate) fn too_large(key: Key, version: Version, bytes: u64) -> Rejection {
+pub(crate) fn too_large(table: &Table, key: Key, version: Version, bytes: u64) -> Rejection {
+    let largest = table.load.max_row_bytes;
+    let limit =
+        if largest.is_multiple_of(1 << 20) { format!("{} MiB", largest >> 20) } else { format!("{largest} bytes") };
+    let or_raise = if largest < Load::LARGEST_ROW { ", or raise `max_row_size`" } else { "" };
     let reason = format!(
-        "the row has {bytes} bytes, and rowtide's limit is {} MiB. Leave its large column out with `exclude_columns`",
-        MAX_ROW_BYTES >> 20
+        "the row has {bytes} bytes, and rowtide's limit is {limit}. Leave its large column out with `exclude_columns`{or_raise}"
     );
     Rejection { key, version, column: None, reason, waits: false, payload: None }
 }

@@ -10,14 +10,11 @@ use rowtide_schemas::{Key, Record};
 use super::KEYS_AT_ONCE;
 use super::channel::{PendingBatch, send};
 use super::lanes::Lane;
-use super::pager::{MAX_ROW_BYTES, Pager, Route, Versioning};
+use super::pager::{Pager, Route, Versioning};
 use super::table::Table;
 use crate::error::Result;
 use crate::ports::{Batch, Content, Found, Log, Message, Payload, Purpose};
 use crate::state::Tally;
-
-/// A batch is sent once it has as many bytes as one row may have.
-const BATCH_BYTES: usize = MAX_ROW_BYTES as usize;
 
 struct Gathered<'a> {
     table: &'a Arc<Table>,
@@ -88,7 +85,8 @@ impl Gathered<'_> {
     }
 
     async fn send_if_full(&mut self) -> Result<()> {
-        if self.bytes < BATCH_BYTES { Ok(()) } else { self.send().await }
+        // A batch may have as many bytes as one row.
+        if (self.bytes as u64) < self.table.load.max_row_bytes { Ok(()) } else { self.send().await }
     }
 
     async fn send(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::budget::Budget;
 use super::lanes::Lanes;
 use super::throttle::Throttle;
-use crate::config::Settings;
+use crate::config::{Load, Settings};
 use crate::stopwatch::Stopwatch;
 
 pub(crate) struct LoadControl {
@@ -25,6 +25,7 @@ pub(crate) struct LoadControl {
     pub workers: usize,
     pub batch_rows: usize,
     pub batch_time: Duration,
+    pub max_row_bytes: u64,
     pub flush_interval: Duration,
     /// See [`Sink::gathers`](crate::ports::Sink::gathers).
     pub gathers: bool,
@@ -42,6 +43,7 @@ impl LoadControl {
             workers: settings.workers,
             batch_rows: settings.batch_rows,
             batch_time: settings.load.batch_time,
+            max_row_bytes: settings.load.max_row_bytes.min(Load::LARGEST_ROW),
             flush_interval: settings.flush_interval,
             gathers,
         }

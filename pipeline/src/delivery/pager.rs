@@ -26,8 +26,6 @@ use crate::stopwatch::Activity;
 
 /// Larger rows are fetched one at a time.
 const LARGE_ROW_BYTES: u64 = 1 << 20;
-/// Larger rows are parked without being fetched.
-pub(super) const MAX_ROW_BYTES: u64 = 256 << 20;
 
 /// What is left to read.
 #[derive(Clone, Debug)]
@@ -77,7 +75,8 @@ pub(crate) struct Pager<'a> {
 
 impl<'a> Pager<'a> {
     pub fn new(table: &'a Table, lane: Lane, route: Route) -> Self {
-        let fetch = Fetch::UpTo(if lane == Lane::Large { MAX_ROW_BYTES } else { LARGE_ROW_BYTES });
+        let largest = table.load.max_row_bytes;
+        let fetch = Fetch::UpTo(if lane == Lane::Large { largest } else { largest.min(LARGE_ROW_BYTES) });
         Self {
             table,
             spec: table.spec.clone(),

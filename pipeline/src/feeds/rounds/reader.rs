@@ -46,7 +46,9 @@ impl<'a> RecordReader<'a> {
             match content {
                 Content::Row(row) => read.records.push(Record { key, version, row: Some(row) }),
                 Content::Excluded => read.records.push(Record { key, version, row: None }),
-                Content::Large(bytes) if is_alone => read.refused.push(too_large(key.detached(), version, bytes)),
+                Content::Large(bytes) if is_alone => {
+                    read.refused.push(too_large(self.table, key.detached(), version, bytes))
+                }
                 Content::Large(_) => self.large.push(key.detached()),
             }
         }
