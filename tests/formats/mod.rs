@@ -1,6 +1,7 @@
 //! What users have stored must go on working. Each numbered folder holds what one format stored, and never changes.
 
 mod state;
+mod upgrade;
 
 use std::fs;
 

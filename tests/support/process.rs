@@ -31,6 +31,11 @@ impl World {
     /// A command line, split at white space, to adjust before it is run.
     pub fn rowtide(&self, arguments: &str) -> Invocation {
         let program = env::var_os("ROWTIDE_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_rowtide").into());
+        self.build_at(program, arguments)
+    }
+
+    /// As `rowtide`, for another build.
+    pub fn build_at(&self, program: impl AsRef<OsStr>, arguments: &str) -> Invocation {
         let mut command = Command::new(program);
         // The developer's own settings must not reach the tests.
         for (variable, _) in env::vars_os() {
