@@ -18,8 +18,9 @@ async fn rows_that_a_trigger_routes_to_children_arrive_once() {
     let rows = "INSERT INTO t SELECT n, n % 2, n, '{a}', '{}', '2020-01-01' FROM generate_series(1, 60) n";
     world.source.execute(&format!("{table}; {rows}")).await;
     prepare(&world, &format!("{table}; ALTER TABLE t ADD note text; {ROUTING}")).await;
-    let synced = world.run("sync --once --json").await.succeeds().json();
-    assert_eq!(synced["tables"][0]["written"], 60);
+    // Not by a sync, which rightly reads the table again when an older transaction of another test ends.
+    let copied = world.run("backfill --json").await.succeeds().json();
+    assert_eq!(copied["tables"][0]["written"], 60);
     world.assert_equal("t").await;
 
     world.target.execute("UPDATE t SET note = 'mine'").await;
