@@ -1,6 +1,6 @@
 //! Which pipeline a target table belongs to.
 
-use rowtide_pipeline::{Class, Error, Owner, SpecColumn, TableSpec};
+use rowtide_pipeline::{Class, Error, Owner, SpecColumn, TableSpec, TargetIdentity};
 use rowtide_schemas::{Key, TableName};
 
 /// What the table was when its owner first wrote to it.
@@ -19,6 +19,11 @@ impl Origin {
             .into_iter()
             .find(|origin| origin.word() == word)
             .unwrap_or(Self::Adopted)
+    }
+
+    /// Whether `--overwrite` changes a claim that has this origin.
+    pub fn yields_to_overwrite(self) -> bool {
+        matches!(self, Self::Empty | Self::Adopted)
     }
 
     pub fn word(self) -> &'static str {
@@ -126,4 +131,15 @@ pub(crate) fn shared_with_namesake() -> Error {
 /// A claim is no longer the one under which the table was opened.
 pub(crate) fn taken_over() -> Error {
     Error::new(Class::Changed, "the target table was replaced, or taken over by another pipeline")
+}
+
+/// Of a table on which this pipeline has `claim`, if any.
+pub(crate) fn identity(claim: Option<Claim>, definition: String) -> TargetIdentity {
+    let adopted = claim.as_ref().is_none_or(|claim| claim.origin == Origin::Adopted);
+    TargetIdentity { id: claim.map(|claim| claim.instance).unwrap_or_default(), definition, adopted }
+}
+
+/// Why a process that is not the table's owner may not write to it.
+pub(crate) fn not_set_up() -> Error {
+    Error::needs_person("this pipeline has not set the target table up", "Run `rowtide sync` first")
 }

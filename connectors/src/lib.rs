@@ -21,6 +21,7 @@ mod source;
 mod sql;
 mod sqlite;
 mod state;
+mod target_errors;
 mod values;
 #[cfg(any(test, not(feature = "kafka")))]
 mod without_kafka;

@@ -11,6 +11,7 @@ use super::syntax::name;
 use super::types::{Base, Type};
 use crate::sink::is_retyped;
 use crate::sql::list;
+use crate::target_errors::{no_column, renamed_column};
 
 /// What is known of an existing table's past.
 #[derive(Clone, Copy)]
@@ -73,17 +74,11 @@ impl Design<'_> {
         let former = history.columns.iter().find(|old| old.source.is_same_as(&column.source));
         if let Some(former) = former.and_then(|old| existing.column(&old.target)) {
             let rename = self.alter(&format!("RENAME COLUMN {} TO {}", name(&former.name), name(&column.target)));
-            return Err(Error::needs_person(
-                format!("the column {:?} was renamed to {:?}", former.name, column.target),
-                format!("Run on the target: {rename}"),
-            ));
+            return Err(renamed_column(&former.name, &column.target, &rename));
         }
         let statement = self.alter(&format!("ADD COLUMN IF NOT EXISTS {} {wanted}", name(&column.target)));
         if history.columns.is_empty() && !history.created_here {
-            return Err(Error::needs_person(
-                format!("the target table has no column {:?}", column.target),
-                format!("Leave it out with `exclude_columns`, name its `target`, or run: {statement}"),
-            ));
+            return Err(no_column(&column.target, &statement));
         }
         Ok(statement)
     }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Access, Class, Error, Result, SpecColumn, TableSpec, TargetIdentity};
+use rowtide_pipeline::{Access, Class, Error, Result, SpecColumn, TableSpec};
 
 use super::design::Design;
 use super::mapping::Mapping;
 use super::table::ClickHouseTable;
 use super::{ClickHouseSink, catalog, view};
-use crate::claim::{Claim, Origin};
-use crate::sink::{ddl_failed, ddl_is_off};
+use crate::claim::{Claim, Origin, identity, not_set_up};
+use crate::target_errors::{ddl_failed, ddl_is_off, no_table};
 
 pub(super) async fn open(sink: &ClickHouseSink, spec: Arc<TableSpec>, access: Access<'_>) -> Result<ClickHouseTable> {
     let design = Design::new(sink, &spec).await?;
@@ -17,24 +17,17 @@ pub(super) async fn open(sink: &ClickHouseSink, spec: Arc<TableSpec>, access: Ac
         claim_and_alter(&design, before).await?;
     }
     let existing = catalog::inspect(&sink.client, &design.names.place).await?.filter(|found| !view::is_ours(found));
-    let existing = existing.ok_or_else(|| {
-        let cause = format!("the target has no table {:?}", design.names.place.name);
-        Error::needs_person(cause, "Run `rowtide sync`, which creates it")
-    })?;
+    let existing = existing.ok_or_else(|| no_table(&design.names.place.name))?;
     design.require_layout(&existing).await?;
     let claim = sink.claim_on(&spec).await?.filter(|claim| claim.pipeline == sink.pipeline);
     let may_write = !matches!(access, Access::Read);
     if may_write && claim.is_none() {
-        return Err(Error::needs_person("this pipeline has not set the target table up", "Run `rowtide sync` first"));
+        return Err(not_set_up());
     }
     let origin = claim.as_ref().map(|claim| claim.origin);
     Ok(ClickHouseTable {
         sink: sink.clone(),
-        identity: TargetIdentity {
-            id: claim.map(|claim| claim.instance).unwrap_or_default(),
-            definition: existing.signature.definition.clone(),
-            adopted: origin.is_none_or(|origin| origin == Origin::Adopted),
-        },
+        identity: identity(claim, existing.signature.definition.clone()),
         is_overwritten: origin == Some(Origin::Overwritten) || sink.wishes(&spec).overwrite,
         may_write,
         may_refuse_rows: existing.has_constraints || existing.columns.iter().any(|column| column.name.contains('.')),
@@ -59,7 +52,7 @@ async fn claim_and_alter(design: &Design<'_>, before: &[SpecColumn]) -> Result<(
     sink.create_own_tables().await?;
     // The claim comes first, so that a crash cannot leave a new table under the old one's identity.
     match assessment.claim {
-        Ok(claim) if sink.wishes(spec).overwrite && matches!(claim.origin, Origin::Empty | Origin::Adopted) => {
+        Ok(claim) if sink.wishes(spec).overwrite && claim.origin.yields_to_overwrite() => {
             sink.store_claim(spec, &Claim { origin: Origin::Overwritten, ..claim }).await?;
         }
         Ok(_) => {}

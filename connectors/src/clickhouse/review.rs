@@ -8,8 +8,8 @@ use super::design::Design;
 use super::names::DELETED_COLUMN;
 use super::server::Server;
 use super::types::{Base, Type};
-use crate::sink::ddl_is_off;
 use crate::sql::list;
+use crate::target_errors::ddl_is_off;
 
 impl Design<'_> {
     pub async fn plan(&self, before: &[SpecColumn]) -> Result<TargetPlan> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{
-    Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Mismatch, Outcome, Packed, Result, Scope,
-    SinkTable, TableSpec, TargetIdentity, VERSION_COLUMN,
+    Batch, Difference, Digest, DigestOf, Error, Incarnation, Mismatch, Outcome, Packed, Result, Scope, SinkTable,
+    TableSpec, TargetIdentity, VERSION_COLUMN,
 };
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 
@@ -17,9 +17,9 @@ use super::mapping::{Mapping, column_of};
 use super::syntax::items;
 use super::{ClickHouseSink, digest};
 use crate::claim::taken_over;
+use crate::sink::SENTINEL_KEYS_AT_EACH_END;
 use crate::sql::list;
-
-const SENTINEL_KEYS_AT_EACH_END: usize = 4;
+use crate::target_errors::dropped_or_altered;
 
 pub(super) struct ClickHouseTable {
     pub sink: ClickHouseSink,
@@ -44,7 +44,7 @@ impl ClickHouseTable {
         let keys = mapping.key_fields().zip(&reply.types);
         let values = fields.iter().zip(reply.types.iter().skip(mapping.key.len() + 1));
         if !keys.chain(values).all(|(field, found)| field.of.is_like(found)) {
-            return Err(altered());
+            return Err(dropped_or_altered());
         }
         Ok(reply.rows)
     }
@@ -77,10 +77,6 @@ impl ClickHouseTable {
             });
         unequal.map(|(_, column)| column.source.name.clone()).collect()
     }
-}
-
-fn altered() -> Error {
-    Error::new(Class::Changed, "the target table was dropped or altered")
 }
 
 #[async_trait]
@@ -124,7 +120,7 @@ impl SinkTable for ClickHouseTable {
         let Self { sink, mapping, .. } = self;
         let found = catalog::without_columns(&sink.client, &mapping.names.place).await?;
         if found.is_none_or(|found| found.signature.definition != self.signature.definition) {
-            return Err(altered());
+            return Err(dropped_or_altered());
         }
         // No insert can check the claim, so that is done here.
         if self.may_write && sink.claim_on(&self.spec).await?.is_none_or(|claim| claim.instance != self.identity.id) {

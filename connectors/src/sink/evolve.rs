@@ -7,6 +7,7 @@ use rowtide_schemas::Kind;
 use super::mapping::{Names, room};
 use super::{Behaviour, DELETED_COLUMN, Existing, SinkFlavor, TargetColumn, TargetIndex, WideRows};
 use crate::sql::{Dialect, Facts, list};
+use crate::target_errors::{no_column, renamed_column};
 use crate::values::Room;
 
 pub(super) const RUN_THE_MIGRATION: &str = "If the application has migrated the source, run that migration's SQL on the \
@@ -231,20 +232,11 @@ impl<'a> TableDesign<'a> {
         if let Some(former) = former {
             let rename =
                 self.names.alter(&format!("RENAME COLUMN {} TO {name}", self.dialect.name(&former.column.name)));
-            return Err(Error::needs_person(
-                format!("the column {:?} was renamed to {:?}", former.column.name, column.target),
-                format!("Run on the target: {}", existing.altering(rename)),
-            ));
+            return Err(renamed_column(&former.column.name, &column.target, &existing.altering(rename)));
         }
         let statement = self.names.alter(&format!("ADD COLUMN {name} {} NULL", self.types[position]));
         if history.columns.is_empty() && !history.created_here {
-            return Err(Error::needs_person(
-                format!("the target table has no column {:?}", column.target),
-                format!(
-                    "Leave it out with `exclude_columns`, name its `target`, or run: {}",
-                    existing.altering(statement)
-                ),
-            ));
+            return Err(no_column(&column.target, &existing.altering(statement)));
         }
         Ok(statement)
     }

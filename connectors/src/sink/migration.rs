@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Error, Framework, Intent, Migration, Result, TableSpec, UserType, VERSION_COLUMN};
+use rowtide_pipeline::{Framework, Intent, Migration, Result, TableSpec, UserType, VERSION_COLUMN};
 use rowtide_schemas::{TableName, Version};
 
 use super::evolve::TableDesign;
@@ -14,6 +14,7 @@ use super::table_lock::{self, TableLock};
 use super::{Existing, Names, SqlSink, casts, rehearsals, seed_rows};
 use crate::claim::Origin;
 use crate::sql::{Session, create_missing, existing};
+use crate::target_errors::no_table;
 
 /// By source table, as of its last plan, each with the types that its casts need.
 pub(super) type Intents = HashMap<TableName, (TableIntent, Vec<UserType>)>;
@@ -108,12 +109,7 @@ impl SqlSink {
     }
 
     pub(super) async fn require_table(&self, session: &mut Session, names: &Names) -> Result<Existing> {
-        self.flavor.inspect(session, &names.place).await?.ok_or_else(|| {
-            Error::needs_person(
-                format!("the target has no table {:?}", names.table),
-                "Run `rowtide sync`, which creates it",
-            )
-        })
+        self.flavor.inspect(session, &names.place).await?.ok_or_else(|| no_table(&names.table))
     }
 
     /// Those of `tables` that are overwritten, now or since an earlier run, with their names here.

@@ -58,9 +58,9 @@ pub(crate) use existing::{Existing, ParentLink, Reference, Sequence, TargetColum
 pub(crate) use indexes::IndexColumn;
 pub(crate) use mapping::{Mapping, Names, converter, merging_collation};
 pub(crate) use migration::{Maker, TargetTable};
-pub(crate) use open::{ddl_failed, ddl_is_off};
 pub(crate) use place::ELSEWHERE;
 pub(crate) use purge::suspects;
+pub(crate) use table::SENTINEL_KEYS_AT_EACH_END;
 pub(crate) use upsert::{Counting, Frame, Guard, Upsert};
 pub(crate) use writing::{Behaviour, Deferral, WideRows, Writing};
 

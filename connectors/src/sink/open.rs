@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowtide_pipeline::{Access, Class, Error, Result, TableSpec, TargetIdentity};
+use rowtide_pipeline::{Access, Class, Error, Result, TableSpec};
 
 use super::SqlSink;
 use super::assessment::{Assessment, assess, require_safe};
@@ -11,8 +11,9 @@ use super::mapping::{Mapping, Names};
 use super::table::{ReadBack, SqlTable};
 use super::table_lock::{self, TableLock};
 use super::upsert::Upsert;
-use crate::claim::{Claim, Origin};
+use crate::claim::{Claim, Origin, identity, not_set_up};
 use crate::sql::{Session, create_missing};
+use crate::target_errors::{ddl_failed, ddl_is_off};
 
 pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_>) -> Result<SqlTable> {
     let session = &mut sink.pool.session().await?;
@@ -43,10 +44,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
     if !matches!(access, Access::Read) {
         require_safe(sink.flavor, dialect, &spec, &names, &existing, is_overwritten)?;
         if claim.is_none() || mapping.version.is_none() && mapping.own_version.is_none() {
-            return Err(Error::needs_person(
-                "this pipeline has not set the target table up",
-                "Run `rowtide sync` first",
-            ));
+            return Err(not_set_up());
         }
     }
     let indexes =
@@ -59,11 +57,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         Some(Origin::Created) => ReadBack::AfterBackfill,
         _ => ReadBack::Always,
     };
-    let identity = TargetIdentity {
-        id: claim.map(|claim| claim.instance).unwrap_or_default(),
-        definition: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(existing.signature.as_bytes())),
-        adopted: origin.is_none_or(|origin| origin == Origin::Adopted),
-    };
+    let identity = identity(claim, format!("{:016x}", xxhash_rust::xxh3::xxh3_64(existing.signature.as_bytes())));
     Ok(SqlTable {
         sink: sink.clone(),
         upsert: Upsert::new(&session.facts, &mapping, &existing, &names.key),
@@ -106,7 +100,7 @@ async fn claim_and_alter(
     }
     // The claim comes first, so that a crash cannot leave a new table under the old one's identity.
     let claim = match &assessment.claim {
-        Ok(claim) if sink.intent(spec).overwrite && matches!(claim.origin, Origin::Empty | Origin::Adopted) => {
+        Ok(claim) if sink.intent(spec).overwrite && claim.origin.yields_to_overwrite() => {
             lock.set_origin(session, Origin::Overwritten).await?;
             Claim { origin: Origin::Overwritten, ..claim.clone() }
         }
@@ -118,35 +112,6 @@ async fn claim_and_alter(
         sink.flavor.define(session, statement).await.map_err(|error| ddl_failed(error, statement))?;
     }
     Ok(claim)
-}
-
-/// `statements` are those that are due, if the message is to show them.
-pub(crate) fn ddl_is_off(statements: &[String]) -> Error {
-    Error::needs_person(
-        "the target needs DDL, which is switched off",
-        format!("Have an administrator run what `rowtide schema` prints{}", quoted(&statements.join(" "))),
-    )
-}
-
-pub(crate) fn ddl_failed(error: Error, statement: &str) -> Error {
-    match error.class {
-        Class::Transient | Class::Usage => error,
-        class => {
-            let next_step =
-                "Mend that or the column's `type`, or have an administrator run what `rowtide schema` prints";
-            let failed = Error::needs_person(error.cause, format!("{next_step}{}", quoted(statement)));
-            if class == Class::Changed { failed.classed(class) } else { failed }
-        }
-    }
-}
-
-/// The end of a message that shows `sql`, unless it is too long to read there.
-fn quoted(sql: &str) -> String {
-    if sql.is_empty() || sql.len() > 1_000 {
-        String::new()
-    } else {
-        format!(": {}", sql.replace("\n  ", " ").replace("\n)", ")"))
-    }
 }
 
 /// Another process has claimed the table at the same moment.

@@ -4,8 +4,9 @@ use rowtide_pipeline::{Finding, Misfit, Result, SpecColumn, TableSpec, TargetPla
 
 use super::assessment::assess;
 use super::mapping::{Names, room};
-use super::{Existing, SinkFlavor, SqlSink, ddl_is_off};
+use super::{Existing, SinkFlavor, SqlSink};
 use crate::sql::{Condition, Dialect, Session, list};
+use crate::target_errors::ddl_is_off;
 use crate::values::Room;
 
 pub(super) async fn plan(sink: &SqlSink, spec: &TableSpec, before: &[SpecColumn]) -> Result<TargetPlan> {

@@ -21,8 +21,9 @@ use super::table_lock::TableLock;
 use super::upsert::Upsert;
 use super::{Reference, SqlSink};
 use crate::sql::{Session, read_digest};
+use crate::target_errors::dropped_or_altered;
 
-const SENTINEL_KEYS_AT_EACH_END: usize = 4;
+pub(crate) const SENTINEL_KEYS_AT_EACH_END: usize = 4;
 
 /// Which rows are read back, because a trigger or a rule may skip or rewrite them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -146,7 +147,7 @@ impl SinkTable for SqlTable {
     async fn witnesses(&self) -> Result<Vec<Key>> {
         let (session, mapping) = (&mut self.session().await?, &self.mapping);
         if self.sink.flavor.signature(session, &self.name).await?.as_ref() != Some(&self.signature) {
-            return Err(Error::new(Class::Changed, "the target table was dropped or altered"));
+            return Err(dropped_or_altered());
         }
         let end = |direction| {
             let (own, order) = (mapping.own_rows(&mapping.table), mapping.key_order(direction));
