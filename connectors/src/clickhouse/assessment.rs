@@ -6,7 +6,7 @@ use super::catalog::{self, Existing};
 use super::design::Design;
 use super::evolve::History;
 use super::types::Type;
-use super::view;
+use super::{Wishes, view};
 use crate::claim::{Claim, Origin};
 use crate::sink::changes_key_masks;
 
@@ -27,7 +27,7 @@ pub(super) struct Assessment {
 impl Design<'_> {
     pub async fn assess(&self, before: &[SpecColumn]) -> Result<Assessment> {
         let Self { sink, spec, names, .. } = self;
-        let arrangement = sink.wishes(spec).arrangement;
+        let Wishes { arrangement, overwrite } = sink.wishes(spec);
         let existing = match catalog::inspect(&sink.client, &names.place).await? {
             Some(existing) if !view::is_ours(&existing) => existing,
             // A table's name counts for more than that of another table's view.
@@ -52,7 +52,7 @@ impl Design<'_> {
         let claimant = sink.claimant();
         let (mut claim, refusal) = match sink.claim_on(spec).await? {
             Some(claim) if claimant.has_made(&claim, spec, before) => (Ok(claim), None),
-            _ if sink.wishes(spec).overwrite => (Err(Origin::Overwritten), None),
+            _ if overwrite => (Err(Origin::Overwritten), None),
             _ if !self.has_rows().await? => (Err(Origin::Empty), None),
             other => (Err(Origin::Adopted), (!spec.rules.adopt).then(|| claimant.not_ours(&names.place.name, other))),
         };

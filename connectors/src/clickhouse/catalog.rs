@@ -15,16 +15,11 @@ pub(super) struct Existing {
     pub partition_key: String,
     pub comment: String,
     pub has_constraints: bool,
-    pub signature: Signature,
-    pub columns: Vec<Found>,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub(super) struct Signature {
     /// New whenever the table is made anew.
     pub uuid: String,
-    /// Changes with any of its DDL.
+    /// A hash that changes with any of its DDL.
     pub definition: String,
+    pub columns: Vec<Found>,
 }
 
 pub(super) struct Found {
@@ -72,7 +67,8 @@ pub(super) async fn without_columns(client: &Client, place: &TableName) -> Resul
         partition_key: row.text(3),
         comment: row.text(4),
         has_constraints: row.flag(7),
-        signature: Signature { uuid: row.text(5), definition: row.text(6) },
+        uuid: row.text(5),
+        definition: row.text(6),
         columns: Vec::new(),
     }))
 }

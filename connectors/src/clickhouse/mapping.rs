@@ -115,7 +115,7 @@ impl Mapping {
     }
 
     /// The key in the first cells of `row`.
-    pub fn key_in(&self, row: &Row) -> Key {
+    fn key_in(&self, row: &Row) -> Key {
         let part = |(field, value): (&Field, Option<&[u8]>)| field.key_part(value.unwrap_or_default());
         Key::new(&self.key_fields().zip(row.cells()).map(part).collect::<Vec<_>>())
     }

@@ -27,12 +27,11 @@ pub(super) async fn open(sink: &ClickHouseSink, spec: Arc<TableSpec>, access: Ac
     let origin = claim.as_ref().map(|claim| claim.origin);
     Ok(ClickHouseTable {
         sink: sink.clone(),
-        identity: identity(claim, existing.signature.definition.clone()),
+        identity: identity(claim, existing.definition.clone()),
         is_overwritten: origin == Some(Origin::Overwritten) || sink.wishes(&spec).overwrite,
         may_write,
         may_refuse_rows: existing.has_constraints || existing.columns.iter().any(|column| column.name.contains('.')),
         mapping: Mapping::new(design, &existing).await?,
-        signature: existing.signature,
         sorting_key: existing.sorting_key,
         inserter: Default::default(),
         spec,

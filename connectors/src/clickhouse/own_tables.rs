@@ -95,7 +95,7 @@ impl ClickHouseSink {
             self.client.run(&format!("INSERT INTO {RUNS} SELECT {token}")).await?;
             run = read().await?;
         }
-        Ok(Incarnation { table: table.signature.uuid.clone(), run: run.unwrap_or_default() })
+        Ok(Incarnation { table: table.uuid.clone(), run: run.unwrap_or_default() })
     }
 
     /// With its database, for a statement that a person may run.

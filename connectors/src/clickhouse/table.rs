@@ -10,7 +10,7 @@ use rowtide_pipeline::{
 };
 use rowtide_schemas::{Key, KeyRange, Row, Version};
 
-use super::catalog::{self, Signature};
+use super::catalog;
 use super::field::Field;
 use super::inserter::Inserter;
 use super::mapping::{Mapping, column_of};
@@ -26,7 +26,6 @@ pub(super) struct ClickHouseTable {
     pub spec: Arc<TableSpec>,
     pub mapping: Mapping,
     pub identity: TargetIdentity,
-    pub signature: Signature,
     pub sorting_key: String,
     pub is_overwritten: bool,
     pub may_write: bool,
@@ -57,12 +56,6 @@ impl ClickHouseTable {
     async fn first_of(&self, range: &KeyRange, limit: usize, number: &str) -> Result<Vec<(Key, Version)>> {
         let (rows, order) = (self.mapping.within(range), self.mapping.key_list());
         self.numbered_keys(number, &format!("FINAL WHERE {rows} ORDER BY {order} LIMIT {limit}")).await
-    }
-
-    async fn hashes(&self, range: &KeyRange, limit: usize, hash: Option<String>) -> Result<Option<Vec<(Key, u64)>>> {
-        let Some(hash) = hash else { return Ok(None) };
-        let rows = self.first_of(range, limit, &format!("toUInt64({hash})")).await?;
-        Ok(Some(rows.into_iter().map(|(key, Version(hash))| (key, hash as u64)).collect()))
     }
 
     /// The source's names of the columns in which `stored` is not what writing `row` would leave there.
@@ -119,7 +112,7 @@ impl SinkTable for ClickHouseTable {
     async fn witnesses(&self) -> Result<Vec<Key>> {
         let Self { sink, mapping, .. } = self;
         let found = catalog::without_columns(&sink.client, &mapping.names.place).await?;
-        if found.is_none_or(|found| found.signature.definition != self.signature.definition) {
+        if found.is_none_or(|found| found.definition != self.identity.definition) {
             return Err(dropped_or_altered());
         }
         // No insert can check the claim, so that is done here.
@@ -196,7 +189,11 @@ impl SinkTable for ClickHouseTable {
     }
 
     async fn row_hashes(&self, range: &KeyRange, limit: usize, salt: u32) -> Result<Option<Vec<(Key, u64)>>> {
-        self.hashes(range, limit, digest::row_hash(&self.mapping, DigestOf { scope: Scope::Rows, salt })).await
+        let Some(hash) = digest::row_hash(&self.mapping, DigestOf { scope: Scope::Rows, salt }) else {
+            return Ok(None);
+        };
+        let rows = self.first_of(range, limit, &format!("toUInt64({hash})")).await?;
+        Ok(Some(rows.into_iter().map(|(key, Version(hash))| (key, hash as u64)).collect()))
     }
 
     /// They stay. Parts are rewritten one by one, so removing a tombstone could show the row that it hides again.
