@@ -117,7 +117,7 @@ pub struct Tuning {
     /// The time between looks for changes [default: 200ms]
     #[arg(long, global = true, value_name = "DURATION")]
     pub poll: Option<Poll>,
-    /// The least time between a table's writes of changes [default: 1s for ClickHouse, else none]
+    /// The least time between polls, and between reads of the log or of Kafka [default: 1s for ClickHouse, else none]
     #[arg(long, global = true, value_name = "DURATION")]
     pub flush_interval: Option<Interval>,
     /// The most rows in one read or write [default: 10000]

@@ -44,7 +44,7 @@ pub struct File {
     pub workers: Option<Workers>,
     /// The time between looks for changes.
     pub poll: Option<Poll>,
-    /// The least time between a table's writes of changes. By default 1s for ClickHouse, and none otherwise.
+    /// The least time between polls, and between reads of the log or of Kafka. By default 1s for ClickHouse, else none.
     pub flush_interval: Option<Interval>,
     /// The most rows in one read or write.
     pub batch_rows: Option<BatchRows>,

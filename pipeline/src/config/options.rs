@@ -18,7 +18,7 @@ pub struct Settings {
     pub exclude: Vec<String>,
     pub workers: usize,
     pub poll: Duration,
-    /// The least time between a table's writes of changes, for a target that wants few. Zero for any other.
+    /// The least time between polls, and between reads of a log, so that changes are written in few batches.
     pub flush_interval: Duration,
     pub batch_rows: usize,
     pub load: Load,
