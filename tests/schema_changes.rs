@@ -192,6 +192,7 @@ async fn a_table_that_is_made_anew_with_another_column_has_renamed_none() {
     let anew = "DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, n int, last text); INSERT INTO t VALUES (1, 7, 'b')";
     world.source.execute(anew).await;
 
+    assert!(!world.run("check").await.succeeds().stdout.contains("renamed"));
     world.run("sync --once").await.succeeds();
 
     world.assert_equal("t").await;

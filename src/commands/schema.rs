@@ -111,8 +111,8 @@ impl Script {
         }
         for table in planned {
             let Ok(spec) = &table.spec else { continue };
-            let before = table.stored.as_ref().map_or(&[][..], |stored| &stored.state.columns);
-            let plan = match engine.servers.sink.plan(spec, before).await {
+            let before = table.stored.as_ref().map(|stored| stored.state.former_columns(&spec.source));
+            let plan = match engine.servers.sink.plan(spec, &before.unwrap_or_default()).await {
                 Err(error) if error.is_about_one_table() => {
                     TargetPlan { findings: vec![error.into()], ..TargetPlan::default() }
                 }

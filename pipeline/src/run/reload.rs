@@ -64,7 +64,7 @@ async fn starts_over(old: &Engine, new: &Engine, table: &Planned) -> Result<bool
     if bound.source != now.source || bound.constants != now.constants {
         return refuse(obstacle);
     }
-    let findings = new.servers.sink.plan(spec, &state.columns).await.map(|plan| plan.findings);
+    let findings = new.servers.sink.plan(spec, &state.former_columns(&spec.source)).await.map(|plan| plan.findings);
     let mut errors = findings.iter().flatten().filter(|finding| finding.severity == Severity::Error);
     let in_target = errors.next().map(|found| Error {
         class: Class::NeedsPerson,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::binding::Binding;
 use super::comparison::Position;
 use super::scanning::{LastRound, LogOffset, Methods, Scanning};
+use crate::catalog::TableInfo;
 use crate::config::SpecColumn;
 use crate::waits::Wait;
 
@@ -49,6 +50,16 @@ pub struct TableState {
 }
 
 impl TableState {
+    /// The columns that were copied, to be matched with those that `source` has now. If the table was made anew, they
+    /// lack their ids, which now belong to other columns and would pass for renames.
+    pub fn former_columns(&self, source: &TableInfo) -> Vec<SpecColumn> {
+        let mut columns = self.columns.clone();
+        if self.binding.as_ref().is_some_and(|binding| binding.source_table != source.id) {
+            columns.iter_mut().for_each(|column| column.source.id = None);
+        }
+        columns
+    }
+
     /// When the last complete look for deleted rows began. `None` during a backfill, or if nothing looks for them.
     pub fn deletes_checked_at(&self) -> Option<SourceTime> {
         self.swept_at.filter(|_| self.is_backfilled() && self.methods().is_none_or(|methods| methods.deletes))

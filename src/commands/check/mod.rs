@@ -119,7 +119,7 @@ async fn review_table(engine: &Engine, table: &Planned, group: Option<&str>) -> 
     match &table.spec {
         Err(error) => findings.push(error.clone().into()),
         Ok(spec) => {
-            let before = state.map_or(&[][..], |state| &state.columns);
+            let before = &state.map(|state| state.former_columns(&spec.source)).unwrap_or_default();
             let tracking = engine.tracking(spec).await?;
             let (mut untracked, mut estimate) = (Vec::new(), None);
             // What its cursor lacks does not matter while that is not polled.

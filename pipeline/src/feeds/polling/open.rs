@@ -67,11 +67,7 @@ impl<'a> TableRunner<'a> {
         let tracking = opener.tracking(&spec).await?;
         let hints = shared.subscribe(&spec, tracking, lease, retry).await?;
         let tracking = if hints.is_some() { Tracking::BY_LOG } else { tracking };
-        // The columns of a table that was made anew have the ids of other columns, and were not renamed.
-        let mut former = before.clone();
-        if binding.as_ref().is_some_and(|binding| binding.source_table != spec.source.id) {
-            former.iter_mut().for_each(|column| column.source.id = None);
-        }
+        let former = stored.former_columns(&spec.source);
         let access = Access::Own { before: &former };
         let table = opener.open_tracked(spec.clone(), tracking, access, Some(lease.clone())).await?;
         require_most_rows(&table, source_match.unwrap_or(SourceMatch::Same)).await?;
