@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::{try_join, try_join_all};
 use rowtide_schemas::{Key, KeyRange};
 use tokio::time::Instant;
 
@@ -13,13 +14,14 @@ use super::listing::PageSize;
 use super::rows::{differences_among, differences_in, extras_among, missing_among};
 use crate::delivery::{KEYS_AT_ONCE, Lane, Pager, Route, Table};
 use crate::error::Result;
-use crate::ports::{Content, Difference, DigestOf, Scope};
+use crate::ports::{Content, Difference, Digest, DigestOf, Scope};
 use crate::state::{Position, Step};
 
 const FIRST_STEP_ROWS: u64 = 4_000;
 const LONGEST_STEP_ROWS: u64 = 256_000;
 /// A range of this many rows is cheaper to compare row by row than to split.
 const SHORTEST_STEP_ROWS: u64 = 500;
+const SHORTEST_PART_ROWS: u64 = 8_000;
 const SPLIT_INTO: u64 = 8;
 /// After this many mismatches in a row, the rest of a split range is taken to differ too.
 const MOST_MISSES: u32 = 3;
@@ -30,6 +32,8 @@ pub(crate) struct Comparison<'a> {
     of: DigestOf,
     /// A comparison of keys also looks for those that the target lacks.
     finds_missing: bool,
+    /// How many statements digest one step's rows on each side.
+    parts: u64,
     /// Not part of the position, so a comparison that is resumed looks up every key that is left.
     buckets: Option<Buckets>,
     page_size: PageSize,
@@ -46,6 +50,7 @@ impl<'a> Comparison<'a> {
             table,
             of: DigestOf { scope, salt: fastrand::u32(..1 << 30) },
             finds_missing: false,
+            parts: 1,
             buckets: None,
             page_size: PageSize::default(),
             position,
@@ -55,6 +60,11 @@ impl<'a> Comparison<'a> {
 
     pub fn finding_missing_keys(self) -> Self {
         Self { finds_missing: true, ..self }
+    }
+
+    /// For a comparison that a person is waiting for. Each side then digests on as many connections as there are workers.
+    pub fn in_parallel(self) -> Self {
+        Self { parts: self.table.load.workers as u64, ..self }
     }
 
     /// Takes one bounded step. Gives what seemed to differ, and the source's time spent.
@@ -77,24 +87,18 @@ impl<'a> Comparison<'a> {
             self.without_digests(range);
             return Ok(Duration::ZERO);
         }
-        let spec = &*table.spec;
-        let row_source = table.rows()?;
         let rows = table.load.throttle.batch(rows.try_into().unwrap_or(usize::MAX)) as u64;
-        let both = || async {
-            let end = row_source.nth_key(spec, &range, rows).await?;
-            let head = end.as_ref().map_or_else(|| range.clone(), |end| range.up_to(end));
-            let (source, target) =
-                tokio::try_join!(row_source.digest(spec, &head, of), table.target.digest(&head, of))?;
-            Ok((end, head, source, target))
-        };
-        let ((end, head, source, target), took) = table.ask_timed(both).await?;
-        let Some(source) = source else {
+        let parts = self.parts.min(rows / SHORTEST_PART_ROWS).max(1);
+        let ((end, digests), took) = table.ask_timed(|| digest_head(table, &range, of, rows / parts, parts)).await?;
+        let head = end.as_ref().map_or_else(|| range.clone(), |end| range.up_to(end));
+        let Some(digests) = digests else {
             self.without_digests(range);
             return Ok(took);
         };
-        table.retry.unless_stopped(table.load.throttle.pay(source.rows, 0, took)).await?;
+        let [source_rows, target_rows] = [0, 1].map(|side| digests.iter().map(|both| both[side].rows).sum::<u64>());
+        table.retry.unless_stopped(table.load.throttle.pay(source_rows, 0, took * digests.len() as u32)).await?;
 
-        let equal = source == target || source.rows == 0 && target.rows == 0;
+        let equal = digests.iter().all(|[source, target]| source == target || source.rows == 0 && target.rows == 0);
         if let Some(end) = end.filter(|end| range.through.as_ref() != Some(end)) {
             let next_rows = match misses {
                 None if took < STEP_TIME / 4 => (rows * 4).min(LONGEST_STEP_ROWS),
@@ -105,14 +109,14 @@ impl<'a> Comparison<'a> {
             self.position.todo.push(Step::Digest { range: range.past(&end), rows: next_rows, misses });
         }
         if equal {
-            self.position.target_rows += target.rows;
-            self.source_rows += source.rows;
-        } else if source.rows.min(target.rows) <= SHORTEST_STEP_ROWS {
+            self.position.target_rows += target_rows;
+            self.source_rows += source_rows;
+        } else if source_rows.min(target_rows) <= SHORTEST_STEP_ROWS {
             self.row_by_row(head);
         } else {
             self.position.todo.push(Step::Digest {
                 range: head,
-                rows: source.rows.div_ceil(SPLIT_INTO),
+                rows: source_rows.div_ceil(SPLIT_INTO),
                 misses: Some(0),
             });
         }
@@ -197,4 +201,28 @@ impl<'a> Comparison<'a> {
         keys.retain(|(key, _)| self.may_differ(key));
         extras_among(table, keys).await
     }
+}
+
+/// Digests up to `parts` slices from the start of `range`, each of so many `rows`, in the source and in the target.
+/// Gives the last slice's end too. There are no digests if the source cannot make them.
+async fn digest_head(
+    table: &Table,
+    range: &KeyRange,
+    of: DigestOf,
+    rows: u64,
+    parts: u64,
+) -> Result<(Option<Key>, Option<Vec<[Digest; 2]>>)> {
+    let (spec, source) = (&*table.spec, table.rows()?);
+    let (mut heads, mut rest) = (Vec::new(), range.clone());
+    let end = loop {
+        let end = source.nth_key(spec, &rest, rows).await?;
+        heads.push(end.as_ref().map_or_else(|| rest.clone(), |end| rest.up_to(end)));
+        match end {
+            Some(end) if (heads.len() as u64) < parts => rest = rest.past(&end),
+            end => break end,
+        }
+    };
+    let both = heads.iter().map(|head| try_join(source.digest(spec, head, of), table.target.digest(head, of)));
+    let digests = try_join_all(both).await?;
+    Ok((end, digests.into_iter().map(|(source, target)| Some([source?, target])).collect()))
 }

@@ -87,7 +87,7 @@ pub(crate) async fn verify_table(table: &Table, history: History, list: usize) -
 async fn walk(table: &Table, history: History, list: usize) -> Result<(Verdict, [u64; 2], Suspected)> {
     let (mut verdict, mut suspected) = (Verdict::default(), Suspected::default());
     table.read_afresh();
-    let mut comparison = Comparison::new(table, Scope::Rows);
+    let mut comparison = Comparison::new(table, Scope::Rows).in_parallel();
     let (mut suspects, mut more) = (Vec::new(), true);
     let keeps_deleted = history == History::Synced && !table.spec.rules.deletes && table.spec.version_column.is_none();
     while more {
