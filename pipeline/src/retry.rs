@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures_util::TryFutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::sync::Semaphore;
@@ -180,7 +180,8 @@ impl Retry {
         self.unless_stopped(sleep(duration)).await
     }
 
-    pub async fn unless_stopped<T>(&self, future: impl Future<Output = T>) -> Result<T> {
-        self.stop.run_until_cancelled(future).await.ok_or_else(Error::interrupted)
+    /// Boxes `future` at once. Each `async fn` that it passed through would otherwise hold one more copy of it.
+    pub fn unless_stopped<T>(&self, future: impl Future<Output = T>) -> impl Future<Output = Result<T>> {
+        self.stop.run_until_cancelled(Box::pin(future)).map(|ended| ended.ok_or_else(Error::interrupted))
     }
 }

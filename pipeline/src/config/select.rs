@@ -1,6 +1,6 @@
 //! Which tables a run is about.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use rowtide_schemas::TableName;
 use wildmatch::WildMatch;
@@ -31,9 +31,10 @@ impl Selector<'_> {
                 included.extend(self.named(catalog, name)?.map(|table| &table.name));
             }
         }
+        let [included, left_out] = [included, left_out].map(HashSet::<_>::from_iter);
         let wanted = |table: &&TableInfo| {
-            included.contains(&&table.name)
-                && !left_out.contains(&&table.name)
+            included.contains(&table.name)
+                && !left_out.contains(&table.name)
                 && !table.name.name.starts_with("_rowtide_")
         };
         Ok(catalog.iter().filter(wanted).collect())

@@ -64,7 +64,7 @@ impl Lanes {
         let bulk = if gathers {
             limits(workers, 2 * workers + GATHERED_PAGES, GATHERED_BATCHES)
         } else {
-            limits(workers, 2 * workers, workers)
+            limits(workers, workers + 1, workers)
         };
         Self {
             limits: [bulk, limits(workers, workers.max(2), workers), limits(1, 1, 1)],

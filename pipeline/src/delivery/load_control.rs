@@ -10,6 +10,7 @@ use super::budget::Budget;
 use super::lanes::Lanes;
 use super::throttle::Throttle;
 use crate::config::{Load, Settings};
+use crate::ports::Sink;
 use crate::stopwatch::Stopwatch;
 
 pub(crate) struct LoadControl {
@@ -27,14 +28,16 @@ pub(crate) struct LoadControl {
     pub batch_time: Duration,
     pub max_row_bytes: u64,
     pub flush_interval: Duration,
-    /// See [`Sink::gathers`](crate::ports::Sink::gathers).
+    /// See [`Sink::gathers`].
     pub gathers: bool,
+    /// See [`Sink::bulk_bytes`].
+    pub bulk_bytes: usize,
 }
 
 impl LoadControl {
-    pub fn new(settings: &Settings, gathers: bool, throttle: Arc<Throttle>, stopwatch: Stopwatch) -> Self {
+    pub fn new(settings: &Settings, sink: &dyn Sink, throttle: Arc<Throttle>, stopwatch: Stopwatch) -> Self {
         Self {
-            lanes: Lanes::new(settings.workers, gathers),
+            lanes: Lanes::new(settings.workers, sink.gathers()),
             throttle,
             budget: Budget::new(settings.source_budget),
             noted_keys: Arc::default(),
@@ -45,7 +48,8 @@ impl LoadControl {
             batch_time: settings.load.batch_time,
             max_row_bytes: settings.load.max_row_bytes.min(Load::LARGEST_ROW),
             flush_interval: settings.flush_interval,
-            gathers,
+            gathers: sink.gathers(),
+            bulk_bytes: sink.bulk_bytes().unwrap_or(usize::MAX),
         }
     }
 

@@ -153,7 +153,7 @@ impl<'a> Pager<'a> {
             let rows = match (is_capture, self.fetch) {
                 (true, _) => sizing.rows(load),
                 (false, Fetch::KeyOnly) => load.throttle.batch(load.batch_rows),
-                (false, Fetch::UpTo(_)) => load.throttle.batch(sizing.rows(load)),
+                (false, Fetch::UpTo(_)) => load.throttle.batch(sizing.rows_within(load, load.bulk_bytes)),
             };
             let bulk_read = (!is_capture).then(|| load.throttle.begin_bulk_read());
             let asked = Instant::now();

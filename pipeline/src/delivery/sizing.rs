@@ -37,9 +37,14 @@ impl Default for Sizing {
 impl Sizing {
     /// Before any backing off.
     pub fn rows(&self, load: &LoadControl) -> usize {
+        self.rows_within(load, usize::MAX)
+    }
+
+    /// The same, in no more than `most_bytes`.
+    pub fn rows_within(&self, load: &LoadControl, most_bytes: usize) -> usize {
         let Learnt { row_bytes, rows_in_time: [read, written], .. } = *self.0.lock();
         // Short of a page, so that rows a little longer than the last still fit.
-        let bytes = (PAGE_BYTES * 5 / 8).min(load.throttle.burst_bytes());
+        let bytes = (PAGE_BYTES * 5 / 8).min(most_bytes).min(load.throttle.burst_bytes());
         (bytes / row_bytes).min(read).min(written).min(load.batch_rows).min(load.throttle.burst()).max(1)
     }
 

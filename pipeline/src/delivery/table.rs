@@ -1,6 +1,7 @@
 //! An open table: its plan, its target, and the reason to stop working on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use rowtide_schemas::{Key, KeyRange, SourceTime, TableName};
@@ -46,6 +47,8 @@ pub(crate) struct Table {
     /// Each repair holds a read lock from its read to its write, so that a write lock waits for all of them.
     pub repairing: RwLock<()>,
     pub written_keys: WrittenKeys,
+    /// The source has a counter for it, which is being watched.
+    pub is_counted: AtomicBool,
     announced_until: Mutex<SourceTime>,
     untracked: Vec<UntrackedChange>,
     /// The state store's incarnation when a writer without the lease opened the table.
@@ -118,6 +121,7 @@ impl TableOpener {
             parking_warnings: LogLimiter::default(),
             rejections: Notify::new(),
             repairing: RwLock::default(),
+            is_counted: AtomicBool::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
             untracked,
             store_incarnation,
@@ -154,6 +158,7 @@ impl Table {
             parking_warnings: LogLimiter::default(),
             rejections: Notify::new(),
             repairing: RwLock::default(),
+            is_counted: AtomicBool::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
             untracked: Vec::new(),
             store_incarnation: None,

@@ -30,7 +30,7 @@ pub use cursor::recent_window;
 pub(crate) use cursor::{Poller, Sampler, TransactionVisibility, cursor_value, resend, windows};
 pub(crate) use feed::Feed;
 pub(crate) use hints::LogReader;
-pub(crate) use polling::{PollingFeed, prepare_polling};
+pub(crate) use polling::{OpeningOrder, PollingFeed, prepare_polling};
 pub use replay_from::ReplayFrom;
 pub(crate) use topic::{TopicFeed, await_producer, replay_log};
 pub(crate) use visit::visit_planned;

@@ -117,10 +117,12 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    #[inline]
     pub fn is_full(&self, read: &Read) -> bool {
         self.rows.len() >= read.chunk_rows || self.bytes >= read.chunk_bytes
     }
 
+    #[inline]
     pub fn push(&mut self, found: Found) {
         let cells = if let Content::Row(row) = &found.content { row.packed().len() } else { 0 };
         self.bytes += size_of::<Found>() + found.key.packed().len() + cells;

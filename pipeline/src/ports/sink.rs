@@ -45,6 +45,11 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// The size past which a backfill's batch is written no faster, and only takes more memory.
+    fn bulk_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// The sessions whose locks hold up a write of the source's `table`, in words. `None` if none is seen.
     async fn lock_holders(&self, _table: &TableName) -> Result<Option<String>> {
         Ok(None)

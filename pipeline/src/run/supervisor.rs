@@ -155,7 +155,7 @@ impl Supervisor {
         let planned_at = self.planned_at;
         tasks.spawn(
             async move {
-                let outcome = match order.await_parents(&opener, &group.tables).await {
+                let outcome = match Box::pin(order.await_parents(&opener, &group.tables)).await {
                     Ok(()) => group.run(&*feed, &opener.retry, role, planned_at).await,
                     Err(error) => Err(error),
                 };

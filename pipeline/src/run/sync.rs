@@ -11,7 +11,9 @@ use super::report::TableReport;
 use super::supervisor::Supervisor;
 use super::table_group::TableGroup;
 use crate::error::Result;
-use crate::feeds::{BackfillBound, LogReader, Poller, PollingFeed, TopicFeed, await_producer, prepare_polling};
+use crate::feeds::{
+    BackfillBound, LogReader, OpeningOrder, Poller, PollingFeed, TopicFeed, await_producer, prepare_polling,
+};
 use crate::planning::Planned;
 use crate::state::{LeaseKeeper, Role};
 
@@ -88,8 +90,9 @@ async fn sync_until_source_changes(
         let refusal = members.find_map(|member| refusal(member).map(|error| error.about(&member.0.name)));
         groups.push(TableGroup { name: Some(name.clone()), tables: tables.clone(), refusal });
     }
+    let is_alone = |name| consistent.values().all(|tables| !tables.contains(name));
     for member @ (table, _) in planned.iter().zip(&had_plans) {
-        if consistent.values().all(|tables| !tables.contains(&table.name)) {
+        if is_alone(&table.name) {
             groups.push(TableGroup { name: None, tables: vec![table.name.clone()], refusal: refusal(member) });
         }
     }
@@ -112,8 +115,11 @@ async fn sync_until_source_changes(
         let reader = servers.source.change_log().map(|_| {
             LogReader::new(opener.clone(), keeper.clone(), sampler.clone(), pipeline.id, settings.max_retained_wal)
         });
-        let feed = PollingFeed::new(opener.clone(), keeper.clone(), poller, reader, bound);
+        let opening_order = OpeningOrder::of(planned.iter().filter(|table| is_alone(&table.name)));
+        let feed = PollingFeed::new(opener.clone(), keeper.clone(), poller, reader, bound, opening_order);
         feed.watch_log(&planned).await?;
+        // Each table is planned anew when it is opened.
+        drop((planned, catalog));
         supervisor(keeper).run(feed, groups).await
     }
 }

@@ -5,6 +5,7 @@
 //! window. Only those are then read. A skipped poll moves no offset, so a wrong guess costs only time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,11 +20,17 @@ use crate::ports::{ChangeProbe, SourceConnector};
 
 const INTERVAL_PER_TABLE: Duration = Duration::from_millis(3);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(1_500);
+/// With more tables, probing all of them so often costs too much. A table's counter then tells when to read it.
+const MOST_PROMPT_TABLES: usize = 500;
+/// What each table past those adds to the interval of the tables that have a counter.
+const INTERVAL_PER_COUNTED_TABLE: Duration = Duration::from_millis(12);
 /// A pass is made after this long without a commit too, so that the offset follows the clock.
 const LONGEST_SKIP: Duration = Duration::from_secs(60);
+/// With very many tables it is this much for each, as every pass has an offset to store.
+const SKIP_PER_TABLE: Duration = Duration::from_millis(60);
 /// Time for the other tables of a tick to bring their windows.
 const GATHER: Duration = Duration::from_millis(2);
-const TABLES_AT_ONCE: usize = 100;
+pub(crate) const TABLES_IN_A_PROBE: usize = 100;
 
 pub(crate) struct IdleProbe {
     source: Arc<dyn SourceConnector>,
@@ -59,25 +66,46 @@ impl IdleProbe {
         }
     }
 
+    /// Whether one of so many `tables` is probed so seldom that its counter should have it make a pass.
+    pub fn relies_on_counters(tables: usize) -> bool {
+        tables > MOST_PROMPT_TABLES
+    }
+
     /// Waits until `table`, one of so many `tables`, needs a pass, and returns that moment. `None`, at once, if
     /// the tables are so few, or this one changed so lately, that it should be read at every poll.
     pub(super) async fn until_due(&self, table: &Table, tables: usize, last: LastSeen) -> Option<Instant> {
-        let longest = LONGEST_INTERVAL.min(INTERVAL_PER_TABLE * tables as u32);
+        let prompt = LONGEST_INTERVAL.min(INTERVAL_PER_TABLE * tables as u32);
+        let is_counted = table.is_counted.load(Ordering::Relaxed);
+        let further = if is_counted { tables.saturating_sub(MOST_PROMPT_TABLES) } else { 0 };
+        let longest = prompt + INTERVAL_PER_COUNTED_TABLE * further as u32;
         let interval = longest.min(last.change.elapsed() / 2);
-        let polls = interval.as_nanos().checked_div(self.poll.as_nanos()).filter(|polls| *polls > 0)?;
-        let every = self.poll * polls as u32;
+        let in_whole_polls = |interval: Duration| {
+            let polls = interval.as_nanos().checked_div(self.poll.as_nanos()).filter(|polls| *polls > 0)?;
+            Some(self.poll * polls as u32)
+        };
+        let every = in_whole_polls(interval)?;
         // A table whose interval is still growing comes back for a longer one. A view can change without a commit.
         if interval < longest || table.spec.source.is_view {
             let due = self.sampler.tick_after(Instant::now(), every);
             sleep_until(due).await;
             return Some(due);
         }
-        let deadline = self.sampler.tick_after(last.pass + LONGEST_SKIP, every);
+        let deadline = self.sampler.tick_after(last.pass + LONGEST_SKIP.max(SKIP_PER_TABLE * tables as u32), every);
+        let after_commit = async {
+            // Other tables wait behind the one that reads the mark, so that is always read at the prompt interval.
+            let due = self.until_commit(table, last.pass, in_whole_polls(prompt).unwrap_or(self.poll)).await;
+            if further == 0 {
+                return due;
+            }
+            let due = self.sampler.tick_after(due, every);
+            sleep_until(due).await;
+            due
+        };
         // The deadline first, as a statement that is given up costs its connection.
         tokio::select! {
             biased;
             () = sleep_until(deadline) => Some(deadline),
-            due = self.until_commit(table, last.pass, every) => Some(due),
+            due = after_commit => Some(due),
         }
     }
 
@@ -87,7 +115,7 @@ impl IdleProbe {
         let mut turn = None;
         loop {
             sleep_until(due).await;
-            let since = match table.catalog.commit_mark.unchanged_since(due).await {
+            let since = match Box::pin(table.catalog.commit_mark.unchanged_since(due)).await {
                 Some(since) if since <= passed => since,
                 since => return since.map_or(due, |since| since.max(due)),
             };
@@ -118,7 +146,7 @@ impl IdleProbe {
         sleep(GATHER).await;
         let mut questions = std::mem::take(&mut *self.questions.lock());
         while !questions.is_empty() {
-            let asked = questions.split_off(questions.len().saturating_sub(TABLES_AT_ONCE));
+            let asked = questions.split_off(questions.len().saturating_sub(TABLES_IN_A_PROBE));
             let windows: Vec<_> = asked.iter().flat_map(|question| question.windows.clone()).collect();
             let probed = probe.occupied(&windows).await;
             let Ok(occupied) = probed.inspect_err(|error| tracing::debug!(%error, "a probe of idle tables failed"))

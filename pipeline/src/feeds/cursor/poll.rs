@@ -37,12 +37,12 @@ impl Capture<'_> {
         let mut changed = Instant::now();
         let mut rows_read = 0;
         loop {
-            let (begun, busy) = self.pass(due).await?;
+            let (begun, busy) = Box::pin(self.pass(due)).await?;
             if std::mem::replace(&mut rows_read, table.tally().read) != rows_read {
                 changed = begun;
             }
             let last = LastSeen { pass: begun, change: changed };
-            let rest = async {
+            let rest = Box::pin(async {
                 if self.cursors().next().is_none() {
                     // Nothing to poll, and so no share of the budget to take.
                     std::future::pending().await
@@ -56,7 +56,7 @@ impl Capture<'_> {
                 let due = poller.sampler.tick_after(after, poller.every);
                 sleep_until(due).await;
                 due
-            };
+            });
             // A request to catch up, from another process, cuts the rest short.
             let wait = async {
                 tokio::select! { biased; _ = requests.changed() => Instant::now(), due = rest => due }

@@ -17,6 +17,7 @@ use crate::ports::Scope;
 use crate::state::Urgency;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(30 * 60);
+const TICK_PER_TABLE: Duration = Duration::from_millis(20);
 /// The budget's savings pay for a look or an audit that follows no more changes than this.
 pub(super) const LONE_CHANGES: u64 = 16;
 
@@ -76,8 +77,9 @@ impl TableRunner<'_> {
         let mut background = table.load.budget.pace(Priority::Background);
         let (mut last_audit, mut cost, mut done) = (Instant::now(), Duration::ZERO, 0);
         let (mut last_chores, mut purged) = (Instant::now(), None::<Instant>);
-        let tick = rules.sweep_every.max(self.shared.poller.every);
         loop {
+            let per_table = if table.tracking.has_fixed_interval { Duration::ZERO } else { TICK_PER_TABLE };
+            let tick = self.lease.keeper.spaced(per_table, rules.sweep_every.max(self.shared.poller.every));
             let is_owed = self.audit_scope() == Some(Scope::Rows) && self.lease.read(|state| state.owes_comparison());
             let wait = if is_owed { Duration::ZERO } else { tick.saturating_sub(last_chores.elapsed()) };
             let request = async { requested.wait_for(|(last, _)| *last > done).await.is_ok() };
@@ -89,7 +91,7 @@ impl TableRunner<'_> {
                 let may_be_unsent = done == 0 && table.spec.is_keyless();
                 let scope = if of_rows > done || may_be_unsent { Some(Scope::Rows) } else { self.audit_scope() };
                 let delivered_before = self.delivered();
-                let rows = self.audit(scope, &mut pace).await?;
+                let rows = Box::pin(self.audit(scope, &mut pace)).await?;
                 (last_audit, cost, done) = (Instant::now(), usual_cost(pace.spent(), rows), last);
                 tracing::debug!(table = %table.name(), ?scope, rows, "audited the table");
                 self.audits.done.send_replace((done, cost));
@@ -109,14 +111,14 @@ impl TableRunner<'_> {
             } else if last_audit.elapsed() >= self.audit_interval(cost) {
                 tracing::debug!(table = %table.name(), "auditing the table by its timer");
                 let spent_before = background.spent();
-                let rows = self.audit(self.audit_scope(), &mut background).await?;
+                let rows = Box::pin(self.audit(self.audit_scope(), &mut background)).await?;
                 (last_audit, cost) = (Instant::now(), usual_cost(background.spent() - spent_before, rows));
             }
             if last_chores.elapsed() < tick {
                 continue;
             }
             if rules.compare_every.is_some() && self.audits.has_looked.swap(false, Ordering::Relaxed) {
-                repair_rows_beyond_cursor(table, &mut background).await?;
+                Box::pin(repair_rows_beyond_cursor(table, &mut background)).await?;
             }
             if rules.deletes && purged.is_none_or(|at| at.elapsed() >= rules.tombstone_retention / 24) {
                 self.purge_tombstones(table.clock().await?).await?;

@@ -24,7 +24,7 @@ impl TableRunner<'_> {
             if has_written
                 || checked.elapsed() >= self.lease.keeper.spaced(TARGET_CHECK_PER_TABLE, SECOND).mul_f64(share)
             {
-                self.require_target().await?;
+                Box::pin(self.require_target()).await?;
                 (checked, share) = (Instant::now(), 1.0);
             }
         }
@@ -36,7 +36,7 @@ impl TableRunner<'_> {
         self.require_catalog(&retry.run(|| catalog.since(asked)).await?.value)?;
         self.require_lineage(&retry.run(|| catalog.lineage_since(asked)).await?.value)?;
         self.require_coverage().await?;
-        self.require_target().await
+        Box::pin(self.require_target()).await
     }
 
     pub(super) fn require_catalog(&self, catalog: &[TableInfo]) -> Result<()> {

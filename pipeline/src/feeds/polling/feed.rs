@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
+use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::time::Instant;
 
+use super::opening_order::{OpeningOrder, Turn};
 use super::runner::{Shared, TableRunner};
 use crate::delivery::{Table, TableOpener};
 use crate::error::{Class, Error, Result};
@@ -34,12 +36,15 @@ pub(crate) struct PollingFeed {
     pub(super) shared: Shared,
     /// Every table's state, read once for all that stand by.
     stored: Latest<Vec<StoredTable>>,
+    opening_order: OpeningOrder,
 }
 
 pub(crate) struct PollingClaim {
     pub(super) lease: HeldLease,
     /// When this process stopped standing by, if it had to. The other holder may have seen a newer catalog.
     pub(super) took_over_at: Option<Instant>,
+    /// Held until the table is open.
+    turn: Mutex<Option<Turn>>,
 }
 
 #[async_trait]
@@ -50,12 +55,14 @@ impl Feed for PollingFeed {
         let retry = &self.opener.retry;
         let mut took_over_at = None;
         loop {
+            let turn = retry.unless_stopped(self.opening_order.turn(table)).await?;
             if self.await_log(table).await?
                 && let Some(lease) = retry.run(|| HeldLease::claim(&self.shared.keeper, table)).await?
             {
-                return Ok(Some(PollingClaim { lease, took_over_at }));
+                return Ok(Some(PollingClaim { lease, took_over_at, turn: Mutex::new(turn) }));
             }
-            if retry.run(|| async { self.stand_by(table).await.map_err(being_restored) }).await? {
+            drop(turn);
+            if retry.run(|| async { Box::pin(self.stand_by(table)).await.map_err(being_restored) }).await? {
                 return Ok(None);
             }
             took_over_at = Some(Instant::now());
@@ -66,7 +73,10 @@ impl Feed for PollingFeed {
         let opener = &self.opener.under(retry);
         let catalog_after = catalog_after.max(claim.took_over_at.unwrap_or(catalog_after));
         let catalog = opener.retry.run(|| opener.planner.catalog.since(catalog_after)).await?;
-        let runner = TableRunner::open(opener, &self.shared, &claim.lease, &catalog, false).await?;
+        let turn = claim.turn.lock().take();
+        // Boxed, so that a table does not keep the memory that opening it took.
+        let runner = Box::pin(TableRunner::open(opener, &self.shared, &claim.lease, &catalog, false)).await?;
+        drop((turn, catalog));
         runner.run().await?;
         Ok(runner.table)
     }
@@ -93,7 +103,10 @@ impl Feed for PollingFeed {
     }
 
     async fn serve(&self) -> Result<()> {
-        let watch_counters = self.shared.activity.run(&self.opener, self.shared.poller.every);
+        let watch_counters = async {
+            let order = self.opening_order.run(&self.opener, self.shared.keeper.role == Role::Follow);
+            tokio::join!(order, self.shared.activity.run(&self.opener, self.shared.poller.every));
+        };
         match &self.shared.log {
             Some(log) => {
                 tokio::select! { biased; () = watch_counters => {}, Err(error) = log.run() => return Err(error) }
@@ -119,6 +132,7 @@ impl PollingFeed {
         poller: Poller,
         log: Option<LogReader>,
         bound: BackfillBound,
+        opening_order: OpeningOrder,
     ) -> Self {
         let shared = Shared {
             keeper,
@@ -130,7 +144,7 @@ impl PollingFeed {
             bound,
             waiting_tables: Latest::default(),
         };
-        Self { opener, shared, stored: Latest::default() }
+        Self { opener, shared, stored: Latest::default(), opening_order }
     }
 
     /// Has the log's reader keep the hints of all these tables from its start, whichever is opened first.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -57,11 +58,11 @@ impl Shared {
 
 impl TableRunner<'_> {
     /// Runs `work` while the table's hints are delivered, if it has any.
-    pub(super) async fn with_hints(&self, work: impl Future<Output = Result<()>> + Send) -> Result<()> {
+    pub(super) async fn with_hints(&self, work: BoxFuture<'_, Result<()>>) -> Result<()> {
         let Some(hints) = &self.hints else { return work.await };
         let enough = CancellationToken::new();
-        let follow = hints.follow(&self.table, self.lease, self, &enough);
-        self.table.retry.together([follow.boxed(), work.inspect(|_| enough.cancel()).boxed()]).await
+        let follow = hints.follow(&self.table, self.lease, self, &enough).boxed();
+        self.table.retry.together([follow, work.inspect(|_| enough.cancel()).boxed()]).await
     }
 
     /// Ends with `Changed` when the log has ceased to cover the table, or has come to.
@@ -78,11 +79,11 @@ impl TableRunner<'_> {
                 self.require_coverage().await?;
             } else if self.hints.is_none() {
                 if may_differ {
-                    log.watch(&self.planned, &table.retry).await?;
+                    Box::pin(log.watch(&self.planned, &table.retry)).await?;
                     log.set_wanted(table.name(), true);
                 }
                 if log.is_watching(table.name()) && log.is_connected() {
-                    log.prepare(&self.planned, &table.retry).await?;
+                    Box::pin(log.prepare(&self.planned, &table.retry)).await?;
                 }
                 if log.is_prepared(table.name()) {
                     return Err(Error::new(Class::Changed, "it can now be captured from the log"));

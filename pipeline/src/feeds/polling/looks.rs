@@ -1,5 +1,6 @@
 //! When a followed table is looked at, and what each look leads to.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rowtide_schemas::SourceTime;
@@ -9,6 +10,7 @@ use super::audits::{LONE_CHANGES, usual_cost};
 use super::runner::{SECOND, TableRunner};
 use crate::delivery::Priority;
 use crate::error::Result;
+use crate::feeds::cursor::IdleProbe;
 use crate::feeds::scan::{Findings, Look, Reason, Scanner, Seen, Wish};
 use crate::ports::Scope;
 use crate::state::Urgency;
@@ -47,7 +49,7 @@ impl TableRunner<'_> {
             return Ok(());
         }
         let mut scanner = self.scanner();
-        scanner.choose_manifest(&self.shared.key_file).await?;
+        Box::pin(scanner.choose_manifest(&self.shared.key_file)).await?;
         let mut schedule = Schedule {
             seen: None,
             last_look: Instant::now(),
@@ -80,14 +82,21 @@ impl TableRunner<'_> {
                 }
                 self.until_due(&mut schedule, wait, true).await
             };
-            let due = table.retry.unless_stopped(self.hurry.unless_wanted(due)).await?.unwrap_or(Due::Look(None));
+            let due =
+                table.retry.unless_stopped(self.hurry.unless_wanted(Box::pin(due))).await?.unwrap_or(Due::Look(None));
+            // A costly cursor is never probed, and its rests are what keeps it within the budget.
+            let is_probed = table.spec.cursor.as_ref().is_some_and(|cursor| !cursor.is_costly());
+            let has_moved = matches!(due, Due::Look(Some(Reason::Counter)));
+            if has_moved && is_probed && IdleProbe::relies_on_counters(self.lease.keeper.held()) {
+                self.wake_capture();
+            }
             let mut look = Look::new(table, table.load.budget.burst(), &self.hurry);
             let delivered_before = self.delivered();
             match due {
-                Due::Look(reason) => self.look(&mut scanner, &mut look, &mut schedule, reason).await?,
-                Due::WrittenKeys if scanner.check_written_keys(&mut look).await? => {
+                Due::Look(reason) => Box::pin(self.look(&mut scanner, &mut look, &mut schedule, reason)).await?,
+                Due::WrittenKeys if Box::pin(scanner.check_written_keys(&mut look)).await? => {
                     // The manifest must have the forgotten keys first, or their deletes after the audit would be missed.
-                    self.look(&mut scanner, &mut look, &mut schedule, None).await?;
+                    Box::pin(self.look(&mut scanner, &mut look, &mut schedule, None)).await?;
                     schedule.audit = self.audits.request(scanner.scope());
                 }
                 Due::WrittenKeys => {}
@@ -137,6 +146,7 @@ impl TableRunner<'_> {
         tokio::select! {
             biased;
             (reason, seen) = self.shared.activity.until_due(wish) => {
+                table.is_counted.store(seen.has_counter(), Ordering::Relaxed);
                 schedule.seen = Some(seen);
                 Due::Look(Some(reason))
             }

@@ -8,9 +8,11 @@ mod grouped;
 mod logged;
 mod looks;
 mod open;
+mod opening_order;
 mod prepare;
 mod runner;
 mod upkeep;
 
 pub(crate) use feed::PollingFeed;
+pub(crate) use opening_order::OpeningOrder;
 pub(crate) use prepare::prepare_polling;

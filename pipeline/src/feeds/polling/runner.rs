@@ -1,4 +1,7 @@
 //! What the holder of a table's lease does: backfill, capture, and the upkeep that goes with them.
+//!
+//! A task is as large as the largest thing that it can wait for, and a process may hold thousands of tables. So the loops
+//! here and in the files beside this one box the work that they do only now and then.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -73,20 +76,20 @@ impl TableRunner<'_> {
         let done = CancellationToken::new();
         let work = async {
             let outcome = match self.lease.keeper.role {
-                Role::Follow => self.with_hints(self.follow()).await,
-                Role::Once => self.with_hints(self.once()).await,
-                Role::Backfill => self.backfill_only().await,
+                Role::Follow => self.with_hints(self.follow().boxed()).await,
+                Role::Once => self.with_hints(self.once().boxed()).await,
+                Role::Backfill => Box::pin(self.backfill_only()).await,
             };
             done.cancel();
             outcome
         };
-        let watch = done.run_until_cancelled(self.watch()).map(|ended| ended.unwrap_or(Ok(())));
+        let watch = done.run_until_cancelled(self.watch().boxed()).map(|ended| ended.unwrap_or(Ok(())));
         self.table.retry.together([work.boxed(), watch.boxed()]).await?;
-        self.require_target().await
+        Box::pin(self.require_target()).await
     }
 
     async fn backfill(&self) -> Result<()> {
-        complete_backfill(&self.table, self.lease, self.shared.bound.until).await
+        Box::pin(complete_backfill(&self.table, self.lease, self.shared.bound.until)).await
     }
 
     async fn backfill_only(&self) -> Result<()> {
@@ -176,7 +179,7 @@ impl TableRunner<'_> {
             let copies = self.lease.read(|state| !state.is_backfilled());
             self.backfill().await?;
             if copies {
-                self.require_target().await?;
+                Box::pin(self.require_target()).await?;
             }
             let chores = [
                 self.serve_requests().boxed(),

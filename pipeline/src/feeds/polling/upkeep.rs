@@ -24,22 +24,22 @@ impl TableRunner<'_> {
             retry.unless_stopped(requests.wait_for(|requests| requests.latest > served)).await?.ok();
             let request = *requests.borrow();
             let asked = Instant::now();
-            self.require_unchanged(asked).await?;
+            Box::pin(self.require_unchanged(asked)).await?;
             self.catch_up_cursor().await?;
             if table.tracking.by_xmin {
                 retry.unless_stopped(self.hurry.look_since(asked)).await?;
             }
             // A repair that read its rows before the request must not land after the answer.
             drop(retry.unless_stopped(table.repairing.write()).await?);
-            repair_rows_beyond_cursor(table, pace).await?;
+            Box::pin(repair_rows_beyond_cursor(table, pace)).await?;
             if request.thorough > served {
                 let is_owed = self.owes_comparison.load(Ordering::Relaxed);
                 if table.relies_on_comparison() || table.tracking.is_compared_in_each_run || is_owed {
-                    compare_in_full(table, pace, Resume::Never).await?;
+                    Box::pin(compare_in_full(table, pace, Resume::Never)).await?;
                 } else if table.relies_on_sweep() {
-                    sweep(table, pace).await?;
+                    Box::pin(sweep(table, pace)).await?;
                 }
-                while retry_parked(table, Parked::Waiting).await? > 0 {}
+                while Box::pin(retry_parked(table, Parked::Waiting)).await? > 0 {}
             }
             self.lease.update(Urgency::Soon, |state| state.served = request.latest);
             retry.drain(|| self.lease.commit()).await?;
@@ -58,7 +58,7 @@ impl TableRunner<'_> {
             if self.comparison_is_due(clock.plus(read_at.elapsed())) {
                 let is_owed = self.owes_comparison.load(Ordering::Relaxed);
                 let pace = &mut table.load.budget.pace(if is_owed { Priority::Prompt } else { Priority::Background });
-                compare_in_full(table, pace, Resume::FromStored).await?;
+                Box::pin(compare_in_full(table, pace, Resume::FromStored)).await?;
                 self.note_compared();
                 (clock, read_at) = (table.clock().await?, Instant::now());
             }
@@ -78,11 +78,15 @@ impl TableRunner<'_> {
         self.lease.read(|state| state.is_comparison_due(self.table.spec.rules.compare_every, now))
     }
 
+    /// Has capture make a pass now, if it is resting.
+    pub(super) fn wake_capture(&self) {
+        self.lease.requests.send_modify(|_| ());
+    }
+
     /// Returns once the cursor or the log has delivered all that was committed before this was first awaited.
     pub(super) async fn catch_up_cursor(&self) -> Result<()> {
         let (asked, mut caught_up) = (Instant::now(), self.caught_up.subscribe());
-        // Wakes capture if it is resting.
-        self.lease.requests.send_modify(|_| ());
+        self.wake_capture();
         self.hints.iter().for_each(Subscription::request_mark);
         let until_caught_up = async { drop(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked)).await) };
         self.table.retry.unless_stopped(until_caught_up).await
@@ -93,7 +97,7 @@ impl TableRunner<'_> {
         const SOONEST: Duration = Duration::from_millis(500);
         const LATEST: Duration = Duration::from_secs(30);
         let table = &self.table;
-        retry_parked(table, if self.target_was_altered { Parked::All } else { Parked::Waiting }).await?;
+        Box::pin(retry_parked(table, if self.target_was_altered { Parked::All } else { Parked::Waiting })).await?;
         let rejected = || self.lease.read(|state| state.tally.rejected);
         let latest = || self.lease.keeper.spaced(TARGET_CHECK_PER_TABLE, LATEST);
         let has_parked = table.retry.run(|| table.store.count_parked(table.name(), 1)).await? > 0;
@@ -116,7 +120,8 @@ impl TableRunner<'_> {
                 .retry
                 .run(|| self.shared.waiting_tables.recent(wait / 8, |_| table.store.waiting_tables()))
                 .await?;
-            let helped = waiting.value.contains(table.name()) && retry_parked(table, Parked::Waiting).await? > 0;
+            let helped =
+                waiting.value.contains(table.name()) && Box::pin(retry_parked(table, Parked::Waiting)).await? > 0;
             wait = if helped { SOONEST } else { (wait * 2).min(latest()).max(began.elapsed() * 10) };
         }
     }

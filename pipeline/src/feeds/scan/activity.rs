@@ -46,6 +46,12 @@ pub(crate) struct Seen {
     counter: Option<Counter>,
 }
 
+impl Seen {
+    pub fn has_counter(&self) -> bool {
+        self.counter.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     Counter,
