@@ -14,11 +14,13 @@ pub struct Row(Bytes);
 
 impl Row {
     pub fn from_cells<'a>(cells: impl IntoIterator<Item = Cell<'a>>) -> Self {
-        let mut packed = BytesMut::new();
+        // Enough for most keys and short rows, which then take one allocation.
+        let mut packed = BytesMut::with_capacity(24);
         cells.into_iter().for_each(|cell| pack(&mut packed, cell));
         Self(packed.freeze())
     }
 
+    #[inline]
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
         let mut rest: &[u8] = &self.0;
         std::iter::from_fn(move || {
@@ -54,24 +56,41 @@ impl Row {
 pub struct RowBuilder(BytesMut);
 
 impl RowBuilder {
+    #[inline]
     pub fn push(&mut self, cell: Cell<'_>) {
-        let needed = size_of::<u32>() + cell.map_or(0, <[u8]>::len);
-        if self.0.capacity() - self.0.len() < needed {
-            self.0.reserve(needed.max(BUFFER_BYTES));
-        }
+        self.reserve(size_of::<u32>() + cell.map_or(0, <[u8]>::len));
         pack(&mut self.0, cell);
     }
 
+    /// Pushes a cell of `length` zeros, and gives it to be filled.
+    pub fn push_zeros(&mut self, length: usize) -> &mut [u8] {
+        self.reserve(size_of::<u32>() + length);
+        self.0.put_u32_le(length as u32);
+        let start = self.0.len();
+        self.0.resize(start + length, 0);
+        &mut self.0[start..]
+    }
+
+    /// Makes room for so many `bytes`. A row that outgrows its room is copied, which is costly for a large one.
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize) {
+        if self.0.capacity() - self.0.len() < bytes {
+            self.0.reserve(bytes + BUFFER_BYTES);
+        }
+    }
+
     /// The cells pushed since the last call.
+    #[inline]
     pub fn finish(&mut self) -> Row {
         Row(self.0.split().freeze())
     }
 }
 
+#[inline]
 fn pack(buffer: &mut BytesMut, cell: Cell<'_>) {
     // No supported server sends a value of 4 GiB, so the length cannot wrap.
-    buffer.put_u32_le(cell.map_or(NULL, |bytes| bytes.len() as u32));
-    buffer.put_slice(cell.unwrap_or_default());
+    buffer.extend_from_slice(&cell.map_or(NULL, |bytes| bytes.len() as u32).to_le_bytes());
+    buffer.extend_from_slice(cell.unwrap_or_default());
 }
 
 #[cfg(test)]

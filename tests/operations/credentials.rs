@@ -95,3 +95,19 @@ async fn servers_that_ask_for_a_client_certificate_get_it_and_another_authority_
     run(source(&ca), target(&ca)).await.succeeds();
     world.assert_equal("items").await;
 }
+
+#[tokio::test]
+async fn a_password_of_many_iterations_and_odd_characters_logs_in() {
+    let world = World::new().await;
+    create_items(&world, 3).await;
+    // Before PostgreSQL 16 the number is fixed. The ligature and the soft hyphen are normalised on both sides.
+    world.source.try_execute("SET scram_iterations = 120000").await.ok();
+    let password = "\u{fb01}ne\u{ad} é";
+    world.source.execute(&format!("ALTER ROLE {} PASSWORD '{password}'", world.name)).await;
+    let mut url = world.source_url.clone();
+    url.set_password(Some(password)).unwrap();
+
+    world.rowtide("sync --once").source(url).env("PGHOSTADDR", "").run().await.succeeds();
+
+    world.assert_equal("items").await;
+}

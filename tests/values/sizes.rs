@@ -1,11 +1,12 @@
 //! Wide tables and large rows.
 
-use crate::support::{World, on_both_targets};
+use crate::support::{Session, World, on_both_targets};
 
 on_both_targets!(
     long_varchars_become_text_where_the_row_would_not_fit,
     a_table_as_wide_as_innodb_allows_is_synced,
     a_table_of_many_texts_parks_only_rows_that_outgrow_a_page,
+    values_that_are_sent_in_pieces_arrive_whole,
 );
 
 fn columns(count: usize, declared: &str) -> String {
@@ -67,6 +68,23 @@ async fn a_table_of_many_texts_parks_only_rows_that_outgrow_a_page(world: World)
     world.target.execute(&world.run("schema").await.succeeds().stdout).await;
     world.run("sync --once --no-ddl").await.exits_with(3);
     world.assert_parked("t", &["2:"]).await;
+}
+
+/// The text repeats every 11 bytes, so pieces would end within its characters and escapes.
+async fn values_that_are_sent_in_pieces_arrive_whole(world: World) {
+    let table = r"CREATE TABLE t (id int PRIMARY KEY, words text, bytes bytea, doc jsonb, updated_at timestamptz DEFAULT now());
+        INSERT INTO t VALUES (1, repeat('😀''\é_x ', 400000), decode(repeat('00275cff0a', 900000), 'hex')), (2, '', '')";
+    world.source.execute(table).await;
+    let digests =
+        async |session: &Session, query: &str| session.lines(&format!("SELECT {query} FROM t ORDER BY id")).await;
+    for change in ["id = id", "words = 'y' || words, bytes = NULL, doc = to_jsonb(repeat('é', 2200000))"] {
+        world.source.execute(&format!("UPDATE t SET {change}, updated_at = now() WHERE id = 1")).await;
+        world.run("sync --once").await.succeeds();
+        assert_eq!(
+            digests(&world.source, "md5(words), md5(bytes), md5(doc #>> '{}')").await,
+            digests(&world.target, "md5(words), md5(bytes), md5(json_unquote(doc))").await
+        );
+    }
 }
 
 #[tokio::test]

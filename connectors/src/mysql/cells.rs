@@ -114,6 +114,10 @@ impl Cells for Product {
         }
     }
 
+    fn hex_digits<'a>(&self, _: &'a [u8]) -> Option<&'a [u8]> {
+        None
+    }
+
     /// An ENUM sorts by position but compares as text, so it is paged as text.
     fn ordered(&self, column: &Column, name: &Ident) -> String {
         if has_labels(column) { format!("CONCAT({name})") } else { name.to_string() }

@@ -12,16 +12,14 @@ use futures_util::stream::{self, BoxStream};
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts, Value};
 use rowtide_pipeline::{Chunk, Error, Result};
-use rowtide_schemas::{Cell, Row};
+use rowtide_schemas::{Cell, RowBuilder};
 
 use super::errors::classify;
 use super::login::log_in;
 use super::{MARIADB, MYSQL};
 use crate::Address;
 use crate::source::ChunkBuilder;
-use crate::sql::{
-    BulkLoad, Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, Scan, TextRow, Usage,
-};
+use crate::sql::{BulkLoad, Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, Scan, Usage};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
 const LARGEST_PACKET: usize = 1 << 30;
@@ -264,6 +262,7 @@ async fn query(connection: &mut Conn, sql: &[u8]) -> mysql_async::Result<Reply> 
     let mut results = connection.query_iter(sql).await?;
     let mut reply =
         Reply { first_type: results.columns_ref().first().map(super::types::of_result), ..Reply::default() };
+    let mut builder = RowBuilder::default();
     // A later statement's error shows only when its result is read.
     while !results.is_empty() {
         if results.columns_ref().is_empty() {
@@ -271,7 +270,7 @@ async fn query(connection: &mut Conn, sql: &[u8]) -> mysql_async::Result<Reply> 
             reply.earlier.push(Reply { affected, warnings, info, ..Reply::default() });
         }
         while let Some(row) = results.next().await? {
-            reply.rows.push(TextRow(Row::from_cells((0..row.len()).map(|position| cell(&row, position)))));
+            reply.push_row((0..row.len()).map(|position| cell(&row, position)), &mut builder);
         }
     }
     results.drop_result().await?;

@@ -27,6 +27,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     prefers_bare_integers: true,
     needs_number_literals: false,
     prefers_short_statements: true,
+    has_variables: true,
     // Under REPEATABLE READ, which a binary log of statements requires.
     reads_must_lock: true,
     failure_ends_transaction: false,

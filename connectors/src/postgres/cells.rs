@@ -72,8 +72,8 @@ impl Cells for Postgres {
     fn decode<'a>(&self, kind: &Kind, printed: &'a [u8]) -> Cow<'a, [u8]> {
         match kind {
             Kind::Bool => Cow::Borrowed(if printed == b"t" { b"1" } else { b"0" }),
-            Kind::Bytes => printed
-                .strip_prefix(b"\\x")
+            Kind::Bytes => self
+                .hex_digits(printed)
                 .and_then(|digits| hex::decode(digits).ok())
                 .map_or(Cow::Borrowed(printed), Cow::Owned),
             Kind::Timestamp { zoned: true, .. } => match printed.strip_suffix(b"+00 BC") {
@@ -82,6 +82,10 @@ impl Cells for Postgres {
             },
             _ => Cow::Borrowed(printed),
         }
+    }
+
+    fn hex_digits<'a>(&self, printed: &'a [u8]) -> Option<&'a [u8]> {
+        printed.strip_prefix(b"\\x")
     }
 
     fn ordered(&self, _: &Column, name: &Ident) -> String {

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use rowtide_pipeline::{Chunk, Error, Result};
-use rowtide_schemas::{Cell, Row};
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow, PgSslMode};
-use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row as _};
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 use super::POSTGRES;
-use super::errors::classify;
+use super::errors::while_connecting;
+use super::login::log_in;
+use super::wire::{DataRow, Wire};
 use crate::Address;
 use crate::source::ChunkBuilder;
 use crate::sql::{
-    BulkLoad, Connection, Context, Driver, Facts, Failure, History, IDLE_SECONDS, Reply, Scan, TextRow, Usage,
+    BulkLoad, Connection, Context, Driver, Facts, Failure, Fault, History, IDLE_SECONDS, Reply, Scan, Usage,
 };
 
 const PARAMETERS: &[&str] = &[
@@ -33,6 +33,8 @@ const PARAMETERS: &[&str] = &[
     "application_name",
     "options",
 ];
+
+const LOGIN_SETTINGS: [(&str, &str); 3] = [("client_encoding", "UTF8"), ("DateStyle", "ISO, MDY"), ("TimeZone", "UTC")];
 
 /// Fixes how values are printed and read. A row-level policy must fail a read, not thin it out.
 const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; \
@@ -72,8 +74,7 @@ impl PgDriver {
             .extend_pairs(PARAMETERS.iter().filter_map(|name| Some((name, self.address.parameter(&[name])?))));
         let invalid =
             |why| Error::usage(format!("the {} URL is not valid: {why}", self.address.role), "Check its parameters");
-        let mut options =
-            PgConnectOptions::from_url(&url).map_err(invalid)?.extra_float_digits(None).disable_statement_logging();
+        let mut options = PgConnectOptions::from_url(&url).map_err(invalid)?;
         if options.get_application_name().is_none() {
             options = options.application_name("rowtide");
         }
@@ -94,15 +95,11 @@ impl Driver for PgDriver {
     }
 
     async fn connect(&self, history: History) -> Result<Box<dyn Connection>> {
-        let failed = |error| Error::from(classify(&self.address, error));
-        let mut inner = self
-            .options()?
-            .connect()
-            .await
-            .map_err(|error| super::errors::while_connecting(classify(&self.address, error), history))?;
+        let logged_in = log_in(&self.address, &self.options()?, &LOGIN_SETTINGS).await;
+        let (mut wire, _) = logged_in.map_err(|failure| while_connecting(failure, history))?;
         let about = "SELECT current_setting('server_version_num'), current_schema(), quote_ident(current_user), \
             current_setting('synchronous_commit') = 'off'";
-        let about = text_row(&sqlx::raw_sql(about).fetch_one(&mut inner).await.map_err(failed)?);
+        let about = wire.run(about).await?.pop().ok_or_else(|| Error::bug("the server did not describe itself"))?;
         let number: u32 = about.number(0)?;
         let version = ((number / 10_000) as u16, (number % 10_000) as u16, 0);
         let product = format!("PostgreSQL {}.{}", version.0, version.1);
@@ -123,9 +120,8 @@ impl Driver for PgDriver {
         // An offset must not outlive, in another server, the rows that a crash takes back from this one.
         let durable = if about.flag(3) { "SET LOCAL synchronous_commit = local; " } else { "" };
         Ok(Box::new(Pg {
-            inner,
+            wire,
             facts: Arc::new(facts),
-            address: self.address.clone(),
             settings: [&*self.settings, durable].concat().into(),
             limit: Duration::ZERO,
         }))
@@ -133,24 +129,22 @@ impl Driver for PgDriver {
 }
 
 struct Pg {
-    inner: PgConnection,
+    wire: Wire,
     facts: Arc<Facts>,
-    address: Address,
     settings: Arc<str>,
     limit: Duration,
 }
 
 impl Pg {
     /// Statements sent together are one transaction, so the settings last exactly as long as they do.
-    fn with_settings(&self, sql: &str, context: Context) -> AssertSqlSafe<String> {
-        if context == Context::InTransaction {
-            return AssertSqlSafe(sql.to_owned());
+    async fn query(&mut self, sql: &[&[u8]], context: Context) -> Result<(), Failure> {
+        let mut settings = String::new();
+        if context == Context::Standalone {
+            // A statement that is stuck sending to a frozen client cannot be cancelled, but its socket can time out.
+            let (fixed, limit) = (&self.settings, self.limit.as_millis().min(i32::MAX as u128));
+            settings = format!("{fixed}SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit}; ");
         }
-        // A statement that is stuck sending to a frozen client cannot be cancelled, but its socket can time out.
-        let (settings, limit) = (&self.settings, self.limit.as_millis().min(i32::MAX as u128));
-        AssertSqlSafe(format!(
-            "{settings}SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit}; {sql}"
-        ))
+        self.wire.query(&[&[settings.as_bytes()], sql].concat()).await
     }
 }
 
@@ -166,17 +160,15 @@ impl Connection for Pg {
     }
 
     async fn run(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure> {
-        let sql = std::str::from_utf8(sql)
-            .map_err(|why| Failure::of_row(crate::sql::Fault::Value, format!("the text is not UTF-8: {why}")))?;
-        let mut results = sqlx::raw_sql(self.with_settings(sql, context)).fetch_many(&mut self.inner);
-        let mut reply = Reply::default();
-        while let Some(result) = results.try_next().await.map_err(|error| classify(&self.address, error))? {
-            match result {
-                Either::Left(done) => reply.affected = done.rows_affected(),
-                Either::Right(row) => reply.rows.push(text_row(&row)),
-            }
+        self.run_joined(&[sql], context).await
+    }
+
+    async fn run_joined(&mut self, parts: &[&[u8]], context: Context) -> Result<Reply, Failure> {
+        if let Some(why) = parts.iter().find_map(|part| str::from_utf8(part).err()) {
+            return Err(Failure::of_row(Fault::Value, format!("the text is not UTF-8: {why}")));
         }
-        Ok(reply)
+        self.query(parts, context).await?;
+        self.wire.reply().await
     }
 
     fn scanner(&mut self) -> Option<&mut dyn Scan> {
@@ -195,16 +187,20 @@ impl Scan for Pg {
         context: Context,
         builder: &'a mut ChunkBuilder,
     ) -> BoxStream<'a, Result<Chunk, Failure>> {
-        let sql = self.with_settings(&sql, context);
         Box::pin(try_stream! {
-            let mut rows = sqlx::raw_sql(sql).fetch(&mut self.inner);
-            while let Some(row) = rows.try_next().await.map_err(|error| classify(&self.address, error))? {
-                if let Some(chunk) = builder.push(|position| cell(&row, position))? {
+            self.query(&[sql.as_bytes()], context).await?;
+            let mut row = DataRow::default();
+            loop {
+                let full = match self.wire.receive().await? {
+                    (b'Z', _) => break,
+                    (b'D', body) if row.split(body) => builder.push(|position| row.cell(body, position))?,
+                    (b'D', _) => Err(self.wire.broken(&DataRow::CUT_SHORT))?,
+                    _ => None,
+                };
+                if let Some(chunk) = full {
                     yield chunk;
                 }
             }
-            drop(rows);
-            sqlx::Connection::shrink_buffers(&mut self.inner);
         })
     }
 }
@@ -212,21 +208,6 @@ impl Scan for Pg {
 #[async_trait]
 impl BulkLoad for Pg {
     async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {
-        let copied = async {
-            let mut copy = self.inner.copy_in_raw(sql).await?;
-            copy.send(data).await?;
-            copy.finish().await
-        };
-        Ok(Reply { affected: copied.await.map_err(|error| classify(&self.address, error))?, ..Reply::default() })
+        self.wire.copy_in(sql, &data).await
     }
-}
-
-#[inline]
-fn cell(row: &PgRow, position: usize) -> Cell<'_> {
-    // The only error of `as_bytes` is a NULL.
-    row.try_get_raw(position).as_ref().ok()?.as_bytes().ok()
-}
-
-fn text_row(row: &PgRow) -> TextRow {
-    TextRow(Row::from_cells((0..row.len()).map(|position| cell(row, position))))
 }

@@ -1,22 +1,18 @@
 //! What each PostgreSQL error means for rowtide. Whatever is not listed needs a person.
 
 use rowtide_pipeline::{Class, Error};
-use sqlx::postgres::PgDatabaseError;
 
 use crate::Address;
 use crate::sql::{Code, Failure, Fault, History, RAISE_TIME_LIMIT, is_tls_refusal, unreachable_server};
 
+/// For an error of the socket or of TLS.
 pub(super) fn classify(address: &Address, error: sqlx::Error) -> Failure {
-    let sqlx::Error::Database(database) = &error else {
-        return match &error {
-            sqlx::Error::Io(io) if !is_tls_refusal(io) => unreachable_server(address, io),
-            sqlx::Error::Protocol(_) => unreachable_server(address, &error),
-            _ => Error::usage(format!("{address}: {error}"), "Check the URL and its TLS parameters"),
-        }
-        .into();
-    };
-    let routine = database.try_downcast_ref().and_then(PgDatabaseError::routine);
-    classify_state(address, &database.code().unwrap_or_default(), database.message().to_owned(), routine)
+    match &error {
+        sqlx::Error::Io(io) if !is_tls_refusal(io) => unreachable_server(address, io),
+        sqlx::Error::Protocol(why) => unreachable_server(address, why),
+        _ => Error::usage(format!("{address}: {error}"), "Check the URL and its TLS parameters"),
+    }
+    .into()
 }
 
 /// `routine` is the function of the server that has raised the error.

@@ -1,11 +1,10 @@
-//! PostgreSQL, through sqlx.
+//! PostgreSQL.
 
 mod casts;
 mod catalog;
 mod cells;
 mod connect;
 mod cutover;
-mod default_zone;
 mod defaults;
 mod encoding;
 mod errors;
@@ -14,16 +13,19 @@ mod heap;
 mod lineage;
 mod locks;
 mod log;
+mod login;
 mod namesakes;
 mod pressure;
 mod reading;
 mod sample;
+mod scram;
 mod server;
 mod sink;
 mod socket;
 mod source;
 mod syntax;
 mod types;
+mod wire;
 mod writing;
 mod zones;
 

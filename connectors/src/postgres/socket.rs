@@ -1,7 +1,8 @@
-//! A socket to the server, for the logins that sqlx cannot make. It is sqlx's own, so that certificates are checked alike.
+//! A socket to the server, with TLS as the URL asks. sqlx reads the URL and the password file, and checks certificates.
 
 use std::env;
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -40,8 +41,9 @@ async fn open(address: &Address, options: &PgConnectOptions) -> sqlx::Result<Str
     Ok(Stream(match folder {
         Some(folder) => connect_uds(folder.join(format!(".s.PGSQL.{port}")), SocketIntoBox).await?,
         None => {
-            let host = setting(address, "hostaddr").unwrap_or_else(|| host.to_owned());
-            connect_tcp(SocketHost::Str(&host), port, SocketIntoBox).boxed().await?
+            let number = setting(address, "hostaddr").filter(|text| text.parse::<IpAddr>().is_ok());
+            let host = &number.unwrap_or_else(|| host.to_owned());
+            connect_tcp(SocketHost::Str(host), port, SocketIntoBox).boxed().await?
         }
     }))
 }
@@ -55,7 +57,8 @@ async fn secure(address: &Address, options: &PgConnectOptions, mut stream: Strea
     match (stream.read_u8().await?, mode) {
         (b'S', _) => {}
         (b'N', PgSslMode::Prefer) => return Ok(stream),
-        _ => return Err(sqlx::Error::Tls("the server does not offer TLS".into())),
+        (b'N', _) => return Err(sqlx::Error::Tls("server does not support TLS".into())),
+        _ => return Err(sqlx::Error::Protocol("it does not speak PostgreSQL's protocol".into())),
     }
     let [authority, certificate, key] =
         ["sslrootcert", "sslcert", "sslkey"].map(|name| setting(address, name).map(CertificateInput::from));

@@ -1,7 +1,7 @@
 //! PostgreSQL's quoting, and its words for the statements on rowtide's own tables.
 
 use super::Postgres;
-use crate::sql::{Code, Condition, Escapes, Syntax, push_quoted};
+use crate::sql::{Code, Condition, Escapes, Syntax, push_hex, push_quoted};
 
 impl Syntax for Postgres {
     fn engine(&self) -> &'static str {
@@ -31,7 +31,9 @@ impl Syntax for Postgres {
     }
 
     fn push_bytes(&self, sql: &mut Vec<u8>, bytes: &[u8]) {
-        sql.extend_from_slice(self.bytes(bytes).as_bytes());
+        sql.extend_from_slice(br"E'\\x");
+        push_hex(sql, bytes);
+        sql.push(b'\'');
     }
 
     fn now(&self) -> &'static str {

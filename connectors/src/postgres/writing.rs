@@ -26,6 +26,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     prefers_bare_integers: false,
     needs_number_literals: false,
     prefers_short_statements: false,
+    has_variables: false,
     reads_must_lock: false,
     failure_ends_transaction: true,
     index_build_blocks_writes: true,

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
-use rowtide_pipeline::{Result, SourceInfo};
+use rowtide_pipeline::{Class, Result, SourceInfo};
 use tokio::time::timeout;
 
-use super::errors::classify;
-use super::{POSTGRES, PgDriver, default_zone};
+use super::login::log_in;
+use super::{POSTGRES, PgDriver};
 use crate::sql::{Session, Usage, unreachable_server};
 
 const LOG_IN_WITHIN: Duration = Duration::from_secs(10);
@@ -56,7 +56,8 @@ struct Known {
     loaded: i64,
 }
 
-/// Reading it takes a login, so that is done again only after the configuration has changed.
+/// Other sessions ask for UTC at login, after which only a superuser can read the server's own setting. So this takes
+/// a login that asks for nothing, which is made again only after the configuration has changed.
 async fn server_default(session: &mut Session) -> Result<Option<String>> {
     static BY_ADDRESS: Mutex<BTreeMap<String, Known>> = Mutex::new(BTreeMap::new());
     let reply = session.run(CONFIGURATION).await?;
@@ -68,10 +69,20 @@ async fn server_default(session: &mut Session) -> Result<Option<String>> {
         return Ok(known.map(|known| known.zone));
     }
     let options = PgDriver::new(&address, Usage::Source)?.options()?;
-    let read = timeout(LOG_IN_WITHIN, default_zone::read(&address, &options)).await;
-    let read = read.map_err(|silence| unreachable_server(&address, &silence))?;
+    let logged_in = timeout(LOG_IN_WITHIN, log_in(&address, &options, &[])).await;
+    let zone = match logged_in.map_err(|silence| unreachable_server(&address, &silence))? {
+        Ok((mut wire, zone)) => {
+            wire.close().await.ok();
+            zone
+        }
+        Err(failure) if failure.code.is_none() && failure.error.class == Class::Transient => return Err(failure.error),
+        Err(failure) => {
+            tracing::debug!(error = %failure.error, "the login for the default time zone was refused");
+            None
+        }
+    };
     // A server that has no room for one more connection is asked again next time.
-    let Some(zone) = read.map_err(|error| classify(&address, error))? else { return Ok(known.map(|known| known.zone)) };
+    let Some(zone) = zone else { return Ok(known.map(|known| known.zone)) };
     BY_ADDRESS.lock().insert(address.to_string(), Known { zone: zone.clone(), server, loaded });
     Ok(Some(zone))
 }

@@ -78,7 +78,7 @@ impl Transaction<'_> {
         let (insert, rows) = (Frame::insert(&self.table.mapping, &[]), encoded.rows.iter().collect::<Vec<_>>());
         for trip in runs(&rows, TRIP_BYTES) {
             let sql = insert.around(encoded, &runs(trip, quick_statement_bytes(insert.bytes())));
-            match self.session.run(sql).await {
+            match self.session.run_joined(&sql).await {
                 Ok(reply)
                     if reply.each().all(|reply| reply.warnings == 0)
                         && reply.each().map(|reply| reply.affected).sum::<u64>() == trip.len() as u64 => {}

@@ -1,5 +1,6 @@
 //! Rows as the text of a statement, or as lines for the server's bulk loader.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -8,14 +9,17 @@ use rowtide_schemas::{Key, Kind, Record};
 
 use super::Behaviour;
 use super::mapping::{Mapped, Mapping};
+use super::pieces::Pieces;
 use super::table::SqlTable;
-use crate::sql::{Fault, Inexact};
-use crate::values::ColumnCapacity;
+use crate::sql::{Fault, Inexact, push_hex};
+use crate::values::{ColumnCapacity, Fitted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
     /// Values separated by commas, without their brackets.
     Tuples,
+    /// The same for one row, whose large values are left to [`Pieces`].
+    Pieces,
     Lines,
 }
 
@@ -37,9 +41,11 @@ impl From<Fault> for Remedy {
 /// Values that the server was seen not to keep, by key: the column's position, and why.
 pub(super) type Misfits = HashMap<Key, Vec<(usize, String)>>;
 
+#[derive(Default)]
 pub(super) struct Encoded<'a> {
     pub text: Vec<u8>,
     pub rows: Vec<EncodedRow<'a>>,
+    pub pieces: Pieces<'a>,
 }
 
 pub(super) struct EncodedRow<'a> {
@@ -60,14 +66,16 @@ impl SqlTable {
     ) -> Encoded<'a> {
         let bytes: usize =
             records.iter().filter_map(|record| record.row.as_ref()).map(|row| row.packed().len() + 24).sum();
-        let mut encoded = Encoded { text: Vec::with_capacity(bytes), rows: Vec::with_capacity(records.len()) };
+        let text = Vec::with_capacity(if form == Form::Pieces { 0 } else { bytes });
+        let mut encoded = Encoded { text, rows: Vec::with_capacity(records.len()), pieces: Pieces::default() };
         for record in records {
             let start = encoded.text.len();
             let known = if misfits.is_empty() { None } else { misfits.get(&record.key) };
-            match self.encode_row(record, form, known.map_or(&[], Vec::as_slice), &mut encoded.text) {
+            match self.encode_row(record, form, known.map_or(&[], Vec::as_slice), &mut encoded) {
                 Ok(doubtful) => encoded.rows.push(EncodedRow { record, span: start..encoded.text.len(), doubtful }),
                 Err((position, reason)) => {
                     encoded.text.truncate(start);
+                    encoded.pieces.clear();
                     rejected.push(self.rejection(record, Some(position), reason, Remedy::Person));
                 }
             }
@@ -81,12 +89,12 @@ impl SqlTable {
         Rejection { key: record.key.detached(), version: record.version, column, reason, waits, payload: None }
     }
 
-    fn encode_row(
+    fn encode_row<'a>(
         &self,
-        record: &Record,
+        record: &'a Record,
         form: Form,
         misfits: &[(usize, String)],
-        text: &mut Vec<u8>,
+        Encoded { text, pieces, .. }: &mut Encoded<'a>,
     ) -> Result<Vec<usize>, (usize, String)> {
         let (mapping, dialect) = (&self.mapping, self.mapping.dialect);
         let behaviour = mapping.flavor.behaviour();
@@ -94,12 +102,11 @@ impl SqlTable {
         let mut doubtful = Vec::new();
         let cells = record.row.iter().flat_map(|row| row.cells()).zip(&mapping.columns).enumerate();
         for (position, (cell, column)) in cells.filter(|(_, (_, column))| !column.generated) {
-            if let Some(cell) =
-                cell.filter(|cell| misfits.is_empty() && !column.insert_only && column.converter.is_plain(cell))
-            {
+            let may_be_plain = form != Form::Pieces && misfits.is_empty() && !column.insert_only;
+            if let Some(cell) = cell.filter(|cell| may_be_plain && column.converter.is_plain(cell)) {
                 match form {
                     Form::Lines => text.extend_from_slice(cell),
-                    Form::Tuples => push_literal(text, mapping, column, cell),
+                    _ => push_literal(text, mapping, column, cell),
                 }
                 text.push(separator);
                 continue;
@@ -112,11 +119,16 @@ impl SqlTable {
             let fitted = fitted.map(|fitted| column.converter.for_sending(fitted));
             match (&fitted, form) {
                 (None, Form::Lines) => text.extend_from_slice(b"\\N"),
-                (None, Form::Tuples) => text.extend_from_slice(b"NULL"),
+                (None, _) => text.extend_from_slice(b"NULL"),
                 (Some(fitted), Form::Lines) => {
                     push_field(text, behaviour, &column.converter.target.kind, &fitted.value)
                 }
-                (Some(fitted), Form::Tuples) => push_literal(text, mapping, column, &fitted.value),
+                (Some(Fitted { value: Cow::Borrowed(value), .. }), Form::Pieces)
+                    if let Some(joined) = pieces.add(&column.converter.target.kind, value) =>
+                {
+                    text.extend_from_slice(joined.as_bytes());
+                }
+                (Some(fitted), _) => push_literal(text, mapping, column, &fitted.value),
             }
             if fitted.is_some_and(|fitted| fitted.doubtful) || column.insert_only && !column.converter.is_key {
                 doubtful.push(position);
@@ -126,7 +138,7 @@ impl SqlTable {
         for (_, value) in &mapping.constants {
             match form {
                 Form::Lines => push_field(text, behaviour, &Kind::Other, value.as_bytes()),
-                Form::Tuples => dialect.push_text(text, value.as_bytes()),
+                _ => dialect.push_text(text, value.as_bytes()),
             }
             text.push(separator);
         }
@@ -168,7 +180,7 @@ fn push_literal(text: &mut Vec<u8>, mapping: &Mapping, column: &Mapped, value: &
 fn push_field(text: &mut Vec<u8>, behaviour: &Behaviour, kind: &Kind, value: &[u8]) {
     if *kind == Kind::Bytes {
         text.extend_from_slice(behaviour.bulk_bytes_prefix);
-        return text.extend_from_slice(hex::encode(value).as_bytes());
+        return push_hex(text, value);
     }
     // Without an early exit, this compiles to a few vector instructions.
     if !value.iter().fold(false, |special, byte| special | (*byte <= b'\r') | (*byte == b'\\')) {

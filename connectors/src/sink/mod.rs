@@ -20,6 +20,7 @@ mod mapping;
 mod migration;
 mod open;
 mod orphans;
+mod pieces;
 mod place;
 mod purge;
 mod read;
@@ -197,6 +198,11 @@ impl Sink for SqlSink {
     async fn describe(&self) -> Result<(String, Vec<Finding>)> {
         let mut session = self.pool.session().await?;
         Ok((session.facts.product.clone(), self.flavor.review(&mut session, self.ddl).await?))
+    }
+
+    /// About 4,000 of the benchmark's rows. Twice as many load no faster.
+    fn bulk_bytes(&self) -> Option<usize> {
+        Some(1_280 << 10)
     }
 
     async fn pressure(&self) -> Result<Pressure> {

@@ -30,7 +30,7 @@ impl Transaction<'_> {
             let orphans = self.lacking(parent, &new).await?;
             let Some(first) = orphans.first() else { continue };
             // One of them is sent, which shows that the key is enforced and gives the server's words.
-            let refusal = self.rehearse(table.upsert.insert.around(encoded, &[&[first]])).await?;
+            let refusal = self.rehearse(&table.upsert.insert.around(encoded, &[&[first]])).await?;
             if let Some((Fault::Reference, words)) = refusal {
                 let keys: HashSet<_> = keys_of(&orphans).into_iter().collect();
                 new.retain(|row| !keys.contains(&row.record.key));

@@ -60,7 +60,12 @@ impl Transaction<'_> {
         let record = Record { row: Some(row), ..record.clone() };
         let encoded = self.table.encode(&[&record], Form::Tuples, &Misfits::new(), &mut Vec::new());
         let Some(row) = encoded.rows.first() else { return Ok(true) };
-        let refusal = self.rehearse(self.table.upsert.insert.around(&encoded, &[&[row]])).await?;
+        let (table, limit) = (self.table, self.session.facts.statement_bytes);
+        // A row that went in pieces can be too long for one statement, and the server would drop the connection.
+        if row.span.len() + 3 + table.upsert.insert.bytes() > limit {
+            return Ok(true);
+        }
+        let refusal = self.rehearse(&table.upsert.insert.around(&encoded, &[&[row]])).await?;
         Ok(matches!(refusal, Some((Fault::Value, _))))
     }
 

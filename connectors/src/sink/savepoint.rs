@@ -12,10 +12,15 @@ use crate::sql::{Condition, Fault, Reply};
 impl Transaction<'_> {
     /// Runs `sql`. If the server refuses it or alters a value, nothing of it stays.
     pub async fn try_change(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Result<Reply, (Fault, String)>> {
+        self.try_joined(&[sql.as_ref()]).await
+    }
+
+    /// The same for the text that `parts` make together.
+    pub async fn try_joined(&mut self, parts: &[&[u8]]) -> Result<Result<Reply, (Fault, String)>> {
         if !std::mem::take(&mut self.is_at_savepoint) {
             self.session.run("RELEASE SAVEPOINT rowtide; SAVEPOINT rowtide").await?;
         }
-        let fault = match self.session.run(sql).await {
+        let fault = match self.session.run_joined(parts).await {
             Ok(reply) => match self.table.sink.flavor.complaint(&mut self.session, &reply).await? {
                 None => return Ok(Ok(reply)),
                 Some(words) => (Fault::Value, words),
@@ -37,8 +42,8 @@ impl Transaction<'_> {
     }
 
     /// Why the server refuses `sql`, if it does. Nothing of it stays either way.
-    pub async fn rehearse(&mut self, sql: Vec<u8>) -> Result<Option<(Fault, String)>> {
-        let refusal = self.try_change(sql).await?.err();
+    pub async fn rehearse(&mut self, sql: &[&[u8]]) -> Result<Option<(Fault, String)>> {
+        let refusal = self.try_joined(sql).await?.err();
         if refusal.is_none() {
             self.undo().await?;
         }

@@ -25,11 +25,16 @@ impl Transaction<'_> {
     pub async fn upsert<'e, 'r>(&mut self, encoded: &'e Encoded<'r>) -> Result<Vec<Refused<&'e EncodedRow<'r>>>> {
         let (table, limit) = (self.table, self.session.facts.statement_bytes);
         let room = limit.saturating_sub(table.upsert.insert.bytes());
-        let (mut rows, too_long): (Vec<_>, Vec<_>) = encoded.rows.iter().partition(|row| row.span.len() + 3 <= room);
+        // Only a batch of one row has pieces. The limit on a statement also holds for the value that they make.
+        let bytes = |row: &EncodedRow<'_>| row.span.len() + encoded.pieces.bytes();
+        let (mut rows, too_long): (Vec<_>, Vec<_>) = encoded.rows.iter().partition(|row| bytes(row) + 3 <= room);
+        if !rows.is_empty() {
+            self.send_pieces(&encoded.pieces).await?;
+        }
         for row in too_long {
             let reason = format!(
                 "the row takes {} bytes, and a statement may take {limit}. {}, then run `rowtide errors retry`",
-                row.span.len(),
+                bytes(row),
                 table.mapping.flavor.behaviour().long_row_remedy
             );
             self.outcome.rejected.push(table.rejection(row.record, None, reason, Remedy::Person));
@@ -85,7 +90,7 @@ impl Transaction<'_> {
         let mut has_sought_parents = false;
         while let Some(rows) = todo.pop() {
             let statements = runs(&rows, statement_bytes);
-            match (self.try_change(frame.around(encoded, &statements)).await?, &rows[..]) {
+            match (self.try_joined(&frame.around(encoded, &statements)).await?, &rows[..]) {
                 // Only the last statement's warnings can be read.
                 (Ok(reply), _) if statements.len() > 1 && reply.earlier.iter().any(|earlier| earlier.warnings > 0) => {
                     self.undo().await?;

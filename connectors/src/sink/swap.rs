@@ -102,7 +102,7 @@ impl Transaction<'_> {
         stored: &HashMap<Key, StoredRow>,
     ) -> Encoded<'r> {
         let mapping = &self.table.mapping;
-        let mut whole = Encoded { text: Vec::new(), rows: Vec::new() };
+        let mut whole = Encoded::default();
         for row in rows {
             let start = whole.text.len();
             whole.text.extend_from_slice(&encoded.text[row.span.clone()]);

@@ -71,23 +71,19 @@ impl Frame {
         self.head.len() + self.tail.len()
     }
 
-    /// One round trip, with a statement for each run of rows.
-    pub(super) fn around(&self, encoded: &Encoded<'_>, statements: &[&[&EncodedRow<'_>]]) -> Vec<u8> {
-        let values: usize = statements.iter().copied().flatten().map(|row| row.span.len() + 3).sum();
-        let mut sql = Vec::with_capacity(values + statements.len() * self.bytes());
+    /// The parts of one round trip, with a statement for each run of rows.
+    pub(super) fn around<'a>(&'a self, encoded: &'a Encoded<'_>, statements: &[&[&EncodedRow<'_>]]) -> Vec<&'a [u8]> {
+        let mut parts: Vec<&[u8]> = Vec::new();
         for rows in statements {
-            sql.extend_from_slice(self.head.as_bytes());
+            parts.extend([self.head.as_bytes(), b"("]);
             for row in *rows {
-                sql.push(b'(');
-                sql.extend_from_slice(&encoded.text[row.span.clone()]);
-                sql.extend_from_slice(b"),");
+                parts.extend([&encoded.text[row.span.clone()], b"),("]);
             }
-            sql.pop();
-            sql.extend_from_slice(self.tail.as_bytes());
-            sql.push(b';');
+            parts.pop();
+            parts.extend([b")", self.tail.as_bytes(), b";"]);
         }
-        sql.pop();
-        sql
+        parts.pop();
+        parts
     }
 
     /// How many rows those `statements` inserted or changed, if the server's `reply` tells.

@@ -53,7 +53,11 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
         } else {
             None
         };
-        let form = if loader.is_some() { Form::Lines } else { Form::Tuples };
+        let form = match loader {
+            Some(_) => Form::Lines,
+            None if admitted.len() == 1 && !bulk && table.mapping.flavor.behaviour().has_variables => Form::Pieces,
+            None => Form::Tuples,
+        };
         let mut encoded = table.encode(&admitted, form, &known.misfits, &mut transaction.outcome.rejected);
         let mut found = RowsNotKept::default();
         let mut colliding = Vec::new();
@@ -71,6 +75,7 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
             let duplicates = refused.iter().filter(|(_, fault, _)| *fault == Fault::Duplicate);
             colliding.extend(duplicates.map(|(row, ..)| row.record.key.detached()));
             transaction.reject(refused, &mut found).await?;
+            transaction.forget_pieces(&encoded.pieces).await?;
         } else {
             bulk = match loader {
                 Some(statement) => transaction.load(&statement, &mut encoded).await?,
@@ -81,6 +86,8 @@ pub(super) async fn write(table: &SqlTable, batch: &Batch) -> Result<Outcome> {
                 continue;
             }
         }
+        // Frees the statement's text before large values are read back.
+        encoded.text = Vec::new();
         transaction.confirm(&encoded.rows, &mut found).await?;
         if found.is_empty() {
             transaction.outcome.rejected.extend(known.left_out.into_values());

@@ -82,6 +82,8 @@ pub(crate) struct Behaviour {
     pub needs_number_literals: bool,
     /// It is quicker with many short statements in a round trip than with one long one.
     pub prefers_short_statements: bool,
+    /// A session has `@variables`, which outlast a rollback. A large value is sent through them in pieces.
+    pub has_variables: bool,
     /// A plain read within a transaction may see an older row than a write would.
     pub reads_must_lock: bool,
     /// A statement that fails ends the transaction, back to its last savepoint.

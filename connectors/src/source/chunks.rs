@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use rowtide_pipeline::{Chunk, Content, Error, Fetch, Found, Read, Result, TableSpec};
-use rowtide_schemas::{Cell, Key, RowBuilder, SourceTime};
+use rowtide_schemas::{Cell, Key, Kind, RowBuilder, SourceTime};
 
 use super::query::{Layout, decode_selected};
 use crate::sql::Dialect;
+
+const LONG_PAGE_ROWS: usize = 256;
+const MOST_RESERVED_ROWS: usize = 16_384;
 
 pub(crate) struct ChunkBuilder {
     dialect: Dialect,
@@ -66,13 +69,31 @@ impl ChunkBuilder {
             }
             (Fetch::UpTo(limit), Some(bytes)) if bytes > limit => Content::Large(bytes),
             (Fetch::KeyOnly, _) => Content::Row(self.buffer.finish()),
-            (Fetch::UpTo(_), _) => {
+            (Fetch::UpTo(_), bytes) => {
+                self.buffer.reserve(bytes.unwrap_or_default() as usize);
                 for (position, column) in self.table.columns.iter().enumerate() {
-                    self.buffer.push(cell(position).map(|printed| decoded(&column.source.kind, printed)).as_deref());
+                    let (kind, printed) = (&column.source.kind, cell(position));
+                    match printed.filter(|_| matches!(kind, Kind::Bytes)).and_then(|all| self.dialect.hex_digits(all)) {
+                        // Decoded straight into the row, which saves a copy of a large value.
+                        Some(digits) => hex::decode_to_slice(digits, self.buffer.push_zeros(digits.len() / 2))
+                            .map_err(|why| Error::bug(format!("the server printed a binary value wrongly: {why}")))?,
+                        None => self.buffer.push(printed.map(|printed| decoded(kind, printed)).as_deref()),
+                    }
                 }
                 Content::Row(self.buffer.finish())
             }
         };
+        // A long page reserves its capacity once, as growing by doubling would waste up to half of it.
+        if self.chunk.rows.len() == LONG_PAGE_ROWS {
+            self.chunk.rows.reserve_exact(
+                self.read
+                    .limit
+                    .unwrap_or(0)
+                    .min(self.read.chunk_rows)
+                    .min(MOST_RESERVED_ROWS)
+                    .saturating_sub(LONG_PAGE_ROWS),
+            );
+        }
         self.chunk.push(Found { key, content, writer: number(self.layout.writer) });
         Ok(full)
     }

@@ -1,5 +1,6 @@
 //! Answers to what the engine asks about a source's rows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -145,7 +146,10 @@ impl SqlSource {
 pub(super) fn key_in(queries: &Queries<'_>, row: &TextRow) -> Key {
     let parts = queries.table.key_columns().zip(row.0.cells()).map(|(column, cell)| {
         let kind = &column.source.kind;
-        kind.key_form(&queries.decode(kind, cell.unwrap_or_default())).into_owned()
+        match queries.decode(kind, cell.unwrap_or_default()) {
+            Cow::Borrowed(cell) => kind.key_form(cell),
+            Cow::Owned(cell) => kind.key_form(&cell).into_owned().into(),
+        }
     });
     Key::new(&parts.collect::<Vec<_>>())
 }

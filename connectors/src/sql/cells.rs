@@ -20,6 +20,9 @@ pub(crate) trait Cells: Syntax + ValueRules + Digests {
     /// From what the server printed to the form that `kind` prescribes.
     fn decode<'a>(&self, kind: &Kind, printed: &'a [u8]) -> Cow<'a, [u8]>;
 
+    /// The digits of a binary value, if the server prints such values in hexadecimal.
+    fn hex_digits<'a>(&self, printed: &'a [u8]) -> Option<&'a [u8]>;
+
     /// `name`, as an operand for which `ORDER BY` and `>` agree.
     fn ordered(&self, column: &Column, name: &Ident) -> String;
     /// Whether the server seeks an index by `(a, b) > (1, 2)`. Otherwise it does by `a > 1 OR a = 1 AND b > 2`.

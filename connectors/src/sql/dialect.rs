@@ -147,6 +147,15 @@ pub(crate) fn push_quoted(sql: &mut Vec<u8>, text: &[u8], escapes: &Escapes) {
     sql.push(b'\'');
 }
 
+pub(crate) fn push_hex(sql: &mut Vec<u8>, bytes: &[u8]) {
+    let start = sql.len();
+    // With capacity to spare, as the few bytes after a large value would otherwise double the buffer's size.
+    sql.reserve(2 * bytes.len() + (64 << 10));
+    sql.resize(start + 2 * bytes.len(), 0);
+    // It fails only if the room is not twice the bytes.
+    hex::encode_to_slice(bytes, &mut sql[start..]).ok();
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

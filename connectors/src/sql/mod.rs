@@ -16,7 +16,7 @@ mod time_limit;
 mod words;
 
 pub(crate) use cells::{Cells, WrittenBy};
-pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_quoted};
+pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_hex, push_quoted};
 pub(crate) use digest::{Digested, Digests, digest_query, read_digest, row_hash};
 pub(crate) use grammar::TypeGrammar;
 pub(crate) use inexact::{INEXACT_MARK, Inexact};

@@ -63,6 +63,14 @@ pub(crate) trait Connection: Send {
     /// Runs one or more statements.
     async fn run(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure>;
 
+    /// Runs the text that `parts` make together. A connection that can send them as they lie saves a copy.
+    async fn run_joined(&mut self, parts: &[&[u8]], context: Context) -> Result<Reply, Failure> {
+        match parts {
+            [whole] => self.run(whole, context).await,
+            _ => self.run(&parts.concat(), context).await,
+        }
+    }
+
     /// Set for a server that can be a source.
     fn scanner(&mut self) -> Option<&mut dyn Scan>;
 

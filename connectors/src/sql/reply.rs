@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::str::FromStr;
 
 use rowtide_pipeline::{Class, Error, Result};
-use rowtide_schemas::{Cell, Row};
+use rowtide_schemas::{Cell, Row, RowBuilder};
 
 use super::Dialect;
 use crate::Address;
@@ -47,12 +47,22 @@ impl TextRow {
     }
 
     pub fn number<T: FromStr>(&self, position: usize) -> Result<T> {
-        let text = self.text(position);
+        let text = String::from_utf8_lossy(self.cell(position).unwrap_or_default());
         text.parse().map_err(|_| Error::bug(format!("the server answered {text:?} where a number was due")))
     }
 }
 
 impl Reply {
+    /// Adds a row. Those of a long reply share the buffers of `builder`, which saves two allocations for each.
+    pub fn push_row<'a>(&mut self, cells: impl Iterator<Item = Cell<'a>>, builder: &mut RowBuilder) {
+        const SHORT_REPLY_ROWS: usize = 32;
+        if self.rows.len() < SHORT_REPLY_ROWS {
+            return self.rows.push(TextRow(Row::from_cells(cells)));
+        }
+        cells.for_each(|cell| builder.push(cell));
+        self.rows.push(TextRow(builder.finish()));
+    }
+
     /// The counts of every statement, in order.
     pub fn each(&self) -> impl Iterator<Item = &Self> {
         self.earlier.iter().chain([self])

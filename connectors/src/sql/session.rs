@@ -118,15 +118,20 @@ impl Session {
         self.connection = (!is_transient).then_some(connection);
     }
 
-    async fn execute(&mut self, sql: &[u8], context: Context) -> Result<Reply, Failure> {
+    async fn execute(&mut self, sql: &[&[u8]], context: Context) -> Result<Reply, Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
-        let outcome = self.within_deadline(connection.run(sql, context)).await?;
+        let outcome = self.within_deadline(connection.run_joined(sql, context)).await?;
         self.ended(connection, began, outcome.as_ref().err());
         outcome
     }
 
     pub async fn run(&mut self, sql: impl AsRef<[u8]> + Send) -> Result<Reply, Failure> {
-        self.execute(sql.as_ref(), self.context()).await
+        self.run_joined(&[sql.as_ref()]).await
+    }
+
+    /// Runs the text that `parts` make together.
+    pub async fn run_joined(&mut self, parts: &[&[u8]]) -> Result<Reply, Failure> {
+        self.execute(parts, self.context()).await
     }
 
     /// `None` if the server refuses the statement.
@@ -176,7 +181,7 @@ impl Session {
             false => (self.dialect().begin(), Context::Standalone),
         };
         self.context = Context::InTransaction;
-        Ok(self.execute(format!("{begin}; {first}").as_bytes(), context).await?)
+        Ok(self.execute(&[format!("{begin}; {first}").as_bytes()], context).await?)
     }
 
     pub async fn rollback(&mut self) -> Result<()> {

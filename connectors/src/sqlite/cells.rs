@@ -75,6 +75,10 @@ impl Cells for Sqlite {
         Cow::Borrowed(printed)
     }
 
+    fn hex_digits<'a>(&self, _: &'a [u8]) -> Option<&'a [u8]> {
+        None
+    }
+
     fn ordered(&self, _: &Column, name: &Ident) -> String {
         name.to_string()
     }

@@ -23,6 +23,7 @@ const BEHAVIOUR: Behaviour = Behaviour {
     prefers_bare_integers: true,
     needs_number_literals: true,
     prefers_short_statements: true,
+    has_variables: false,
     reads_must_lock: false,
     failure_ends_transaction: false,
     index_build_blocks_writes: true,

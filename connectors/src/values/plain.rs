@@ -47,11 +47,13 @@ impl ColumnConverter {
     }
 }
 
+#[inline]
 fn are_digits(bytes: &[u8]) -> bool {
     all(bytes.iter().map(u8::is_ascii_digit))
 }
 
 /// Without an early exit, this compiles to a few vector instructions.
+#[inline]
 fn all(tests: impl Iterator<Item = bool>) -> bool {
     tests.fold(true, |all, test| all & test)
 }

@@ -2,7 +2,7 @@
 
 use rowtide_pipeline::{Class, Error, Finding, Result};
 
-use super::connection::Connection;
+use super::connection;
 use super::{publication, slot};
 use crate::postgres::POSTGRES;
 use crate::source::{LogAccess, hindrance};
@@ -118,7 +118,7 @@ pub(super) async fn review(access: LogAccess<'_>, pipeline: &str) -> Result<Vec<
 
 /// Only a login shows what pg_hba.conf, a pooler or a hosted server's own roles allow.
 async fn try_login(access: LogAccess<'_>, server: &Server) -> Option<Finding> {
-    let log_in = async { Connection::open(access.pool.address(), "rowtide").await?.run("IDENTIFY_SYSTEM").await };
+    let log_in = async { connection::open(access.pool.address(), "rowtide").await?.run("IDENTIFY_SYSTEM").await };
     let failure = log_in.await.err()?;
     let cause = format!("the replication login fails: {}", failure.error.cause);
     Some(if failure.has_state(&["42501"]) {

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Buf, BufMut};
-use postgres_protocol::message::frontend::{self, CopyData};
+use postgres_protocol::message::frontend::CopyData;
 use rowtide_pipeline::{Class, Error, LogEntry, LogPosition, LogRequest, LogStream, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::connection::Connection;
+use super::connection;
 use super::pgoutput::{Decoded, Decoder};
 use super::{offset_of, review, slot, stem};
 use crate::postgres::POSTGRES;
+use crate::postgres::wire::Wire;
 use crate::source::LogAccess;
 use crate::sql::{Failure, Pool};
 
@@ -24,7 +25,7 @@ pub(super) async fn open(access: LogAccess<'_>, request: LogRequest<'_>) -> Resu
     let LogRequest { pipeline, worker, from, tables } = request;
     review::require_harmless(access.pool).await?;
     let name = slot::name(access, pipeline);
-    let mut connection = Connection::open(access.pool.address(), &format!("{}{worker}", slot::READER)).await?;
+    let mut connection = connection::open(access.pool.address(), &format!("{}{worker}", slot::READER)).await?;
     let question = access.pin.question(access.pool.facts().await?);
     let server = format!(
         "{question}, substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8), extract(epoch FROM pg_postmaster_start_time()), {}",
@@ -103,7 +104,7 @@ fn while_streaming(failure: Failure) -> Error {
 }
 
 struct SlotStream {
-    connection: Connection,
+    connection: Wire,
     pool: Pool,
     decoder: Decoder,
     entries: VecDeque<LogEntry>,
@@ -155,18 +156,19 @@ impl SlotStream {
         };
         let (kind, body) = received.map_err(while_streaming)?;
         self.heard_at = Instant::now();
-        match (kind, &body[..]) {
+        match (kind, body) {
             (b'd', data @ [b'w', ..]) if data.len() > DATA_HEADER => {
                 if let Decoded::Committed(end) = self.decoder.decode(&data[DATA_HEADER..], &mut self.entries) {
                     self.pass(end);
                 }
             }
             (b'd', [b'k', keepalive @ .., wants_reply]) if keepalive.len() == 16 => {
+                let (end, wants_reply) = ((&keepalive[..]).get_u64(), *wants_reply != 0);
                 // It is how the position moves while the published tables are idle.
                 if !self.decoder.is_in_transaction() {
-                    self.pass((&keepalive[..]).get_u64());
+                    self.pass(end);
                 }
-                if *wants_reply != 0 {
+                if wants_reply {
                     self.report(None, false).await?;
                 }
             }
@@ -199,11 +201,7 @@ impl LogStream for SlotStream {
     }
 
     async fn close(mut self: Box<Self>) -> Result<()> {
-        let goodbye = |output: &mut _| {
-            frontend::terminate(output);
-            Ok(())
-        };
-        self.connection.send(goodbye).await?;
+        self.connection.close().await?;
         while self.connection.receive().await.is_ok() {}
         Ok(())
     }

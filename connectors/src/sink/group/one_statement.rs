@@ -36,7 +36,7 @@ pub(super) async fn stage(table: &SqlTable, number: usize, is_first: bool, recor
     if !encoded.rows.is_empty() {
         let head = format!("INSERT INTO _rowtide_stage_{number} VALUES ");
         let insert = Frame { head, tail: String::new(), counting: Counting::Once };
-        session.run(insert.around(&encoded, &[&encoded.rows.iter().collect::<Vec<_>>()])).await?;
+        session.run_joined(&insert.around(&encoded, &[&encoded.rows.iter().collect::<Vec<_>>()])).await?;
     }
     Ok(())
 }
