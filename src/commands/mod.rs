@@ -7,6 +7,7 @@ mod errors;
 mod finish;
 mod follow;
 mod init;
+mod man_pages;
 mod offsets;
 mod pause;
 mod purge;
@@ -64,6 +65,9 @@ pub enum Command {
     Resume,
     /// Print a shell's completion script
     Completions(completions::Completions),
+    /// Write the man pages
+    #[command(hide = true)]
+    ManPages(man_pages::ManPages),
 }
 
 impl Command {
@@ -73,6 +77,7 @@ impl Command {
         let metrics = match self {
             Self::Init(command) => return unless_stopped(&stop, command.run(common, stop.clone())).await,
             Self::Completions(command) => return command.run(),
+            Self::ManPages(command) => return command.run(),
             Self::Status(command) => return command.run(&apps()?, &stop).await,
             Self::Sync(command) if !command.once => return follow::follow(common, load, command.metrics, stop).await,
             Self::Sync(command) => Some((command.metrics, true)),
@@ -106,7 +111,9 @@ impl Command {
             Self::Offsets(command) => (&command.tuning, None),
             Self::Purge(command) => (&command.tuning, None),
             Self::Remove(command) => (&command.tuning, None),
-            Self::Status(_) | Self::Init(_) | Self::Pause | Self::Resume | Self::Completions(_) => (&untuned, None),
+            Self::Status(_) | Self::Init(_) | Self::Pause | Self::Resume | Self::Completions(_) | Self::ManPages(_) => {
+                (&untuned, None)
+            }
         };
         let mut configs = Config::load(common, tuning)?;
         for config in &mut configs {
@@ -134,7 +141,9 @@ impl Command {
             Self::Remove(command) => unless_stopped(stop, command.run(app)).await,
             Self::Pause => unless_stopped(stop, pause::pause(app)).await,
             Self::Resume => unless_stopped(stop, pause::resume(app)).await,
-            Self::Status(_) | Self::Init(_) | Self::Completions(_) => Err(Error::bug("this command runs by itself")),
+            Self::Status(_) | Self::Init(_) | Self::Completions(_) | Self::ManPages(_) => {
+                Err(Error::bug("this command runs by itself"))
+            }
         }
     }
 }

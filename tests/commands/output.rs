@@ -65,6 +65,15 @@ async fn completions_cover_commands_and_flags() {
 }
 
 #[tokio::test]
+async fn man_pages_cover_commands_and_flags() {
+    let world = shop().await;
+    world.run("man-pages .").await.succeeds();
+    let page = |name: &str| std::fs::read_to_string(world.directory().join(name)).unwrap();
+    assert!(page("rowtide.1").contains("Exit codes") && page("rowtide-sync.1").contains("once"));
+    world.run("man-pages missing").await.exits_with(2).logs("cannot write into missing");
+}
+
+#[tokio::test]
 async fn bash_completes_with_the_printed_script() {
     let script = shop().await.run("completions bash").await.succeeds().stdout.clone();
     let file = tempfile::NamedTempFile::new().unwrap();
