@@ -96,6 +96,21 @@ pub async fn floor(bed: &Bed) -> Sample {
     measure::together(halves(bed).iter().enumerate().map(client).collect())
 }
 
+/// Into PostgreSQL, and a table like the source's.
+pub async fn copy_floor(bed: &Bed) -> Sample {
+    let definition = include_str!("orders.sql").split_once("INSERT INTO").expect("the table and its rows").0;
+    bed.world.reset_target().await;
+    bed.world.target.execute(definition).await;
+    let client = |(name, half): (usize, &String)| {
+        let file = ready_file(bed, name, &format!("COPY (SELECT * FROM orders WHERE {half} ORDER BY id) TO STDOUT"));
+        let mut client = Command::new("psql");
+        client.args(["--no-psqlrc", "--quiet", "--command", "COPY orders FROM STDIN", bed.world.target_url.as_str()]);
+        client.stdin(File::open(file).expect("the file just written"));
+        client
+    };
+    measure::together(halves(bed).iter().enumerate().map(client).collect())
+}
+
 pub async fn inserts(bed: &Bed) -> Sample {
     empty_table(bed).await;
     measure::together(

@@ -36,6 +36,7 @@ pub enum Variant {
     UuidKeys,
     TextKeys,
     InMySql,
+    IntoPostgres,
 }
 
 pub struct Bed {
@@ -71,9 +72,9 @@ impl Bed {
                      USING substr('aBcDeFgH', 1 + id::int % 8, 1) || left(md5(id::text), 23)",
                 ),
             ),
-            Variant::Plain | Variant::InMySql => (rows, None),
+            Variant::Plain | Variant::InMySql | Variant::IntoPostgres => (rows, None),
         };
-        let world = World::new().await;
+        let world = World::on(if variant == Variant::IntoPostgres { Flavor::Postgres } else { Flavor::MySql }).await;
         world.source.execute(&include_str!("orders.sql").replace(":rows", &rows.to_string())).await;
         if let Some(change) = change {
             world.source.execute(change).await;

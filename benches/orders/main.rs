@@ -14,6 +14,7 @@ mod measure;
 mod report;
 mod rounds;
 mod scenarios;
+mod sizes;
 mod sling;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -49,7 +50,7 @@ struct Options {
 async fn main() {
     let options = Options::parse();
     let chosen = |scenario: &&Scenario| {
-        options.scenarios.is_empty() && scenario.can_run() || options.scenarios.contains(scenario)
+        options.scenarios.is_empty() && scenario.runs_by_default() || options.scenarios.contains(scenario)
     };
     let mut results: Vec<_> =
         Scenario::value_variants().iter().filter(chosen).map(|&scenario| (scenario, Vec::new())).collect();

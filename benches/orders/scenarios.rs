@@ -11,7 +11,7 @@ use crate::{
     bed::{Bed, Variant},
     busy, change_log, clickhouse, cutover, debezium, idle, live,
     measure::{self, Sample},
-    rounds, sling,
+    rounds, sizes, sling,
     support::{Flavor, Proxy},
     unstamped::{self, Case, Change, Key, Size},
 };
@@ -89,6 +89,10 @@ pub enum Scenario {
     Clickhouse,
     /// rowtide sync into ClickHouse under 2,000 changes a second, for ten minutes; the time is the p99
     ClickhouseLive,
+    /// Two COPY at once into PostgreSQL, from ready files
+    FloorPostgres,
+    /// rowtide backfill from PostgreSQL to PostgreSQL
+    BackfillPostgres,
     /// rowtide backfill from MySQL to PostgreSQL
     BackfillReverse,
     /// The pipe, for a tenth of the rows with 4 KiB more in each
@@ -113,8 +117,23 @@ pub enum Scenario {
     /// The backfill, for ten times the rows
     #[value(name = "backfill-10x")]
     BackfillTenfold,
-    /// rowtide sync on 500 idle tables; the time is the median from commit to visible
+    /// rowtide backfill of narrow rows
+    Narrow,
+    /// The same, for a hundred times the rows; only if it is named
+    #[value(name = "narrow-100x")]
+    NarrowHundredfold,
+    /// rowtide backfill of one text of 100 MiB
+    LargeText,
+    /// The same for a binary value
+    LargeBinary,
+    /// rowtide sync on 500 idle tables, without sweeps or comparisons; the time is the median from commit to visible
     Idle,
+    /// The same on 3,000 tables, with default settings
+    #[value(name = "idle-3000")]
+    IdleThousands,
+    /// The same on 10,000 tables; only if it is named
+    #[value(name = "idle-10000")]
+    IdleTenThousand,
     /// Deletes and updates with no cursor; the time is the median for a lone one, as in all that follow
     Scan,
     /// Deletes and updates that skip the stamp, with uuid keys
@@ -165,7 +184,9 @@ impl Scenario {
         match self {
             Self::Backfill => &[Self::Floor, Self::Pipe],
             Self::BackfillNoInfile => &[Self::Inserts],
-            Self::Verify | Self::Sweep | Self::Kafka | Self::BackfillReverse | Self::Sling => &[Self::Backfill],
+            Self::Verify | Self::Sweep | Self::Kafka | Self::Sling => &[Self::Backfill],
+            Self::BackfillPostgres | Self::BackfillReverse => &[Self::FloorPostgres],
+            Self::NarrowHundredfold => &[Self::Narrow],
             Self::CatchUp => &[Self::Upserts, Self::Staged],
             Self::SlingCatchUp => &[Self::CatchUp],
             Self::LogCatchUp => &[Self::CatchUp],
@@ -187,6 +208,7 @@ impl Scenario {
     pub fn variant(self) -> Variant {
         match self {
             Self::BackfillReverse => Variant::InMySql,
+            Self::FloorPostgres | Self::BackfillPostgres => Variant::IntoPostgres,
             Self::PipeWide | Self::BackfillWide => Variant::Wide,
             Self::PipeUuid | Self::BackfillUuid | Self::SweepUuid | Self::VerifyUuid => Variant::UuidKeys,
             Self::SweepText | Self::VerifyText => Variant::TextKeys,
@@ -222,8 +244,12 @@ impl Scenario {
         Some(Case { source, key, has_cursor, changes, size })
     }
 
-    pub fn can_run(self) -> bool {
-        !matches!(self, Self::Sling | Self::SlingCatchUp) || sling::program().is_some()
+    pub fn runs_by_default(self) -> bool {
+        match self {
+            Self::NarrowHundredfold | Self::IdleTenThousand => false,
+            Self::Sling | Self::SlingCatchUp => sling::program().is_some(),
+            _ => true,
+        }
     }
 
     /// Runs it, and checks the target against the source.
@@ -232,7 +258,13 @@ impl Scenario {
             // These have tables of their own.
             Self::Busy => return busy::run(Flavor::Postgres).await,
             Self::BusyReverse => return busy::run(Flavor::MySql).await,
-            Self::Idle => return idle::run().await,
+            Self::Idle => return idle::run(500, "--deletes off --compare-every off").await,
+            Self::IdleThousands => return idle::run(3_000, "").await,
+            Self::IdleTenThousand => return idle::run(10_000, "").await,
+            Self::Narrow => return sizes::narrow_rows(bed.rows).await,
+            Self::NarrowHundredfold => return sizes::narrow_rows(bed.rows * 100).await,
+            Self::LargeText => return sizes::large_value(sizes::TEXT).await,
+            Self::LargeBinary => return sizes::large_value(sizes::BINARY).await,
             Self::LogLive => return change_log::live(Flavor::Postgres, bed.rows).await,
             Self::LogLiveTenfold => return change_log::live(Flavor::Postgres, bed.rows * 10).await,
             Self::LogLiveReverse => return change_log::live(Flavor::MySql, bed.rows).await,
@@ -265,7 +297,8 @@ impl Scenario {
                 bed.reset_target(self != Self::BackfillNoInfile).await;
                 measure::rowtide(bed.world.rowtide(BACKFILL))
             }
-            Self::BackfillReverse => {
+            Self::FloorPostgres => baselines::copy_floor(bed).await,
+            Self::BackfillReverse | Self::BackfillPostgres => {
                 bed.world.reset_target().await;
                 measure::rowtide(bed.world.rowtide(BACKFILL))
             }
