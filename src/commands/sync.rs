@@ -15,6 +15,9 @@ use crate::terminal::with_progress;
 #[derive(Args)]
 pub struct Sync {
     /// Catch up with all that was committed before the start, deletes included, and exit
+    ///
+    /// From MySQL or MariaDB, an update that leaves the cursor column as it was waits for the next comparison. `rowtide
+    /// check` says what each table can miss, and `rowtide verify --repair` brings it at once.
     #[arg(long)]
     pub once: bool,
     /// Serve a status page, /metrics, /healthz and /readyz on this port of loopback, or at HOST:PORT
