@@ -88,7 +88,7 @@ fn a_side_that_is_empty_differs_from_one_that_is_not() {
 
 #[test]
 fn a_range_that_differs_is_split_until_three_parts_in_a_row_differ() {
-    tell(scenario(), async |world| {
+    tell(Scenario { workers: 1, ..scenario() }, async |world| {
         fill_both(&mut world.lock(), 0..4_100);
         spoil(world, [700]);
         assert_eq!(verdict(world).await.different, 1);
@@ -108,13 +108,28 @@ fn steps_grow_while_digests_are_quick_and_shrink_while_they_are_slow() {
         (1_001, [4_000, 2_000, 1_000]),
     ];
     for (millis, expected) in cases {
-        tell(Scenario { key_weight: 1_000, ..scenario() }, async |world| {
+        tell(Scenario { key_weight: 1_000, workers: 1, ..scenario() }, async |world| {
             fill_both(&mut world.lock(), 0..21);
             world.lock().source.digest_time = millis * MILLISECOND;
             assert!(verdict(world).await.is_equal());
             assert_eq!(steps(world)[..3], expected, "{millis} ms");
         });
     }
+}
+
+#[test]
+fn workers_share_a_long_step_and_miss_no_row_of_it() {
+    tell(Scenario { key_weight: 1_000, workers: 2, ..scenario() }, async |world| {
+        fill_both(&mut world.lock(), 0..21);
+        assert!(verdict(world).await.is_equal());
+        assert_eq!(steps(world), [4_000, 8_000, 8_000, 32_000]);
+        // Each is alone in differing, so a part that is passed over cannot hide behind its neighbour.
+        for id in 0..21 {
+            let held = world.lock().target.tables[0].rows.remove(&id).expect("a row");
+            assert_eq!(counts(world).await, [20, 1, 0, 0], "row {id}");
+            world.lock().target.tables[0].rows.insert(id, held);
+        }
+    });
 }
 
 #[test]
