@@ -1,6 +1,6 @@
 //! `--metrics`, and the alert rules and the dashboard that go with it.
 
-use std::{fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -67,6 +67,18 @@ async fn metrics_count_rows_follow_outages_and_suit_prometheus_and_the_alert_rul
         })
         .await;
     }
+    // An age has no value until the first look or offset is stored.
+    let [rules, dashboard] =
+        ["alerts.yml", "dashboard.json"].map(|file| fs::read_to_string(format!("{ROOT}/deploy/{file}")).unwrap());
+    let words = [&rules, &dashboard].into_iter().flat_map(|text| text.split([' ', '(', ')', '{', ',']));
+    let used: BTreeSet<_> = words.filter(|word| word.starts_with("rowtide_")).collect();
+    for name in used {
+        eventually(&format!("{name}, which deploy/ uses, is served"), async || {
+            metrics = get(address, "/metrics").await.1;
+            metrics.contains(&format!("\n{name}{{"))
+        })
+        .await;
+    }
     assert!(metrics.contains("{c}") && !metrics.contains(&world.password), "{metrics}");
     assert_eq!(get(address, "/readyz").await.0, 200);
 
@@ -80,12 +92,6 @@ async fn metrics_count_rows_follow_outages_and_suit_prometheus_and_the_alert_rul
     fs::write(&scrape, &metrics).unwrap();
     assert_promtool_accepts(&format!("metrics <'{}'", scrape.display()));
     assert_promtool_accepts("rules deploy/alerts.yml");
-    let [rules, dashboard] =
-        ["alerts.yml", "dashboard.json"].map(|file| fs::read_to_string(format!("{ROOT}/deploy/{file}")).unwrap());
-    let words = [&rules, &dashboard].into_iter().flat_map(|text| text.split([' ', '(', ')', '{', ',']));
-    for name in words.filter(|word| word.starts_with("rowtide_")) {
-        assert!(metrics.contains(&format!("\n{name}{{")), "deploy/ uses {name}, which is not in:\n{metrics}");
-    }
 
     // As recording rules, the dashboard's queries are parsed by Prometheus itself.
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();

@@ -31,6 +31,23 @@ async fn slow_prepared_and_nested_transactions_are_delivered_once_they_commit() 
 }
 
 #[tokio::test]
+async fn a_transaction_of_another_database_has_no_row_read_again() {
+    let world = World::on(Flavor::Postgres).await;
+    let [open, prepared] = [world.target_session().await, world.target_session().await];
+    for session in [&open, &prepared] {
+        session.execute("BEGIN; SELECT pg_current_xact_id()").await;
+    }
+    let name = prepared.prepare_transaction().await;
+    create_plain(&world, 100).await;
+    assert_eq!(scan_once(&world).await, 100);
+
+    open.execute("COMMIT").await;
+    prepared.execute(&format!("COMMIT PREPARED '{name}'")).await;
+
+    assert_eq!(scan_once(&world).await, 0);
+}
+
+#[tokio::test]
 async fn behind_a_cursor_it_finds_what_skipped_the_stamp_and_writes_nothing_twice() {
     let world = World::new().await;
     synced_items(&world, 30_000).await;

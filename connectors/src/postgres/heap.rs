@@ -13,11 +13,19 @@ use super::{POSTGRES, Postgres, catalog, lineage};
 use crate::source::{HeapReading, Queries};
 use crate::sql::{Session, TextRow, all_of, list};
 
+/// The xids that are open in other databases, by their lower 32 bits. Those cannot write a row here.
+const ELSEWHERE: &str = "
+    SELECT string_agg(xid::text, ' ') FROM (
+        SELECT backend_xid AS xid FROM pg_stat_get_activity(NULL)
+        WHERE datid <> (SELECT oid FROM pg_database WHERE datname = current_database())
+        UNION ALL SELECT transaction FROM pg_prepared_xacts WHERE database <> current_database()) open";
+
 /// A crash can take back xids that reached no disk, and need not restart the postmaster. It does reset the statistics.
 fn snapshot_query() -> String {
     format!(
         "SELECT pg_current_snapshot(), pg_is_in_recovery(), md5(concat_ws('/', {}, {}, \
-         (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver)))",
+         (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver))), \
+         CASE WHEN pg_current_snapshot()::text NOT LIKE '%:' THEN ({ELSEWHERE}) END",
         lineage::identity_and_role(),
         lineage::run()
     )
@@ -33,7 +41,10 @@ pub(super) fn parse_snapshot(text: &str) -> Result<(u64, u64, Vec<u64>)> {
 }
 
 fn snapshot_in(row: &TextRow) -> Result<XidSnapshot> {
-    let (xmin, xmax, open) = parse_snapshot(&row.text(0))?;
+    let (xmin, xmax, mut open) = parse_snapshot(&row.text(0))?;
+    // When a listed transaction ends, every row that was written since it began is sent again.
+    let elsewhere: Vec<u32> = row.text(3).split(' ').filter_map(|xid| xid.parse().ok()).collect();
+    open.retain(|xid| !elsewhere.contains(&(*xid as u32)));
     // A standby knows the open transactions, but lists none.
     Ok(XidSnapshot { history: row.text(2), xmin, xmax, open: (!row.flag(1)).then_some(open) })
 }
@@ -84,7 +95,7 @@ impl HeapReading for Postgres {
         let name = POSTGRES.text(&POSTGRES.table(&table.name).to_string());
         let reply = session.run(format!("{}, to_regclass({name})::oid; {files}", snapshot_query())).await?;
         let (first, files) = (reply.only_row()?, &reply.rows[1..]);
-        if first.text(3) != table.own_id() {
+        if first.text(4) != table.own_id() {
             return Err(Error::new(Class::Changed, "the source table was dropped or replaced"));
         }
         let names: Vec<_> = files.iter().map(|file| file.text(0)).collect();

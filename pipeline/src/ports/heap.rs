@@ -42,7 +42,8 @@ pub struct XidSnapshot {
     pub xmin: u64,
     /// No xid from this one on has ended.
     pub xmax: u64,
-    /// The open ones between those two, without their subtransactions. `None` if the server does not list them.
+    /// The open ones between those two, without their subtransactions. Those of other databases may be left out.
+    /// `None` if the server does not list them.
     pub open: Option<Vec<u64>>,
 }
 
