@@ -115,6 +115,10 @@ impl Reading for MySql {
         )
     }
 
+    fn counts_at_commit(&self) -> bool {
+        true
+    }
+
     fn index_orders(&self, _: Dialect, column: &Column) -> bool {
         !is_sorted_without_index(column)
     }

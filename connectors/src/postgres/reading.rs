@@ -112,6 +112,11 @@ impl Reading for Postgres {
         )
     }
 
+    /// A session can hold its counts back for 10 s.
+    fn counts_at_commit(&self) -> bool {
+        false
+    }
+
     fn index_orders(&self, _: Dialect, _: &Column) -> bool {
         true
     }

@@ -53,6 +53,7 @@ pub(crate) trait Reading {
     /// Selects each table in the list `schemas` that has a counter: its schema, its name, the counter, and whether that
     /// is settled.
     fn counters(&self, dialect: Dialect, schemas: &str) -> String;
+    fn counts_at_commit(&self) -> bool;
     /// Whether an index on `column` gives the order in which it is paged.
     fn index_orders(&self, dialect: Dialect, column: &Column) -> bool;
     /// The cheapest aggregate that changes with the set of keys in `columns`.

@@ -27,6 +27,10 @@ impl Scans for SqlSource {
         Ok(reply.rows.iter().map(counter).collect())
     }
 
+    fn counts_at_commit(&self) -> bool {
+        self.flavor.counts_at_commit()
+    }
+
     async fn can_digest_ranges(&self, table: &TableSpec, of: DigestOf) -> Result<bool> {
         let queries = self.queries(table).await?;
         let is_ordered_by_index =

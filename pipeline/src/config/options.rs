@@ -57,6 +57,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What scans get of the source budget. The rest is left for polls, and for reading the catalog and the counters.
+    pub fn scan_share(&self) -> f64 {
+        self.source_budget - (self.source_budget / 5.0).min(0.01)
+    }
+
     /// The time between polls. Each that finds changes writes them at once.
     pub fn poll_interval(&self) -> Duration {
         self.poll.max(self.flush_interval)

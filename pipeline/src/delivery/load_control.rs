@@ -39,7 +39,7 @@ impl LoadControl {
         Self {
             lanes: Lanes::new(settings.workers, sink.gathers()),
             throttle,
-            budget: Budget::new(settings.source_budget),
+            budget: Budget::new(settings.scan_share()),
             noted_keys: Arc::default(),
             paused: watch::Sender::new(false),
             stopwatch,

@@ -83,15 +83,19 @@ impl CatalogCache {
 
     pub async fn recent(&self) -> Result<CatalogReading> {
         const AGE: Duration = Duration::from_secs(1);
+        const AGE_PER_TABLE: Duration = Duration::from_millis(20);
         let now = Instant::now();
         // DDL is a commit too, so without one the catalog is still right.
         let unchanged_since = self.commit_mark.unchanged_since(now.checked_sub(AGE).unwrap_or(now)).await;
         // DDL is logged too, a moment before it shows, unless its session has the log switched off.
         let settled_at = self.log_moved.lock().map(|at| at + AGE);
-        let will_do = |catalog: &Reading<_>| {
+        let will_do = |catalog: &Reading<Vec<_>>| {
             let is_after_log = settled_at.is_some_and(|at| at <= catalog.begun);
-            catalog.is_recent(if is_after_log { 30 * AGE } else { AGE })
-                || unchanged_since.is_some_and(|since| since <= catalog.begun)
+            catalog.is_recent(if is_after_log {
+                30 * AGE
+            } else {
+                (AGE_PER_TABLE * catalog.value.len() as u32).clamp(AGE, 10 * AGE)
+            }) || unchanged_since.is_some_and(|since| since <= catalog.begun)
         };
         self.catalog.unless(will_do, |previous| self.read(previous)).await
     }

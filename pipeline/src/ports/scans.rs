@@ -16,6 +16,11 @@ pub trait Scans: Send + Sync {
     /// The counter of each table in `schemas` that has one.
     async fn counters(&self, schemas: &[String]) -> Result<HashMap<TableName, Counter>>;
 
+    /// Whether a counter usually moves with the commit itself, and not some seconds later.
+    fn counts_at_commit(&self) -> bool {
+        false
+    }
+
     /// Whether an index finds each range of keys, and the server can hash what `of` covers.
     async fn can_digest_ranges(&self, table: &TableSpec, of: DigestOf) -> Result<bool>;
 

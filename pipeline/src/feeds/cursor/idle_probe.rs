@@ -16,13 +16,15 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::sampler::Sampler;
 use crate::config::TableSpec;
 use crate::delivery::Table;
-use crate::ports::{ChangeProbe, SourceConnector};
+use crate::ports::{ChangeProbe, Scans, SourceConnector};
 
 const INTERVAL_PER_TABLE: Duration = Duration::from_millis(3);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(1_500);
-/// With more tables, probing all of them so often costs too much. A table's counter then tells when to read it.
-const MOST_PROMPT_TABLES: usize = 500;
-/// What each table past those adds to the interval of the tables that have a counter.
+/// With more tables, probing all of them so often costs too much. Even a late counter then tells when to read a table.
+const MOST_TABLES_WITH_LATE_COUNTERS: usize = 500;
+/// The same, where counters move with the commit, so that relying on them delays nothing.
+const MOST_TABLES_WITH_PROMPT_COUNTERS: usize = 50;
+/// What each further table adds to the interval of those that rely on their counters.
 const INTERVAL_PER_COUNTED_TABLE: Duration = Duration::from_millis(12);
 /// A pass is made after this long without a commit too, so that the offset follows the clock.
 const LONGEST_SKIP: Duration = Duration::from_secs(60);
@@ -66,9 +68,11 @@ impl IdleProbe {
         }
     }
 
-    /// Whether one of so many `tables` is probed so seldom that its counter should have it make a pass.
-    pub fn relies_on_counters(tables: usize) -> bool {
-        tables > MOST_PROMPT_TABLES
+    /// How much later one of so many `tables` is probed if it has a counter, whose moves then have it make a pass.
+    pub fn slack_for_counter(&self, tables: usize) -> Duration {
+        let is_prompt = self.source.scans().is_some_and(Scans::counts_at_commit);
+        let most = if is_prompt { MOST_TABLES_WITH_PROMPT_COUNTERS } else { MOST_TABLES_WITH_LATE_COUNTERS };
+        INTERVAL_PER_COUNTED_TABLE * tables.saturating_sub(most) as u32
     }
 
     /// Waits until `table`, one of so many `tables`, needs a pass, and returns that moment. `None`, at once, if
@@ -76,8 +80,8 @@ impl IdleProbe {
     pub(super) async fn until_due(&self, table: &Table, tables: usize, last: LastSeen) -> Option<Instant> {
         let prompt = LONGEST_INTERVAL.min(INTERVAL_PER_TABLE * tables as u32);
         let is_counted = table.is_counted.load(Ordering::Relaxed);
-        let further = if is_counted { tables.saturating_sub(MOST_PROMPT_TABLES) } else { 0 };
-        let longest = prompt + INTERVAL_PER_COUNTED_TABLE * further as u32;
+        let slack = if is_counted { self.slack_for_counter(tables) } else { Duration::ZERO };
+        let longest = prompt + slack;
         let interval = longest.min(last.change.elapsed() / 2);
         let in_whole_polls = |interval: Duration| {
             let polls = interval.as_nanos().checked_div(self.poll.as_nanos()).filter(|polls| *polls > 0)?;
@@ -94,7 +98,7 @@ impl IdleProbe {
         let after_commit = async {
             // Other tables wait behind the one that reads the mark, so that is always read at the prompt interval.
             let due = self.until_commit(table, last.pass, in_whole_polls(prompt).unwrap_or(self.poll)).await;
-            if further == 0 {
+            if slack.is_zero() {
                 return due;
             }
             let due = self.sampler.tick_after(due, every);

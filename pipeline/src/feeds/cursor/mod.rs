@@ -11,7 +11,7 @@ mod sent_rows;
 mod serial;
 mod window;
 
-pub(crate) use idle_probe::{IdleProbe, TABLES_IN_A_PROBE};
+pub(crate) use idle_probe::TABLES_IN_A_PROBE;
 pub(crate) use pass::{Capture, resend};
 pub(crate) use poll::Poller;
 pub(crate) use reader::CaptureReader;

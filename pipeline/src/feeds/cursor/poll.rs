@@ -18,7 +18,7 @@ pub(crate) struct Poller {
     /// The time between two polls.
     pub every: Duration,
     pub sampler: Arc<Sampler>,
-    pub(super) idle_probe: IdleProbe,
+    pub idle_probe: IdleProbe,
 }
 
 impl Poller {

@@ -10,7 +10,6 @@ use super::audits::{LONE_CHANGES, usual_cost};
 use super::runner::{SECOND, TableRunner};
 use crate::delivery::Priority;
 use crate::error::Result;
-use crate::feeds::cursor::IdleProbe;
 use crate::feeds::scan::{Findings, Look, Reason, Scanner, Seen, Wish};
 use crate::ports::Scope;
 use crate::state::Urgency;
@@ -29,6 +28,8 @@ struct Schedule {
     mean_debt: Duration,
     /// How long after a look a commit that no counter explains leads to another.
     doubt: Duration,
+    /// Whether the last look found a change.
+    is_changing: bool,
     /// The rows that had been written or deleted at the end of the last look.
     delivered: u64,
     /// The audit that must have ended before a look is a complete one.
@@ -56,6 +57,7 @@ impl TableRunner<'_> {
             cost: Duration::ZERO,
             mean_debt: Duration::ZERO,
             doubt: Duration::ZERO,
+            is_changing: false,
             delivered: self.delivered(),
             audit: 0,
         };
@@ -84,12 +86,6 @@ impl TableRunner<'_> {
             };
             let due =
                 table.retry.unless_stopped(self.hurry.unless_wanted(Box::pin(due))).await?.unwrap_or(Due::Look(None));
-            // A costly cursor is never probed, and its rests are what keeps it within the budget.
-            let is_probed = table.spec.cursor.as_ref().is_some_and(|cursor| !cursor.is_costly());
-            let has_moved = matches!(due, Due::Look(Some(Reason::Counter)));
-            if has_moved && is_probed && IdleProbe::relies_on_counters(self.lease.keeper.held()) {
-                self.wake_capture();
-            }
             let mut look = Look::new(table, table.load.budget.burst(), &self.hurry);
             let delivered_before = self.delivered();
             match due {
@@ -130,14 +126,23 @@ impl TableRunner<'_> {
         // Many tables that looked at one moment would hold up the one that has changed.
         let spread = keeper.spaced(SECOND / 10, Duration::ZERO).mul_f64(fastrand::f64());
         let after = |interval| schedule.last_look + if is_paid { interval } else { LONGEST_TIMER };
+        // A costly cursor is never probed, and its rests are what keeps it within the budget.
+        let is_probed = table.spec.cursor.as_ref().is_some_and(|cursor| !cursor.is_costly());
+        let relies_on_counter = is_probed && !self.shared.poller.idle_probe.slack_for_counter(keeper.held()).is_zero();
+        // The counts of a run's last changes can come 10 s late.
+        let doubt = if schedule.is_changing { Duration::ZERO } else { schedule.doubt + spread };
         let wish = Wish {
             table: table.name().clone(),
             seen: schedule.seen.clone(),
             is_costly: schedule.cost > COSTLY,
-            doubt_at: after(schedule.doubt + spread),
+            doubt_at: after(doubt),
             timer_at: after(if table.spec.has_expressions() { least } else { timer.saturating_sub(spread).max(least) }),
             uncounted_at: after(least),
+            on_move: relies_on_counter.then(|| Box::new(self.capture_waker()) as _),
         };
+        // Nobody watches the counter during a look, or during the rest after it.
+        table.is_counted.store(schedule.seen.as_ref().is_some_and(Seen::has_counter), Ordering::Relaxed);
+        scopeguard::defer!(table.is_counted.store(false, Ordering::Relaxed));
         // A write can land after the look that followed its row's delete.
         let written = async {
             table.written_keys.until_any().await;
@@ -146,7 +151,6 @@ impl TableRunner<'_> {
         tokio::select! {
             biased;
             (reason, seen) = self.shared.activity.until_due(wish) => {
-                table.is_counted.store(seen.has_counter(), Ordering::Relaxed);
                 schedule.seen = Some(seen);
                 Due::Look(Some(reason))
             }
@@ -191,9 +195,10 @@ impl TableRunner<'_> {
         // The first look lists every key, and says little of what the next will cost.
         schedule.cost = if is_first && scope.is_some() { cost / 4 } else { cost }.max(Duration::from_micros(1));
         schedule.last_look = Instant::now();
+        schedule.is_changing = delivered > delivered_before;
         let keeper = &self.lease.keeper;
         match reason {
-            Some(Reason::Doubt | Reason::Timer) if delivered > delivered_before => schedule.doubt = Duration::ZERO,
+            Some(Reason::Doubt | Reason::Timer) if schedule.is_changing => schedule.doubt = Duration::ZERO,
             Some(Reason::Doubt) => {
                 let longest = keeper.spaced(SECOND / 2, schedule.cost * 200);
                 schedule.doubt = keeper.spaced(SECOND / 10, schedule.doubt * 2).min(longest);

@@ -78,15 +78,16 @@ impl TableRunner<'_> {
         self.lease.read(|state| state.is_comparison_due(self.table.spec.rules.compare_every, now))
     }
 
-    /// Has capture make a pass now, if it is resting.
-    pub(super) fn wake_capture(&self) {
-        self.lease.requests.send_modify(|_| ());
+    /// A function that has capture make a pass at once, if it is resting.
+    pub(super) fn capture_waker(&self) -> impl FnOnce() + Send + use<> {
+        let requests = self.lease.requests.clone();
+        move || requests.send_modify(|_| ())
     }
 
     /// Returns once the cursor or the log has delivered all that was committed before this was first awaited.
     pub(super) async fn catch_up_cursor(&self) -> Result<()> {
         let (asked, mut caught_up) = (Instant::now(), self.caught_up.subscribe());
-        self.wake_capture();
+        self.capture_waker()();
         self.hints.iter().for_each(Subscription::request_mark);
         let until_caught_up = async { drop(caught_up.wait_for(|at| at.is_some_and(|at| at >= asked)).await) };
         self.table.retry.unless_stopped(until_caught_up).await

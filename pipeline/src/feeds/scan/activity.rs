@@ -37,6 +37,8 @@ pub(crate) struct Wish {
     /// Then at the latest, if it has a counter, and if it has none.
     pub timer_at: Instant,
     pub uncounted_at: Instant,
+    /// Called as soon as the counter moves, which can be a second before the look.
+    pub on_move: Option<Box<dyn FnOnce() + Send>>,
 }
 
 /// A table's counter, as it was read before a look.
@@ -127,10 +129,11 @@ impl ActivityWatcher {
 
 impl Waiter {
     fn reason(&mut self, counter: Option<&Counter>, unchanged_since: Option<Instant>) -> Option<Reason> {
-        let (wish, now) = (&self.wish, Instant::now());
+        let (wish, now) = (&mut self.wish, Instant::now());
         let Some(seen) = &wish.seen else { return Some(Reason::Timer) };
         let Some(counter) = counter else { return (now >= wish.uncounted_at).then_some(Reason::Timer) };
         if seen.counter.as_ref() != Some(counter) {
+            wish.on_move.take().into_iter().for_each(|call| call());
             let is_steady = seen.counter.as_ref().is_some_and(|then| !then.is_settled);
             let has_waited = now - *self.moved_at.get_or_insert(now) >= SETTLES_WITHIN;
             return (counter.is_settled || !wish.is_costly || is_steady || has_waited).then_some(Reason::Counter);
