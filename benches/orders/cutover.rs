@@ -14,8 +14,8 @@ const CHANGES_A_SECOND: u32 = 100;
 /// From the end of the rehearsal to the last write.
 const LAST_WRITES: Duration = Duration::from_secs(5);
 
-/// `rehearsal` is the flag of the `finish` that runs beforehand. From MySQL, changes are captured from the log.
-pub async fn run([source, target]: [Flavor; 2], rehearsal: &str, rows: u64) -> Sample {
+/// `rehearsal` is the flag of the `finish` that runs beforehand, and `trust` a flag of both. From MySQL, changes are captured from the log.
+pub async fn run([source, target]: [Flavor; 2], rehearsal: &str, trust: &str, rows: u64) -> Sample {
     let world = World::between(source, target).await;
     let customers = rows.div_ceil(10);
     create(&world, customers, rows).await;
@@ -31,12 +31,12 @@ pub async fn run([source, target]: [Flavor; 2], rehearsal: &str, rows: u64) -> S
     let sync = world.spawn(&format!("sync {flags}"));
     let is_over = Cell::new(false);
     let rehearse = async {
-        world.run(&format!("finish {rehearsal} {flags}")).await.succeeds();
+        world.run(&format!("finish {rehearsal} {trust} {flags}")).await.succeeds();
         sleep(LAST_WRITES).await;
         is_over.set(true);
     };
     tokio::join!(rehearse, write(&world, rows, &is_over));
-    let sample = measure::rowtide(world.rowtide(&format!("finish --apply {flags}")));
+    let sample = measure::rowtide(world.rowtide(&format!("finish --apply {trust} {flags}")));
 
     sync.wait().await.exits_with(1).logs("sealed");
     let digest =

@@ -81,6 +81,8 @@ pub enum Scenario {
     CutoverPostgres,
     /// As cutover, from MySQL's log into PostgreSQL
     CutoverLog,
+    /// The same with --trust-log
+    CutoverTrustedLog,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
     /// psql's COPY piped into ClickHouse's own insert
@@ -273,12 +275,17 @@ impl Scenario {
             Self::RoundsLog => return rounds::live(bed.rows, "--capture log").await,
             Self::RoundsBudget => return rounds::live(bed.rows, "--source-budget 10%").await,
             Self::RoundsHuge => return change_log::huge_transaction(bed.rows * 10, "auto", "--consistent").await,
-            Self::Cutover => return cutover::run([Flavor::Postgres, Flavor::MySql], "--prepare", bed.rows).await,
+            Self::Cutover => return cutover::run([Flavor::Postgres, Flavor::MySql], "--prepare", "", bed.rows).await,
             Self::CutoverUnprepared => {
-                return cutover::run([Flavor::Postgres, Flavor::MySql], "--dry-run", bed.rows).await;
+                return cutover::run([Flavor::Postgres, Flavor::MySql], "--dry-run", "", bed.rows).await;
             }
-            Self::CutoverPostgres => return cutover::run([Flavor::Postgres; 2], "--prepare", bed.rows).await,
-            Self::CutoverLog => return cutover::run([Flavor::MySql, Flavor::Postgres], "--prepare", bed.rows).await,
+            Self::CutoverPostgres => return cutover::run([Flavor::Postgres; 2], "--prepare", "", bed.rows).await,
+            Self::CutoverLog => {
+                return cutover::run([Flavor::MySql, Flavor::Postgres], "--prepare", "", bed.rows).await;
+            }
+            Self::CutoverTrustedLog => {
+                return cutover::run([Flavor::MySql, Flavor::Postgres], "--prepare", "--trust-log", bed.rows).await;
+            }
             // These have a target of their own.
             Self::ClickhousePipe => return clickhouse::pipe(bed).await,
             Self::Clickhouse => return clickhouse::backfill(bed).await,

@@ -118,6 +118,7 @@ impl Command {
         let mut configs = Config::load(common, tuning)?;
         for config in &mut configs {
             config.settings.consistent |= consistency.is_some_and(|flag| flag.consistent);
+            config.settings.trust_log = matches!(self, Self::Finish(command) if command.trust_log);
             // `schema` runs nothing, and DDL that is switched off is the reason to print it, not a problem.
             config.ddl |= matches!(self, Self::Schema(_));
         }

@@ -122,3 +122,30 @@ async fn after_a_rehearsal_the_last_verification_from_mysql_is_short_and_finds_w
     world.run("finish --capture log --log-level debug").await.succeeds().logs("since the rehearsal");
     world.assert_equal("plain").await;
 }
+
+#[tokio::test]
+async fn with_a_trusted_log_the_last_verification_still_finds_edits_lost_rows_and_cascades() {
+    const FINISH: &str = "finish --capture log --trust-log --log-level debug";
+    let source = Source::start(Flavor::MySql).await;
+    let world = source.world().await;
+    create_plain(&world, "plain", 2_000).await;
+    let child = "CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES plain (id) ON DELETE SET NULL);
+        INSERT INTO child VALUES (1, 50)";
+    world.source.execute(child).await;
+    world.set_up_log().await;
+    world.run(ONCE).await.succeeds();
+    let _sync = world.spawn(SYNC);
+    world.run(&format!("{FINISH} --dry-run")).await.succeeds();
+
+    world.target.execute("UPDATE plain SET note = 'edited' WHERE id = 7").await;
+    world.run(FINISH).await.exits_with(3).logs("(7) is different");
+    world.source.execute("UPDATE plain SET note = 'logged' WHERE id = 7").await;
+    world.source.execute("SET sql_log_bin = 0; INSERT INTO plain (id) VALUES (9000); SET sql_log_bin = 1").await;
+    world.run(FINISH).await.exits_with(3).logs("(9000) is missing");
+
+    world.source.execute("DELETE FROM plain WHERE id IN (50, 9000)").await;
+    world.run(FINISH).await.succeeds().logs("rows=1999 compared=1\n");
+    for table in ["plain", "child"] {
+        world.assert_equal(table).await;
+    }
+}

@@ -7,6 +7,7 @@ on_every_server!(
     the_last_verification_is_short_and_misses_nothing,
     a_rehearsal_runs_under_live_writes_and_alters_nothing
 );
+on_pairs!(rows_that_each_side_has_lost_since_the_rehearsal_are_found, mysql: Postgres -> MySql, postgres: Postgres -> Postgres);
 on_pairs!(nothing_is_sealed_if_the_sql_would_fail, mysql: Postgres -> MySql, postgres: MySql -> Postgres);
 on_pairs!(apply_does_what_is_left_after_a_failure, mysql: Postgres -> MySql, postgres: Postgres -> Postgres);
 
@@ -59,6 +60,56 @@ async fn the_last_verification_is_short_and_misses_nothing(world: World) {
         "{outcome}"
     );
     world.assert_equal("t").await;
+}
+
+/// Each side keeps its count, and no row is written.
+async fn rows_that_each_side_has_lost_since_the_rehearsal_are_found(world: World) {
+    let hidden = "--capture cursor --deletes off --compare-every off";
+    create_rows(&world, 100).await;
+    let _sync = world.spawn(&format!("sync {hidden}"));
+    world.run("finish --dry-run").await.succeeds();
+
+    world.source.execute("DELETE FROM t WHERE id = 5").await;
+    world.target.execute("DELETE FROM t WHERE id = 6").await;
+
+    world.run("finish").await.exits_with(3).logs("(6) is missing");
+}
+
+#[tokio::test]
+async fn a_transaction_that_was_open_in_the_target_all_through_the_rehearsal_is_found() {
+    let world = World::on(Flavor::Postgres).await;
+    // With nothing to alter, the trial does not wait for the editor.
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (7, 'first')").await;
+    world.run("sync --once").await.succeeds();
+    let editor = world.target_session().await;
+    editor.execute("BEGIN; SAVEPOINT nested; UPDATE t SET note = 'edited' WHERE id = 7").await;
+    world.run("finish --dry-run --capture xmin").await.succeeds();
+
+    editor.execute("COMMIT").await;
+
+    world.run("finish --capture xmin").await.exits_with(3).logs("(7) is different");
+}
+
+#[tokio::test]
+async fn an_older_partition_that_is_put_into_the_target_after_the_rehearsal_is_found() {
+    let world = World::on(Flavor::Postgres).await;
+    world.source.execute("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)").await;
+    let target =
+        "CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF t DEFAULT";
+    world
+        .target
+        .execute(&format!("{target}; ALTER TABLE t OWNER TO {0}; ALTER TABLE part OWNER TO {0}", world.target_name))
+        .await;
+    world.run("sync --once").await.succeeds();
+    world
+        .target
+        .execute("CREATE TABLE old (LIKE part INCLUDING ALL); INSERT INTO old TABLE t; UPDATE old SET n = 0")
+        .await;
+    world.run("finish --dry-run --capture xmin").await.succeeds();
+
+    world.target.execute("DROP TABLE part; ALTER TABLE t ATTACH PARTITION old DEFAULT").await;
+
+    world.run("finish --capture xmin").await.exits_with(3).logs("(1) is different");
 }
 
 async fn a_rehearsal_runs_under_live_writes_and_alters_nothing(world: World) {

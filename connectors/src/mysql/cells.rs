@@ -131,6 +131,10 @@ impl Cells for Product {
         self.exactness(column, value, origin).map_or_else(|| value.to_owned(), |exactness| exactness.digested())
     }
 
+    fn written_since(&self, _: &Ident, _: u64) -> Option<String> {
+        None
+    }
+
     /// The binary separator keeps the columns' collations from having to mix.
     fn checksum(&self, _: &Ident, values: &[(String, &Column)]) -> Option<String> {
         let pieces = values.iter().flat_map(|(value, column)| {

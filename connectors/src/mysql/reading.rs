@@ -119,6 +119,11 @@ impl Reading for MySql {
         true
     }
 
+    /// Polls cost less than the part of a look's time that goes to sending its keys.
+    fn polling_share(&self) -> f64 {
+        0.0
+    }
+
     fn index_orders(&self, _: Dialect, column: &Column) -> bool {
         !is_sorted_without_index(column)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{CastSet, Class, Error, Finding, Pressure, Result, TableSpec, UserType};
+use rowtide_pipeline::{CastSet, Class, Error, Finding, Pressure, Result, TableSpec, UserType, XidSnapshot};
 use rowtide_schemas::TableName;
 
 use super::catalog::{self, Listed};
@@ -35,6 +35,10 @@ async fn trigger_names(session: &mut Session, table: &TableName) -> Result<Vec<S
 
 #[async_trait]
 impl SinkFlavor for MySql {
+    async fn xid_snapshot(&self, _: &mut Session, _: &TableName) -> Result<Option<XidSnapshot>> {
+        Ok(None)
+    }
+
     async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
         super::pressure::pressure(session).await
     }

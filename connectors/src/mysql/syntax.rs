@@ -72,8 +72,8 @@ impl Syntax for Product {
         " FOR UPDATE SKIP LOCKED"
     }
 
-    fn plain_count(&self, from: &str) -> String {
-        format!("SELECT COUNT(*) FROM {from}")
+    fn without_indexes(&self) -> &'static str {
+        ""
     }
 
     fn long_text(&self) -> &'static str {

@@ -100,6 +100,11 @@ impl Cells for Postgres {
         value.to_owned()
     }
 
+    /// A frozen row keeps its xid, which after a wraparound can seem to lie ahead.
+    fn written_since(&self, table: &Ident, xid: u64) -> Option<String> {
+        Some(format!("age({table}.xmin) BETWEEN 0 AND {}", super::heap::age_of(xid)))
+    }
+
     fn checksum(&self, table: &Ident, _: &[(String, &Column)]) -> Option<String> {
         Some(format!("{table}.xmin"))
     }

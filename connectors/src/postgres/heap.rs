@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use rowtide_pipeline::{Class, Error, Layout, Result, TableInfo, Wanted, XidSnapshot};
-use rowtide_schemas::Key;
+use rowtide_schemas::{Key, TableName};
 
 use super::{POSTGRES, Postgres, catalog, lineage};
 use crate::source::{HeapReading, Queries};
@@ -49,8 +49,21 @@ fn snapshot_in(row: &TextRow) -> Result<XidSnapshot> {
     Ok(XidSnapshot { history: row.text(2), xmin, xmax, open: (!row.flag(1)).then_some(open) })
 }
 
+/// For a target's table. `None` if it has parts, as one could be swapped without any row being written.
+pub(super) async fn snapshot_of_plain_table(session: &mut Session, table: &TableName) -> Result<Option<XidSnapshot>> {
+    let query = format!(
+        "{}, oid || ':' || relfilenode FROM pg_class WHERE oid = to_regclass({}) AND relkind = 'r' AND NOT relhassubclass",
+        snapshot_query(),
+        POSTGRES.text(&POSTGRES.table(table).to_string())
+    );
+    let rows = session.run_if_allowed(&query).await?.unwrap_or_default();
+    let Some(row) = rows.first() else { return Ok(None) };
+    let snapshot = snapshot_in(row)?;
+    Ok(Some(XidSnapshot { history: format!("{}/{}", snapshot.history, row.text(4)), ..snapshot }))
+}
+
 /// Rows hold 32 bits of an xid, which only `age` orders. The subquery has it computed once.
-fn age_of(xid: u64) -> String {
+pub(super) fn age_of(xid: u64) -> String {
     format!("(SELECT age('{}'::xid))", xid as u32)
 }
 

@@ -117,6 +117,11 @@ impl Reading for Postgres {
         false
     }
 
+    /// As measured with one table. Most of it is the sample's.
+    fn polling_share(&self) -> f64 {
+        0.01
+    }
+
     fn index_orders(&self, _: Dialect, _: &Column) -> bool {
         true
     }

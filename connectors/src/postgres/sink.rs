@@ -1,7 +1,9 @@
 //! What is PostgreSQL's own about being a target.
 
 use async_trait::async_trait;
-use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType, VERSION_COLUMN};
+use rowtide_pipeline::{
+    CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType, VERSION_COLUMN, XidSnapshot,
+};
 use rowtide_schemas::{Column, TableName};
 
 use super::catalog::names_of;
@@ -90,6 +92,10 @@ fn names(row: &TextRow, position: usize) -> Vec<String> {
 
 #[async_trait]
 impl SinkFlavor for Postgres {
+    async fn xid_snapshot(&self, session: &mut Session, table: &TableName) -> Result<Option<XidSnapshot>> {
+        super::heap::snapshot_of_plain_table(session, table).await
+    }
+
     async fn pressure(&self, session: &mut Session) -> Result<Pressure> {
         super::pressure::pressure(session).await
     }

@@ -69,8 +69,8 @@ impl Syntax for Postgres {
     }
 
     /// A changed collation can leave an index with gaps.
-    fn plain_count(&self, from: &str) -> String {
-        format!("SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off; SELECT COUNT(*) FROM {from}")
+    fn without_indexes(&self) -> &'static str {
+        "SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off; "
     }
 
     fn long_text(&self) -> &'static str {

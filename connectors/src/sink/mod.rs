@@ -46,7 +46,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
     Access, CastSet, ConstraintsAndDefaults, Finding, GroupSink, Incarnation, Migration, Owner, Pressure, Result, Sink,
-    SinkTable, SpecColumn, TableSpec, TargetPlan, UserType,
+    SinkTable, SpecColumn, TableSpec, TargetPlan, UserType, XidSnapshot,
 };
 use rowtide_schemas::TableName;
 use tokio::sync::OnceCell;
@@ -76,6 +76,8 @@ const DELETED_COLUMN: &str = "_rowtide_deleted_at";
 #[async_trait]
 pub(crate) trait SinkFlavor: Writing + Send + Sync {
     async fn pressure(&self, session: &mut Session) -> Result<Pressure>;
+    /// As [`SinkTable::xid_snapshot`].
+    async fn xid_snapshot(&self, session: &mut Session, table: &TableName) -> Result<Option<XidSnapshot>>;
     /// The sessions whose locks hold up others' work on `table`, in words.
     async fn lock_holders(&self, session: &mut Session, table: &TableName) -> Result<Option<String>>;
     /// Findings about the server as a whole.

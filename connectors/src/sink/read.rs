@@ -7,7 +7,9 @@ use rowtide_schemas::{Column, Key, KeyRange, Kind, Row, Version};
 
 use super::mapping::Mapped;
 use super::table::SqlTable;
-use crate::sql::{Digested, Session, TextRow, WrittenBy, digest_query, in_statements, list, row_hash};
+use crate::sql::{
+    Digested, Session, TextRow, WrittenBy, digest_query, in_statements, list, plain_key_digest, row_hash,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Projection {
@@ -229,6 +231,15 @@ impl SqlTable {
             condition.extend(mapping.version.iter().map(|version| format!(" AND {version} <> {}", Version::FOREIGN.0)));
         }
         digest_query(mapping.dialect, &self.digested(of.scope), of, &format!("{} WHERE {condition}", mapping.table))
+    }
+
+    /// What follows `FROM` for all live rows.
+    pub fn counted(&self) -> String {
+        format!("{} WHERE {}", self.mapping.table, self.mapping.within(&KeyRange::default()))
+    }
+
+    pub fn digest_of_all_keys(&self, salt: u32) -> Option<String> {
+        plain_key_digest(self.mapping.dialect, &self.digested(Scope::Keys), salt, &self.counted())
     }
 
     pub fn row_hash(&self, salt: u32) -> Option<String> {

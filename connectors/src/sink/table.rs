@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rowtide_pipeline::{
     Batch, Class, Difference, Digest, DigestOf, Error, Incarnation, Outcome, Purpose, Result, Scope, SinkTable,
-    TableSpec, TargetIdentity,
+    TableSpec, TargetIdentity, XidSnapshot,
 };
 use rowtide_schemas::{Key, KeyRange, Row, TableName, Version};
 use tokio::sync::RwLock;
@@ -169,9 +169,7 @@ impl SinkTable for SqlTable {
     }
 
     async fn count(&self) -> Result<Option<u64>> {
-        let mapping = &self.mapping;
-        let rows = format!("{} WHERE {} AND {}", mapping.table, mapping.own_rows(&mapping.table), mapping.is_live());
-        self.session().await?.plain_count(&rows).await.map(Some)
+        self.session().await?.plain_count(&self.counted()).await.map(Some)
     }
 
     async fn differences(&self, rows: &[(Key, Row)]) -> Result<Vec<Difference>> {
@@ -194,6 +192,23 @@ impl SinkTable for SqlTable {
 
     async fn checksums(&self, range: &KeyRange, limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
         self.list_with(self.checksum(), range, limit).await
+    }
+
+    async fn digest_all_keys(&self, salt: u32) -> Result<Option<Digest>> {
+        let Some(query) = self.digest_of_all_keys(salt) else { return Ok(None) };
+        read_digest(&self.session().await?.run_long(query).await?).map(Some)
+    }
+
+    async fn xid_snapshot(&self) -> Result<Option<XidSnapshot>> {
+        self.sink.flavor.xid_snapshot(&mut self.session().await?, &self.name).await
+    }
+
+    async fn keys_written(&self, lowest_xid: u64, limit: usize) -> Result<Option<Vec<Key>>> {
+        let mapping = &self.mapping;
+        let Some(written) = mapping.dialect.written_since(&mapping.table, lowest_xid) else { return Ok(None) };
+        let condition = format!("{written} AND {} LIMIT {limit}", mapping.within(&KeyRange::default()));
+        let reply = self.session().await?.run_long(self.select(Projection::Versions, &condition)).await?;
+        Ok(Some(reply.rows.iter().map(|row| mapping.key_in(row)).collect()))
     }
 
     async fn purge_tombstones(&self, version: Version) -> Result<()> {

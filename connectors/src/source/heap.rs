@@ -76,6 +76,15 @@ impl Heap for SqlSource {
         Ok(keys)
     }
 
+    async fn keys_written(&self, table: &TableSpec, lowest_xid: u64, limit: usize) -> Result<Option<Vec<Key>>> {
+        let queries = self.queries(table).await?;
+        let name = queries.dialect.name(&table.name().name);
+        let Some(written) = queries.dialect.written_since(&name, lowest_xid) else { return Ok(None) };
+        let query = format!("SELECT {} FROM {} WHERE {written} LIMIT {limit}", queries.printed_key(), queries.from());
+        let reply = self.rows.session().await?.run_long(query).await?;
+        Ok(Some(reply.rows.iter().map(|row| key_in(&queries, row)).collect()))
+    }
+
     fn read_at(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>> {
         let heap = self.heap_reading();
         self.stream(table, read, move |queries, read| {

@@ -10,7 +10,8 @@ use rowtide_schemas::{Column, Edge, Key, KeyRange, Kind, TableName, Window};
 
 use super::{Encoding, Part, SourceFlavor, TableDetails};
 use crate::sql::{
-    Dialect, Digested, Ident, Inexact, KeyColumn, WrittenBy, all_of, any_key, digest_query, key_bound, list, row_hash,
+    Dialect, Digested, Ident, Inexact, KeyColumn, WrittenBy, all_of, any_key, digest_query, key_bound, list,
+    plain_key_digest, row_hash,
 };
 use crate::values::is_value_of;
 
@@ -357,6 +358,10 @@ impl<'a> Queries<'a> {
     pub fn digest(&self, range: &KeyRange, of: DigestOf) -> Option<String> {
         let condition = self.belongs_in(range);
         digest_query(self.dialect, &self.digested(of.scope)?, of, &format!("{} WHERE {condition}", self.from()))
+    }
+
+    pub fn digest_of_all_keys(&self, salt: u32) -> Option<String> {
+        plain_key_digest(self.dialect, &self.digested(Scope::Keys)?, salt, &self.counted())
     }
 
     pub fn cursor_index(&self) -> Option<String> {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{Counter, DigestOf, Estimate, Heap, Result, RowHashes, Scans, Scope, TableSpec};
+use rowtide_pipeline::{Counter, Digest, DigestOf, Estimate, Heap, Result, RowHashes, Scans, Scope, TableSpec};
 use rowtide_schemas::{Key, KeyRange, Kind, TableName};
 
 use super::SqlSource;
 use super::masks::without_hashes;
 use super::rows::key_in;
-use crate::sql::{TextRow, all_of, list};
+use crate::sql::{TextRow, all_of, list, read_digest};
 
 #[async_trait]
 impl Scans for SqlSource {
@@ -29,6 +29,10 @@ impl Scans for SqlSource {
 
     fn counts_at_commit(&self) -> bool {
         self.flavor.counts_at_commit()
+    }
+
+    fn polling_share(&self) -> f64 {
+        self.flavor.polling_share()
     }
 
     async fn can_digest_ranges(&self, table: &TableSpec, of: DigestOf) -> Result<bool> {
@@ -91,6 +95,13 @@ impl Scans for SqlSource {
         let reply = self.ask(queries.first_of(range, &format!("{}, {checksum}", queries.printed_key()), limit)).await?;
         let checksum_in = |row: &TextRow| row.number(table.key.len()).unwrap_or_else(|_| fastrand::u64(..));
         Ok(Some(reply.rows.iter().map(|row| (key_in(&queries, row), checksum_in(row))).collect()))
+    }
+
+    async fn digest_all_keys(&self, table: &TableSpec, salt: u32) -> Result<Option<Digest>> {
+        let can_digest = self.described().await?.can_digest;
+        let query = self.queries(table).await?.digest_of_all_keys(salt);
+        let Some(query) = query.filter(|_| can_digest) else { return Ok(None) };
+        read_digest(&self.rows.session().await?.run_long(query).await?).map(Some)
     }
 
     async fn highest_cursor(&self, table: &TableSpec) -> Result<Option<i128>> {

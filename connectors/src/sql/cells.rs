@@ -32,6 +32,8 @@ pub(crate) trait Cells: Syntax + ValueRules + Digests {
     fn digested(&self, column: &Column, value: &str, origin: WrittenBy) -> String;
     /// The cheapest number that changes when a row of `table` gets other `values`. Only this server need agree with it.
     fn checksum(&self, table: &Ident, values: &[(String, &Column)]) -> Option<String>;
+    /// True of the rows of `table` that `xid` or a later transaction has written. `None` if rows do not tell.
+    fn written_since(&self, table: &Ident, xid: u64) -> Option<String>;
 }
 
 /// Who wrote the values that are read. rowtide writes fewer kinds of inexact value, so fewer tests are needed.

@@ -42,8 +42,8 @@ pub(crate) trait Syntax: Send + Sync {
     /// Ends a query that locks its rows.
     fn for_update(&self) -> &'static str;
     fn for_update_skip_locked(&self) -> &'static str;
-    /// Counts the rows of `from` without trusting an index.
-    fn plain_count(&self, from: &str) -> String;
+    /// What to put before a statement that must not lean on an index, which may be corrupt.
+    fn without_indexes(&self) -> &'static str;
     /// The type for text of any length.
     fn long_text(&self) -> &'static str;
     /// Selects the names of the tables that exist. `schema` is a literal, and `names` a list of them.
@@ -92,6 +92,11 @@ impl fmt::Display for Ident {
 }
 
 impl Dialect {
+    /// Counts the rows that follow `FROM`, by no key.
+    pub fn plain_count(self, from: &str) -> String {
+        format!("{}SELECT COUNT(*) FROM {from}", self.without_indexes())
+    }
+
     pub fn name(self, name: &str) -> Ident {
         let quote = self.name_quote();
         Ident(format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2))))

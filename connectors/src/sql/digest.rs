@@ -4,7 +4,7 @@
 //! the source column's kind. So equal digests mean equal rows. Where two servers spell a value
 //! differently (some floats, JSON escapes), the digests differ and the rows are compared one by one.
 
-use rowtide_pipeline::{Digest, DigestOf, Result};
+use rowtide_pipeline::{Digest, DigestOf, Result, Scope};
 use rowtide_schemas::Kind;
 
 use super::{Dialect, Reply};
@@ -32,6 +32,12 @@ pub(crate) struct Digested<'a> {
 /// `None` if a column cannot be spelt as the source spells it. `from` follows `FROM`.
 pub(crate) fn digest_query(dialect: Dialect, columns: &[Digested<'_>], of: DigestOf, from: &str) -> Option<String> {
     Some(format!("SELECT COUNT(*), COALESCE(BIT_XOR({}), 0) FROM {from}", row_hash(dialect.0, columns, of)?))
+}
+
+/// A digest of all keys, whose count is as good as [`Dialect::plain_count`].
+pub(crate) fn plain_key_digest(dialect: Dialect, key: &[Digested<'_>], salt: u32, from: &str) -> Option<String> {
+    let query = digest_query(dialect, key, DigestOf { scope: Scope::Keys, salt }, from)?;
+    Some(format!("{}{query}", dialect.without_indexes()))
 }
 
 /// What one row adds to a digest: a number that is not negative.

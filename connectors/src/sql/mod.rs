@@ -17,7 +17,7 @@ mod words;
 
 pub(crate) use cells::{Cells, WrittenBy};
 pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_hex, push_quoted};
-pub(crate) use digest::{Digested, Digests, digest_query, read_digest, row_hash};
+pub(crate) use digest::{Digested, Digests, digest_query, plain_key_digest, read_digest, row_hash};
 pub(crate) use grammar::TypeGrammar;
 pub(crate) use inexact::{INEXACT_MARK, Inexact};
 pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};

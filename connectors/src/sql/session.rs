@@ -89,9 +89,15 @@ impl Session {
     }
 
     /// Counts the rows of `from` in one statement, as any bound would rely on the keys.
-    pub async fn plain_count(mut self, from: &str) -> Result<u64> {
+    pub async fn plain_count(self, from: &str) -> Result<u64> {
+        let query = self.dialect().plain_count(from);
+        self.run_long(query).await?.only_row()?.number(0)
+    }
+
+    /// For a statement that reads a whole table.
+    pub async fn run_long(mut self, query: String) -> Result<Reply> {
         self.allow_longest_time();
-        self.run(self.dialect().plain_count(from)).await?.only_row()?.number(0)
+        Ok(self.run(query).await?)
     }
 
     async fn take(&mut self) -> Result<Box<dyn Connection>> {

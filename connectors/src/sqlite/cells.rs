@@ -91,6 +91,10 @@ impl Cells for Sqlite {
         self.printed(column, value, origin)
     }
 
+    fn written_since(&self, _: &Ident, _: u64) -> Option<String> {
+        None
+    }
+
     fn checksum(&self, _: &Ident, _: &[(String, &Column)]) -> Option<String> {
         None
     }

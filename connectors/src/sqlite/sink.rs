@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType};
+use rowtide_pipeline::{CastSet, Error, Finding, Pressure, Result, SpecColumn, TableSpec, UserType, XidSnapshot};
 use rowtide_schemas::{Kind, TableName};
 
 use super::{SQLITE, Sqlite, catalog, functions, rebuild, types};
@@ -16,6 +16,10 @@ use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
 #[async_trait]
 impl SinkFlavor for Sqlite {
     /// Readers never wait for a writer, so there is nobody to back off for.
+    async fn xid_snapshot(&self, _: &mut Session, _: &TableName) -> Result<Option<XidSnapshot>> {
+        Ok(None)
+    }
+
     async fn pressure(&self, _: &mut Session) -> Result<Pressure> {
         Ok(Pressure::default())
     }

@@ -71,8 +71,8 @@ impl Syntax for Sqlite {
         ""
     }
 
-    fn plain_count(&self, from: &str) -> String {
-        format!("SELECT COUNT(*) FROM {from}")
+    fn without_indexes(&self) -> &'static str {
+        ""
     }
 
     fn long_text(&self) -> &'static str {

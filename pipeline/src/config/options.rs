@@ -32,6 +32,8 @@ pub struct Settings {
     pub groups: BTreeMap<String, Vec<String>>,
     /// Those of `groups` that may lack tables, so that no round says that they are consistent.
     pub partial_groups: Vec<String>,
+    /// Whether a cut-over's last verification takes the log's word for which rows have changed in the source.
+    pub trust_log: bool,
     /// The most bytes of its log that the source may keep for this pipeline, while it runs.
     pub max_retained_wal: u64,
     /// A ready set of casts, which `cast_rules` beat.
@@ -57,11 +59,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What scans get of the source budget. The rest is left for polls, and for reading the catalog and the counters.
-    pub fn scan_share(&self) -> f64 {
-        self.source_budget - (self.source_budget / 5.0).min(0.01)
-    }
-
     /// The time between polls. Each that finds changes writes them at once.
     pub fn poll_interval(&self) -> Duration {
         self.poll.max(self.flush_interval)
@@ -104,6 +101,7 @@ impl Default for Settings {
             batch_rows: 10_000,
             load: Load::default(),
             source_budget: 0.05,
+            trust_log: false,
             budgets_rounds: false,
             consistent: false,
             groups: BTreeMap::new(),

@@ -10,7 +10,7 @@ use super::budget::Budget;
 use super::lanes::Lanes;
 use super::throttle::Throttle;
 use crate::config::{Load, Settings};
-use crate::ports::Sink;
+use crate::servers::Servers;
 use crate::stopwatch::Stopwatch;
 
 pub(crate) struct LoadControl {
@@ -28,18 +28,19 @@ pub(crate) struct LoadControl {
     pub batch_time: Duration,
     pub max_row_bytes: u64,
     pub flush_interval: Duration,
-    /// See [`Sink::gathers`].
+    /// See [`Sink::gathers`](crate::Sink::gathers).
     pub gathers: bool,
-    /// See [`Sink::bulk_bytes`].
+    /// See [`Sink::bulk_bytes`](crate::Sink::bulk_bytes).
     pub bulk_bytes: usize,
 }
 
 impl LoadControl {
-    pub fn new(settings: &Settings, sink: &dyn Sink, throttle: Arc<Throttle>, stopwatch: Stopwatch) -> Self {
+    pub fn new(settings: &Settings, servers: &Servers, throttle: Arc<Throttle>) -> Self {
+        let (sink, stopwatch) = (&servers.sink, servers.stopwatch.clone());
         Self {
             lanes: Lanes::new(settings.workers, sink.gathers()),
             throttle,
-            budget: Budget::new(settings.scan_share()),
+            budget: Budget::new(servers.scan_share(settings.source_budget)),
             noted_keys: Arc::default(),
             paused: watch::Sender::new(false),
             stopwatch,

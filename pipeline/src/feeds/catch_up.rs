@@ -17,7 +17,8 @@ pub(crate) async fn await_catch_up(
     depth: CatchUp,
 ) -> Result<bool> {
     const MENTION_AFTER: Duration = Duration::from_secs(10);
-    let (mut request, mut quiet_since) = (None, Some(Instant::now()));
+    let began = Instant::now();
+    let (mut request, mut quiet_since) = (None, Some(began));
     while let Some(stored) = retry.run(|| followed(store, table)).await? {
         match request {
             None => request = Some(retry.run(|| store.request(table, depth)).await?),
@@ -27,7 +28,8 @@ pub(crate) async fn await_catch_up(
         if quiet_since.take_if(|since| since.elapsed() >= MENTION_AFTER).is_some() {
             tracing::info!(%table, "waiting for the running sync to catch up; if this lasts, see its log");
         }
-        retry.sleep(Duration::from_millis(100)).await?;
+        // Often at first, as an application may be waiting too.
+        retry.sleep((began.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_millis(100))).await?;
     }
     Ok(false)
 }

@@ -29,6 +29,12 @@ pub trait Heap: Send + Sync {
     /// For each of `segments`, the keys of the rows that the target should have.
     async fn keys_in(&self, table: &TableSpec, segments: &[Range<u32>]) -> Result<Vec<Vec<Key>>>;
 
+    /// Up to `limit` keys of the rows that `lowest_xid` or a later one has written, by one statement that may take long.
+    /// `None` if the source cannot do that.
+    async fn keys_written(&self, _table: &TableSpec, _lowest_xid: u64, _limit: usize) -> Result<Option<Vec<Key>>> {
+        Ok(None)
+    }
+
     /// As [`RowSource::read`](super::RowSource::read) by keys, each of which is an address from a survey.
     fn read_at(&self, table: Arc<TableSpec>, read: Read) -> BoxStream<'static, Result<Chunk>>;
 }

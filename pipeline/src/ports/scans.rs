@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, TableName};
 
-use super::sink::DigestOf;
+use super::sink::{Digest, DigestOf};
 use crate::config::TableSpec;
 use crate::error::Result;
 
@@ -19,6 +19,11 @@ pub trait Scans: Send + Sync {
     /// Whether a counter usually moves with the commit itself, and not some seconds later.
     fn counts_at_commit(&self) -> bool {
         false
+    }
+
+    /// What the budget should leave of the source's time for polls, and for reading the catalog and the counters.
+    fn polling_share(&self) -> f64 {
+        0.0
     }
 
     /// Whether an index finds each range of keys, and the server can hash what `of` covers.
@@ -41,6 +46,11 @@ pub trait Scans: Send + Sync {
     /// The first `limit` keys of `range`, each with a number that changes when its row does, and is cheaper than a hash.
     /// `None` if there is no such number.
     async fn checksums(&self, _table: &TableSpec, _range: &KeyRange, _limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
+        Ok(None)
+    }
+
+    /// A digest of the table's keys, by one plain statement as for a count. `None` if the server cannot make it.
+    async fn digest_all_keys(&self, _table: &TableSpec, _salt: u32) -> Result<Option<Digest>> {
         Ok(None)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use rowtide_schemas::{Key, KeyRange, Record, Row, TableName, Version};
 
+use super::heap::XidSnapshot;
 use super::log::Payload;
 use super::migration::Migration;
 use super::pressure::Pressure;
@@ -237,6 +238,21 @@ pub trait SinkTable: Send + Sync {
 
     /// As [`keys`](Self::keys), each with a number that changes when its row does. `None` if there is no such number.
     async fn checksums(&self, _range: &KeyRange, _limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
+        Ok(None)
+    }
+
+    /// As [`Scans::digest_all_keys`](super::Scans::digest_all_keys), and equal to that if the keys are.
+    async fn digest_all_keys(&self, _salt: u32) -> Result<Option<Digest>> {
+        Ok(None)
+    }
+
+    /// `None` unless each row tells which transaction wrote it. The history also changes when the table is made anew.
+    async fn xid_snapshot(&self) -> Result<Option<XidSnapshot>> {
+        Ok(None)
+    }
+
+    /// As [`Heap::keys_written`](super::Heap::keys_written).
+    async fn keys_written(&self, _lowest_xid: u64, _limit: usize) -> Result<Option<Vec<Key>>> {
         Ok(None)
     }
 

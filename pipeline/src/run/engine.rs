@@ -98,7 +98,7 @@ impl Engine {
     async fn start_with(servers: Servers, settings: Settings, inherited: Inherited) -> Result<Arc<Self>> {
         let Inherited { stop, retry, throttle, progress } = inherited;
         let info = retry.run(|| servers.source.describe()).await?;
-        let load = Arc::new(LoadControl::new(&settings, &*servers.sink, throttle, servers.stopwatch.clone()));
+        let load = Arc::new(LoadControl::new(&settings, &servers, throttle));
         let pressure_watcher = settings.load.adaptive.then(|| {
             let watcher = PressureWatcher {
                 servers: servers.clone(),

@@ -21,7 +21,8 @@ type Verdicts = Vec<(TableName, Result<Verdict>)>;
 pub async fn rehearse_verification(engine: &Arc<Engine>, list: usize) -> Result<(Verdicts, Duration)> {
     let planned = engine.plan().await?;
     let began = Instant::now();
-    let taken = read_each(engine, &planned, |table, _| async move { take_checksums(&table).await }).await?;
+    let take = |table: Arc<Table>, _| async move { take_checksums(&table, trusts_log(engine, &table).await?).await };
+    let taken = read_each(engine, &planned, take).await?;
     let checksums: HashMap<_, _> = taken.into_iter().filter_map(|(name, taken)| Some((name, taken.ok()??))).collect();
     let listing = began.elapsed();
 
@@ -70,10 +71,22 @@ pub async fn verify_since_rehearsal(engine: &Arc<Engine>, list: usize) -> Result
             Some(migration) => engine.retry.run(|| migration.kept_checksums(table.name())).await?,
             None => Vec::new(),
         };
-        match verify_changes(&table, kept).await? {
+        match verify_changes(&table, &kept, trusts_log(engine, &table).await?).await? {
             Some(target_rows) => Ok(Verdict { target_rows, ..Verdict::default() }),
             None => verify_table(&table, history, list).await,
         }
     };
     read_each(engine, &engine.plan().await?, compare).await
+}
+
+/// Whether the user takes the log's word for what has changed, and it shows every update of this table.
+async fn trusts_log(engine: &Engine, table: &Table) -> Result<bool> {
+    if !engine.settings.trust_log {
+        return Ok(false);
+    }
+    let retry = &engine.retry;
+    let stored = retry.run(|| table.store.table(table.name())).await?;
+    Ok(stored.is_some_and(|stored| stored.state.log_offset().is_some() && !stored.state.comparison_due)
+        && retry.run(|| engine.tracking(&table.spec)).await?.by_log
+        && !retry.run(|| engine.untracked_changes(&table.spec)).await?.iter().any(|change| change.updates))
 }

@@ -13,7 +13,7 @@ use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::leased_state::{LeasedState, Urgency};
 use super::process::{is_dead, this_process};
@@ -32,6 +32,10 @@ const SAVE_IDLE_PER_TABLE: Duration = Duration::from_millis(120);
 const RENEW_PER_TABLE: Duration = Duration::from_millis(6);
 /// After a request or a lost lease, renewals stay quick for this long, as more is likely to come.
 const ATTENTION: Duration = Duration::from_secs(10);
+/// A rehearsal's request is followed by that of the cut-over, during which an application is down. So for this long,
+/// requests are looked for several times between two renewals.
+const CUT_OVER_WITHIN: Duration = Duration::from_secs(30 * 60);
+const LISTENS_BEFORE_CUT_OVER: u32 = 5;
 
 #[derive(Clone)]
 struct Registration {
@@ -49,6 +53,8 @@ pub(crate) struct LeaseKeeper {
     tables: Mutex<BTreeMap<TableName, Arc<LeasedState>>>,
     /// Keeps an older copy of a state from being stored after a newer one.
     saving: tokio::sync::Mutex<()>,
+    /// When another process last asked for the quicker kind of catch-up, as a rehearsal does.
+    changes_requested: Mutex<Option<Instant>>,
     live_workers: tokio::sync::Mutex<Option<(Instant, Vec<WorkerInfo>)>>,
 }
 
@@ -63,6 +69,7 @@ impl LeaseKeeper {
             renewed: Notify::new(),
             tables: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
+            changes_requested: Mutex::default(),
             live_workers: tokio::sync::Mutex::default(),
         })
     }
@@ -172,7 +179,7 @@ impl LeaseKeeper {
         loop {
             let every =
                 if heard.elapsed() < ATTENTION { RENEW_EVERY } else { self.spaced(RENEW_PER_TABLE, RENEW_EVERY) };
-            sleep(every.min(self.lifetime / 4)).await;
+            self.rest(every.min(self.lifetime / 4)).await;
             let renew = || self.renew(backing_off()).map_err(being_restored);
             let Some(pipeline) = retry.run(renew).await? else { continue };
             pipeline.admit(self.role)?;
@@ -182,6 +189,18 @@ impl LeaseKeeper {
                 heard = Instant::now();
             }
         }
+    }
+
+    async fn rest(&self, time: Duration) {
+        let due = Instant::now() + time;
+        let awaits_cut_over = self.changes_requested.lock().is_some_and(|at| at.elapsed() < CUT_OVER_WITHIN);
+        let step = time / LISTENS_BEFORE_CUT_OVER;
+        while awaits_cut_over && Instant::now() + step < due {
+            sleep(step).await;
+            // The renewal must not wait for a retry, and meets a failure too.
+            self.listen().await.ok();
+        }
+        sleep_until(due).await;
     }
 
     async fn renew(&self, backing_off: Option<String>) -> Result<Option<PipelineState>> {
@@ -206,7 +225,12 @@ impl LeaseKeeper {
         for leased in tables {
             has_news |= match held.get(&leased.lease.table) {
                 Some((lease, requests)) if *lease == leased.lease => {
-                    leased.requests.send_if_modified(|known| std::mem::replace(known, *requests) != *requests)
+                    let is_new =
+                        leased.requests.send_if_modified(|known| std::mem::replace(known, *requests) != *requests);
+                    if is_new && requests.latest > requests.thorough.max(leased.read(|state| state.served)) {
+                        *self.changes_requested.lock() = Some(Instant::now());
+                    }
+                    is_new
                 }
                 _ => {
                     leased.revoked.cancel();

@@ -8,6 +8,7 @@ mod reconcile;
 mod rehearsed;
 mod row_counts;
 mod rows;
+mod runs;
 mod same_source;
 mod verify;
 

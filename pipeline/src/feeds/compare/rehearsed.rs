@@ -1,161 +1,199 @@
 //! Verifying only what may have changed since a rehearsal.
 //!
-//! Each server gives a *checksum* that changes with a row: PostgreSQL's `xmin`, or a CRC. A side's rows are cut into *runs*,
-//! each of which ends at a key whose hash says so, and so stays the same run whatever happens to its neighbours. The
-//! rehearsal notes a hash of each run, on both sides, before it finds the table equal.
+//! Before the rehearsal finds a table equal, it notes for each side what will tell which rows have changed since: the
+//! lowest xid that can still commit, or else the hashes of its [runs](super::runs).
 //!
-//! A row whose run is unchanged on both sides is therefore still equal. The rows of the other runs are compared. What
-//! is left is a row that only one side has, and that shows in the sum of each side's keys. This does not trust that
-//! capture was right, nor that the target was left alone.
+//! A row that is unchanged on both sides is therefore still equal. The other rows are compared. What is left is a row
+//! that only one side has, and that shows in a digest or a sum of each side's keys. This does not trust that capture was
+//! right, nor that the target was left alone.
+//!
+//! A user may choose to trust a source's log. Whatever changed there has then changed in the target too, so the source
+//! need not tell.
 
-use rowtide_schemas::{Key, KeyRange};
-use tokio::time::Instant;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use rowtide_schemas::Key;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::listing::PageSize;
 use super::rows::differences_among;
+use super::runs::{Listed, MOST_CHANGED_ROWS, Runs, Side};
 use crate::delivery::Table;
 use crate::error::Result;
+use crate::feeds::scan::xids_between;
+use crate::ports::{Digest, XidSnapshot};
 
-const SHORTEST_RUN_ROWS: u64 = 8;
-/// Of each side. A larger table gets longer runs.
-const MOST_RUNS: u64 = 1 << 18;
-/// With more rows to look up, comparing the whole table is quicker, or takes less memory.
-const MOST_CHANGED_ROWS: usize = 250_000;
-
-#[derive(Clone, Copy)]
-enum Side {
-    Source,
-    Target,
+/// What a rehearsal keeps of a table. Arrays are by [`Side`].
+struct Notes {
+    /// A hash of all that a verdict rests on besides the rows.
+    basis: u64,
+    /// Whether both servers can digest the keys. If not, both sides are listed.
+    has_key_digests: bool,
+    /// Zero for a side that is not read by xids.
+    lowest_xids: [u64; 2],
+    runs: Runs,
+    /// Of both sides, in order.
+    run_hashes: Vec<u64>,
 }
 
-/// How rows are cut into runs, and how those are hashed.
-#[derive(Clone, Copy)]
-struct Runs {
-    /// The mean length.
-    rows: u64,
-    /// Changes with all that a verdict rests on besides the rows.
-    seed: u64,
+impl Notes {
+    fn into_numbers(self) -> Vec<u64> {
+        let [source, target] = self.lowest_xids;
+        [vec![self.basis, self.has_key_digests.into(), source, target, self.runs.mean_rows], self.run_hashes].concat()
+    }
+
+    fn from_numbers(numbers: &[u64]) -> Option<Self> {
+        let (&[basis, has_key_digests, source, target, mean_rows], run_hashes) = numbers.split_first_chunk()?;
+        Some(Self {
+            basis,
+            has_key_digests: has_key_digests != 0,
+            lowest_xids: [source, target],
+            runs: Runs { mean_rows },
+            run_hashes: run_hashes.into(),
+        })
+    }
+
+    fn is_listed(&self, side: Side, trusts_log: bool) -> bool {
+        self.lowest_xids[side as usize] == 0 && !(side == Side::Source && trusts_log && self.has_key_digests)
+    }
 }
 
-#[derive(Default)]
-struct Listed {
-    rows: u64,
-    sum_of_keys: u64,
-    /// In a rehearsal, the hashes of all runs.
-    new_runs: Vec<u64>,
-    /// After one, the keys of the runs that it did not see.
-    new_keys: Vec<Key>,
-}
-
-/// The mean length of a run, and then the hashes of all runs in order. `None` if the table has no checksums.
-pub(crate) async fn take_checksums(table: &Table) -> Result<Option<Vec<u64>>> {
+/// What [`verify_changes`] needs. `None` if the table's changes cannot be told.
+pub(crate) async fn take_checksums(table: &Table, trusts_log: bool) -> Result<Option<Vec<u64>>> {
     let Some(scans) = table.source.scans() else { return Ok(None) };
+    if !can_tell_changes(table).await? {
+        return Ok(None);
+    }
+    let snapshots = snapshots(table).await?;
+    let is_of_use = trusts_log || snapshots.iter().any(Option::is_some);
+    let has_key_digests = is_of_use && key_digests(table).await?.is_some();
+    let lowest_xids =
+        snapshots.each_ref().map(|snapshot| snapshot.as_ref().filter(|_| has_key_digests).map_or(0, lowest_xid));
     let estimate = table.retry.run(|| scans.estimate(&table.spec)).await?;
-    let rows = SHORTEST_RUN_ROWS.max(estimate.map_or(0, |estimate| estimate.rows) / MOST_RUNS);
-    let Some([source, target]) = list_both(table, rows, None).await? else { return Ok(None) };
-    let mut checksums = [vec![rows], source.new_runs, target.new_runs].concat();
-    checksums[1..].sort_unstable();
-    Ok(Some(checksums))
+    let mut notes = Notes {
+        basis: basis(table, &snapshots, lowest_xids).await?,
+        has_key_digests,
+        lowest_xids,
+        runs: Runs::for_table_of(estimate.map_or(0, |estimate| estimate.rows)),
+        run_hashes: Vec::new(),
+    };
+    let list = async |side| match notes.is_listed(side, trusts_log) {
+        true => notes.runs.list(table, side, None).await,
+        false => Ok(Some(Listed::default())),
+    };
+    let (Some(source), Some(target)) = tokio::try_join!(list(Side::Source), list(Side::Target))? else {
+        return Ok(None);
+    };
+    notes.run_hashes = [source.new_runs, target.new_runs].concat();
+    notes.run_hashes.sort_unstable();
+    Ok(Some(notes.into_numbers()))
 }
 
 /// Gives the table's rows if it is still equal. `None` says nothing, and asks for a whole comparison.
-pub(crate) async fn verify_changes(table: &Table, checksums: Vec<u64>) -> Result<Option<u64>> {
-    let Some((&rows, known)) = checksums.split_first() else { return Ok(None) };
-    let Some([source, target]) = list_both(table, rows.max(1), Some(known)).await? else { return Ok(None) };
-    if source.rows != target.rows || source.sum_of_keys != target.sum_of_keys {
+pub(crate) async fn verify_changes(table: &Table, checksums: &[u64], trusts_log: bool) -> Result<Option<u64>> {
+    let Some(notes) = Notes::from_numbers(checksums) else { return Ok(None) };
+    let snapshots = snapshots(table).await?;
+    if !can_tell_changes(table).await? || notes.basis != basis(table, &snapshots, notes.lowest_xids).await? {
         return Ok(None);
     }
-    let mut changed = [source.new_keys, target.new_keys].concat();
-    changed.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
-    changed.dedup();
-    let row_source = table.rows()?;
-    // A plain count shares no blind spot with the paging by key.
-    let count = || async { tokio::try_join!(row_source.count(&table.spec), table.target.count()) };
-    let ((differences, _), counts, parked) = tokio::try_join!(
-        differences_among(table, &changed),
-        table.ask(count),
-        table.retry.run(|| table.store.count_parked(table.name(), 1)),
-    )?;
-    if !differences.is_empty() || parked > 0 || counts != (Some(source.rows), Some(source.rows)) {
+    let changes = async |side: Side| -> Result<Option<Listed>> {
+        if notes.is_listed(side, trusts_log) {
+            return notes.runs.list(table, side, Some(&notes.run_hashes)).await;
+        }
+        let new_keys = match (notes.lowest_xids[side as usize], &snapshots[side as usize]) {
+            (0, _) => Some(Vec::new()),
+            (lowest, Some(now)) => keys_written(table, side, lowest, now).await?,
+            (_, None) => None,
+        };
+        Ok(new_keys.map(|new_keys| Listed { new_keys, ..Listed::default() }))
+    };
+    let compare_changes = async {
+        let (Some(source), Some(target)) = tokio::try_join!(changes(Side::Source), changes(Side::Target))? else {
+            return Ok(None);
+        };
+        let sums = [&source, &target].map(|side| (side.rows, side.sum_of_keys));
+        let mut changed = [source.new_keys, target.new_keys].concat();
+        changed.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
+        changed.dedup();
+        let (differences, _) = differences_among(table, &changed).await?;
+        Ok(differences.is_empty().then_some((changed.len(), sums)))
+    };
+    let count = async {
+        if notes.has_key_digests {
+            let digests = key_digests(table).await?;
+            return Ok(digests.filter(|[source, target]| source == target).map(|[source, _]| source.rows));
+        }
+        // A plain count shares no blind spot with the paging by key.
+        let rows = table.rows()?;
+        let counts = table.ask(|| async { tokio::try_join!(rows.count(&table.spec), table.target.count()) }).await?;
+        Ok(counts.0.filter(|_| counts.0 == counts.1))
+    };
+    let parked = table.retry.run(|| table.store.count_parked(table.name(), 1));
+    let (Some((compared, [source, target])), Some(rows), 0) = tokio::try_join!(compare_changes, count, parked)? else {
+        return Ok(None);
+    };
+    if !notes.has_key_digests && (source != target || source.0 != rows) {
         return Ok(None);
     }
-    let (rows, compared) = (source.rows, changed.len());
     tracing::debug!(table = %table.name(), rows, compared, "compared what may have changed since the rehearsal");
     Ok(Some(rows))
 }
 
-async fn list_both(table: &Table, rows: u64, known: Option<&[u64]>) -> Result<Option<[Listed; 2]>> {
+async fn can_tell_changes(table: &Table) -> Result<bool> {
     let spec = &table.spec;
     // An expression can give another value for the same row.
     if spec.has_expressions() || spec.soft_delete.is_some() || spec.source.is_view || spec.is_read_whole() {
-        return Ok(None);
+        return Ok(false);
     }
     // A row gets its old CRC back with its old values. So it may have had other ones when it was compared, and only the log
     // is sure to have brought both changes, which shows in the target's version.
     let stored = table.retry.run(|| table.store.table(table.name())).await?;
-    if table.source.heap().is_none() && stored.is_none_or(|stored| stored.state.log_offset().is_none()) {
-        return Ok(None);
-    }
+    Ok(table.source.heap().is_some() || stored.is_some_and(|stored| stored.state.log_offset().is_some()))
+}
+
+async fn basis(table: &Table, snapshots: &[Option<XidSnapshot>; 2], lowest_xids: [u64; 2]) -> Result<u64> {
+    let spec = &table.spec;
     let lineage = table.retry.run(|| table.catalog.recent_lineage()).await?;
     let source = (&spec.source.id, &spec.source.types, &lineage.value.run, lineage.value.tables.get(spec.name()));
-    let basis = format!("{:?}", (source, &spec.columns, &spec.key, table.target.identity()));
-    let runs = Runs { rows, seed: xxh3_64(basis.as_bytes()) };
-    let (source, target) =
-        tokio::try_join!(runs.list(table, Side::Source, known), runs.list(table, Side::Target, known))?;
+    let histories = [0, 1].map(|side| Some(&snapshots[side].as_ref().filter(|_| lowest_xids[side] != 0)?.history));
+    Ok(xxh3_64(format!("{:?}", (source, histories, &spec.columns, &spec.key, table.target.identity())).as_bytes()))
+}
+
+/// By [`Side`]. `None` for one whose rows do not tell which transaction wrote them.
+async fn snapshots(table: &Table) -> Result<[Option<XidSnapshot>; 2]> {
+    let source = async {
+        match table.source.heap().filter(|heap| heap.has_xmin(&table.spec)) {
+            Some(heap) => table.retry.run(|| heap.xid_snapshot()).await.map(Some),
+            None => Ok(None),
+        }
+    };
+    tokio::try_join!(source, table.retry.run(|| table.target.xid_snapshot())).map(Into::into)
+}
+
+fn lowest_xid(snapshot: &XidSnapshot) -> u64 {
+    snapshot.open.as_ref().map_or(snapshot.xmin, |open| open.iter().fold(snapshot.xmax, |low, xid| low.min(*xid)))
+}
+
+/// The rows that `lowest` or a later xid has written. `None` if they are too many, or if xids cannot tell.
+async fn keys_written(table: &Table, side: Side, lowest: u64, now: &XidSnapshot) -> Result<Option<Vec<Key>>> {
+    let then = XidSnapshot { history: now.history.clone(), xmin: lowest, xmax: lowest, open: None };
+    if xids_between(&then, now).is_none() {
+        return Ok(None);
+    }
+    let keys = match side {
+        Side::Source => {
+            let heap = table.source.require_heap()?;
+            table.ask(|| heap.keys_written(&table.spec, lowest, MOST_CHANGED_ROWS)).await?
+        }
+        Side::Target => table.retry.run(|| table.target.keys_written(lowest, MOST_CHANGED_ROWS)).await?,
+    };
+    Ok(keys.filter(|keys| keys.len() < MOST_CHANGED_ROWS))
+}
+
+/// By [`Side`]. `None` unless both can make one.
+async fn key_digests(table: &Table) -> Result<Option<[Digest; 2]>> {
+    let Some(scans) = table.source.scans().filter(|_| !table.spec.has_hashed_key()) else { return Ok(None) };
+    let salt = fastrand::u32(..1 << 30);
+    let (source, target) = tokio::try_join!(
+        table.ask(|| scans.digest_all_keys(&table.spec, salt)),
+        table.retry.run(|| table.target.digest_all_keys(salt)),
+    )?;
     Ok(source.zip(target).map(Into::into))
-}
-
-impl Runs {
-    /// `None` if the side has no checksums, or if too much of it is not `known`.
-    async fn list(self, table: &Table, side: Side, known: Option<&[u64]>) -> Result<Option<Listed>> {
-        let first_hash = self.seed ^ side as u64;
-        let (mut listed, mut page_size) = (Listed::default(), PageSize::default());
-        let (mut hash, mut keys) = (first_hash, Vec::new());
-        let mut rest = Some(KeyRange::default());
-        while let Some(range) = rest {
-            let (limit, began) = (page_size.keys(table), Instant::now());
-            let Some(page) = checksums(table, side, &range, limit).await? else { return Ok(None) };
-            page_size.learn(page.iter().map(|(key, _)| key), began.elapsed());
-            rest = page.last().filter(|_| page.len() == limit).map(|(last, _)| range.past(last));
-            for (key, checksum) in page {
-                let of_key = xxh3_64(key.packed());
-                listed.rows += 1;
-                listed.sum_of_keys = listed.sum_of_keys.wrapping_add(of_key);
-                hash = xxh3_64_with_seed([of_key, checksum].map(u64::to_le_bytes).as_flattened(), hash);
-                keys.push(key);
-                if of_key.is_multiple_of(self.rows) {
-                    listed.end_run(std::mem::replace(&mut hash, first_hash), &mut keys, known);
-                }
-            }
-            if listed.new_keys.len() > MOST_CHANGED_ROWS {
-                return Ok(None);
-            }
-        }
-        listed.end_run(hash, &mut keys, known);
-        Ok(Some(listed))
-    }
-}
-
-impl Listed {
-    fn end_run(&mut self, hash: u64, keys: &mut Vec<Key>, known: Option<&[u64]>) {
-        match known {
-            None => self.new_runs.push(hash),
-            Some(known) if known.binary_search(&hash).is_err() => self.new_keys.extend(keys.iter().map(Key::detached)),
-            Some(_) => {}
-        }
-        keys.clear();
-    }
-}
-
-async fn checksums(table: &Table, side: Side, range: &KeyRange, limit: usize) -> Result<Option<Vec<(Key, u64)>>> {
-    match (side, table.source.scans()) {
-        (Side::Target, _) => table.retry.run(|| table.target.checksums(range, limit)).await,
-        (Side::Source, None) => Ok(None),
-        (Side::Source, Some(scans)) => {
-            let (page, took) = table.ask_timed(|| scans.checksums(&table.spec, range, limit)).await?;
-            let rows = page.as_ref().map_or(0, Vec::len) as u64;
-            table.retry.unless_stopped(table.load.throttle.pay(rows, 0, took)).await.map(|()| page)
-        }
-    }
 }
