@@ -134,7 +134,8 @@ async fn with_a_trusted_log_the_last_verification_still_finds_edits_lost_rows_an
     world.source.execute(child).await;
     world.set_up_log().await;
     world.run(ONCE).await.succeeds();
-    let _sync = world.spawn(SYNC);
+    let mut sync = world.spawn(SYNC);
+    sync.wait_for_log("reading the source's log").await;
     world.run(&format!("{FINISH} --dry-run")).await.succeeds();
 
     world.target.execute("UPDATE plain SET note = 'edited' WHERE id = 7").await;
@@ -148,4 +149,32 @@ async fn with_a_trusted_log_the_last_verification_still_finds_edits_lost_rows_an
     for table in ["plain", "child"] {
         world.assert_equal(table).await;
     }
+}
+
+#[tokio::test]
+async fn the_log_is_not_trusted_for_a_row_that_was_dropped_or_while_the_source_is_written() {
+    const FINISH: &str = "finish --capture log --trust-log";
+    let source = Source::start(Flavor::MariaDb).await;
+    let world = source.synced_world(100).await;
+    world.target.execute("ALTER TABLE plain ADD CHECK (note <> 'refused')").await;
+    let mut sync = world.spawn(SYNC);
+    sync.wait_for_log("reading the source's log").await;
+    world.run(&format!("{FINISH} --dry-run")).await.succeeds();
+
+    let finish = world.spawn(FINISH);
+    let write = async {
+        for number in 0.. {
+            world.source.execute(&format!("UPDATE plain SET note = '{number}' WHERE id = 1")).await;
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    };
+    tokio::select! { outcome = finish.wait() => drop(outcome.exits_with(3)), () = write => {} }
+
+    sync.stop().await.succeeds();
+    world.source.execute("UPDATE plain SET note = 'refused' WHERE id = 7").await;
+    world.run(ONCE).await.exits_with(3);
+    world.run("errors drop --table plain --key 7").await.succeeds();
+    let mut sync = world.spawn(SYNC);
+    sync.wait_for_log("reading the source's log").await;
+    world.run(FINISH).await.exits_with(3).logs("(7) is different");
 }

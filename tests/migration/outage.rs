@@ -76,6 +76,23 @@ async fn rows_that_each_side_has_lost_since_the_rehearsal_are_found(world: World
 }
 
 #[tokio::test]
+async fn an_edit_is_found_in_either_half_of_a_large_target() {
+    let world = World::new().await;
+    create_rows(&world, 25_000).await;
+    world.source.execute("ANALYZE t").await;
+    let _sync = world.spawn("sync");
+    world.run("finish --dry-run").await.succeeds();
+
+    for id in [12_500, 12_501] {
+        world.target.execute(&format!("UPDATE t SET note = 'edited' WHERE id = {id}")).await;
+        world.run("finish").await.exits_with(3).logs(&format!("({id}) is different"));
+        world.target.execute(&format!("UPDATE t SET note = 'new' WHERE id = {id}")).await;
+    }
+
+    world.run("finish --log-level debug").await.succeeds().logs("since the rehearsal");
+}
+
+#[tokio::test]
 async fn a_transaction_that_was_open_in_the_target_all_through_the_rehearsal_is_found() {
     let world = World::on(Flavor::Postgres).await;
     // With nothing to alter, the trial does not wait for the editor.

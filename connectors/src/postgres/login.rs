@@ -20,6 +20,8 @@ const SASL_BEGIN: u32 = 10;
 const SASL_CHALLENGE: u32 = 11;
 const SASL_OUTCOME: u32 = 12;
 
+const MECHANISM: &str = "SCRAM-SHA-256";
+
 /// Gives the connection, and the time zone that the server reports for it. `settings` outrank those of `options`.
 pub(super) async fn log_in(
     address: &Address,
@@ -49,17 +51,21 @@ pub(super) async fn log_in(
 }
 
 async fn authenticate(wire: &mut Wire, user: &str, password: &[u8]) -> Result<(), Failure> {
-    loop {
-        match request(wire).await? {
-            (ACCEPTED, _) => return Ok(()),
-            (CLEAR_PASSWORD, _) => wire.send(|output| frontend::password_message(password, output)).await?,
-            (MD5_PASSWORD, salt) if let Ok(salt) = salt[..].try_into() => {
-                let hash = md5_hash(user.as_bytes(), password, salt);
-                wire.send(|output| frontend::password_message(hash.as_bytes(), output)).await?;
-            }
-            (SASL_BEGIN, _) => exchange_proofs(wire, password).await?,
-            _ => return Err(refusal(wire, "it asks for a way of logging in that rowtide lacks")),
+    match request(wire).await? {
+        (ACCEPTED, _) => return Ok(()),
+        (CLEAR_PASSWORD, _) => wire.send(|output| frontend::password_message(password, output)).await?,
+        (MD5_PASSWORD, salt) if let Ok(salt) = salt[..].try_into() => {
+            let hash = md5_hash(user.as_bytes(), password, salt);
+            wire.send(|output| frontend::password_message(hash.as_bytes(), output)).await?;
         }
+        (SASL_BEGIN, names) if names.split(|byte| *byte == 0).any(|name| name == MECHANISM.as_bytes()) => {
+            exchange_proofs(wire, password).await?;
+        }
+        _ => return Err(refusal(wire, "it asks for a way of logging in that rowtide lacks")),
+    }
+    match request(wire).await? {
+        (ACCEPTED, _) => Ok(()),
+        _ => Err(refusal(wire, "it asks for the password a second time")),
     }
 }
 
@@ -67,9 +73,12 @@ async fn exchange_proofs(wire: &mut Wire, password: &[u8]) -> Result<(), Failure
     const BROKEN_OFF: &str = "it broke the SCRAM exchange off";
     let scram = Scram::new().map_err(|why| refusal(wire, why))?;
     let first = scram.first_message();
-    wire.send(|output| frontend::sasl_initial_response("SCRAM-SHA-256", first.as_bytes(), output)).await?;
+    wire.send(|output| frontend::sasl_initial_response(MECHANISM, first.as_bytes(), output)).await?;
     let (SASL_CHALLENGE, challenge) = request(wire).await? else { return Err(refusal(wire, BROKEN_OFF)) };
-    let (answer, proof) = scram.final_message(password, &challenge).map_err(|why| refusal(wire, why))?;
+    // Hashing the password can take seconds, during which leases must still be renewed.
+    let password = password.to_vec();
+    let hashed = tokio::task::spawn_blocking(move || scram.final_message(&password, &challenge)).await;
+    let (answer, proof) = hashed.unwrap_or(Err("the login was cut short")).map_err(|why| refusal(wire, why))?;
     wire.send(|output| frontend::sasl_response(answer.as_bytes(), output)).await?;
     let (SASL_OUTCOME, outcome) = request(wire).await? else { return Err(refusal(wire, BROKEN_OFF)) };
     proof.verify(&outcome).map_err(|why| refusal(wire, why))

@@ -117,7 +117,7 @@ impl Reading for Postgres {
         false
     }
 
-    /// As measured with one table. Most of it is the sample's.
+    /// As measured with one table. Most of it goes to listing the open transactions.
     fn polling_share(&self) -> f64 {
         0.01
     }

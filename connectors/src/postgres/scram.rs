@@ -47,6 +47,7 @@ impl Scram {
         }
         // As the server does, a password that cannot be normalised is taken as it is.
         let normalised = str::from_utf8(password).ok().and_then(|text| stringprep::saslprep(text).ok());
+        let normalised = normalised.filter(|text| !text.is_empty());
         let password = normalised.map_or(password.into(), |text| Cow::<[u8]>::Owned(text.into_owned().into_bytes()));
         let mut salted = [0; 32];
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, &salt, &password, &mut salted);

@@ -238,8 +238,16 @@ impl SqlTable {
         format!("{} WHERE {}", self.mapping.table, self.mapping.within(&KeyRange::default()))
     }
 
+    /// `None` unless the digest is sure to agree with the source's just when the keys do.
     pub fn digest_of_all_keys(&self, salt: u32) -> Option<String> {
-        plain_key_digest(self.mapping.dialect, &self.digested(Scope::Keys), salt, &self.counted())
+        let key = self.digested(Scope::Keys);
+        let is_exact = |column: &Digested<'_>| match (column.spelt_as, column.kind) {
+            // It would be rounded.
+            (Kind::Int { .. }, Kind::Decimal(digits)) => digits.as_ref().is_some_and(|digits| digits.fraction == 0),
+            (Kind::Float32 | Kind::Float64 | Kind::Json { .. } | Kind::Array { .. } | Kind::Other, _) => false,
+            _ => true,
+        };
+        plain_key_digest(self.mapping.dialect, &key, salt, &self.counted()).filter(|_| key.iter().all(is_exact))
     }
 
     pub fn row_hash(&self, salt: u32) -> Option<String> {

@@ -16,12 +16,12 @@ use crate::sql::{Dialect, Facts, Ident, Reply, Session, TextRow, list};
 #[async_trait]
 impl SinkFlavor for Sqlite {
     /// Readers never wait for a writer, so there is nobody to back off for.
-    async fn xid_snapshot(&self, _: &mut Session, _: &TableName) -> Result<Option<XidSnapshot>> {
-        Ok(None)
-    }
-
     async fn pressure(&self, _: &mut Session) -> Result<Pressure> {
         Ok(Pressure::default())
+    }
+
+    async fn xid_snapshot(&self, _: &mut Session, _: &TableName) -> Result<Option<XidSnapshot>> {
+        Ok(None)
     }
 
     /// A file does not say who has locked it.

@@ -22,7 +22,7 @@ mod visit;
 pub use backfill_bound::BackfillBound;
 pub(crate) use catch_up::await_catch_up;
 pub(crate) use compare::{
-    Comparison, Foreign, History, Resume, compare_in_full, parked_rows_pass, reconcile, take_checksums, verify_changes,
+    Comparison, Foreign, History, Resume, compare_in_full, parked_rows_pass, reconcile, take_notes, verify_changes,
     verify_table,
 };
 pub use compare::{Listed, Verdict};

@@ -179,28 +179,30 @@ impl LeaseKeeper {
         loop {
             let every =
                 if heard.elapsed() < ATTENTION { RENEW_EVERY } else { self.spaced(RENEW_PER_TABLE, RENEW_EVERY) };
-            self.rest(every.min(self.lifetime / 4)).await;
+            let had_news = self.rest(every.min(self.lifetime / 4)).await;
             let renew = || self.renew(backing_off()).map_err(being_restored);
             let Some(pipeline) = retry.run(renew).await? else { continue };
             pipeline.admit(self.role)?;
             let turned =
                 paused.send_if_modified(|paused| std::mem::replace(paused, pipeline.paused) != pipeline.paused);
-            if retry.run(|| self.listen().map_err(being_restored)).await? || turned {
+            if retry.run(|| self.listen().map_err(being_restored)).await? || turned || had_news {
                 heard = Instant::now();
             }
         }
     }
 
-    async fn rest(&self, time: Duration) {
-        let due = Instant::now() + time;
+    /// True if there was news meanwhile.
+    async fn rest(&self, time: Duration) -> bool {
+        let (due, mut has_news) = (Instant::now() + time, false);
         let awaits_cut_over = self.changes_requested.lock().is_some_and(|at| at.elapsed() < CUT_OVER_WITHIN);
         let step = time / LISTENS_BEFORE_CUT_OVER;
         while awaits_cut_over && Instant::now() + step < due {
             sleep(step).await;
             // The renewal must not wait for a retry, and meets a failure too.
-            self.listen().await.ok();
+            has_news |= self.listen().await.unwrap_or(false);
         }
         sleep_until(due).await;
+        has_news
     }
 
     async fn renew(&self, backing_off: Option<String>) -> Result<Option<PipelineState>> {

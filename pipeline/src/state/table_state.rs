@@ -73,9 +73,12 @@ impl TableState {
 
     fn scanned_or_compared_at(&self) -> Option<SourceTime> {
         // A scan does not see what a comparison is owed for.
-        let has_gap =
-            |scanning: &Scanning| self.comparison_due || self.comparison.is_some() && !scanning.is_routine_comparison;
-        self.compared_at.max(self.scanning().filter(|scanning| !has_gap(scanning)).and_then(|own| own.scanned_at))
+        self.compared_at.max(self.scanning().filter(|_| !self.has_gap()).and_then(|own| own.scanned_at))
+    }
+
+    /// Whether a comparison is due or under way for something that capture may have missed.
+    pub(crate) fn has_gap(&self) -> bool {
+        self.comparison_due || self.comparison.is_some() && self.scanning().is_none_or(|own| !own.is_routine_comparison)
     }
 
     /// The time up to which the table's inserts and updates have been captured.

@@ -43,7 +43,7 @@ pub struct Finish {
     /// Leave a pipeline that syncs back; the URL is the source's, with a user who may write there [default: --source]
     #[arg(long, value_name = "URL", num_args = 0..=1)]
     reverse: Option<Option<String>>,
-    /// With --capture log, verify only the rows that the log has shown to change since the rehearsal
+    /// From MySQL with --capture log, take the log's word for which rows have changed since the rehearsal
     #[arg(long, conflicts_with = "undo")]
     pub trust_log: bool,
     /// Open a sealed pipeline again

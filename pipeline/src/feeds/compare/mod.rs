@@ -19,7 +19,7 @@ pub(crate) use reconcile::{
     Resume, compare_in_full, excluded_keys, reconcile, remove_excluded, remove_extras, repair,
     repair_rows_beyond_cursor, sweep,
 };
-pub(crate) use rehearsed::{take_checksums, verify_changes};
+pub(crate) use rehearsed::{take_notes, verify_changes};
 pub(crate) use rows::{differences_among, missing_among, parked_among, present_among};
 pub(crate) use same_source::require_most_rows;
 pub(crate) use verify::{History, parked_rows_pass, verify_table};

@@ -56,7 +56,7 @@ impl Notes {
 }
 
 /// What [`verify_changes`] needs. `None` if the table's changes cannot be told.
-pub(crate) async fn take_checksums(table: &Table, trusts_log: bool) -> Result<Option<Vec<u64>>> {
+pub(crate) async fn take_notes(table: &Table, trusts_log: bool) -> Result<Option<Vec<u64>>> {
     let Some(scans) = table.source.scans() else { return Ok(None) };
     if !can_tell_changes(table).await? {
         return Ok(None);

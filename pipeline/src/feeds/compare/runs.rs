@@ -16,6 +16,9 @@ pub(super) const MOST_CHANGED_ROWS: usize = 250_000;
 const SHORTEST_RUN_ROWS: u64 = 8;
 /// Of each side. A larger table gets longer runs.
 const MOST_RUNS: u64 = 1 << 18;
+const LEAST_ROWS_TO_CUT: u64 = 20_000;
+/// More would not be a short statement.
+const MOST_ROWS_TO_SKIP: u64 = 2_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
@@ -46,10 +49,25 @@ impl Runs {
 
     /// `None` if the side has no checksums, or if too much of it is not among the `known` hashes, which are in order.
     pub async fn list(self, table: &Table, side: Side, known: Option<&[u64]>) -> Result<Option<Listed>> {
+        let whole = KeyRange::default();
+        // Two statements at once take about half as long. A cut at any key only ends one run early.
+        let Some(middle) = middle_key(table).await? else { return self.list_range(table, side, whole, known).await };
+        let list = |range| self.list_range(table, side, range, known);
+        let (low, high) = tokio::try_join!(list(whole.up_to(&middle)), list(whole.past(&middle)))?;
+        Ok(low.zip(high).map(|(low, high)| low.joined(high)))
+    }
+
+    async fn list_range(
+        self,
+        table: &Table,
+        side: Side,
+        range: KeyRange,
+        known: Option<&[u64]>,
+    ) -> Result<Option<Listed>> {
         let first_hash = side as u64;
         let (mut listed, mut page_size) = (Listed::default(), PageSize::default());
         let (mut hash, mut keys) = (first_hash, Vec::new());
-        let mut rest = Some(KeyRange::default());
+        let mut rest = Some(range);
         while let Some(range) = rest {
             let (limit, began) = (page_size.keys(table), Instant::now());
             let Some(page) = checksums(table, side, &range, limit).await? else { return Ok(None) };
@@ -74,7 +92,26 @@ impl Runs {
     }
 }
 
+/// `None` if the table is too small to be worth cutting.
+async fn middle_key(table: &Table) -> Result<Option<Key>> {
+    let Some(scans) = table.source.scans().filter(|_| !table.spec.has_hashed_key()) else { return Ok(None) };
+    let rows = table.retry.run(|| scans.estimate(&table.spec)).await?.map_or(0, |estimate| estimate.rows);
+    if rows < LEAST_ROWS_TO_CUT {
+        return Ok(None);
+    }
+    let (source, whole) = (table.rows()?, KeyRange::default());
+    table.ask(|| source.nth_key(&table.spec, &whole, (rows / 2).min(MOST_ROWS_TO_SKIP))).await
+}
+
 impl Listed {
+    fn joined(mut self, other: Self) -> Self {
+        self.rows += other.rows;
+        self.sum_of_keys = self.sum_of_keys.wrapping_add(other.sum_of_keys);
+        self.new_runs.extend(other.new_runs);
+        self.new_keys.extend(other.new_keys);
+        self
+    }
+
     fn end_run(&mut self, hash: u64, keys: &mut Vec<Key>, known: Option<&[u64]>) {
         match known {
             None => self.new_runs.push(hash),

@@ -22,7 +22,7 @@ const INTERVAL_PER_TABLE: Duration = Duration::from_millis(3);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(1_500);
 /// With more tables, probing all of them so often costs too much. Even a late counter then tells when to read a table.
 const MOST_TABLES_WITH_LATE_COUNTERS: usize = 500;
-/// The same, where counters move with the commit, so that relying on them delays nothing.
+/// The same, where counters move with the commit, so that relying on them delays little.
 const MOST_TABLES_WITH_PROMPT_COUNTERS: usize = 50;
 /// What each further table adds to the interval of those that rely on their counters.
 const INTERVAL_PER_COUNTED_TABLE: Duration = Duration::from_millis(12);

@@ -129,7 +129,7 @@ impl TableRunner<'_> {
         // A costly cursor is never probed, and its rests are what keeps it within the budget.
         let is_probed = table.spec.cursor.as_ref().is_some_and(|cursor| !cursor.is_costly());
         let relies_on_counter = is_probed && !self.shared.poller.idle_probe.slack_for_counter(keeper.held()).is_zero();
-        // The counts of a run's last changes can come 10 s late.
+        // When writes to a table stop, the last ones can be counted 10 s late.
         let doubt = if schedule.is_changing { Duration::ZERO } else { schedule.doubt + spread };
         let wish = Wish {
             table: table.name().clone(),
@@ -140,8 +140,8 @@ impl TableRunner<'_> {
             uncounted_at: after(least),
             on_move: relies_on_counter.then(|| Box::new(self.capture_waker()) as _),
         };
-        // Nobody watches the counter during a look, or during the rest after it.
         table.is_counted.store(schedule.seen.as_ref().is_some_and(Seen::has_counter), Ordering::Relaxed);
+        // Nobody watches the counter during a look, or during the rest after it.
         scopeguard::defer!(table.is_counted.store(false, Ordering::Relaxed));
         // A write can land after the look that followed its row's delete.
         let written = async {
