@@ -191,6 +191,14 @@ async fn a_log_that_is_purged_reset_or_restored_heals_itself(source: &Source) {
     let (servers, name) = (&source.servers, name_of(source.flavor));
     let mut sync = world.spawn(SYNC);
     sync.wait_for_log("reading the source's log").await;
+    // Under a running stream, the new file has the same name as the old, and is shorter.
+    world
+        .source
+        .execute(&format!("DO SLEEP(1); {reset}; UPDATE plain SET note = 'after the reset' WHERE id = 1"))
+        .await;
+    world.run(ONCE).await.succeeds();
+    world.assert_equal("plain").await;
+
     servers.crash(name).await;
     servers.rearrange(&format!("back-up {name}")).await;
     source.start_again().await;

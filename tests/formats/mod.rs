@@ -1,5 +1,6 @@
-//! What users have stored must go on working. Each numbered folder holds what one format stored, and never changes.
+//! What users have stored must go on working. Each folder holds what a format stored, or was added to it, and never changes.
 
+mod additions;
 mod state;
 mod upgrade;
 
@@ -12,14 +13,21 @@ use crate::support::{Flavor, Session, World};
 /// The setting under which order 4 was parked, and one that keeps tombstones however old the files get.
 pub const SETTINGS: &str = "defaults.tombstone_retention = '36500d'\ntables.orders.column.note.type = 'varchar(8)'";
 
-/// The files of format 1, with a value for each `${name}` that differs between servers and tests.
-pub struct Fixtures(Vec<(&'static str, String)>);
+/// The files of one folder, with a value for each `${name}` that differs between servers and tests.
+pub struct Fixtures {
+    folder: &'static str,
+    values: Vec<(&'static str, String)>,
+}
 
 impl Fixtures {
-    /// Gives the source the rows that it had then.
+    /// For format 1. Gives the source the rows that it had then.
     pub async fn restore_source(world: &World) -> Self {
-        let (source, fixtures) = (&world.source, Self(Vec::new()));
-        source.execute(&fixtures.read("shop.sql")).await;
+        Self::restore(world, "1", "shop.sql", &["orders", "events", "tags"]).await
+    }
+
+    async fn restore(world: &World, folder: &'static str, source_file: &str, tables: &[&'static str]) -> Self {
+        let (source, fixtures) = (&world.source, Self { folder, values: Vec::new() });
+        source.execute(&fixtures.read(source_file)).await;
         if world.source_flavor != Flavor::Postgres {
             let server = if source.is_mariadb().await { "@@server_id" } else { "@@server_uuid" };
             let identity = source.value(&format!("SELECT CONCAT({server}, '/', DATABASE())")).await;
@@ -28,21 +36,21 @@ impl Fixtures {
         let identity = "SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
             WHERE datname = current_database()";
         let mut fixtures = fixtures.with("source", source.value(identity).await);
-        for table in ["orders", "events", "tags"] {
+        for table in tables {
             fixtures = fixtures.with(table, source.value(&format!("SELECT '{table}'::regclass::oid")).await);
         }
         fixtures
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        self.0.push((name, value.into()));
+        self.values.push((name, value.into()));
         self
     }
 
     pub fn read(&self, file: &str) -> String {
-        let text = fs::read_to_string(format!("{}/tests/formats/1/{file}", env!("CARGO_MANIFEST_DIR")));
+        let text = fs::read_to_string(format!("{}/tests/formats/{}/{file}", env!("CARGO_MANIFEST_DIR"), self.folder));
         let fill = |text: String, (name, value): &(_, String)| text.replace(&format!("${{{name}}}"), value);
-        let text = self.0.iter().fold(text.expect("a fixture"), fill);
+        let text = self.values.iter().fold(text.expect("a fixture"), fill);
         assert!(!text.contains("${"), "a value for {file} is missing");
         text
     }

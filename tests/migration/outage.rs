@@ -108,6 +108,25 @@ async fn a_transaction_that_was_open_in_the_target_all_through_the_rehearsal_is_
 }
 
 #[tokio::test]
+async fn a_label_that_is_renamed_in_the_target_after_the_rehearsal_is_found() {
+    for (column, value) in [("mood", "sad"), ("mood[]", "{sad}")] {
+        let world = World::on(Flavor::Postgres).await;
+        let create = format!("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE t (id int PRIMARY KEY, v {column})");
+        world.source.execute(&format!("{create}; INSERT INTO t VALUES (1, '{value}')")).await;
+        world.run("sync --once").await.succeeds();
+        let _sync = world.spawn("sync");
+        world.run("finish --dry-run").await.succeeds();
+
+        world.target.execute("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'").await;
+
+        // The running sync may mend it first.
+        if world.run("finish").await.code == Some(0) {
+            world.assert_equal("t").await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_older_partition_that_is_put_into_the_target_after_the_rehearsal_is_found() {
     let world = World::on(Flavor::Postgres).await;
     world.source.execute("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)").await;

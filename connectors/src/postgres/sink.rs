@@ -240,7 +240,9 @@ impl SinkFlavor for Postgres {
             "SELECT c.oid,
                     (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, attcollation, attnotnull,
                             attgenerated, attidentity, atthasdef,
-                            (SELECT count(*) FROM pg_enum WHERE enumtypid = atttypid)), ',' ORDER BY attnum)
+                            (SELECT coalesce(hashtextextended(string_agg(quote_literal(enumlabel), '' ORDER BY oid), 0), 0) FROM pg_enum
+                             WHERE enumtypid IN (atttypid, (SELECT typelem FROM pg_type WHERE oid = atttypid)))),
+                            ',' ORDER BY attnum)
                      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
                     (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
                     (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index

@@ -30,6 +30,7 @@ pub(crate) trait LogReading: Send + Sync {
     async fn setup(&self, access: LogAccess<'_>, tables: &[Arc<TableSpec>]) -> Result<Vec<String>>;
     async fn open(&self, access: LogAccess<'_>, request: LogRequest<'_>) -> Result<(LogPosition, Box<dyn LogStream>)>;
     async fn end(&self, session: &mut Session) -> Result<u64>;
+    fn can_be_reset(&self) -> bool;
     async fn are_visible(&self, session: &mut Session, commits: &[Commit]) -> Result<Vec<bool>>;
     async fn await_writers(&self, pool: &Pool, table: &TableSpec) -> Result<()>;
     async fn slot(&self, access: LogAccess<'_>, pipeline: &str) -> Result<Option<Slot>>;
@@ -78,6 +79,10 @@ impl ChangeLog for SqlSource {
 
     async fn end(&self) -> Result<u64> {
         self.flavor.log().end(&mut self.control.session().await?).await
+    }
+
+    fn can_be_reset(&self) -> bool {
+        self.flavor.log().can_be_reset()
     }
 
     async fn are_visible(&self, commits: &[Commit]) -> Result<Vec<bool>> {

@@ -32,6 +32,11 @@ pub trait ChangeLog: Send + Sync {
     /// An offset that a stream reaches only after it has given every commit that is visible now.
     async fn end(&self) -> Result<u64>;
 
+    /// Whether the log can be begun anew without a stream noticing. Its end then lies before what was read.
+    fn can_be_reset(&self) -> bool {
+        false
+    }
+
     /// For each of `commits`, whether a statement that begins after this call sees it.
     async fn are_visible(&self, commits: &[Commit]) -> Result<Vec<bool>>;
 

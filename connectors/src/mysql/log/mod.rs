@@ -41,6 +41,11 @@ impl LogReading for MySql {
         Ok(position::written(session).await?.offset())
     }
 
+    /// The server goes on waiting at the old offset if the new file has the old one's name.
+    fn can_be_reset(&self) -> bool {
+        true
+    }
+
     async fn are_visible(&self, session: &mut Session, commits: &[Commit]) -> Result<Vec<bool>> {
         visibility::are_visible(session, commits).await
     }

@@ -56,6 +56,10 @@ impl LogReading for Postgres {
         Ok(if end % page <= LONGEST_PAGE_HEADER { end - end % page } else { end })
     }
 
+    fn can_be_reset(&self) -> bool {
+        false
+    }
+
     /// A commit that waits for a standby is listed as open, or else is at or above `xmax`. The log has 32 bits of an xid.
     async fn are_visible(&self, session: &mut Session, commits: &[Commit]) -> Result<Vec<bool>> {
         let (_, xmax, open) =

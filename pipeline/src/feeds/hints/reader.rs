@@ -295,7 +295,11 @@ impl LogReader {
         loop {
             let asked = Instant::now();
             let sample = retry.run(|| self.sampler.since(asked)).await?;
+            let read = self.position().offset;
             let end = retry.run(|| async { self.log()?.end().await }).await?;
+            if end < read && self.log()?.can_be_reset() {
+                return Err(Error::new(Class::Changed, "it ends before what was read of it, as after a reset"));
+            }
             {
                 // The latest mark stands for those before it.
                 let marks = &mut *self.marks.lock();
