@@ -55,7 +55,7 @@ impl RangeStore for SqlStore {
                     scope.dialect.text(worker)
                 ))
                 .await?;
-            self.restore_guard.claimed((table.clone(), Some(number)), run, row.number(4)?);
+            self.restore_guard.claimed((table.clone(), Some(number)), run, scope.dialect.text(worker), row.number(4)?);
             claimed = Some(RangeLease {
                 backfill,
                 number,

@@ -4,6 +4,9 @@
 //! rows that are gone. Each save raises a row's count of saves, so a lower count shows a restore. A restore can also
 //! take back rows that were written since the last save, so a lease also ends when the server restarts. A *run* is
 //! the time from one start of the server to the next.
+//!
+//! A restore takes a row's fence back too, so that another process can be given the same one. A save therefore also
+//! requires that the row has no other owner.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -20,6 +23,8 @@ pub(super) struct RestoreGuard(Mutex<HashMap<Leased, Seen>>);
 #[derive(Clone)]
 pub(super) struct Seen {
     run: String,
+    /// The worker that claimed it, as an SQL literal.
+    owner: String,
     /// The count that the row is known to have reached.
     confirmed: u64,
     /// The highest that was sent. A save whose answer was lost may have stored it.
@@ -42,8 +47,8 @@ impl Seen {
 }
 
 impl RestoreGuard {
-    pub fn claimed(&self, leased: Leased, run: String, saves: u64) {
-        self.0.lock().insert(leased, Seen { run, confirmed: saves, sent: saves, missed: None });
+    pub fn claimed(&self, leased: Leased, run: String, owner: String, saves: u64) {
+        self.0.lock().insert(leased, Seen { run, owner, confirmed: saves, sent: saves, missed: None });
     }
 
     /// For a table whose row is missing. True for 10 s if the table had a row before: a dump that is being loaded may
@@ -78,7 +83,7 @@ impl RestoreGuard {
         seen.sent += 1;
         Some(Save {
             assignment: format!("saves = {}", seen.sent),
-            condition: format!("saves >= {}", seen.confirmed),
+            condition: format!("saves >= {} AND (owner IS NULL OR owner = {})", seen.confirmed, seen.owner),
             count: seen.sent,
         })
     }

@@ -55,7 +55,7 @@ impl TableStore for SqlStore {
                 scope.unowned()
             );
             if session.run(take).await?.affected == 1 {
-                self.restore_guard.claimed((table.clone(), None), run, locked.only_row()?.number(5)?);
+                self.restore_guard.claimed((table.clone(), None), run, worker, locked.only_row()?.number(5)?);
                 claimed =
                     Some(StoredTable { lease: Lease { fence: stored.lease.fence + 1, ..stored.lease }, ..stored });
             } else {

@@ -28,9 +28,9 @@ pub(crate) struct LoadControl {
     pub batch_time: Duration,
     pub max_row_bytes: u64,
     pub flush_interval: Duration,
-    /// See [`Sink::gathers`](crate::Sink::gathers).
+    /// See [`Sink::gathers`](crate::ports::Sink::gathers).
     pub gathers: bool,
-    /// See [`Sink::bulk_bytes`](crate::Sink::bulk_bytes).
+    /// See [`Sink::bulk_bytes`](crate::ports::Sink::bulk_bytes).
     pub bulk_bytes: usize,
 }
 

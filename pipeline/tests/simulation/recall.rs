@@ -8,22 +8,28 @@ pub type Leased = (usize, Option<u32>);
 #[derive(Clone, Default)]
 pub struct Recall(BTreeMap<Leased, Seen>);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Seen {
     run: u32,
+    owner: String,
     /// The count of saves that the row is known to have reached.
     confirmed: u64,
     sent: u64,
 }
 
 impl Recall {
-    pub fn claimed(&mut self, leased: Leased, run: u32, saves: u64) {
-        self.0.insert(leased, Seen { run, confirmed: saves, sent: saves });
+    pub fn claimed(&mut self, leased: Leased, run: u32, owner: &str, saves: u64) {
+        self.0.insert(leased, Seen { run, owner: owner.into(), confirmed: saves, sent: saves });
     }
 
     /// False if the store has restarted since the claim, or the row has gone back to fewer `saves`.
     pub fn still_holds(&self, leased: Leased, run: u32, saves: u64) -> bool {
         self.0.get(&leased).is_none_or(|seen| seen.run == run && saves >= seen.confirmed)
+    }
+
+    /// After a restore, another process can hold the row under the same fence.
+    pub fn is_another(&self, leased: Leased, owner: &str) -> bool {
+        self.0.get(&leased).is_some_and(|seen| seen.owner != owner)
     }
 
     /// The count that the next save gives the row.

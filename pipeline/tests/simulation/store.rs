@@ -112,8 +112,17 @@ impl World {
 
     /// False if the row has been restored since the process with this `recall` claimed it.
     fn is_as_recalled(&self, recall: &Recall, leased: Leased) -> bool {
+        let entry = &self.store.tables[leased.0];
+        let owner = match leased.1 {
+            None => entry.stored.as_ref().and_then(|stored| stored.owner.as_ref()),
+            Some(number) => {
+                entry.ranges.iter().find(|(range, _)| range.number == number).and_then(|(_, owner)| owner.as_ref())
+            }
+        };
+        let is_taken =
+            self.scenario.bug != Some(Bug::NoFencing) && owner.is_some_and(|owner| recall.is_another(leased, owner));
         self.scenario.bug == Some(Bug::StoreHidesItsRestore)
-            || recall.still_holds(leased, self.store_run(), self.saves(leased))
+            || !is_taken && recall.still_holds(leased, self.store_run(), self.saves(leased))
     }
 
     /// Counts a save, and gives the new count.
@@ -286,7 +295,7 @@ impl TableStore for Link {
             granted.insert((worker.into(), table_of(table)), stored.lease.clone());
             let claimed = stored.clone();
             let leased = (table_of(table), None);
-            self.recall.lock().claimed(leased, world.store_run(), world.saves(leased));
+            self.recall.lock().claimed(leased, world.store_run(), worker, world.saves(leased));
             world.note(format_args!("process {} claims {table}", self.process));
             Some(claimed)
         })
@@ -367,7 +376,7 @@ impl RangeStore for Link {
             (range.fence, *owner) = (range.fence + 1, Some(worker.into()));
             let claimed = range.clone();
             let leased = (table_of(table), Some(claimed.number));
-            self.recall.lock().claimed(leased, world.store_run(), world.saves(leased));
+            self.recall.lock().claimed(leased, world.store_run(), worker, world.saves(leased));
             Some(claimed)
         })
         .await
