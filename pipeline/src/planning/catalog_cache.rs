@@ -91,11 +91,9 @@ impl CatalogCache {
         let settled_at = self.log_moved.lock().map(|at| at + AGE);
         let will_do = |catalog: &Reading<Vec<_>>| {
             let is_after_log = settled_at.is_some_and(|at| at <= catalog.begun);
-            catalog.is_recent(if is_after_log {
-                30 * AGE
-            } else {
-                (AGE_PER_TABLE * catalog.value.len() as u32).clamp(AGE, 10 * AGE)
-            }) || unchanged_since.is_some_and(|since| since <= catalog.begun)
+            let by_size = (AGE_PER_TABLE * catalog.value.len() as u32).clamp(AGE, 10 * AGE);
+            catalog.is_recent(if is_after_log { 30 * AGE } else { by_size })
+                || unchanged_since.is_some_and(|since| since <= catalog.begun)
         };
         self.catalog.unless(will_do, |previous| self.read(previous)).await
     }

@@ -17,7 +17,7 @@ use super::rows::differences_among;
 use super::runs::{Listed, MOST_CHANGED_ROWS, Runs, Side};
 use crate::delivery::Table;
 use crate::error::Result;
-use crate::feeds::scan::xids_between;
+use crate::feeds::scan::is_within_reach;
 use crate::ports::{Digest, XidSnapshot};
 
 /// What a rehearsal keeps of a table. Arrays are by [`Side`].
@@ -173,8 +173,7 @@ fn lowest_xid(snapshot: &XidSnapshot) -> u64 {
 
 /// The rows that `lowest` or a later xid has written. `None` if they are too many, or if xids cannot tell.
 async fn keys_written(table: &Table, side: Side, lowest: u64, now: &XidSnapshot) -> Result<Option<Vec<Key>>> {
-    let then = XidSnapshot { history: now.history.clone(), xmin: lowest, xmax: lowest, open: None };
-    if xids_between(&then, now).is_none() {
+    if !is_within_reach(lowest, now) {
         return Ok(None);
     }
     let keys = match side {

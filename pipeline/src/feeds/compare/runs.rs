@@ -54,7 +54,7 @@ impl Runs {
         let Some(middle) = middle_key(table).await? else { return self.list_range(table, side, whole, known).await };
         let list = |range| self.list_range(table, side, range, known);
         let (low, high) = tokio::try_join!(list(whole.up_to(&middle)), list(whole.past(&middle)))?;
-        Ok(low.zip(high).map(|(low, high)| low.joined(high)))
+        Ok(low.zip(high).map(|(low, high)| low.joined(high)).filter(|both| both.new_keys.len() <= MOST_CHANGED_ROWS))
     }
 
     async fn list_range(

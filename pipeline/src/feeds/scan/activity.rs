@@ -133,7 +133,9 @@ impl Waiter {
         let Some(seen) = &wish.seen else { return Some(Reason::Timer) };
         let Some(counter) = counter else { return (now >= wish.uncounted_at).then_some(Reason::Timer) };
         if seen.counter.as_ref() != Some(counter) {
-            wish.on_move.take().into_iter().for_each(|call| call());
+            if let Some(on_move) = wish.on_move.take() {
+                on_move();
+            }
             let is_steady = seen.counter.as_ref().is_some_and(|then| !then.is_settled);
             let has_waited = now - *self.moved_at.get_or_insert(now) >= SETTLES_WITHIN;
             return (counter.is_settled || !wish.is_costly || is_steady || has_waited).then_some(Reason::Counter);

@@ -21,4 +21,4 @@ pub(crate) use look::{Hurry, Look};
 pub(crate) use range_manifest::RangeManifest;
 pub(crate) use scanner::{Findings, Scanner};
 pub(crate) use xmin::{Steps, xids_tell_nothing};
-pub(crate) use xmin_rule::xids_between;
+pub(crate) use xmin_rule::{is_within_reach, xids_between};

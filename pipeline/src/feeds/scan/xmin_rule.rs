@@ -19,7 +19,12 @@ pub(crate) fn xids_between(from: &XidSnapshot, to: &XidSnapshot) -> Option<Range
         Some(open) => open.iter().filter(has_ended).fold(from.xmax, |low, xid| low.min(*xid)),
         None => from.xmin,
     };
-    (from.history == to.history && from.xmax <= to.xmax && to.xmax - low < MOST_XIDS).then_some(low..to.xmax)
+    (from.history == to.history && from.xmax <= to.xmax && is_within_reach(low, to)).then_some(low..to.xmax)
+}
+
+/// Whether rows can still be told to be older or newer than `xid`.
+pub(crate) fn is_within_reach(xid: u64, now: &XidSnapshot) -> bool {
+    xid <= now.xmax && now.xmax - xid < MOST_XIDS
 }
 
 #[cfg(test)]
