@@ -80,6 +80,11 @@ pub async fn run(case: Case, rows: u64) -> Sample {
         Size::Tenfold => (1, rows * 10),
         Size::SmallTables | Size::SpreadOverSmallTables => (SMALL_TABLES, SMALL_ROWS),
     };
+    let cache = (case.size == Size::Tenfold && case.source != Flavor::Postgres).then_some(&world.source);
+    if let Some(server) = cache {
+        // The smaller tables are cached too. This one would otherwise measure the disk.
+        server.execute("SET GLOBAL innodb_buffer_pool_size = @@innodb_buffer_pool_size * 2").await;
+    }
     let steady = if case.size == Size::Tenfold { STEADY * 6 } else { STEADY };
     let needed = steady.as_secs() * u64::from(CHANGES_A_SECOND) * 6 / 5;
     let mut unchanged = Vec::new();
@@ -129,6 +134,9 @@ pub async fn run(case: Case, rows: u64) -> Sample {
         let digest = |flavor: Flavor| digest(flavor, table);
         let (source, target) = (digest(case.source), digest(world.flavor));
         assert_eq!(world.source.value(&source).await, world.target.value(&target).await, "t{table} differs");
+    }
+    if let Some(server) = cache {
+        server.execute("SET GLOBAL innodb_buffer_pool_size = @@innodb_buffer_pool_size DIV 2").await;
     }
 
     // Each kind of change has its own median, and the slowest counts.

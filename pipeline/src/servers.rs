@@ -20,9 +20,9 @@ pub struct Servers {
 }
 
 impl Servers {
-    /// What scans get of the source's `budget`. Up to a fifth of it is left for polls.
+    /// What scans get of the source's `budget`. Up to a quarter of it is left for polls.
     pub fn scan_share(&self, budget: f64) -> f64 {
-        budget - self.source.scans().map_or(0.0, |scans| scans.polling_share()).min(budget / 5.0)
+        budget - self.source.scans().map_or(0.0, |scans| scans.polling_share()).min(budget / 4.0)
     }
 
     pub fn new(source: Arc<dyn SourceConnector>, sink: Arc<dyn Sink>, store: Arc<dyn Store>) -> Self {

@@ -66,6 +66,7 @@ pub(super) fn catalog_mark() -> String {
         "pg_type WHERE oid >= 16384",
         "pg_rewrite WHERE oid >= 16384",
         "pg_index WHERE indexrelid >= 16384",
+        "pg_constraint WHERE oid >= 16384",
         "pg_attrdef",
         "pg_enum",
         "pg_inherits",

@@ -117,9 +117,9 @@ impl Reading for Postgres {
         false
     }
 
-    /// As measured with one table. Most of it goes to listing the open transactions.
+    /// As measured with one table. Half of it goes to listing the open transactions.
     fn polling_share(&self) -> f64 {
-        0.01
+        0.0125
     }
 
     fn index_orders(&self, _: Dialect, _: &Column) -> bool {

@@ -9,10 +9,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-/// The share of this long is the most that is saved.
+/// The savings hold the share of this long, unless the looks at a large table need more.
 const SAVES_FOR: Duration = Duration::from_secs(120);
-/// A look runs without a rest for this long, so that what it finds is not held up.
-const BURST: Duration = Duration::from_secs(6);
+/// For a large table they hold this many looks, but no more than the share of `SAVES_AT_MOST_FOR`.
+const SAVED_LOOKS: u32 = 8;
+const SAVES_AT_MOST_FOR: Duration = Duration::from_secs(20 * 60);
+/// A look runs without a rest for as long as savings could pay, and at least this long. So what it finds is not held up.
+const LEAST_BURST: Duration = Duration::from_secs(6);
+/// What one more table adds to the source's work for polls, and for reading the catalog and the counters.
+const POLLING_SHARE_PER_TABLE: f64 = 3e-5;
 /// What background work gets of the share while prompt work rests too.
 const BACKGROUND_PART: f64 = 0.1;
 /// A long rest is taken in parts of at least this length, as others come and go meanwhile.
@@ -33,7 +38,10 @@ pub(crate) struct Budget {
 struct Account {
     /// By priority.
     resting: [u32; 2],
+    /// The budget's share, less what many tables need for their polls.
+    share: f64,
     saved: Duration,
+    most_saved: Duration,
     saved_until: Instant,
 }
 
@@ -51,14 +59,25 @@ pub(crate) struct Pace<'a> {
 impl Budget {
     pub fn new(share: f64) -> Self {
         let share = share.clamp(1e-6, 1.0);
-        Self {
-            share,
-            account: Mutex::new(Account {
-                resting: [0; 2],
-                saved: SAVES_FOR.mul_f64(share),
-                saved_until: Instant::now(),
-            }),
-        }
+        let saved = SAVES_FOR.mul_f64(share);
+        let account = Account { resting: [0; 2], share, saved, most_saved: saved, saved_until: Instant::now() };
+        Self { share, account: Mutex::new(account) }
+    }
+
+    /// Leaves up to a third of the share for the polls of so many `tables`, which are not paced.
+    pub fn leave_for_polls(&self, tables: usize) {
+        let polls = (POLLING_SHARE_PER_TABLE * tables as f64).min(self.share / 3.0);
+        self.with_account(|account| account.share = self.share - polls);
+    }
+
+    /// Enlarges the savings for looks of this `cost`. The added room starts full, as the savings do.
+    pub fn save_for_looks_of(&self, cost: Duration) {
+        let wanted = (cost * SAVED_LOOKS).min(SAVES_AT_MOST_FOR.mul_f64(self.share));
+        self.with_account(|account| {
+            let added = wanted.saturating_sub(account.most_saved);
+            account.most_saved += added;
+            account.saved += added;
+        });
     }
 
     /// For work that rests after each step.
@@ -68,22 +87,23 @@ impl Budget {
 
     /// For a look that is paid for afterwards, by [`Pace::settle`].
     pub fn burst(&self) -> Pace<'_> {
-        Pace { credit: BURST, ..self.pace(Priority::Prompt) }
+        Pace { credit: SAVES_AT_MOST_FOR.mul_f64(self.share).max(LEAST_BURST), ..self.pace(Priority::Prompt) }
     }
 
     fn with_account<T>(&self, change: impl FnOnce(&mut Account) -> T) -> T {
         let account = &mut *self.account.lock();
         let since = std::mem::replace(&mut account.saved_until, Instant::now()).elapsed();
         if account.resting == [0; 2] {
-            account.saved = (account.saved + since.mul_f64(self.share)).min(SAVES_FOR.mul_f64(self.share));
+            account.saved = (account.saved + since.mul_f64(account.share)).min(account.most_saved);
         }
         change(account)
     }
 
     /// The seconds of debt that one of those who rest pays in a second.
     fn rate(&self, priority: Priority) -> f64 {
-        let [prompt, background] = self.account.lock().resting.map(f64::from);
-        self.share
+        let account = self.account.lock();
+        let [prompt, background] = account.resting.map(f64::from);
+        account.share
             * match priority {
                 Priority::Prompt if background > 0.0 => (1.0 - BACKGROUND_PART) / prompt,
                 Priority::Prompt => 1.0 / prompt,
@@ -147,11 +167,11 @@ impl Pace<'_> {
     /// Pays what the savings can of what is owed. Background work leaves half of them for changes.
     pub fn draw_on_savings(&mut self) {
         let Some(budget) = self.budget else { return };
-        let kept = match self.priority {
-            Priority::Prompt => Duration::ZERO,
-            Priority::Background => SAVES_FOR.mul_f64(budget.share / 2.0),
-        };
         budget.with_account(|account| {
+            let kept = match self.priority {
+                Priority::Prompt => Duration::ZERO,
+                Priority::Background => account.most_saved / 2,
+            };
             let drawn = account.saved.saturating_sub(kept).min(self.owed);
             account.saved -= drawn;
             self.owed -= drawn;
@@ -265,5 +285,32 @@ mod tests {
         assert_eq!([rest_after_a_look().await, rest_after_a_look().await, rest_after_a_look().await], [0, 0, 51]);
         sleep(Duration::from_secs(60)).await;
         assert_eq!(rest_after_a_look().await, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_table_has_savings_for_several_looks_but_not_without_limit() {
+        for (cost, free_looks) in [(5, 8), (20, 3)] {
+            let (budget, cost, began) = (Budget::new(0.05), Duration::from_secs(cost), Instant::now());
+            let mut looks = 0;
+            while began.elapsed().is_zero() {
+                let mut pace = budget.burst();
+                pace.rest(cost).await;
+                budget.save_for_looks_of(cost);
+                pace.draw_on_savings();
+                pace.settle().await;
+                looks += 1;
+            }
+            assert_eq!(looks - 1, free_looks);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn many_tables_leave_part_of_the_budget_for_their_polls() {
+        for (tables, left) in [(1, 0.05), (500, 0.035), (10_000, 0.0333)] {
+            let budget = Budget::new(0.05);
+            budget.leave_for_polls(tables);
+            let share = work(budget.pace(Priority::Prompt), STEP * 100_000).await;
+            assert!((0.97..1.04).contains(&(share / left)), "{share} with {tables} tables");
+        }
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rowtide_schemas::TableName;
 use tokio::time::Instant;
 
-use super::commit_mark::CommitMark;
+use super::change_mark::{ChangeMark, MovedBy};
 use crate::catalog::{TableInfo, locked_table};
 use crate::config::{Selector, Settings, gather_children};
 use crate::error::Result;
@@ -26,7 +26,8 @@ pub(crate) struct CatalogCache {
     servers: Servers,
     settings: Arc<Settings>,
     default_schema: String,
-    pub commit_mark: CommitMark,
+    pub commit_mark: ChangeMark,
+    ddl_mark: ChangeMark,
     /// When the source's log last moved, while it is being read.
     log_moved: Mutex<Option<Instant>>,
     catalog: Latest<Vec<TableInfo>>,
@@ -39,7 +40,8 @@ pub(crate) struct CatalogCache {
 impl CatalogCache {
     pub fn new(servers: Servers, settings: Arc<Settings>, default_schema: String) -> Self {
         Self {
-            commit_mark: CommitMark::new(servers.source.clone()),
+            commit_mark: ChangeMark::new(servers.source.clone(), MovedBy::AnyCommit),
+            ddl_mark: ChangeMark::new(servers.source.clone(), MovedBy::Ddl),
             servers,
             settings,
             default_schema,
@@ -84,17 +86,27 @@ impl CatalogCache {
     pub async fn recent(&self) -> Result<CatalogReading> {
         const AGE: Duration = Duration::from_secs(1);
         const AGE_PER_TABLE: Duration = Duration::from_millis(20);
+        const LONGEST_AGE: Duration = Duration::from_secs(10);
         let now = Instant::now();
+        let lately = now.checked_sub(AGE).unwrap_or(now);
         // DDL is a commit too, so without one the catalog is still right.
-        let unchanged_since = self.commit_mark.unchanged_since(now.checked_sub(AGE).unwrap_or(now)).await;
+        let unchanged_since = self.commit_mark.unchanged_since(lately).await;
         // DDL is logged too, a moment before it shows, unless its session has the log switched off.
         let settled_at = self.log_moved.lock().map(|at| at + AGE);
         let will_do = |catalog: &Reading<Vec<_>>| {
             let is_after_log = settled_at.is_some_and(|at| at <= catalog.begun);
-            let by_size = (AGE_PER_TABLE * catalog.value.len() as u32).clamp(AGE, 10 * AGE);
+            let by_size = (AGE_PER_TABLE * catalog.value.len() as u32).clamp(AGE, LONGEST_AGE);
             catalog.is_recent(if is_after_log { 30 * AGE } else { by_size })
                 || unchanged_since.is_some_and(|since| since <= catalog.begun)
         };
+        let last = self.any().await?;
+        // The mark misses a few changes, such as one of a role, so it only puts the next reading off.
+        if will_do(&last)
+            || last.is_recent(LONGEST_AGE)
+                && self.ddl_mark.unchanged_since(lately).await.is_some_and(|since| since <= last.begun)
+        {
+            return Ok(last);
+        }
         self.catalog.unless(will_do, |previous| self.read(previous)).await
     }
 

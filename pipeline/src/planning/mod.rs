@@ -1,7 +1,7 @@
 //! From the source's live catalog and the stored state to a plan for each table.
 
 mod catalog_cache;
-mod commit_mark;
+mod change_mark;
 mod exposure;
 mod intent;
 mod namesakes;

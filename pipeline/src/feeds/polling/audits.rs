@@ -33,6 +33,7 @@ pub(super) struct Audits {
     /// The number of the last request that was met, and the source's time that this took.
     done: watch::Sender<(u64, Duration)>,
     has_looked: AtomicBool,
+    expects_request: AtomicBool,
 }
 
 impl Audits {
@@ -56,7 +57,13 @@ impl Audits {
         self.done.subscribe().wait_for(|(done, _)| *done >= request).await.map_or(Duration::ZERO, |done| done.1)
     }
 
+    /// A manifest's first look ends with a request, so an audit by the timer before that would be wasted.
+    pub fn expect_request(&self) {
+        self.expects_request.store(true, Ordering::Relaxed);
+    }
+
     pub fn note_look(&self) {
+        self.expects_request.store(false, Ordering::Relaxed);
         self.has_looked.store(true, Ordering::Relaxed);
     }
 }
@@ -108,7 +115,9 @@ impl TableRunner<'_> {
                     pace.draw_on_savings();
                 }
                 table.retry.unless_stopped(pace.settle()).await?;
-            } else if last_audit.elapsed() >= self.audit_interval(cost) {
+            } else if last_audit.elapsed() >= self.audit_interval(cost)
+                && !self.audits.expects_request.load(Ordering::Relaxed)
+            {
                 tracing::debug!(table = %table.name(), "auditing the table by its timer");
                 let spent_before = background.spent();
                 let rows = Box::pin(self.audit(self.audit_scope(), &mut background)).await?;

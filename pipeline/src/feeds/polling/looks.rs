@@ -168,10 +168,15 @@ impl TableRunner<'_> {
         let table = &self.table;
         let (started, delivered_before) = (Instant::now(), self.delivered());
         let is_first = schedule.cost.is_zero();
+        if is_first && scanner.scope().is_some() {
+            self.audits.expect_request();
+        }
         let Findings { began, needs_audit } = scanner.look(look, self.catch_up_cursor()).await?;
         self.hurry.note_look(started);
         self.audits.note_look();
         let mut cost = usual_cost(look.pace.spent(), look.rows);
+        table.load.budget.save_for_looks_of(cost);
+        table.load.budget.leave_for_polls(self.lease.keeper.held());
         let scope = scanner.scope();
         if needs_audit || scope.is_none() && self.audit_scope().is_some() {
             schedule.audit = self.audits.request(scope);
