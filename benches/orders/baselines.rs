@@ -1,11 +1,16 @@
 //! What the servers' own clients achieve, with no checks, no versions and no state.
 
-use std::{fmt::Display, fs::File, path::PathBuf, process::Command};
+use std::{
+    fmt::Display,
+    fs::File,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
 
 use crate::{
     bed::{Bed, Variant, mysql},
     measure::{self, Sample},
-    support::World,
+    support::{Flavor, World},
 };
 
 const CREATE: &str = "CREATE TABLE orders (
@@ -28,7 +33,7 @@ fn load(file: impl Display, table: &str) -> String {
     format!("LOAD DATA LOCAL INFILE '{file}' INTO TABLE {table} CHARACTER SET utf8mb4")
 }
 
-fn halves(bed: &Bed) -> [String; 2] {
+pub fn halves(bed: &Bed) -> [String; 2] {
     ["<=", ">"].map(|side| format!("id {side} {}", bed.rows / 2))
 }
 
@@ -41,13 +46,17 @@ pub async fn empty_table(bed: &Bed) {
 /// Writes what the source answers into a file.
 fn ready_file(bed: &Bed, name: usize, query: &str) -> PathBuf {
     let path = bed.world.directory().join(format!("ready-{name}"));
-    let written = bed
-        .world
-        .psql()
-        .args(["--tuples-only", "--no-align", "--command", query])
-        .stdout(File::create(&path).expect("a file"))
-        .status();
-    assert!(written.expect("psql is on PATH").success(), "psql failed");
+    let mut client = if bed.world.source_flavor == Flavor::Postgres {
+        let mut psql = bed.world.psql();
+        psql.args(["--tuples-only", "--no-align", "--command", query]);
+        psql
+    } else {
+        let mut mysql = mysql(&bed.world.source_admin_url());
+        mysql.args(["--batch", "--skip-column-names", "--execute", query]);
+        mysql
+    };
+    let written = client.stdout(File::create(&path).expect("a file")).status();
+    assert!(written.expect("the client is on PATH").success(), "the source's client failed");
     // Or the baseline would pay for writing it out.
     File::open(&path).and_then(|file| file.sync_all()).expect("the file just written");
     path
@@ -86,40 +95,79 @@ pub async fn fill_mysql_source(bed: &Bed, world: &World) {
     world.source.execute("CREATE INDEX by_update ON orders (updated_at, id)").await;
 }
 
-pub async fn floor(bed: &Bed) -> Sample {
+/// A client that has the source print the rows that meet `condition`, and send them nowhere. No tool that reads rows as
+/// text can spare the source this work, so a baseline that runs beside it bounds them all.
+pub fn printing(bed: &Bed, condition: &str) -> Command {
+    if bed.world.source_flavor == Flavor::Postgres {
+        let mut client = bed.world.psql();
+        client.args(["--command", &format!("COPY (SELECT * FROM orders WHERE {condition}) TO '/dev/null'")]);
+        return client;
+    }
+    let mut client = mysql(&bed.world.source_admin_url());
+    let line = format!("concat_ws(' ', {})", COLUMNS.join(", "));
+    client.args(["--execute", &format!("SELECT sum(length({line})) FROM orders WHERE {condition}")]);
+    client.stdout(Stdio::null());
+    client
+}
+
+/// Two clients that load a ready file each.
+pub async fn floor(bed: &Bed) -> Vec<Command> {
     empty_table(bed).await;
     let client = |(name, half): (usize, &String)| {
         let mut client = mysql(&bed.world.target_url);
         client.args(["--execute", &load(ready_file(bed, name, &copy(half)).display(), "orders")]);
         client
     };
-    measure::together(halves(bed).iter().enumerate().map(client).collect())
+    halves(bed).iter().enumerate().map(client).collect()
 }
 
-/// Into PostgreSQL, and a table like the source's.
-pub async fn copy_floor(bed: &Bed) -> Sample {
+async fn empty_postgres_table(bed: &Bed) {
     let definition = include_str!("orders.sql").split_once("INSERT INTO").expect("the table and its rows").0;
     bed.world.reset_target().await;
     bed.world.target.execute(definition).await;
+}
+
+fn copy_into_target(bed: &Bed, options: &str) -> Command {
+    let (mut client, copy) = (Command::new("psql"), format!("COPY orders FROM STDIN ({options})"));
+    client.args(["--no-psqlrc", "--quiet", "--command", &copy, bed.world.target_url.as_str()]);
+    // MySQL prints its times without a zone.
+    client.env("PGTZ", "UTC");
+    client
+}
+
+/// As `floor`, into PostgreSQL and a table like the source's.
+pub async fn copy_floor(bed: &Bed) -> Vec<Command> {
+    empty_postgres_table(bed).await;
     let client = |(name, half): (usize, &String)| {
-        let file = ready_file(bed, name, &format!("COPY (SELECT * FROM orders WHERE {half} ORDER BY id) TO STDOUT"));
-        let mut client = Command::new("psql");
-        client.args(["--no-psqlrc", "--quiet", "--command", "COPY orders FROM STDIN", bed.world.target_url.as_str()]);
+        let rows = format!("SELECT * FROM orders WHERE {half} ORDER BY id");
+        let file = match bed.world.source_flavor {
+            Flavor::Postgres => ready_file(bed, name, &format!("COPY ({rows}) TO STDOUT (NULL 'NULL')")),
+            _ => ready_file(bed, name, &rows),
+        };
+        let mut client = copy_into_target(bed, "NULL 'NULL'");
         client.stdin(File::open(file).expect("the file just written"));
         client
     };
-    measure::together(halves(bed).iter().enumerate().map(client).collect())
+    halves(bed).iter().enumerate().map(client).collect()
 }
 
-pub async fn inserts(bed: &Bed) -> Sample {
+/// From PostgreSQL to itself, with no value printed or parsed.
+pub async fn binary_pipes(bed: &Bed) -> Vec<Command> {
+    empty_postgres_table(bed).await;
+    let ends = |half: &String| {
+        let (output, input) = std::io::pipe().expect("a pipe");
+        let (mut from, mut into) = (bed.world.psql(), copy_into_target(bed, "FORMAT binary"));
+        from.args(["--command", &format!("COPY (SELECT * FROM orders WHERE {half}) TO STDOUT (FORMAT binary)")]);
+        from.stdout(input);
+        into.stdin(output);
+        [from, into]
+    };
+    halves(bed).iter().flat_map(ends).collect()
+}
+
+pub async fn inserts(bed: &Bed) -> Vec<Command> {
     empty_table(bed).await;
-    measure::together(
-        halves(bed)
-            .iter()
-            .enumerate()
-            .map(|(name, half)| feeding(bed, name, half, &COLUMNS.join(", "), "", ""))
-            .collect(),
-    )
+    halves(bed).iter().enumerate().map(|(name, half)| feeding(bed, name, half, &COLUMNS.join(", "), "", "")).collect()
 }
 
 /// A version for now, the columns with the version's, and the clause that guards them.
@@ -137,10 +185,11 @@ async fn guard(bed: &Bed) -> (String, String, String) {
     (version, columns.join(", "), clause)
 }
 
-/// Into a table that rowtide has filled. `changed` picks the source's rows that it lacks.
-pub async fn upserts(bed: &Bed, changed: &str) -> Sample {
+/// A client for each of `parts`, into a table that rowtide has filled. They pick the source's rows that it lacks.
+pub async fn upserts(bed: &Bed, parts: &[String]) -> Vec<Command> {
     let (version, columns, clause) = guard(bed).await;
-    measure::together(vec![feeding(bed, 0, changed, &columns, &format!(", {version}"), &clause)])
+    let client = |(name, part): (usize, &String)| feeding(bed, name, part, &columns, &format!(", {version}"), &clause);
+    parts.iter().enumerate().map(client).collect()
 }
 
 /// As `upserts`, through a temporary table.

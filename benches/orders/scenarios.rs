@@ -2,7 +2,7 @@
 //!
 //! To add one: a variant, its arm in `run`, and its baseline.
 
-use std::{env, fmt, time::Duration};
+use std::{env, fmt, process::Command, time::Duration};
 
 use clap::ValueEnum;
 
@@ -22,6 +22,8 @@ pub enum Scenario {
     Pipe,
     /// Two LOAD DATA at once, from ready files
     Floor,
+    /// The floor, while the source prints the same rows
+    Bound,
     /// rowtide backfill, with local_infile on
     Backfill,
     /// rowtide verify, on equal tables
@@ -30,10 +32,14 @@ pub enum Scenario {
     Sweep,
     /// Two clients at once, fed ready multi-row INSERTs
     Inserts,
+    /// The same, while the source prints the rows
+    InsertsBound,
     /// rowtide backfill, with local_infile off
     BackfillNoInfile,
     /// One client fed ready guarded upserts, after a fifth of the rows has changed
     Upserts,
+    /// Two such clients, while the source prints the rows
+    UpsertsBound,
     /// The same changes loaded into a temporary table, and then one guarded upsert
     Staged,
     /// rowtide sync --once, after a fifth of the rows has changed
@@ -93,6 +99,12 @@ pub enum Scenario {
     ClickhouseLive,
     /// Two COPY at once into PostgreSQL, from ready files
     FloorPostgres,
+    /// The same, while a PostgreSQL source prints the rows
+    BoundPostgres,
+    /// The same, while a MySQL source prints the rows
+    BoundReverse,
+    /// Two pipes of binary COPY, from PostgreSQL to PostgreSQL
+    BinaryPipes,
     /// rowtide backfill from PostgreSQL to PostgreSQL
     BackfillPostgres,
     /// rowtide backfill from MySQL to PostgreSQL
@@ -184,12 +196,17 @@ impl Scenario {
     /// The scenarios whose times this one's is divided by.
     pub fn baselines(self) -> &'static [Self] {
         match self {
-            Self::Backfill => &[Self::Floor, Self::Pipe],
-            Self::BackfillNoInfile => &[Self::Inserts],
+            Self::Bound => &[Self::Floor],
+            Self::Backfill => &[Self::Floor, Self::Bound, Self::Pipe],
+            Self::InsertsBound => &[Self::Inserts],
+            Self::BackfillNoInfile => &[Self::Inserts, Self::InsertsBound],
             Self::Verify | Self::Sweep | Self::Kafka | Self::Sling => &[Self::Backfill],
-            Self::BackfillPostgres | Self::BackfillReverse => &[Self::FloorPostgres],
+            Self::BoundPostgres | Self::BoundReverse | Self::BinaryPipes => &[Self::FloorPostgres],
+            Self::BackfillPostgres => &[Self::FloorPostgres, Self::BoundPostgres],
+            Self::BackfillReverse => &[Self::FloorPostgres, Self::BoundReverse],
             Self::NarrowHundredfold => &[Self::Narrow],
-            Self::CatchUp => &[Self::Upserts, Self::Staged],
+            Self::UpsertsBound => &[Self::Upserts],
+            Self::CatchUp => &[Self::Upserts, Self::UpsertsBound, Self::Staged],
             Self::SlingCatchUp => &[Self::CatchUp],
             Self::LogCatchUp => &[Self::CatchUp],
             Self::Debezium => &[Self::Backfill],
@@ -209,8 +226,10 @@ impl Scenario {
 
     pub fn variant(self) -> Variant {
         match self {
-            Self::BackfillReverse => Variant::InMySql,
-            Self::FloorPostgres | Self::BackfillPostgres => Variant::IntoPostgres,
+            Self::BoundReverse | Self::BackfillReverse => Variant::InMySql,
+            Self::FloorPostgres | Self::BoundPostgres | Self::BinaryPipes | Self::BackfillPostgres => {
+                Variant::IntoPostgres
+            }
             Self::PipeWide | Self::BackfillWide => Variant::Wide,
             Self::PipeUuid | Self::BackfillUuid | Self::SweepUuid | Self::VerifyUuid => Variant::UuidKeys,
             Self::SweepText | Self::VerifyText => Variant::TextKeys,
@@ -294,8 +313,10 @@ impl Scenario {
             Self::Debezium => debezium::backfill(bed).await,
             Self::DebeziumCatchUp => debezium::catch_up(bed, &update()).await,
             Self::Pipe | Self::PipeWide | Self::PipeUuid => baselines::pipe(bed).await,
-            Self::Floor | Self::FloorTenfold => baselines::floor(bed).await,
-            Self::Inserts => baselines::inserts(bed).await,
+            Self::Floor | Self::FloorTenfold => measure::together(baselines::floor(bed).await),
+            Self::Bound => beside_printing(bed, "true", baselines::floor(bed).await),
+            Self::Inserts => measure::together(baselines::inserts(bed).await),
+            Self::InsertsBound => beside_printing(bed, "true", baselines::inserts(bed).await),
             Self::Backfill
             | Self::BackfillWide
             | Self::BackfillUuid
@@ -304,16 +325,22 @@ impl Scenario {
                 bed.reset_target(self != Self::BackfillNoInfile).await;
                 measure::rowtide(bed.world.rowtide(BACKFILL))
             }
-            Self::FloorPostgres => baselines::copy_floor(bed).await,
+            Self::FloorPostgres => measure::together(baselines::copy_floor(bed).await),
+            Self::BoundPostgres | Self::BoundReverse => beside_printing(bed, "true", baselines::copy_floor(bed).await),
+            Self::BinaryPipes => measure::together(baselines::binary_pipes(bed).await),
             Self::BackfillReverse | Self::BackfillPostgres => {
                 bed.world.reset_target().await;
                 measure::rowtide(bed.world.rowtide(BACKFILL))
             }
-            Self::Upserts | Self::Staged | Self::CatchUp => {
+            Self::Upserts | Self::UpsertsBound | Self::Staged | Self::CatchUp => {
                 catch_up(bed).await;
                 change_rows(bed).await;
                 match self {
-                    Self::Upserts => baselines::upserts(bed, CHANGED).await,
+                    Self::Upserts => measure::together(baselines::upserts(bed, &[CHANGED.into()]).await),
+                    Self::UpsertsBound => {
+                        let halves = baselines::halves(bed).map(|half| format!("{CHANGED} AND {half}"));
+                        beside_printing(bed, CHANGED, baselines::upserts(bed, &halves).await)
+                    }
                     Self::Staged => baselines::staged(bed, CHANGED).await,
                     _ => measure::rowtide(bed.world.rowtide(CATCH_UP)),
                 }
@@ -353,6 +380,11 @@ impl fmt::Display for Scenario {
     }
 }
 
+fn beside_printing(bed: &Bed, condition: &str, mut clients: Vec<Command>) -> Sample {
+    clients.push(baselines::printing(bed, condition));
+    measure::together(clients)
+}
+
 async fn verify(bed: &Bed) -> Sample {
     let world = &bed.world;
     catch_up(bed).await;
@@ -369,7 +401,8 @@ async fn through_kafka(bed: &Bed) -> Sample {
     let topics = format!("{}/bench{run}", env::var("ROWTIDE_TEST_KAFKA").expect("scripts/bench starts a broker"));
     bed.reset_target(true).await;
     let produced = measure::rowtide(world.rowtide(&format!("{BACKFILL} --state sqlite:{run}.sqlite")).target(&topics));
-    produced.then(measure::rowtide(world.rowtide(BACKFILL).source(&topics)))
+    let figures = vec![(produced.seconds, "s into Kafka")];
+    Sample { figures, ..produced.then(measure::rowtide(world.rowtide(BACKFILL).source(&topics))) }
 }
 
 /// The table's stamp is not taken for a cursor, so the pipeline is another than that of the other scenarios.

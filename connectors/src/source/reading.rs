@@ -47,7 +47,7 @@ pub(crate) trait Reading {
     fn clock_after_snapshot(&self) -> String;
     /// A query whose answer changes with every commit.
     fn commit_mark(&self) -> Option<&'static str>;
-    /// A query whose answer changes with any DDL, and with a restart.
+    /// A query whose answer changes with DDL on tables and types, and with a restart.
     fn catalog_mark(&self) -> Option<String>;
 
     /// Selects each table in the list `schemas` that has a counter: its schema, its name, the counter, and whether that

@@ -11,15 +11,14 @@ use tokio::time::{Instant, sleep};
 
 /// The savings hold the share of this long, unless the looks at a large table need more.
 const SAVES_FOR: Duration = Duration::from_secs(120);
-/// For a large table they hold this many looks, but no more than the share of `SAVES_AT_MOST_FOR`.
-const SAVED_LOOKS: u32 = 8;
+/// For a large table they hold this many of its costliest look, but no more than the share of `SAVES_AT_MOST_FOR`.
+const SAVED_LOOKS: u32 = 6;
 const SAVES_AT_MOST_FOR: Duration = Duration::from_secs(20 * 60);
-/// A look runs without a rest for as long as savings could pay, and at least this long. So what it finds is not held up.
-const LEAST_BURST: Duration = Duration::from_secs(6);
-/// What one more table adds to the source's work for polls, and for reading the catalog and the counters.
-const POLLING_SHARE_PER_TABLE: f64 = 3e-5;
+/// A look runs without a rest for this long, and then while the savings last, so that what it finds is not held up.
+const BURST: Duration = Duration::from_secs(6);
 /// What background work gets of the share while prompt work rests too.
 const BACKGROUND_PART: f64 = 0.1;
+const LEAST_SHARE: f64 = 1e-6;
 /// A long rest is taken in parts of at least this length, as others come and go meanwhile.
 const REST_PART: Duration = Duration::from_millis(250);
 
@@ -31,14 +30,12 @@ pub(crate) enum Priority {
 }
 
 pub(crate) struct Budget {
-    share: f64,
     account: Mutex<Account>,
 }
 
 struct Account {
     /// By priority.
     resting: [u32; 2],
-    /// The budget's share, less what many tables need for their polls.
     share: f64,
     saved: Duration,
     most_saved: Duration,
@@ -58,22 +55,20 @@ pub(crate) struct Pace<'a> {
 
 impl Budget {
     pub fn new(share: f64) -> Self {
-        let share = share.clamp(1e-6, 1.0);
+        let share = share.clamp(LEAST_SHARE, 1.0);
         let saved = SAVES_FOR.mul_f64(share);
         let account = Account { resting: [0; 2], share, saved, most_saved: saved, saved_until: Instant::now() };
-        Self { share, account: Mutex::new(account) }
+        Self { account: Mutex::new(account) }
     }
 
-    /// Leaves up to a third of the share for the polls of so many `tables`, which are not paced.
-    pub fn leave_for_polls(&self, tables: usize) {
-        let polls = (POLLING_SHARE_PER_TABLE * tables as f64).min(self.share / 3.0);
-        self.with_account(|account| account.share = self.share - polls);
+    pub fn set_share(&self, share: f64) {
+        self.with_account(|account| account.share = share.clamp(LEAST_SHARE, 1.0));
     }
 
     /// Enlarges the savings for looks of this `cost`. The added room starts full, as the savings do.
     pub fn save_for_looks_of(&self, cost: Duration) {
-        let wanted = (cost * SAVED_LOOKS).min(SAVES_AT_MOST_FOR.mul_f64(self.share));
         self.with_account(|account| {
+            let wanted = (cost * SAVED_LOOKS).min(SAVES_AT_MOST_FOR.mul_f64(account.share));
             let added = wanted.saturating_sub(account.most_saved);
             account.most_saved += added;
             account.saved += added;
@@ -87,7 +82,7 @@ impl Budget {
 
     /// For a look that is paid for afterwards, by [`Pace::settle`].
     pub fn burst(&self) -> Pace<'_> {
-        Pace { credit: SAVES_AT_MOST_FOR.mul_f64(self.share).max(LEAST_BURST), ..self.pace(Priority::Prompt) }
+        Pace { credit: BURST, ..self.pace(Priority::Prompt) }
     }
 
     fn with_account<T>(&self, change: impl FnOnce(&mut Account) -> T) -> T {
@@ -110,6 +105,19 @@ impl Budget {
                 Priority::Background if prompt > 0.0 => BACKGROUND_PART / background,
                 Priority::Background => 1.0 / background,
             }
+    }
+
+    /// Background work leaves half of the savings for changes.
+    fn draw(&self, priority: Priority, debt: &mut Duration) {
+        self.with_account(|account| {
+            let kept = match priority {
+                Priority::Prompt => Duration::ZERO,
+                Priority::Background => account.most_saved / 2,
+            };
+            let drawn = account.saved.saturating_sub(kept).min(*debt);
+            account.saved -= drawn;
+            *debt -= drawn;
+        });
     }
 
     /// If it is cancelled, `debt` is what is left to pay.
@@ -144,8 +152,8 @@ impl Pace<'_> {
         self.spent += busy;
         let Some(budget) = self.budget else { return };
         // The busy time has itself earned its part of the share.
-        let is_alone = budget.account.lock().resting == [0; 2];
-        let busy = if is_alone { busy.mul_f64(1.0 - budget.share) } else { busy };
+        let earned = budget.with_account(|account| if account.resting == [0; 2] { account.share } else { 0.0 });
+        let busy = busy.mul_f64(1.0 - earned);
         if self.credit.is_zero() {
             // One slow statement, as on a new connection, is mostly forgiven; a run of them is not.
             let mut charged = busy.min(self.usual * 3 + Duration::from_millis(1));
@@ -155,7 +163,11 @@ impl Pace<'_> {
         self.owed += busy;
         if self.owed > self.credit {
             let mut beyond = std::mem::replace(&mut self.owed, self.credit) - self.credit;
-            budget.pay(self.priority, &mut beyond).await;
+            budget.save_for_looks_of(self.spent);
+            budget.draw(self.priority, &mut beyond);
+            if !beyond.is_zero() {
+                budget.pay(self.priority, &mut beyond).await;
+            }
         }
     }
 
@@ -164,18 +176,9 @@ impl Pace<'_> {
         self.spent
     }
 
-    /// Pays what the savings can of what is owed. Background work leaves half of them for changes.
+    /// Pays what the savings can of what is owed.
     pub fn draw_on_savings(&mut self) {
-        let Some(budget) = self.budget else { return };
-        budget.with_account(|account| {
-            let kept = match self.priority {
-                Priority::Prompt => Duration::ZERO,
-                Priority::Background => account.most_saved / 2,
-            };
-            let drawn = account.saved.saturating_sub(kept).min(self.owed);
-            account.saved -= drawn;
-            self.owed -= drawn;
-        });
+        self.budget.inspect(|budget| budget.draw(self.priority, &mut self.owed));
     }
 
     /// Owes the running `mean` of like debts in place of this one, so that one slow look does not hold up the next. What
@@ -289,7 +292,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_large_table_has_savings_for_several_looks_but_not_without_limit() {
-        for (cost, free_looks) in [(5, 8), (20, 3)] {
+        for (cost, free_looks) in [(5, 6), (20, 3)] {
             let (budget, cost, began) = (Budget::new(0.05), Duration::from_secs(cost), Instant::now());
             let mut looks = 0;
             while began.elapsed().is_zero() {
@@ -305,12 +308,17 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn many_tables_leave_part_of_the_budget_for_their_polls() {
-        for (tables, left) in [(1, 0.05), (500, 0.035), (10_000, 0.0333)] {
-            let budget = Budget::new(0.05);
-            budget.leave_for_polls(tables);
-            let share = work(budget.pace(Priority::Prompt), STEP * 100_000).await;
-            assert!((0.97..1.04).contains(&(share / left)), "{share} with {tables} tables");
-        }
+    async fn a_long_look_runs_without_a_rest_but_many_of_them_share_the_savings() {
+        let budget = Budget::new(0.05);
+        let rest_in_a_look = async || {
+            let (mut pace, began) = (budget.burst(), Instant::now());
+            for _ in 0..300 {
+                pace.rest(STEP).await;
+            }
+            began.elapsed().as_secs()
+        };
+        assert_eq!([rest_in_a_look().await, rest_in_a_look().await], [0, 0]);
+        let later = [rest_in_a_look().await, rest_in_a_look().await];
+        assert!(later[0] > 100 && later[1] > 400, "{later:?}");
     }
 }

@@ -40,7 +40,7 @@ impl LoadControl {
         Self {
             lanes: Lanes::new(settings.workers, sink.gathers()),
             throttle,
-            budget: Budget::new(servers.scan_share(settings.source_budget)),
+            budget: Budget::new(servers.scan_share(settings.source_budget, 1)),
             noted_keys: Arc::default(),
             paused: watch::Sender::new(false),
             stopwatch,

@@ -88,9 +88,8 @@ impl CatalogCache {
         const AGE_PER_TABLE: Duration = Duration::from_millis(20);
         const LONGEST_AGE: Duration = Duration::from_secs(10);
         let now = Instant::now();
-        let lately = now.checked_sub(AGE).unwrap_or(now);
         // DDL is a commit too, so without one the catalog is still right.
-        let unchanged_since = self.commit_mark.unchanged_since(lately).await;
+        let unchanged_since = self.commit_mark.unchanged_since(now.checked_sub(AGE).unwrap_or(now)).await;
         // DDL is logged too, a moment before it shows, unless its session has the log switched off.
         let settled_at = self.log_moved.lock().map(|at| at + AGE);
         let will_do = |catalog: &Reading<Vec<_>>| {
@@ -103,7 +102,7 @@ impl CatalogCache {
         // The mark misses a few changes, such as one of a role, so it only puts the next reading off.
         if will_do(&last)
             || last.is_recent(LONGEST_AGE)
-                && self.ddl_mark.unchanged_since(lately).await.is_some_and(|since| since <= last.begun)
+                && self.ddl_mark.unchanged_of_late(AGE).await.is_some_and(|since| since <= last.begun)
         {
             return Ok(last);
         }

@@ -1,11 +1,15 @@
 //! Knowing cheaply that the source has committed nothing, or no DDL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::latest::Latest;
+use crate::latest::{Latest, Reading};
 use crate::ports::SourceConnector;
+
+/// The source's mark, and when it was first seen.
+type Mark = Option<(String, Instant)>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum MovedBy {
@@ -16,8 +20,7 @@ pub(crate) enum MovedBy {
 pub(crate) struct ChangeMark {
     source: Arc<dyn SourceConnector>,
     moved_by: MovedBy,
-    /// The source's mark, and when it was first seen.
-    latest: Latest<Option<(String, Instant)>>,
+    latest: Latest<Mark>,
 }
 
 impl ChangeMark {
@@ -27,7 +30,16 @@ impl ChangeMark {
 
     /// Nothing moved the mark from the returned instant until `not_before`. `None` if the source cannot tell.
     pub async fn unchanged_since(&self, not_before: Instant) -> Option<Instant> {
-        let reading = self.latest.since(not_before, |previous| async move {
+        self.unchanged(|reading| reading.begun >= not_before).await
+    }
+
+    /// The same until a moment that [is recent](Reading::is_recent).
+    pub async fn unchanged_of_late(&self, age: Duration) -> Option<Instant> {
+        self.unchanged(|reading| reading.is_recent(age)).await
+    }
+
+    async fn unchanged(&self, will_do: impl FnOnce(&Reading<Mark>) -> bool) -> Option<Instant> {
+        let reading = self.latest.unless(will_do, |previous| async move {
             let mark = self.read().await;
             let same =
                 previous.and_then(|previous| previous.value.clone()).filter(|(old, _)| Some(old) == mark.as_ref());

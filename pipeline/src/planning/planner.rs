@@ -54,6 +54,11 @@ impl Planned {
 }
 
 impl Planner {
+    /// See [`Servers::scan_share`].
+    pub fn scan_share(&self, tables: usize) -> f64 {
+        self.servers.scan_share(self.settings.source_budget, tables)
+    }
+
     pub fn new(servers: Servers, settings: Settings, info: SourceInfo, retry: Retry) -> Self {
         if let Some((masking, key)) = servers.source.masking().zip(settings.mask_key.as_ref()) {
             masking.use_key(key);

@@ -19,7 +19,7 @@ pub trait SnapshotSource: Send + Sync {
     /// What the table is, if a snapshot does not cover it.
     fn obstacle(&self, table: &TableSpec) -> Option<String>;
 
-    /// Text that changes with any DDL, and when the server restarts, if it is much cheaper to read than the catalog.
+    /// Text that changes with DDL on tables and types, and with a restart, if it is much cheaper to read than the catalog.
     async fn catalog_mark(&self) -> Result<Option<String>>;
 
     /// `tables` are kept from being altered while it is open.

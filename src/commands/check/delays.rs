@@ -34,10 +34,11 @@ impl Delays {
         tracking: Tracking,
         untracked: &[UntrackedChange],
         engine: &Engine,
+        tables: usize,
     ) -> Result<Option<Self>> {
         let Some(scans) = engine.servers.source.scans().filter(|_| !tracking.by_log) else { return Ok(None) };
         let Some(Estimate { rows, scan_keys, hash_rows }) = scans.estimate(spec).await? else { return Ok(None) };
-        let paced = |cost: Duration| cost.div_f64(engine.servers.scan_share(engine.settings.source_budget));
+        let paced = |cost: Duration| cost.div_f64(engine.servers.scan_share(engine.settings.source_budget, tables));
         let delay = |lone: Duration, busy: Duration| Delay { lone_seconds: tenths(lone), busy_seconds: tenths(busy) };
         let pause = if tracking.has_fixed_interval || spec.source.is_view { spec.rules.sweep_every } else { NOTICE };
         let by_look = |cost| delay(pause + cost, pause + cost + paced(cost));

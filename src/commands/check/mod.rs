@@ -77,7 +77,7 @@ impl Check {
         let mut tables = Vec::new();
         for table in &planned {
             let group = groups.iter().find(|(_, tables)| tables.contains(&table.name)).map(|(name, _)| name.as_str());
-            let mut review = review_table(&engine, table, group).await?;
+            let mut review = review_table(&engine, table, group, planned.len()).await?;
             let exposure = exposed.iter().find(|exposure| exposure.table == table.name);
             review
                 .findings
@@ -112,7 +112,7 @@ async fn pipeline_findings(engine: &Engine) -> Result<Vec<Finding>> {
     Ok(findings.into_iter().flatten().collect())
 }
 
-async fn review_table(engine: &Engine, table: &Planned, group: Option<&str>) -> Result<TableReview> {
+async fn review_table(engine: &Engine, table: &Planned, group: Option<&str>, tables: usize) -> Result<TableReview> {
     let state = table.stored.as_ref().map(|stored| &stored.state);
     let mut findings = Vec::new();
     let mut contract = None;
@@ -136,7 +136,7 @@ async fn review_table(engine: &Engine, table: &Planned, group: Option<&str>) -> 
                 untracked = engine.untracked_changes(spec).await?;
                 findings.extend(untracked.iter().map(|change| untracked_finding(spec, change)));
                 findings.extend(or_finding(engine.omissions(spec).await)?);
-                estimate = Delays::of(&spec.following(&untracked), tracking, &untracked, engine).await?;
+                estimate = Delays::of(&spec.following(&untracked), tracking, &untracked, engine, tables).await?;
             }
             contract = Some(Contract::of(&spec.following(&untracked), tracking, &untracked, estimate, engine));
             if let Some(group) = group {

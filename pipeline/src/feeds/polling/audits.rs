@@ -90,6 +90,13 @@ impl TableRunner<'_> {
             let is_owed = self.audit_scope() == Some(Scope::Rows) && self.lease.read(|state| state.owes_comparison());
             let wait = if is_owed { Duration::ZERO } else { tick.saturating_sub(last_chores.elapsed()) };
             let request = async { requested.wait_for(|(last, _)| *last > done).await.is_ok() };
+            let pay = async {
+                background.settle().await;
+                std::future::pending().await
+            };
+            let request = async {
+                tokio::select! { biased; is_requested = request => is_requested, never = pay => never }
+            };
             let is_requested = table.retry.unless_stopped(timeout(wait, request)).await?.is_ok();
             let (last, of_rows) = *requested.borrow();
             if is_requested || is_owed {
@@ -106,11 +113,6 @@ impl TableRunner<'_> {
                     // Every table has one at the start, and looks must not wait until all those are paid for.
                     background.assume_debt(&mut pace);
                     background.draw_on_savings();
-                    let next = async { drop(requested.wait_for(|(last, _)| *last > done).await) };
-                    let rest = async {
-                        tokio::select! { biased; () = background.settle() => {}, () = next => {} }
-                    };
-                    table.retry.unless_stopped(rest).await?;
                 } else if self.delivered() - delivered_before <= LONE_CHANGES {
                     pace.draw_on_savings();
                 }

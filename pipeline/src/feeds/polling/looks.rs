@@ -87,7 +87,7 @@ impl TableRunner<'_> {
             let due =
                 table.retry.unless_stopped(self.hurry.unless_wanted(Box::pin(due))).await?.unwrap_or(Due::Look(None));
             let mut look = Look::new(table, table.load.budget.burst(), &self.hurry);
-            let delivered_before = self.delivered();
+            let (delivered_before, is_first) = (self.delivered(), schedule.cost.is_zero());
             match due {
                 Due::Look(reason) => Box::pin(self.look(&mut scanner, &mut look, &mut schedule, reason)).await?,
                 Due::WrittenKeys if Box::pin(scanner.check_written_keys(&mut look)).await? => {
@@ -102,7 +102,7 @@ impl TableRunner<'_> {
                 unpaid.assume_debt(&mut look.pace);
                 unpaid.draw_on_savings();
             } else if matches!(due, Due::Look(_)) {
-                if delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES {
+                if delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES || is_first {
                     look.pace.draw_on_savings();
                 } else {
                     look.pace.even_out(&mut schedule.mean_debt);
@@ -176,7 +176,7 @@ impl TableRunner<'_> {
         self.audits.note_look();
         let mut cost = usual_cost(look.pace.spent(), look.rows);
         table.load.budget.save_for_looks_of(cost);
-        table.load.budget.leave_for_polls(self.lease.keeper.held());
+        table.load.budget.set_share(self.planner.scan_share(self.lease.keeper.held()));
         let scope = scanner.scope();
         if needs_audit || scope.is_none() && self.audit_scope().is_some() {
             schedule.audit = self.audits.request(scope);
