@@ -1,5 +1,9 @@
 //! A running `sync` finds deletes and unstamped changes by looking at the source alone, whatever the key.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
 use super::{create_plain, report};
 use crate::support::{Flavor, Process, Proxy, Signal, World, eventually, on_every_server, on_pairs};
 
@@ -163,6 +167,27 @@ async fn a_row_that_comes_to_meet_its_filter_unwritten_takes_the_place_of_anothe
     };
     assert_looks_find(&world, "--compare-every off", &["by_integer"], changes).await;
     assert_eq!(world.target.count("by_integer").await, 99);
+}
+
+#[tokio::test]
+async fn commits_without_ddl_do_not_have_the_catalog_read_every_second() {
+    let world = World::new().await;
+    create_plain(&world, 100).await;
+    let sync = world.spawn("sync --log-level debug");
+    await_audits(&sync, 1).await;
+    let readings = || sync.log().matches("read the source's catalog").count() as u64;
+    let (before, began) = (readings(), Instant::now());
+
+    for id in 1..=30 {
+        world.source.execute(&format!("DELETE FROM plain WHERE id = {id}")).await;
+        sleep(Duration::from_millis(200)).await;
+    }
+
+    // One reading is due every 10 s, and one or two may follow the start.
+    assert!(before > 0 && readings() - before <= 3 + began.elapsed().as_secs() / 10, "{}", sync.log());
+    world.source.execute("ALTER TABLE plain ADD added int DEFAULT 7").await;
+    world.wait_equal("plain").await;
+    sync.stop().await.succeeds();
 }
 
 async fn a_mass_delete_stops_the_table_and_removes_nothing(world: World) {

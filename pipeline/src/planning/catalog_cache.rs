@@ -131,6 +131,7 @@ impl CatalogCache {
     async fn read(&self, previous: Option<CatalogReading>) -> Result<Vec<TableInfo>> {
         let Some(source) = self.servers.source.introspection() else { return self.servers.source.catalog().await };
         let Listing { mut tables, locked, inheritance } = source.list_tables().await?;
+        tracing::debug!(tables = tables.len(), "read the source's catalog");
         for name in locked {
             // A lock does not change a table. Whoever reads its rows meanwhile waits for them.
             match previous.iter().flat_map(|previous| &previous.value).find(|known| known.name == name) {

@@ -206,7 +206,7 @@ impl TableRunner<'_> {
             Some(Reason::Doubt | Reason::Timer) if schedule.is_changing => schedule.doubt = Duration::ZERO,
             Some(Reason::Doubt) => {
                 let longest = keeper.spaced(SECOND / 2, schedule.cost * 200);
-                schedule.doubt = keeper.spaced(SECOND / 10, schedule.doubt * 2).min(longest);
+                schedule.doubt = keeper.spaced(SECOND / 10, schedule.doubt.max(schedule.cost * 2) * 2).min(longest);
             }
             _ => {}
         }
