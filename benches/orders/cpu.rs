@@ -1,11 +1,14 @@
 //! The CPU time and memory of processes that keep running.
 
-use std::{collections::HashMap, fs};
+use std::{cell::Cell, collections::HashMap, fs, time::Duration};
 
+use futures_util::FutureExt;
 use procfs::process::{Process, Stat, all_processes};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::support::{Flavor, Session};
+
+const SESSIONS_READ_EVERY: Duration = Duration::from_secs(5);
 
 pub async fn percent_of_a_core<const N: usize>(processes: [i32; N], during: impl Future<Output = ()>) -> [f64; N] {
     let (before, began) = (processes.map(cpu_seconds), Instant::now());
@@ -16,19 +19,35 @@ pub async fn percent_of_a_core<const N: usize>(processes: [i32; N], during: impl
 /// What the sessions of `user` cost a server, without the work of its other sessions and of its own threads.
 pub async fn percent_for_user(flavor: Flavor, admin: &Session, user: &str, during: impl Future<Output = ()>) -> f64 {
     let server = server(flavor, admin).await;
-    let (before, began) = (ticks_by_thread(server), Instant::now());
-    during.await;
-    let (after, took) = (ticks_by_thread(server), began.elapsed());
     let threads = match flavor {
         Flavor::Postgres => "SELECT pid FROM pg_stat_activity WHERE usename",
         Flavor::MySql => "SELECT thread_os_id FROM performance_schema.threads WHERE processlist_user",
         _ => "SELECT tid FROM information_schema.processlist WHERE user",
     };
-    let threads = admin.lines(&format!("{threads} = '{user}'")).await;
-    assert!(!threads.is_empty(), "{user} has no session");
-    let used = |id: i32| after.get(&id).map_or(0, |after| after - before.get(&id).unwrap_or(&0));
-    let ticks: u64 = threads.iter().map(|id| used(id.parse().expect("a thread's id"))).sum();
-    100.0 * ticks as f64 / procfs::ticks_per_second() as f64 / took.as_secs_f64()
+    let (before, began) = (ticks_by_thread(server), Instant::now());
+    let (mut used, is_over) = (HashMap::new(), Cell::new(false));
+    let watch = async {
+        // An idle session is closed after a while, and its time would go with it.
+        let mut read_at = began;
+        loop {
+            let is_last = is_over.get();
+            if is_last || read_at.elapsed() >= SESSIONS_READ_EVERY {
+                read_at = Instant::now();
+                let now = ticks_by_thread(server);
+                for id in admin.lines(&format!("{threads} = '{user}'")).await {
+                    let id: i32 = id.parse().expect("a thread's id");
+                    used.extend(now.get(&id).map(|now| (id, now - before.get(&id).unwrap_or(&0))));
+                }
+            }
+            if is_last {
+                return read_at - began;
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let ((), took) = tokio::join!(during.map(|()| is_over.set(true)), watch);
+    assert!(!used.is_empty(), "{user} has no session");
+    100.0 * used.values().sum::<u64>() as f64 / procfs::ticks_per_second() as f64 / took.as_secs_f64()
 }
 
 /// Of a process and its children.

@@ -1,4 +1,4 @@
-//! What was added to format 1: scans, tables with no key, masks, groups, the log, rehearsals and ClickHouse.
+//! What was added to format 1: scans, tables with no key, masks, groups, the log, rehearsals, SQLite and ClickHouse.
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ const SETTINGS: &str = "mask_key = 'a key that is no secret, for these files'
     tables.visits.cursor = 'id'
     tables.people.column.email.mask = 'hash'";
 
-async fn restore_source(world: &World) -> Fixtures {
+pub async fn restore_source(world: &World) -> Fixtures {
     Fixtures::restore(world, "1-additions", "source.sql", &TABLES).await
 }
 
@@ -49,6 +49,23 @@ async fn no_field_is_dropped() {
 #[tokio::test]
 async fn sync_goes_on_with_the_same_hashes_and_the_next_round() {
     let world = restore_postgres().await;
+    assert_sync_goes_on(&world).await;
+    assert_eq!(world.target.value("SELECT rounds > 15 FROM _rowtide_groups").await, "t");
+
+    // The rehearsal was of another server, and so must prove nothing here.
+    world.run("finish --log-level debug").await.succeeds().never_mentions("since the rehearsal");
+}
+
+#[tokio::test]
+async fn sync_goes_on_into_sqlite() {
+    let world = World::on(Flavor::Sqlite).await;
+    world.config(SETTINGS);
+    world.target.execute(&restore_source(&world).await.read("sqlite.sql")).await;
+    assert_sync_goes_on(&world).await;
+    assert_eq!(world.target.value("SELECT rounds > 2 FROM _rowtide_groups").await, "1");
+}
+
+async fn assert_sync_goes_on(world: &World) {
     let untouched = "SELECT * FROM keyless WHERE n = 1 ORDER BY _rowtide_key; SELECT * FROM people WHERE id = 1;
         SELECT * FROM plain WHERE id = 1; SELECT * FROM visits WHERE id = 1; SELECT * FROM logged WHERE id = 1";
     let before = world.target.lines(untouched).await;
@@ -63,10 +80,6 @@ async fn sync_goes_on_with_the_same_hashes_and_the_next_round() {
     }
     assert_eq!(world.target.value("SELECT count(*), count(DISTINCT email) FROM people").await, "2|1");
     assert_eq!(world.target.lines(untouched).await, before, "rows that were in the target were copied again");
-    assert_eq!(world.target.value("SELECT rounds > 15 FROM _rowtide_groups").await, "t");
-
-    // The rehearsal was of another server, and so must prove nothing here.
-    world.run("finish --log-level debug").await.succeeds().never_mentions("since the rehearsal");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! What users have stored must go on working. Each folder holds what a format stored, or was added to it, and never changes.
 
-mod additions;
+pub mod additions;
 mod state;
 mod upgrade;
 

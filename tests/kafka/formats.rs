@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::Route;
 use super::topics::Sent;
-use crate::formats::{Fixtures, SETTINGS, lines};
+use crate::formats::{Fixtures, SETTINGS, additions, lines};
 use crate::items::versions;
 use crate::support::Flavor;
 
@@ -51,6 +51,20 @@ async fn a_new_target_is_built_from_stored_topics() {
         WHERE attrelid = 'kinds'::regclass AND attnum > 0 AND attname <> '_rowtide_version' ORDER BY attnum";
     assert_eq!(world.target.lines(columns).await, world.source.lines(columns).await);
     assert_eq!(world.target.count("pg_indexes WHERE tablename = 'kinds' AND indexdef LIKE '%(day)'").await, 1);
+}
+
+#[tokio::test]
+async fn a_stored_table_without_a_key_arrives_in_its_announced_schema() {
+    let route = Route::to(Flavor::Postgres).await;
+    let (world, topics) = (&route.world, &route.topics);
+    let fixtures = additions::restore_source(world).await.with("prefix", &topics.prefix);
+    for table in ["_rowtide_shapes", "public.keyless"] {
+        topics.create(table, 1).await;
+        topics.append(table, &messages(&fixtures, table)).await;
+    }
+    route.consume("sync --once").await.succeeds();
+    let rows = "SELECT n, note FROM public.keyless ORDER BY n";
+    assert_eq!(world.target.lines(rows).await, world.source.lines(rows).await);
 }
 
 #[tokio::test]

@@ -16,22 +16,26 @@ use crate::error::{Error, Result};
 use crate::feeds::compare::Entries;
 
 const IN_MEMORY_BYTES: usize = 1 << 20;
-const MOST_BYTES: u64 = 4 << 30;
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub(crate) struct KeyFile(Mutex<Space>);
 
 struct Space {
     file: SpooledTempFile,
-    end: u64,
+    end: u32,
     /// The starts of the slots that were given back, by their size.
-    free: HashMap<u32, Vec<u64>>,
+    free: HashMap<u32, Vec<u32>>,
 }
 
 /// Entries that were stored together. Dropping it frees their slot.
 pub(crate) struct StoredKeys {
     file: Arc<KeyFile>,
-    start: u64,
+    slot: Slot,
+}
+
+/// Where entries are stored, in half the memory of [`StoredKeys`]. Its owner must [free](KeyFile::free) it.
+pub(crate) struct Slot {
+    start: u32,
     bytes: u32,
     has_hashes: bool,
 }
@@ -58,6 +62,10 @@ impl Default for KeyFile {
 
 impl KeyFile {
     pub fn store(self: &Arc<Self>, entries: &[(Key, u64)]) -> io::Result<StoredKeys> {
+        Ok(StoredKeys { file: self.clone(), slot: self.write(entries)? })
+    }
+
+    pub fn write(&self, entries: &[(Key, u64)]) -> io::Result<Slot> {
         let has_hashes = entries.iter().any(|(_, hash)| *hash != 0);
         let mut packed = Vec::new();
         for (key, hash) in entries {
@@ -69,33 +77,37 @@ impl KeyFile {
         }
         let bytes =
             u32::try_from(packed.len()).ok().filter(|bytes| *bytes < 1 << 30).ok_or(io::ErrorKind::FileTooLarge)?;
-        let stored = StoredKeys { file: self.clone(), start: self.allocate(slot_size(bytes))?, bytes, has_hashes };
+        let slot = Slot { start: self.allocate(slot_size(bytes))?, bytes, has_hashes };
         let written = {
             let file = &mut self.0.lock().file;
-            file.seek(SeekFrom::Start(stored.start)).and_then(|_| file.write_all(&packed))
+            file.seek(SeekFrom::Start(slot.start.into())).and_then(|_| file.write_all(&packed))
         };
-        written.map(|()| stored)
+        written.inspect_err(|_| self.free(&slot)).map(|()| slot)
     }
 
-    fn allocate(&self, size: u32) -> io::Result<u64> {
+    fn allocate(&self, size: u32) -> io::Result<u32> {
         let space = &mut *self.0.lock();
         if let Some(start) = space.free.get_mut(&size).and_then(Vec::pop) {
             return Ok(start);
         }
-        let end = space.end + u64::from(size);
-        if end > MOST_BYTES {
-            return Err(io::Error::other(format!("the keys of all tables are more than {} GiB", MOST_BYTES >> 30)));
-        }
+        let end = space
+            .end
+            .checked_add(size)
+            .ok_or_else(|| io::Error::other("the keys of all tables are more than 4 GiB"))?;
         Ok(std::mem::replace(&mut space.end, end))
     }
-}
 
-impl StoredKeys {
-    pub fn load(&self) -> io::Result<Entries> {
-        let mut packed = vec![0; self.bytes as usize];
+    pub fn free(&self, slot: &Slot) {
+        if slot.bytes > 0 {
+            self.0.lock().free.entry(slot_size(slot.bytes)).or_default().push(slot.start);
+        }
+    }
+
+    pub fn read(&self, slot: &Slot) -> io::Result<Entries> {
+        let mut packed = vec![0; slot.bytes as usize];
         {
-            let file = &mut self.file.0.lock().file;
-            file.seek(SeekFrom::Start(self.start))?;
+            let file = &mut self.0.lock().file;
+            file.seek(SeekFrom::Start(slot.start.into()))?;
             file.read_exact(&mut packed)?;
         }
         let (mut rest, mut entries) = (&packed[..], Vec::new());
@@ -103,9 +115,15 @@ impl StoredKeys {
             let length = rest.get_u32_le() as usize;
             let key = Key::unpack(rest[..length].to_vec());
             rest.advance(length);
-            entries.push((key, if self.has_hashes { rest.get_u64_le() } else { 0 }));
+            entries.push((key, if slot.has_hashes { rest.get_u64_le() } else { 0 }));
         }
         Ok(entries)
+    }
+}
+
+impl StoredKeys {
+    pub fn load(&self) -> io::Result<Entries> {
+        self.file.read(&self.slot)
     }
 }
 
@@ -172,9 +190,7 @@ pub(crate) fn no_room(why: io::Error) -> Error {
 
 impl Drop for StoredKeys {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            self.file.0.lock().free.entry(slot_size(self.bytes)).or_default().push(self.start);
-        }
+        self.file.free(&self.slot);
     }
 }
 
@@ -202,6 +218,6 @@ mod tests {
         for round in 0..1_000 {
             stored = file.store(&entries(295 + round % 10, 0)).unwrap();
         }
-        assert!(file.0.lock().end < 5 * u64::from(stored.bytes));
+        assert!(file.0.lock().end < 5 * stored.slot.bytes);
     }
 }

@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use super::look::Look;
 use crate::error::Result;
-use crate::feeds::key_file::{KeyFile, StoredKeys};
+use crate::feeds::key_file::{KeyFile, Slot};
 use crate::ports::{Layout, Surveyed, XidSnapshot};
 
 /// A segment with a change is listed whole, and each one costs a little in every survey.
 const SEGMENT_ROWS: f64 = 128.0;
-const LISTED_AT_ONCE: usize = 128;
+/// The keys of this many segments are in memory together.
+const LISTED_AT_ONCE: usize = 32;
 
 pub(crate) struct BlockManifest {
     file: Arc<KeyFile>,
@@ -28,7 +29,7 @@ pub(crate) struct BlockManifest {
 #[derive(Default)]
 struct Segment {
     rows: u32,
-    keys: Option<StoredKeys>,
+    keys: Option<Slot>,
 }
 
 impl BlockManifest {
@@ -49,6 +50,7 @@ impl BlockManifest {
             self.width = ((SEGMENT_ROWS / rows).round() as u32).clamp(1, 64);
         }
         let count = self.segments.len().max(longest.div_ceil(self.width) as usize);
+        self.segments.reserve_exact(count - self.segments.len());
         self.segments.resize_with(count, Segment::default);
         (self.width, (count as u32).saturating_mul(self.width))
     }
@@ -71,15 +73,23 @@ impl BlockManifest {
             for (blocks, keys) in moved.iter().zip(listed) {
                 let entries: Vec<_> = keys.into_iter().map(|key| (key, 0)).collect();
                 let segment = &mut self.segments[position(blocks)];
+                let slot = segment.keys.take();
                 if self.seen.is_some() {
-                    let old = segment.keys.take().and_then(|stored| look.unless_failed(stored.load()));
+                    let old = slot.as_ref().and_then(|slot| look.unless_failed(self.file.read(slot)));
                     let mut old = HashMap::from_iter(old.unwrap_or_default());
                     look.note_changed(&mut old, &entries);
                     look.note_gone(old);
                 }
-                *segment = Segment { rows: entries.len() as u32, keys: look.unless_failed(self.file.store(&entries)) };
+                slot.inspect(|slot| self.file.free(slot));
+                *segment = Segment { rows: entries.len() as u32, keys: look.unless_failed(self.file.write(&entries)) };
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for BlockManifest {
+    fn drop(&mut self) {
+        self.segments.iter().filter_map(|segment| segment.keys.as_ref()).for_each(|slot| self.file.free(slot));
     }
 }
