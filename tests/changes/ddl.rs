@@ -159,14 +159,22 @@ async fn an_altered_composite_type_is_followed_by_a_comparison() {
     let create = "CREATE TYPE pair AS (a int, b int);
         CREATE TABLE one (id int PRIMARY KEY, v pair, updated_at timestamptz DEFAULT '2020-01-01');
         CREATE TABLE many (id int PRIMARY KEY, v pair[], updated_at timestamptz DEFAULT '2020-01-01');
+        CREATE DOMAIN checked AS pair; CREATE TYPE nest AS (inner_pair checked);
+        CREATE TABLE wrapped (id int PRIMARY KEY, v checked[], updated_at timestamptz DEFAULT '2020-01-01');
+        CREATE TABLE nested (id int PRIMARY KEY, v nest, updated_at timestamptz DEFAULT '2020-01-01');
+        CREATE SCHEMA other; CREATE TABLE other.model (a int, b int);
+        CREATE TABLE modelled (id int PRIMARY KEY, v other.model, updated_at timestamptz DEFAULT '2020-01-01');
+        INSERT INTO wrapped VALUES (1, ARRAY['(1,2)'::checked]); INSERT INTO nested VALUES (1, ROW('(1,2)'));
+        INSERT INTO modelled VALUES (1, '(1,2)');
         INSERT INTO one VALUES (1, '(1,2)'); INSERT INTO many VALUES (1, ARRAY['(1,2)'::pair])";
     world.source.execute(create).await;
     capture_once(&world).await;
 
     world.source.execute("ALTER TYPE pair DROP ATTRIBUTE b, ADD ATTRIBUTE b int").await;
+    world.source.execute("ALTER TABLE other.model DROP b, ADD b int").await;
     capture_once(&world).await;
 
-    for table in ["one", "many"] {
+    for table in ["one", "many", "wrapped", "nested", "modelled"] {
         assert_eq!(world.target.count(&format!("{table} WHERE v LIKE '%(1,)%'")).await, 1, "{table}");
     }
 }

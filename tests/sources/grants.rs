@@ -3,7 +3,7 @@
 use crate::conformance::orders::{TIGHT, create_orders, stamped};
 use crate::support::{Flavor, World, on_every_server};
 
-on_every_server!(the_granted_columns_sync_and_the_others_are_named);
+on_every_server!(the_granted_columns_sync_and_the_others_are_named, a_running_sync_takes_up_a_newly_granted_column);
 
 async fn grant_only(world: &World, columns: &str) {
     let name = &world.name;
@@ -27,6 +27,18 @@ async fn the_granted_columns_sync_and_the_others_are_named(world: World) {
     let rows = "SELECT id, note, amount FROM orders ORDER BY id";
     assert_eq!(world.target.lines(rows).await, world.source.lines(rows).await);
     world.run("finish").await.succeeds().prints("columns are not copied");
+}
+
+async fn a_running_sync_takes_up_a_newly_granted_column(world: World) {
+    create_orders(&world, 3).await;
+    grant_only(&world, "id, amount, updated_at").await;
+    let mut sync = world.spawn("sync");
+    sync.wait_for_log("backfill finished").await;
+
+    world.source.execute(&format!("GRANT SELECT ON orders TO {}", world.name)).await;
+
+    world.wait_equal("orders").await;
+    sync.stop().await.succeeds();
 }
 
 #[tokio::test]

@@ -19,23 +19,33 @@ pub(super) fn run() -> String {
     format!("concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), {DATABASE})")
 }
 
-/// Every rewrite gives a table a new file. A table's rows also change with its children, its virtual columns and the
-/// attributes of its composite types, and a view's with its rule and with what that reads.
+/// Every rewrite gives a table a new file. A table's rows also change with its children, its virtual columns, the
+/// columns that may be read, and the attributes of its row types, also under an array, a domain or a range. A view's
+/// change with its rule and with what that reads.
 const REVISIONS: &str = "
-    WITH RECURSIVE edges(whole, part) AS (
+    WITH RECURSIVE used_types(whole, type) AS (
+        SELECT objid, refobjid FROM pg_depend
+        WHERE refclassid = 'pg_type'::regclass AND refobjid >= 16384 AND classid = 'pg_class'::regclass AND objsubid > 0
+        UNION SELECT whole, refobjid FROM used_types JOIN pg_depend
+        ON classid = 'pg_type'::regclass AND objid = type AND refclassid = 'pg_type'::regclass
+    ), row_types(whole, part) AS (
+        SELECT whole, typrelid FROM used_types JOIN pg_type ON oid = type WHERE typrelid <> 0
+    ), edges(whole, part) AS (
         SELECT inhparent, inhrelid FROM pg_inherits UNION ALL
         SELECT r.ev_class, d.refobjid FROM pg_rewrite r JOIN pg_class v ON v.oid = r.ev_class AND v.relkind = 'v'
         JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
         WHERE r.ev_class >= 16384 UNION ALL
-        SELECT d.objid, c.oid FROM pg_class c JOIN pg_type t ON t.oid = c.reltype
-        JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)
-        WHERE c.relkind = 'c' AND d.classid = 'pg_class'::regclass AND d.objsubid > 0
+        SELECT whole, part FROM row_types
     ), parts(whole, part) AS (
         SELECT oid, oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
         UNION SELECT parts.whole, edges.part FROM parts JOIN edges ON edges.whole = parts.part
     )
-    SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin, CASE WHEN c.relkind = 'c'
-        THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped ORDER BY 1) END,
+    SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin,
+        CASE WHEN c.oid <> t.oid AND c.oid IN (SELECT part FROM row_types)
+            THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped ORDER BY 1)
+        WHEN c.oid = t.oid AND NOT has_table_privilege(c.oid, 'SELECT')
+            THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
+                       AND has_column_privilege(c.oid, attnum, 'SELECT') ORDER BY 1) END,
         (SELECT string_agg(adbin::text, '' ORDER BY adnum) FROM pg_attrdef JOIN pg_attribute
          ON attrelid = adrelid AND attnum = adnum WHERE adrelid = c.oid AND attgenerated = 'v')),
         ' ' ORDER BY c.oid)
