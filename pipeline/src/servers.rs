@@ -23,9 +23,7 @@ impl Servers {
     /// What scans get of the source's `budget` in a process with so many `tables`. Up to half is left for polls, and for
     /// reading the catalog and the counters, which are not paced.
     pub fn scan_share(&self, budget: f64, tables: usize) -> f64 {
-        const POLLING_SHARE_PER_TABLE: f64 = 2.5e-5;
-        let for_one = self.source.scans().map_or(0.0, |scans| scans.polling_share()).min(budget / 4.0);
-        budget - for_one.max(POLLING_SHARE_PER_TABLE * tables as f64).min(budget / 2.0)
+        budget - self.source.scans().map_or(0.0, |scans| scans.polling_share(tables)).min(budget / 2.0)
     }
 
     pub fn new(source: Arc<dyn SourceConnector>, sink: Arc<dyn Sink>, store: Arc<dyn Store>) -> Self {

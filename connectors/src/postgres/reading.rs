@@ -117,9 +117,9 @@ impl Reading for Postgres {
         false
     }
 
-    /// As measured with one table. Half of it goes to listing the open transactions.
-    fn polling_share(&self) -> f64 {
-        0.0125
+    /// As measured with one table, where half of it goes to listing the open transactions, and with 500.
+    fn polling_share(&self, tables: usize) -> f64 {
+        2.5e-5 * tables.max(500) as f64
     }
 
     fn index_orders(&self, _: Dialect, _: &Column) -> bool {

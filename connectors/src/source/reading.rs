@@ -54,7 +54,7 @@ pub(crate) trait Reading {
     /// is settled.
     fn counters(&self, dialect: Dialect, schemas: &str) -> String;
     fn counts_at_commit(&self) -> bool;
-    fn polling_share(&self) -> f64;
+    fn polling_share(&self, tables: usize) -> f64;
     /// Whether an index on `column` gives the order in which it is paged.
     fn index_orders(&self, dialect: Dialect, column: &Column) -> bool;
     /// The cheapest aggregate that changes with the set of keys in `columns`.

@@ -31,8 +31,8 @@ impl Scans for SqlSource {
         self.flavor.counts_at_commit()
     }
 
-    fn polling_share(&self) -> f64 {
-        self.flavor.polling_share()
+    fn polling_share(&self, tables: usize) -> f64 {
+        self.flavor.polling_share(tables)
     }
 
     async fn can_digest_ranges(&self, table: &TableSpec, of: DigestOf) -> Result<bool> {

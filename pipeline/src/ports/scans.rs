@@ -22,7 +22,7 @@ pub trait Scans: Send + Sync {
     }
 
     /// What the budget should leave of the source's time for polls, and for reading the catalog and the counters.
-    fn polling_share(&self) -> f64 {
+    fn polling_share(&self, _tables: usize) -> f64 {
         0.0
     }
 

@@ -13,6 +13,9 @@ use crate::error::Result;
 use crate::feeds::compare::{differences_among, is_safe_to_remove, missing_among, parked_among, present_among, repair};
 use crate::ports::{Difference, Mismatch, Scope};
 
+/// A look at a large table follows many changes. In small groups they take no more memory than a few.
+const SUSPECTS_AT_ONCE: usize = 250;
+
 /// Each with the writer of its row when it was last looked up, where the source tells.
 #[derive(Default)]
 pub(super) struct Suspects(HashMap<Key, Option<u64>>);
@@ -31,17 +34,27 @@ impl Suspects {
     pub async fn check(&mut self, look: &mut Look<'_>, evidence: Evidence) -> Result<bool> {
         let Evidence { scope, written, rows_before, rows_now } = evidence;
         let table = look.table;
-        let changed = std::mem::take(&mut look.changed);
-        let mut fresh = std::mem::take(&mut look.gone);
-        fresh.extend(written.iter().cloned());
-        if scope == Scope::Rows {
-            fresh.extend(changed.iter().cloned());
-        }
+        let (changed, gone) = (std::mem::take(&mut look.changed), std::mem::take(&mut look.gone));
+        let is_fresh =
+            |key: &Key| gone.contains(key) || written.contains(key) || scope == Scope::Rows && changed.contains(key);
         let earlier = if rows_before.is_some() { std::mem::take(&mut self.0) } else { HashMap::new() };
-        let keys = in_order(fresh.iter().chain(earlier.keys().filter(|key| !fresh.contains(*key))));
-        let (present, busy) = present_among(table, &keys).await?;
-        look.rest(busy).await?;
-        let (kept, absent): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| present.contains_key(key));
+        let rewritten = changed.iter().filter(|_| scope == Scope::Rows);
+        let (mut kept, mut extras) = (Vec::new(), Vec::new());
+        for keys in
+            in_order(gone.iter().chain(&written).chain(rewritten).chain(earlier.keys())).chunks(SUSPECTS_AT_ONCE)
+        {
+            let (present, busy) = present_among(table, keys).await?;
+            look.rest(busy).await?;
+            let (there, absent): (Vec<_>, Vec<_>) = keys.iter().cloned().partition(|key| present.contains_key(key));
+            kept.extend(there.into_iter().filter(|_| scope == Scope::Rows));
+            extras.extend(extras_among(look, &absent).await?);
+            for key in &absent {
+                self.0.remove(key);
+            }
+            self.0
+                .extend(present.into_iter().filter(|(key, writer)| is_fresh(key) || earlier.get(key) != Some(writer)));
+        }
+        drop((gone, earlier));
 
         let differences = match scope {
             Scope::Keys => missing_among(table, in_order(changed.difference(&written))).await?,
@@ -56,19 +69,14 @@ impl Suspects {
                 differences
             }
         };
-        let extras = extras_among(look, &absent).await?;
         let rows = rows_before.unwrap_or(rows_now).max(rows_now + extras.len() as u64);
         let is_safe = is_safe_to_remove(table, extras.len() as u64, rows).await?;
         // Deletes first, as a row may have taken over the unique value of one that is gone.
-        repair(table, if is_safe { &extras } else { &[] }).await?;
+        for extras in extras.chunks(SUSPECTS_AT_ONCE).filter(|_| is_safe) {
+            repair(table, extras).await?;
+        }
         repair(table, &differences).await?;
 
-        for key in &absent {
-            self.0.remove(key);
-        }
-        self.0.extend(
-            present.into_iter().filter(|(key, writer)| fresh.contains(key) || earlier.get(key) != Some(writer)),
-        );
         if !table.written_keys.hold(self.0.len()) {
             self.0 = HashMap::new();
             return Ok(false);
@@ -97,5 +105,6 @@ async fn extras_among(look: &Look<'_>, absent: &[Key]) -> Result<Vec<Difference>
 fn in_order<'k>(keys: impl Iterator<Item = &'k Key>) -> Vec<Key> {
     let mut keys: Vec<_> = keys.cloned().collect();
     keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
+    keys.dedup();
     keys
 }
