@@ -121,7 +121,7 @@ impl Reading for MySql {
 
     /// As measured with 500 tables. With one, polls cost less than the part of a look's time that goes to sending its keys.
     fn polling_share(&self, tables: usize) -> f64 {
-        5e-5 * tables as f64
+        4e-5 * tables as f64
     }
 
     fn index_orders(&self, _: Dialect, column: &Column) -> bool {

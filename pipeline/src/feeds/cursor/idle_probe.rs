@@ -20,12 +20,10 @@ use crate::ports::{ChangeProbe, Scans, SourceConnector};
 
 const INTERVAL_PER_TABLE: Duration = Duration::from_millis(3);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(1_500);
-/// With more tables, probing all of them so often costs too much. Even a late counter then tells when to read a table.
-const MOST_TABLES_WITH_LATE_COUNTERS: usize = 500;
-/// The same, where counters move with the commit, so that relying on them delays little.
-const MOST_TABLES_WITH_PROMPT_COUNTERS: usize = 50;
-/// What each further table adds to the interval of those that rely on their counters.
-const INTERVAL_PER_COUNTED_TABLE: Duration = Duration::from_millis(12);
+/// With many tables, probing all of them so often costs too much. Even a late counter then tells when to read a table.
+const WITH_LATE_COUNTERS: Slack = Slack { after_tables: 500, per_table: Duration::from_millis(12) };
+/// Where counters move with the commit, relying on them delays little.
+const WITH_PROMPT_COUNTERS: Slack = Slack { after_tables: 50, per_table: Duration::from_millis(30) };
 /// A pass is made after this long without a commit too, so that the offset follows the clock.
 const LONGEST_SKIP: Duration = Duration::from_secs(60);
 /// With very many tables it is this much for each, as every pass has an offset to store.
@@ -42,6 +40,12 @@ pub(crate) struct IdleProbe {
     asking: tokio::sync::Mutex<()>,
     /// Held by the one table that keeps reading the commit mark. The others sleep in its queue.
     reading_mark: tokio::sync::Mutex<()>,
+}
+
+/// What each table past the first so many adds to the interval of those that rely on their counters.
+struct Slack {
+    after_tables: usize,
+    per_table: Duration,
 }
 
 struct Question {
@@ -71,8 +75,8 @@ impl IdleProbe {
     /// How much later one of so many `tables` is probed if it has a counter, whose moves then have it make a pass.
     pub fn slack_for_counter(&self, tables: usize) -> Duration {
         let is_prompt = self.source.scans().is_some_and(Scans::counts_at_commit);
-        let most = if is_prompt { MOST_TABLES_WITH_PROMPT_COUNTERS } else { MOST_TABLES_WITH_LATE_COUNTERS };
-        INTERVAL_PER_COUNTED_TABLE * tables.saturating_sub(most) as u32
+        let Slack { after_tables, per_table } = if is_prompt { WITH_PROMPT_COUNTERS } else { WITH_LATE_COUNTERS };
+        per_table * tables.saturating_sub(after_tables) as u32
     }
 
     /// Waits until `table`, one of so many `tables`, needs a pass, and returns that moment. `None`, at once, if

@@ -24,6 +24,10 @@ const MOST_BLOCKS_AT_ONCE: u32 = 8_192;
 const MOST_ROWS_AT_ONCE: f64 = 250_000.0;
 /// Assumed of a table with no statistics.
 const NARROW_ROWS_PER_BLOCK: f64 = 200.0;
+/// Updated rows gather at the table's end, so one step can find all that changed since the last look. They are sent in so
+/// many pages, which keeps the memory of a large table's rare looks near that of a small table's frequent ones.
+const PAGES_IN_A_STEP: usize = 16;
+const LEAST_PAGE_ROWS: usize = 250;
 
 pub(super) struct HeapScan<'a> {
     pub table: &'a Arc<Table>,
@@ -179,13 +183,14 @@ impl HeapScan<'_> {
     async fn send_rows(&self, surveyed: &[Surveyed]) -> Result<()> {
         let table = self.table;
         let addresses: String = surveyed.iter().map(|segment| segment.addresses.as_str()).collect();
+        let page_rows = (addresses.split_whitespace().count() / PAGES_IN_A_STEP).max(LEAST_PAGE_ROWS);
         let mut addresses = addresses.split_whitespace().peekable();
         while addresses.peek().is_some() {
             let mut turn = table.retry.unless_stopped(self.reader.turn()).await?;
             let mut flow = Flow::for_capture(table, self.lease);
             let read: Result<()> = async {
                 for _ in 0..table.load.workers * 2 {
-                    let some = addresses.by_ref().take(table.sizing.rows(&table.load));
+                    let some = addresses.by_ref().take(table.sizing.rows(&table.load).min(page_rows));
                     let mut pager =
                         flow.pager(Route::Keys(some.map(|address| Key::new(&[address])).collect())).by_address();
                     while let Some(mut page) = pager.next().await? {
