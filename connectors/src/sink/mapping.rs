@@ -211,6 +211,9 @@ impl Mapping {
                 own_columns: if key.parent == names.quoted { Some(positions(&key.parent_columns)?) } else { None },
             })
         };
+        let mut columns = names.columns.iter().enumerate().map(mapped).collect::<Result<Vec<_>>>()?;
+        // A process may hold thousands of tables.
+        columns.shrink_to_fit();
         Ok(Self {
             flavor,
             dialect,
@@ -218,7 +221,7 @@ impl Mapping {
             parents: existing.foreign_keys.iter().filter_map(parent).collect(),
             family: existing.family.clone(),
             table: names.quoted.clone(),
-            columns: names.columns.iter().enumerate().map(mapped).collect::<Result<_>>()?,
+            columns,
             key: spec.key.clone(),
             constants: names.constants.iter().zip(&spec.constants).map(constant).collect::<Result<_>>()?,
             extras: existing.columns.iter().filter(is_extra).cloned().collect(),

@@ -49,6 +49,8 @@ pub(crate) struct Table {
     pub written_keys: WrittenKeys,
     /// The source has a counter for it, which is being watched.
     pub is_counted: AtomicBool,
+    /// That counter has moved since the cursor's last pass.
+    pub has_counter_moved: AtomicBool,
     announced_until: Mutex<SourceTime>,
     untracked: Vec<UntrackedChange>,
     /// The state store's incarnation when a writer without the lease opened the table.
@@ -122,6 +124,7 @@ impl TableOpener {
             rejections: Notify::new(),
             repairing: RwLock::default(),
             is_counted: AtomicBool::default(),
+            has_counter_moved: AtomicBool::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
             untracked,
             store_incarnation,
@@ -159,6 +162,7 @@ impl Table {
             rejections: Notify::new(),
             repairing: RwLock::default(),
             is_counted: AtomicBool::default(),
+            has_counter_moved: AtomicBool::default(),
             announced_until: Mutex::new(SourceTime::BEGINNING),
             untracked: Vec::new(),
             store_incarnation: None,

@@ -17,24 +17,28 @@ use crate::feeds::compare::Entries;
 
 const IN_MEMORY_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
+/// The file is divided in these, so that 32 bits can address 64 GiB.
+const UNIT_BYTES: u32 = 16;
 
 pub(crate) struct KeyFile(Mutex<Space>);
 
 struct Space {
     file: SpooledTempFile,
+    /// In units, as are the starts and sizes below.
     end: u32,
-    /// The starts of the slots that were given back, by their size.
+    /// The starts of the extents that were given back, by their size.
     free: HashMap<u32, Vec<u32>>,
 }
 
-/// Entries that were stored together. Dropping it frees their slot.
+/// Entries that were stored together. Dropping it frees their extent.
 pub(crate) struct StoredKeys {
     file: Arc<KeyFile>,
-    slot: Slot,
+    extent: Extent,
 }
 
 /// Where entries are stored, in half the memory of [`StoredKeys`]. Its owner must [free](KeyFile::free) it.
-pub(crate) struct Slot {
+pub(crate) struct Extent {
+    /// In units.
     start: u32,
     bytes: u32,
     has_hashes: bool,
@@ -49,9 +53,15 @@ pub(crate) struct KeySpool {
     len: u64,
 }
 
-/// Slots have few sizes, so that they can be used again. At most a fifth of one is wasted.
-fn slot_size(bytes: u32) -> u32 {
-    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16))
+/// Extents have few sizes, so that they can be used again. At most a fifth of one is wasted.
+fn units_for(bytes: u32) -> u32 {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(UNIT_BYTES)) / UNIT_BYTES
+}
+
+impl Extent {
+    fn position(&self) -> SeekFrom {
+        SeekFrom::Start(u64::from(self.start) * u64::from(UNIT_BYTES))
+    }
 }
 
 impl Default for KeyFile {
@@ -62,10 +72,10 @@ impl Default for KeyFile {
 
 impl KeyFile {
     pub fn store(self: &Arc<Self>, entries: &[(Key, u64)]) -> io::Result<StoredKeys> {
-        Ok(StoredKeys { file: self.clone(), slot: self.write(entries)? })
+        Ok(StoredKeys { file: self.clone(), extent: self.write(entries)? })
     }
 
-    pub fn write(&self, entries: &[(Key, u64)]) -> io::Result<Slot> {
+    pub fn write(&self, entries: &[(Key, u64)]) -> io::Result<Extent> {
         let has_hashes = entries.iter().any(|(_, hash)| *hash != 0);
         let mut packed = Vec::new();
         for (key, hash) in entries {
@@ -77,12 +87,12 @@ impl KeyFile {
         }
         let bytes =
             u32::try_from(packed.len()).ok().filter(|bytes| *bytes < 1 << 30).ok_or(io::ErrorKind::FileTooLarge)?;
-        let slot = Slot { start: self.allocate(slot_size(bytes))?, bytes, has_hashes };
+        let extent = Extent { start: self.allocate(units_for(bytes))?, bytes, has_hashes };
         let written = {
             let file = &mut self.0.lock().file;
-            file.seek(SeekFrom::Start(slot.start.into())).and_then(|_| file.write_all(&packed))
+            file.seek(extent.position()).and_then(|_| file.write_all(&packed))
         };
-        written.inspect_err(|_| self.free(&slot)).map(|()| slot)
+        written.inspect_err(|_| self.free(&extent)).map(|()| extent)
     }
 
     fn allocate(&self, size: u32) -> io::Result<u32> {
@@ -93,21 +103,21 @@ impl KeyFile {
         let end = space
             .end
             .checked_add(size)
-            .ok_or_else(|| io::Error::other("the keys of all tables are more than 4 GiB"))?;
+            .ok_or_else(|| io::Error::other("the keys of all tables are more than 64 GiB"))?;
         Ok(std::mem::replace(&mut space.end, end))
     }
 
-    pub fn free(&self, slot: &Slot) {
-        if slot.bytes > 0 {
-            self.0.lock().free.entry(slot_size(slot.bytes)).or_default().push(slot.start);
+    pub fn free(&self, extent: &Extent) {
+        if extent.bytes > 0 {
+            self.0.lock().free.entry(units_for(extent.bytes)).or_default().push(extent.start);
         }
     }
 
-    pub fn read(&self, slot: &Slot) -> io::Result<Entries> {
-        let mut packed = vec![0; slot.bytes as usize];
+    pub fn read(&self, extent: &Extent) -> io::Result<Entries> {
+        let mut packed = vec![0; extent.bytes as usize];
         {
             let file = &mut self.0.lock().file;
-            file.seek(SeekFrom::Start(slot.start.into()))?;
+            file.seek(extent.position())?;
             file.read_exact(&mut packed)?;
         }
         let (mut rest, mut entries) = (&packed[..], Vec::new());
@@ -115,7 +125,7 @@ impl KeyFile {
             let length = rest.get_u32_le() as usize;
             let key = Key::unpack(rest[..length].to_vec());
             rest.advance(length);
-            entries.push((key, if slot.has_hashes { rest.get_u64_le() } else { 0 }));
+            entries.push((key, if extent.has_hashes { rest.get_u64_le() } else { 0 }));
         }
         Ok(entries)
     }
@@ -123,7 +133,7 @@ impl KeyFile {
 
 impl StoredKeys {
     pub fn load(&self) -> io::Result<Entries> {
-        self.file.read(&self.slot)
+        self.file.read(&self.extent)
     }
 }
 
@@ -175,13 +185,17 @@ impl KeySpool {
     fn chunks_of(spools: Vec<&Self>) -> impl Iterator<Item = Result<Vec<Key>>> + Send {
         let last: Entries = spools.iter().flat_map(|spool| spool.last.clone()).collect();
         let stored: Vec<_> = spools.into_iter().flat_map(|spool| &spool.stored).collect();
-        stored.into_iter().map(StoredKeys::load).chain((!last.is_empty()).then_some(Ok(last))).map(|entries| {
-            let mut keys: Vec<_> = entries.map_err(no_room)?.into_iter().map(|(key, _)| key).collect();
-            keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
-            keys.dedup();
-            Ok(keys)
-        })
+        let chunks = stored.into_iter().map(StoredKeys::load).chain((!last.is_empty()).then_some(Ok(last)));
+        chunks.map(|entries| Ok(in_order(entries.map_err(no_room)?.iter().map(|(key, _)| key))))
     }
+}
+
+/// Each key once, in an order that lets the same changes lead to the same statements.
+pub(crate) fn in_order<'k>(keys: impl Iterator<Item = &'k Key>) -> Vec<Key> {
+    let mut keys: Vec<_> = keys.cloned().collect();
+    keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
+    keys.dedup();
+    keys
 }
 
 pub(crate) fn no_room(why: io::Error) -> Error {
@@ -190,7 +204,7 @@ pub(crate) fn no_room(why: io::Error) -> Error {
 
 impl Drop for StoredKeys {
     fn drop(&mut self) {
-        self.file.free(&self.slot);
+        self.file.free(&self.extent);
     }
 }
 
@@ -212,12 +226,22 @@ mod tests {
     }
 
     #[test]
+    fn entries_are_kept_past_the_first_four_gibibytes() {
+        let file = Arc::new(KeyFile::default());
+        let first = file.store(&entries(100_000, 1)).unwrap();
+        // The hole takes no room on the disk.
+        file.allocate(u32::MAX / UNIT_BYTES).unwrap();
+        let second = file.store(&entries(9, 2)).unwrap();
+        assert_eq!([first.load().unwrap(), second.load().unwrap()], [entries(100_000, 1), entries(9, 2)]);
+    }
+
+    #[test]
     fn a_segment_that_is_stored_again_and_again_does_not_grow_the_file() {
         let file = Arc::new(KeyFile::default());
         let mut stored = file.store(&entries(300, 0)).unwrap();
         for round in 0..1_000 {
             stored = file.store(&entries(295 + round % 10, 0)).unwrap();
         }
-        assert!(file.0.lock().end < 5 * stored.slot.bytes);
+        assert!(file.0.lock().end * UNIT_BYTES < 5 * stored.extent.bytes);
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::run::Command;
 use crate::scans::COUNTERS_LAG;
 use crate::scenario::{Counting, Scenario, Stamping};
-use crate::story::{beside, tell, until_equal};
+use crate::story::{beside, sync_once, tell, until_equal};
 use crate::workload::{commit, populate};
 use crate::world::{Shared, World};
 
@@ -142,4 +142,79 @@ fn a_quiet_table_is_scanned_only_by_its_timer() {
             once_followed(world, story).await;
         });
     }
+}
+
+/// Without xmin, and with a counter that tells only the second of the last write.
+fn counted_by_seconds(stamping: Stamping, keys: u32) -> Scenario {
+    let mut all = scenarios(Counting::BySeconds, keys);
+    all.find(|scenario| !scenario.names_writers && scenario.stamping == stamping).expect("one of each kind")
+}
+
+fn stamp_row(world: &mut World, id: u32) {
+    let now = world.source_clock().0;
+    commit(world, &[((0, id), now, false)]);
+}
+
+#[test]
+fn steady_writes_do_not_keep_a_costly_look_waiting_for_its_counter_to_settle() {
+    let row_time = Duration::from_micros(50);
+    tell(Scenario { poll: 3 * SECOND, row_time, ..counted_by_seconds(Stamping::Mostly, 12_000) }, async |world| {
+        let story = async {
+            sleep(5 * SECOND).await;
+            let write = async {
+                loop {
+                    stamp_row(&mut world.lock(), 0);
+                    sleep(SECOND / 50).await;
+                }
+            };
+            let delete = async {
+                sleep(SECOND).await;
+                let id = *world.lock().target.tables[0].rows.keys().max().expect("it has rows");
+                commit(&mut world.lock(), &[((0, id), 0, true)]);
+                let surveys = world.lock().witness.surveys;
+                sleep(15 * SECOND).await;
+                // Without a look, an audit by the timer would find it too.
+                assert!(world.lock().witness.surveys > surveys);
+                assert_eq!(world.lock().undelivered(0, |row| row.deleted), None);
+            };
+            tokio::select! { biased; () = write => {}, () = delete => {} }
+        };
+        once_followed(world, story).await;
+    });
+}
+
+#[test]
+fn among_many_tables_an_update_that_the_counter_misses_just_after_a_delete_does_not_wait_for_the_probe() {
+    let scenario = Scenario { tables: 250, key_weight: 100_000, ..counted_by_seconds(Stamping::Mostly, 12) };
+    tell(scenario, async |world| {
+        let story = async {
+            for id in 0..4 {
+                // Each round falls elsewhere between two probes.
+                sleep((20 + id) * SECOND).await;
+                commit(&mut world.lock(), &[((0, id), 0, true)]);
+                sleep(2 * SECOND).await;
+                stamp_row(&mut world.lock(), 11);
+                // As in MariaDB, if its transaction began in the same second as the delete's.
+                world.lock().source.tables[0].written_at.pop();
+                assert!(time_until_equal(world).await < 2 * SECOND, "round {id}");
+            }
+        };
+        once_followed(world, story).await;
+    });
+}
+
+#[test]
+fn a_table_whose_first_look_outlasts_every_process_is_still_compared() {
+    let row_time = Duration::from_millis(20);
+    let scenario =
+        Scenario { row_time, compares: true, target_digests: true, ..counted_by_seconds(Stamping::NoCursor, 2_600) };
+    tell(scenario, async |world| {
+        populate(&mut world.lock());
+        sync_once(world).await;
+        commit(&mut world.lock(), &[((0, 0), 0, false)]);
+        for _ in 0..3 {
+            beside(world, Command::Sync(Role::Follow), sleep(25 * SECOND)).await;
+        }
+        assert_eq!(world.lock().undelivered(0, |_| true), None);
+    });
 }

@@ -36,6 +36,16 @@ impl World {
     }
 }
 
+impl Link {
+    /// Takes the time that the source needs for so many rows.
+    async fn go_over(&self, rows: u64) {
+        let time = self.world.lock().scenario.row_time * rows as u32;
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
+    }
+}
+
 #[async_trait]
 impl Scans for Link {
     async fn counters(&self, _: &[String]) -> Result<HashMap<TableName, Counter>> {
@@ -43,6 +53,10 @@ impl Scans for Link {
             (0..world.scenario.tables).map(|table| (table_name("table", table), world.counter(table))).collect()
         };
         self.call(Server::Source, read).await
+    }
+
+    fn counts_at_commit(&self) -> bool {
+        self.world.lock().scenario.counting == Counting::BySeconds
     }
 
     async fn can_digest_ranges(&self, _: &TableSpec, _: DigestOf) -> Result<bool> {
@@ -60,11 +74,14 @@ impl Scans for Link {
             world.witness.surveys += 1;
             ranges.iter().map(|range| digest(world, range)).collect()
         };
-        self.call(Server::Source, digests).await
+        let digests: Vec<(u64, u64)> = self.call(Server::Source, digests).await?;
+        self.go_over(digests.iter().map(|(rows, _)| rows).sum()).await;
+        Ok(digests)
     }
 
     async fn row_hashes(&self, table: &TableSpec, range: &KeyRange, limit: usize, _: u32) -> Result<Option<RowHashes>> {
         let rows = self.call(Server::Source, |world| world.select(table, &Selection::Range(range.clone()))).await?;
+        self.go_over(rows.len().min(limit) as u64).await;
         let hashed =
             rows.iter().take(limit).map(|(id, row)| (key(*id), row.live().map(|values| row_hash(*id, Some(values)))));
         Ok(Some(hashed.collect()))

@@ -53,7 +53,7 @@ struct Question {
     are_empty: oneshot::Sender<bool>,
 }
 
-/// When a table last made a pass, and when a pass last found a row.
+/// When a table last made a pass, and when a pass last found a row or its counter moved.
 #[derive(Clone, Copy)]
 pub(super) struct LastSeen {
     pub pass: Instant,

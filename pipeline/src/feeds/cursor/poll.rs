@@ -1,6 +1,7 @@
 //! When a followed table makes its next pass. Nothing here moves an offset, so a wrong guess costs only time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -38,7 +39,9 @@ impl Capture<'_> {
         let mut rows_read = 0;
         loop {
             let (begun, busy) = Box::pin(self.pass(due)).await?;
-            if std::mem::replace(&mut rows_read, table.tally().read) != rows_read {
+            // A counter that has just moved can hide a further commit, so the table counts as busy for a while.
+            let has_moved = table.has_counter_moved.swap(false, Ordering::Relaxed);
+            if std::mem::replace(&mut rows_read, table.tally().read) != rows_read || has_moved {
                 changed = begun;
             }
             let last = LastSeen { pass: begun, change: changed };

@@ -117,9 +117,7 @@ impl TableRunner<'_> {
                     pace.draw_on_savings();
                 }
                 table.retry.unless_stopped(pace.settle()).await?;
-            } else if last_audit.elapsed() >= self.audit_interval(cost)
-                && !self.audits.expects_request.load(Ordering::Relaxed)
-            {
+            } else if last_audit.elapsed() >= self.audit_interval(cost) && !self.may_await_request().await? {
                 tracing::debug!(table = %table.name(), "auditing the table by its timer");
                 let spent_before = background.spent();
                 let rows = Box::pin(self.audit(self.audit_scope(), &mut background)).await?;
@@ -137,6 +135,14 @@ impl TableRunner<'_> {
             }
             last_chores = Instant::now();
         }
+    }
+
+    /// A first look starts anew with each process, and might never end. A comparison that is due resumes, so it does not wait.
+    async fn may_await_request(&self) -> Result<bool> {
+        if !self.audits.expects_request.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
+        Ok(self.audit_scope() != Some(Scope::Rows) || !self.comparison_is_due(self.table.clock().await?))
     }
 
     /// About a thousandth of the source's time goes to audits that nothing asked for.

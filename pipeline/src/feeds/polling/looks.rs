@@ -30,6 +30,8 @@ struct Schedule {
     doubt: Duration,
     /// Whether the last look found a change.
     is_changing: bool,
+    /// Whether keys were written since the last look. Its counter may then never settle.
+    is_written: bool,
     /// The rows that had been written or deleted at the end of the last look.
     delivered: u64,
     /// The audit that must have ended before a look is a complete one.
@@ -58,6 +60,7 @@ impl TableRunner<'_> {
             mean_debt: Duration::ZERO,
             doubt: Duration::ZERO,
             is_changing: false,
+            is_written: false,
             delivered: self.delivered(),
             audit: 0,
         };
@@ -95,7 +98,7 @@ impl TableRunner<'_> {
                     Box::pin(self.look(&mut scanner, &mut look, &mut schedule, None)).await?;
                     schedule.audit = self.audits.request(scanner.scope());
                 }
-                Due::WrittenKeys => {}
+                Due::WrittenKeys => schedule.is_written = true,
             }
             let delivered = self.delivered();
             if matches!(due, Due::Look(Some(Reason::Doubt | Reason::Timer))) && delivered == delivered_before {
@@ -131,14 +134,19 @@ impl TableRunner<'_> {
         let relies_on_counter = is_probed && !self.shared.poller.idle_probe.slack_for_counter(keeper.held()).is_zero();
         // When writes to a table stop, the last ones can be counted 10 s late.
         let doubt = if schedule.is_changing { Duration::ZERO } else { schedule.doubt + spread };
+        let (moved, wake_capture) = (table.clone(), self.capture_waker());
+        let on_move = move || {
+            moved.has_counter_moved.store(true, Ordering::Relaxed);
+            wake_capture();
+        };
         let wish = Wish {
             table: table.name().clone(),
             seen: schedule.seen.clone(),
-            is_costly: schedule.cost > COSTLY,
+            waits_to_settle: schedule.cost > COSTLY && !schedule.is_written,
             doubt_at: after(doubt),
             timer_at: after(if table.spec.has_expressions() { least } else { timer.saturating_sub(spread).max(least) }),
             uncounted_at: after(least),
-            on_move: relies_on_counter.then(|| Box::new(self.capture_waker()) as _),
+            on_move: relies_on_counter.then(|| Box::new(on_move) as _),
         };
         table.is_counted.store(schedule.seen.as_ref().is_some_and(Seen::has_counter), Ordering::Relaxed);
         // Nobody watches the counter during a look, or during the rest after it.
@@ -201,6 +209,7 @@ impl TableRunner<'_> {
         schedule.cost = if is_first && scope.is_some() { cost / 4 } else { cost }.max(Duration::from_micros(1));
         schedule.last_look = Instant::now();
         schedule.is_changing = delivered > delivered_before;
+        schedule.is_written = false;
         let keeper = &self.lease.keeper;
         match reason {
             Some(Reason::Doubt | Reason::Timer) if schedule.is_changing => schedule.doubt = Duration::ZERO,

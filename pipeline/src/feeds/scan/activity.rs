@@ -31,7 +31,8 @@ pub(crate) struct Wish {
     pub table: TableName,
     /// `None` before its first look, which is due at once.
     pub seen: Option<Seen>,
-    pub is_costly: bool,
+    /// A look should wait a moment for a counter that has moved to settle.
+    pub waits_to_settle: bool,
     /// From then on, after any commit in the source.
     pub doubt_at: Instant,
     /// Then at the latest, if it has a counter, and if it has none.
@@ -138,7 +139,7 @@ impl Waiter {
             }
             let is_steady = seen.counter.as_ref().is_some_and(|then| !then.is_settled);
             let has_waited = now - *self.moved_at.get_or_insert(now) >= SETTLES_WITHIN;
-            return (counter.is_settled || !wish.is_costly || is_steady || has_waited).then_some(Reason::Counter);
+            return (counter.is_settled || !wish.waits_to_settle || is_steady || has_waited).then_some(Reason::Counter);
         }
         if now >= wish.doubt_at && unchanged_since.is_some_and(|since| since > seen.at) {
             return Some(Reason::Doubt);

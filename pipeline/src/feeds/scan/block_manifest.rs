@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::look::Look;
 use crate::error::Result;
-use crate::feeds::key_file::{KeyFile, Slot};
+use crate::feeds::key_file::{Extent, KeyFile};
 use crate::ports::{Layout, Surveyed, XidSnapshot};
 
 /// A segment with a change is listed whole, and each one costs a little in every survey.
@@ -29,7 +29,7 @@ pub(crate) struct BlockManifest {
 #[derive(Default)]
 struct Segment {
     rows: u32,
-    keys: Option<Slot>,
+    keys: Option<Extent>,
 }
 
 impl BlockManifest {
@@ -73,14 +73,14 @@ impl BlockManifest {
             for (blocks, keys) in moved.iter().zip(listed) {
                 let entries: Vec<_> = keys.into_iter().map(|key| (key, 0)).collect();
                 let segment = &mut self.segments[position(blocks)];
-                let slot = segment.keys.take();
+                let extent = segment.keys.take();
                 if self.seen.is_some() {
-                    let old = slot.as_ref().and_then(|slot| look.unless_failed(self.file.read(slot)));
+                    let old = extent.as_ref().and_then(|extent| look.unless_failed(self.file.read(extent)));
                     let mut old = HashMap::from_iter(old.unwrap_or_default());
                     look.note_changed(&mut old, &entries);
                     look.note_gone(old);
                 }
-                slot.inspect(|slot| self.file.free(slot));
+                extent.inspect(|extent| self.file.free(extent));
                 *segment = Segment { rows: entries.len() as u32, keys: look.unless_failed(self.file.write(&entries)) };
             }
         }
@@ -90,6 +90,6 @@ impl BlockManifest {
 
 impl Drop for BlockManifest {
     fn drop(&mut self) {
-        self.segments.iter().filter_map(|segment| segment.keys.as_ref()).for_each(|slot| self.file.free(slot));
+        self.segments.iter().filter_map(|segment| segment.keys.as_ref()).for_each(|extent| self.file.free(extent));
     }
 }

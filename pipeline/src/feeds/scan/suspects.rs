@@ -11,6 +11,7 @@ use rowtide_schemas::{Key, Version};
 use super::look::Look;
 use crate::error::Result;
 use crate::feeds::compare::{differences_among, is_safe_to_remove, missing_among, parked_among, present_among, repair};
+use crate::feeds::key_file::in_order;
 use crate::ports::{Difference, Mismatch, Scope};
 
 /// A look at a large table follows many changes. In small groups they take no more memory than a few.
@@ -99,12 +100,4 @@ async fn extras_among(look: &Look<'_>, absent: &[Key]) -> Result<Vec<Difference>
         Some(Difference { key: key.clone(), mismatch: Mismatch::Extra, seen })
     };
     Ok(absent.iter().filter_map(extra).collect())
-}
-
-/// So that the same changes lead to the same statements.
-fn in_order<'k>(keys: impl Iterator<Item = &'k Key>) -> Vec<Key> {
-    let mut keys: Vec<_> = keys.cloned().collect();
-    keys.sort_unstable_by(|left, right| left.packed().cmp(right.packed()));
-    keys.dedup();
-    keys
 }

@@ -190,6 +190,9 @@ impl HeapScan<'_> {
             let mut flow = Flow::for_capture(table, self.lease);
             let read: Result<()> = async {
                 for _ in 0..table.load.workers * 2 {
+                    if addresses.peek().is_none() {
+                        break;
+                    }
                     let some = addresses.by_ref().take(table.sizing.rows(&table.load).min(page_rows));
                     let mut pager =
                         flow.pager(Route::Keys(some.map(|address| Key::new(&[address])).collect())).by_address();
