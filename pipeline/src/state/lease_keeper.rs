@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::leased_state::{LeasedState, Urgency};
 use super::process::{is_dead, this_process};
-use super::store::{Dismissal, PipelineState, Role, Store, WorkerInfo};
+use super::store::{Dismissal, Lease, PipelineState, Role, Store, WorkerInfo};
 use super::table_state::TableState;
 use crate::error::{Class, Error, Result};
 use crate::retry::Retry;
@@ -25,6 +25,8 @@ use crate::retry::Retry;
 const SAVE_EVERY: Duration = Duration::from_millis(250);
 const SAVE_IDLE_EVERY: Duration = Duration::from_secs(10);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+/// Saving copies each state, which for thousands of tables would take much memory.
+const SAVED_AT_ONCE: usize = 250;
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 /// With many tables, their offsets are stored, and their leases renewed, less often.
 const SAVE_PER_TABLE: Duration = Duration::from_millis(2);
@@ -284,17 +286,24 @@ impl LeaseKeeper {
 
     async fn save(&self, tables: &[Arc<LeasedState>], urgency: Urgency) -> Result<()> {
         let _in_order = self.saving.lock().await;
-        let current = tables.iter().filter(|leased| !leased.revoked.is_cancelled());
-        let changed = current.filter_map(|leased| Some((leased, (leased.lease.clone(), leased.take(urgency)?))));
-        let (tables, states): (Vec<_>, Vec<_>) = changed.unzip();
-        if states.is_empty() {
-            return Ok(());
+        let mut rest = tables.iter();
+        loop {
+            let current = rest.by_ref().filter(|leased| !leased.revoked.is_cancelled());
+            let changed = current.filter_map(|leased| Some((leased, (leased.lease.clone(), leased.take(urgency)?))));
+            let (tables, states): (Vec<_>, Vec<_>) = changed.take(SAVED_AT_ONCE).unzip();
+            if states.is_empty() {
+                return Ok(());
+            }
+            self.save_taken(&tables, &states).await?;
         }
+    }
+
+    async fn save_taken(&self, tables: &[&Arc<LeasedState>], states: &[(Lease, TableState)]) -> Result<()> {
         // Also when this future is dropped, what was taken must count as unsaved again.
         let unsaved = scopeguard::guard((), |()| tables.iter().for_each(|leased| leased.update(Urgency::Soon, |_| ())));
-        let accepted = self.store.save(&states).await.map_err(being_restored)?;
+        let accepted = self.store.save(states).await.map_err(being_restored)?;
         scopeguard::ScopeGuard::into_inner(unsaved);
-        for ((leased, (_, state)), is_accepted) in tables.iter().zip(&states).zip(accepted) {
+        for ((leased, (_, state)), is_accepted) in tables.iter().zip(states).zip(accepted) {
             if is_accepted { leased.note_stored(state) } else { leased.revoked.cancel() }
         }
         Ok(())

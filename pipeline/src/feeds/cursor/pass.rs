@@ -61,7 +61,7 @@ impl<'a> Capture<'a> {
             return Ok((Instant::now(), Duration::ZERO));
         };
         if let Some(unfinished) = pass {
-            self.read_windows(&from, &unfinished.to, unfinished.remaining).await?;
+            Box::pin(self.read_windows(&from, &unfinished.to, unfinished.remaining)).await?;
             from = unfinished.to;
         }
         let to = table.retry.run(|| poller.sampler.since(not_before)).await?;
@@ -79,7 +79,8 @@ impl<'a> Capture<'a> {
             Duration::ZERO
         } else {
             let windows_to_read = table.spec.cursor.as_ref().map(|cursor| self.windows(cursor, low, to.value.time));
-            self.read_windows(&from, &to.value, windows_to_read.unwrap_or_default()).await?
+            // Boxed, so that thousands of idle tables that wait for one probe do not each hold room for it.
+            Box::pin(self.read_windows(&from, &to.value, windows_to_read.unwrap_or_default())).await?
         };
         self.caught_up.send_replace(Some(to.begun));
         // A delete log alone says nothing of updates.
