@@ -134,6 +134,30 @@ async fn what_changes_rows_without_writing_them_leads_to_a_comparison() {
     }
 }
 
+/// A running `sync` can move its offsets meanwhile, and see the same catalog before and after.
+#[tokio::test]
+async fn rows_that_were_out_of_the_table_for_a_moment_are_compared() {
+    let world = World::new().await;
+    let columns = "id int PRIMARY KEY, note text, updated_at timestamptz NOT NULL DEFAULT '2020-01-01'";
+    let create = format!(
+        "CREATE TABLE parts ({columns}) PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF parts DEFAULT;
+         CREATE TABLE plain ({columns}); INSERT INTO parts VALUES (1, 'first'); INSERT INTO plain VALUES (1, 'first')"
+    );
+    world.source.execute(&create).await;
+    let by_cursor = "sync --once --capture cursor --compare-every off";
+    world.run(by_cursor).await.succeeds();
+    let absences = [
+        ("parts", "DETACH PARTITION low", "low", "parts ATTACH PARTITION low DEFAULT"),
+        ("plain", "RENAME TO aside", "aside", "aside RENAME TO plain"),
+    ];
+    for (table, away, meanwhile, back) in absences {
+        let change = format!("ALTER TABLE {table} {away}; UPDATE {meanwhile} SET note = 'second'; ALTER TABLE {back}");
+        world.source.execute(&change).await;
+        world.run(by_cursor).await.succeeds();
+        world.assert_equal(table).await;
+    }
+}
+
 #[tokio::test]
 async fn the_method_can_be_changed_at_any_time_without_a_backfill_or_a_loss() {
     let world = World::new().await;

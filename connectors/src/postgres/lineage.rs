@@ -22,6 +22,9 @@ pub(super) fn run() -> String {
 /// Every rewrite gives a table a new file. A table's rows also change with its children, its virtual columns, the
 /// columns that may be read, and the attributes of its row types, also under an array, a domain or a range. A view's
 /// change with its rule and with what that reads.
+///
+/// A child can leave and return between two readings, and so can a table's name. The writers of their rows in
+/// `pg_inherits` and `pg_type` show that.
 const REVISIONS: &str = "
     WITH RECURSIVE used_types(whole, type) AS (
         SELECT objid, refobjid FROM pg_depend
@@ -41,6 +44,8 @@ const REVISIONS: &str = "
         UNION SELECT parts.whole, edges.part FROM parts JOIN edges ON edges.whole = parts.part
     )
     SELECT n.nspname, t.relname, t.oid, string_agg(concat(c.oid, ':', c.relfilenode, ':', r.xmin,
+        CASE WHEN c.oid = t.oid THEN (SELECT ARRAY[xmin] FROM pg_type WHERE oid = c.reltype)
+            ELSE ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhparent) END,
         CASE WHEN c.oid <> t.oid AND c.oid IN (SELECT part FROM row_types)
             THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped ORDER BY 1)
         WHEN c.oid = t.oid AND NOT has_table_privilege(c.oid, 'SELECT')

@@ -184,7 +184,7 @@ fn steady_writes_do_not_keep_a_costly_look_waiting_for_its_counter_to_settle() {
 }
 
 #[test]
-fn among_many_tables_an_update_that_the_counter_misses_just_after_a_delete_does_not_wait_for_the_probe() {
+fn among_many_tables_changes_that_the_counter_misses_just_after_it_moved_do_not_wait_long() {
     let scenario = Scenario { tables: 250, key_weight: 100_000, ..counted_by_seconds(Stamping::Mostly, 12) };
     tell(scenario, async |world| {
         let story = async {
@@ -198,6 +198,9 @@ fn among_many_tables_an_update_that_the_counter_misses_just_after_a_delete_does_
                 world.lock().source.tables[0].written_at.pop();
                 assert!(time_until_equal(world).await < 2 * SECOND, "round {id}");
             }
+            commit(&mut world.lock(), &[((0, 11), 0, true)]);
+            world.lock().source.tables[0].written_at.pop();
+            assert!(time_until_equal(world).await < 12 * SECOND);
         };
         once_followed(world, story).await;
     });

@@ -22,6 +22,8 @@ const LONGEST_TIMER: Duration = Duration::from_secs(5 * 60);
 struct Schedule {
     seen: Option<Seen>,
     last_look: Instant,
+    /// The end of the last look that its counter led to.
+    last_move: Option<Instant>,
     /// Of the last look.
     cost: Duration,
     /// Of the last few looks that followed many changes.
@@ -56,6 +58,7 @@ impl TableRunner<'_> {
         let mut schedule = Schedule {
             seen: None,
             last_look: Instant::now(),
+            last_move: None,
             cost: Duration::ZERO,
             mean_debt: Duration::ZERO,
             doubt: Duration::ZERO,
@@ -125,7 +128,10 @@ impl TableRunner<'_> {
         }
         let least = table.spec.rules.sweep_every;
         // A quiet table gets about a thousandth of the source's time.
-        let timer = keeper.spaced(SECOND / 2, schedule.cost * 1_000).min(LONGEST_TIMER).max(least);
+        let when_quiet = keeper.spaced(SECOND / 2, schedule.cost * 1_000).min(LONGEST_TIMER);
+        // A counter can miss a slow transaction that a quick one overtook, so after a move the looks thin out by doubling.
+        let after_move = schedule.last_move.map(|moved| (schedule.last_look - moved).max(schedule.cost * 100));
+        let timer = after_move.unwrap_or(when_quiet).min(when_quiet).max(least);
         // Many tables that looked at one moment would hold up the one that has changed.
         let spread = keeper.spaced(SECOND / 10, Duration::ZERO).mul_f64(fastrand::f64());
         let after = |interval| schedule.last_look + if is_paid { interval } else { LONGEST_TIMER };
@@ -212,6 +218,7 @@ impl TableRunner<'_> {
         schedule.is_written = false;
         let keeper = &self.lease.keeper;
         match reason {
+            Some(Reason::Counter) => schedule.last_move = Some(schedule.last_look),
             Some(Reason::Doubt | Reason::Timer) if schedule.is_changing => schedule.doubt = Duration::ZERO,
             Some(Reason::Doubt) => {
                 let longest = keeper.spaced(SECOND / 2, schedule.cost * 200);
