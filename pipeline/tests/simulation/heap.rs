@@ -138,7 +138,9 @@ impl Heap for Link {
             };
             world.tuples(table, segments).into_iter().map(of_segment).collect()
         };
-        self.call(Server::Source, survey).await
+        let found: Vec<Surveyed> = self.call(Server::Source, survey).await?;
+        self.go_over(found.iter().map(|segment| segment.rows).sum()).await;
+        Ok(found)
     }
 
     async fn keys_in(&self, table: &TableSpec, segments: &[Range<u32>]) -> Result<Vec<Vec<Key>>> {

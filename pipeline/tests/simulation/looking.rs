@@ -129,6 +129,26 @@ fn counters_that_lag_or_stand_still_only_delay_a_change() {
 }
 
 #[test]
+fn among_many_tables_the_end_of_a_burst_does_not_wait_for_a_late_counter() {
+    let scenario = scenarios(Counting::Late, 40).next().expect("one with xmin");
+    tell(Scenario { tables: 100, row_time: Duration::from_millis(1), ..scenario }, async |world| {
+        let story = async {
+            // Each commit leads every other table to a look that finds nothing, until the savings are spent.
+            for _ in 0..60 {
+                commit(&mut world.lock(), &[((1, 0), 0, false)]);
+                sleep(SECOND).await;
+            }
+            commit(&mut world.lock(), &Vec::from_iter((0..40).map(|id| ((0, id), 0, false))));
+            until_equal(world).await;
+            commit(&mut world.lock(), &[((0, 0), 0, true)]);
+            let delay = time_until_equal(world).await;
+            assert!(delay < COUNTERS_LAG - SECOND / 2, "{delay:?}");
+        };
+        once_followed(world, story).await;
+    });
+}
+
+#[test]
 fn a_quiet_table_is_scanned_only_by_its_timer() {
     for scenario in scenarios(Counting::Exactly, 12) {
         tell(scenario.clone(), async |world| {

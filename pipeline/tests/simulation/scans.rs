@@ -38,7 +38,7 @@ impl World {
 
 impl Link {
     /// Takes the time that the source needs for so many rows.
-    async fn go_over(&self, rows: u64) {
+    pub async fn go_over(&self, rows: u64) {
         let time = self.world.lock().scenario.row_time * rows as u32;
         if !time.is_zero() {
             tokio::time::sleep(time).await;

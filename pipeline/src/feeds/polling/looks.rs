@@ -32,6 +32,8 @@ struct Schedule {
     doubt: Duration,
     /// Whether the last look found a change.
     is_changing: bool,
+    /// Whether the last look followed many changes. The next then comes before older looks are paid for.
+    is_after_burst: bool,
     /// Whether keys were written since the last look. Its counter may then never settle.
     is_written: bool,
     /// The rows that had been written or deleted at the end of the last look.
@@ -63,6 +65,7 @@ impl TableRunner<'_> {
             mean_debt: Duration::ZERO,
             doubt: Duration::ZERO,
             is_changing: false,
+            is_after_burst: false,
             is_written: false,
             delivered: self.delivered(),
             audit: 0,
@@ -104,14 +107,18 @@ impl TableRunner<'_> {
                 Due::WrittenKeys => schedule.is_written = true,
             }
             let delivered = self.delivered();
-            if matches!(due, Due::Look(Some(Reason::Doubt | Reason::Timer))) && delivered == delivered_before {
+            let was_asked_for =
+                schedule.is_after_burst || !matches!(due, Due::Look(Some(Reason::Doubt | Reason::Timer)));
+            if !was_asked_for && delivered == delivered_before {
                 unpaid.assume_debt(&mut look.pace);
                 unpaid.draw_on_savings();
             } else if matches!(due, Due::Look(_)) {
-                if delivered - std::mem::replace(&mut schedule.delivered, delivered) <= LONE_CHANGES || is_first {
-                    look.pace.draw_on_savings();
-                } else {
+                let changes = delivered - std::mem::replace(&mut schedule.delivered, delivered);
+                schedule.is_after_burst = changes > LONE_CHANGES && !is_first;
+                if schedule.is_after_burst {
                     look.pace.even_out(&mut schedule.mean_debt);
+                } else {
+                    look.pace.draw_on_savings();
                 }
             }
             table.retry.unless_stopped(self.hurry.unless_wanted(look.pace.settle())).await?;
@@ -119,7 +126,7 @@ impl TableRunner<'_> {
         }
     }
 
-    /// Until the last looks are paid for, only the table's counter leads to another.
+    /// Until the last looks are paid for, only the table's counter or the end of a burst leads to another.
     async fn until_due(&self, schedule: &mut Schedule, wait: Duration, is_paid: bool) -> Due {
         let (table, keeper) = (&self.table, &self.lease.keeper);
         if table.tracking.has_fixed_interval {
@@ -149,7 +156,7 @@ impl TableRunner<'_> {
             table: table.name().clone(),
             seen: schedule.seen.clone(),
             waits_to_settle: schedule.cost > COSTLY && !schedule.is_written,
-            doubt_at: after(doubt),
+            doubt_at: if schedule.is_after_burst && schedule.is_changing { schedule.last_look } else { after(doubt) },
             timer_at: after(if table.spec.has_expressions() { least } else { timer.saturating_sub(spread).max(least) }),
             uncounted_at: after(least),
             on_move: relies_on_counter.then(|| Box::new(on_move) as _),
