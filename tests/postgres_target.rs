@@ -55,7 +55,7 @@ async fn postgres_to_postgres_keeps_every_type_and_value_exactly() {
          CREATE TABLE t (id int PRIMARY KEY, {})",
         columns.join(", ")
     );
-    world.source.execute(&create).await;
+    world.source.execute_fitted(&create).await;
     let names: Vec<_> = (0..TYPES.len()).map(|n| format!("c{n}")).collect();
     // Both servers print alike, so here equal means the same text.
     let printed = format!("SELECT id, {} FROM t ORDER BY id", names.join(", "));

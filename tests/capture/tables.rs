@@ -20,7 +20,10 @@ async fn composite_text_and_uuid_keys_are_paged_in_backfill_and_capture(world: W
         let create = format!("CREATE TABLE {table} ({columns}, {rest}, PRIMARY KEY ({key}))");
         world
             .source
-            .execute(&format!("{create}; CREATE INDEX ON {table} (updated_at, {key}); {}", fill(table, values, 0)))
+            .execute_fitted(&format!(
+                "{create}; CREATE INDEX ON {table} (updated_at, {key}); {}",
+                fill(table, values, 0)
+            ))
             .await;
     }
     world.run("backfill --batch-rows 17").await.succeeds();

@@ -166,6 +166,7 @@ async fn a_commit_that_waits_for_a_replica_is_awaited(source: &Source) {
 async fn a_log_that_is_purged_reset_or_restored_heals_itself(source: &Source) {
     let mut world = source.synced_world(10).await;
     let reset = if world.source.is_mariadb().await { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
+    let reset = world.source.fitted(reset).await;
     world.source.execute("DELETE FROM plain WHERE id = 2; FLUSH BINARY LOGS").await;
     crate::support::eventually("the log is purged", async || {
         let files = world.source.rows("SHOW BINARY LOGS").await;
@@ -227,9 +228,9 @@ async fn a_replica_takes_over(source: &Source) {
         false => ("RESET BINARY LOGS AND GTIDS", "REPLICATION SOURCE TO SOURCE_SSL = 1, SOURCE"),
     };
     let own = follow.rsplit(' ').next().expect("a prefix");
-    primary.execute(reset).await;
+    primary.execute_fitted(reset).await;
     let login = format!("{own}_PORT = {port}, {own}_USER = 'admin', {own}_PASSWORD = '{password}'");
-    standby.execute(&format!("{reset}; CHANGE {follow}_HOST = '127.0.0.1', {login}; START REPLICA")).await;
+    standby.execute_fitted(&format!("{reset}; CHANGE {follow}_HOST = '127.0.0.1', {login}; START REPLICA")).await;
     let mut world = source.synced_world(10).await;
     world.source.execute("DELETE FROM plain WHERE id = 2").await;
     standby.wait_count(&format!("{}.plain", world.name), 9).await;

@@ -24,7 +24,10 @@ async fn the_sweep_finds_deleted_keys_of_every_type_and_collation(world: World) 
     for (table, columns, key, values) in &tables {
         let rest = "n int, updated_at timestamptz NOT NULL DEFAULT '2020-01-01'";
         let fill = format!("INSERT INTO {table} SELECT {values}, n FROM generate_series(1, 2100) n");
-        world.source.execute(&format!("CREATE TABLE {table} ({columns}, {rest}, PRIMARY KEY ({key})); {fill}")).await;
+        world
+            .source
+            .execute_fitted(&format!("CREATE TABLE {table} ({columns}, {rest}, PRIMARY KEY ({key})); {fill}"))
+            .await;
     }
     world.run("sync --once").await.succeeds();
 

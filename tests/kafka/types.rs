@@ -58,7 +58,7 @@ async fn statements_in_a_shape_are_not_run_on_mysql() {
 async fn keeps_types(flavor: Flavor, create: &str, columns: &str) {
     let route = Route::of(World::between(flavor, flavor).await);
     let world = &route.world;
-    world.source.execute(&format!("{create}; INSERT INTO kinds (id) VALUES (1)")).await;
+    world.source.execute_fitted(&format!("{create}; INSERT INTO kinds (id) VALUES (1)")).await;
     route.sync().await;
     assert_eq!(world.target.count("kinds").await, 1);
     assert_eq!(world.target.lines(columns).await, world.source.lines(columns).await);

@@ -101,7 +101,7 @@ async fn postgres_s_options_arrive() {
         COMMENT ON TABLE t IS 'it''s'; COMMENT ON COLUMN t.a IS 'a\\b'; COMMENT ON INDEX plain IS 'i';
         COMMENT ON CONSTRAINT short ON t IS 'c'; COMMENT ON VIEW inner_view IS 'v'";
 
-    let outcome = cut_over(&world, source, "").await;
+    let outcome = cut_over(&world, &world.source.fitted(source).await, "").await;
 
     assert_same_catalog(&world, &outcome, "parts").await;
 }

@@ -119,7 +119,7 @@ async fn mysql_s_rules_hold_in_postgres(world: World) {
 
 async fn foreign_keys_that_only_mysql_allows_do_not_fail_the_sql(world: World) {
     if !world.source.is_mariadb().await {
-        world.source.execute("SET restrict_fk_on_non_standard_key = OFF").await;
+        world.source.execute_fitted("SET restrict_fk_on_non_standard_key = OFF").await;
     }
     let source = "
         CREATE TABLE parent (code varchar(9), part int, PRIMARY KEY (code, part), UNIQUE (part));

@@ -117,7 +117,7 @@ async fn entries_read(world: &World) -> u64 {
     let sql = if world.source_flavor == Flavor::Postgres {
         // A session reports its counts as it ends.
         source.wait_count(&format!("pg_stat_activity WHERE usename = '{name}'"), 0).await;
-        source.execute("SELECT pg_stat_force_next_flush()").await;
+        source.execute_fitted("SELECT pg_stat_force_next_flush()").await;
         "SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes) FROM pg_stat_user_tables".into()
     } else if source.is_mariadb().await {
         source.wait_count(&format!("information_schema.processlist WHERE user = '{name}'"), 0).await;

@@ -51,7 +51,7 @@ async fn create(world: &World, (name, key, values): &(&str, String, String), sta
          INSERT INTO {name} (n, note, {stamp}, id, part) SELECT n, repeat('x', 400), '2020-01-01', {values} FROM {}",
         flavor.series(rows)
     );
-    world.source.execute(&sql).await;
+    world.source.execute_fitted(&sql).await;
 }
 
 /// Until the first audit of each of so many tables has ended, it could be what finds a change.

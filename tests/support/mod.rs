@@ -17,6 +17,7 @@ mod proxy;
 mod server;
 mod session;
 mod sqlite;
+mod versions;
 mod wait;
 mod world;
 

@@ -41,7 +41,7 @@ async fn create_tables(world: &World) -> Vec<Table> {
         let columns: String = columns.collect();
         world
             .source
-            .execute(&format!("CREATE TABLE {name} (id int PRIMARY KEY, {columns} updated_at timestamptz)"))
+            .execute_fitted(&format!("CREATE TABLE {name} (id int PRIMARY KEY, {columns} updated_at timestamptz)"))
             .await;
     }
     tables
@@ -83,7 +83,7 @@ async fn fill(world: &World, runner: &mut TestRunner, table: &Table, ids: std::o
     }
     let (name, rows, (first, end)) = (&table.name, rows.join(",\n"), (ids.start, ids.end));
     let replace = format!("DELETE FROM {name} WHERE id >= {first} AND id < {end}; INSERT INTO {name} VALUES {rows}");
-    world.source.execute(&replace).await;
+    world.source.execute_fitted(&replace).await;
 }
 
 /// Returns the keys of the parked rows.

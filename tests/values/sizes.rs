@@ -75,14 +75,17 @@ async fn values_that_are_sent_in_pieces_arrive_whole(world: World) {
     let table = r"CREATE TABLE t (id int PRIMARY KEY, words text, bytes bytea, doc jsonb, updated_at timestamptz DEFAULT now());
         INSERT INTO t VALUES (1, repeat('😀''\é_x ', 400000), decode(repeat('00275cff0a', 900000), 'hex')), (2, '', '')";
     world.source.execute(table).await;
-    let digests =
-        async |session: &Session, query: &str| session.lines(&format!("SELECT {query} FROM t ORDER BY id")).await;
+    let digests = async |session: &Session, columns: [String; 3]| {
+        session.lines(&format!("SELECT {} FROM t ORDER BY id", columns.join(", "))).await
+    };
+    let in_source = ["convert_to(words, 'UTF8')", "bytes", "convert_to(doc #>> '{}', 'UTF8')"];
+    let in_target = ["words", "bytes", "json_unquote(doc)"];
     for change in ["id = id", "words = 'y' || words, bytes = NULL, doc = to_jsonb(repeat('é', 2200000))"] {
         world.source.execute(&format!("UPDATE t SET {change}, updated_at = now() WHERE id = 1")).await;
         world.run("sync --once").await.succeeds();
         assert_eq!(
-            digests(&world.source, "md5(words), md5(bytes), md5(doc #>> '{}')").await,
-            digests(&world.target, "md5(words), md5(bytes), md5(json_unquote(doc))").await
+            digests(&world.source, in_source.map(|value| format!("encode(sha256({value}), 'hex')"))).await,
+            digests(&world.target, in_target.map(|value| format!("sha2({value}, 256)"))).await
         );
     }
 }
