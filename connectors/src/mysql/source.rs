@@ -10,7 +10,7 @@ use rowtide_schemas::{Column, Kind, Number, TableName};
 use super::catalog::{self, Listed};
 use super::types::Type;
 use super::{MYSQL, MySql, lineage, sample, server};
-use crate::source::{Catalog, CatalogDetails, Described, SourceFlavor, TableDetails, enclosed, foreign_key_change};
+use crate::source::{Catalog, Described, NamedEncoding, SourceFlavor, TableDetails, enclosed, foreign_key_change};
 use crate::sql::{Dialect, Facts, Session, list};
 
 #[async_trait]
@@ -27,7 +27,7 @@ impl SourceFlavor for MySql {
         lineage::lineage(session, catalog).await
     }
 
-    async fn catalog(&self, session: &mut Session, _: &CatalogDetails) -> Result<Catalog> {
+    async fn catalog(&self, session: &mut Session, _: Option<NamedEncoding>) -> Result<Catalog> {
         let engine = session.dialect().engine();
         let info = |(name, table): (TableName, catalog::Table)| {
             let indexes = table.indexes.into_iter().filter(|index| !index.columns.is_empty());

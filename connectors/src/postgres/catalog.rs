@@ -1,6 +1,6 @@
 //! Tables, columns and indexes. These queries lock no table, so a migration elsewhere cannot stall them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rowtide_pipeline::{Index, Result, TableInfo};
@@ -8,8 +8,8 @@ use rowtide_schemas::{Column, TableName};
 
 use super::types::Types;
 use super::{POSTGRES, encoding};
-use crate::source::{Catalog, CatalogDetails, TableDetails};
-use crate::sql::Session;
+use crate::source::{Catalog, NamedEncoding, TableDetails};
+use crate::sql::{Session, TextRow};
 
 /// Tables that users made, and that are not partitions or an extension's own.
 const USER_TABLES: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition \
@@ -32,8 +32,8 @@ const NUMBERED: &str = "SELECT adrelid, adnum FROM pg_attrdef d
     JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid JOIN pg_sequence ON seqrelid = refobjid
     WHERE seqincrement = 1 AND adbin LIKE '{FUNCEXPR :funcid %' AND adbin NOT LIKE '%OPEXPR%'";
 
-/// The users' tables, by name. `known` is what earlier readings found.
-pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Result<Catalog> {
+/// The users' tables, by name. `known` is the encoding that the last reading found.
+pub(super) async fn read(session: &mut Session, known: Option<NamedEncoding>) -> Result<Catalog> {
     let tables = format!("pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {USER_TABLES}");
     let columns = session
         .run(format!(
@@ -50,36 +50,15 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
         .await?;
     let types =
         Types::load(session, columns.rows.iter().filter_map(|row| row.number(5).ok()).collect::<Vec<_>>()).await?;
-    let mut by_oid = BTreeMap::<String, TableInfo>::new();
-    let mut details = BTreeMap::<String, TableDetails>::new();
-    for row in &columns.rows {
-        let is_view = !matches!(row.cell(3), Some(b"r" | b"p"));
-        let table = by_oid.entry(row.text(0)).or_insert_with(|| TableInfo {
-            name: TableName { schema: row.text(1), name: row.text(2) },
-            id: row.text(0),
-            engine: POSTGRES.engine().into(),
-            is_view,
-            is_partitioned: row.cell(3) == Some(b"p"),
-            columns: Vec::new(),
-            indexes: Vec::new(),
-            types: Vec::new(),
-        });
-        let kind = types.kind(row.number(5)?, row.number(6)?);
-        table.columns.push(Column {
-            name: row.text(4),
-            kind,
-            declared: row.text(7),
-            nullable: !row.flag(8),
-            id: Some(row.number(9)?),
-        });
-        types.collect_user_types(row.number(5)?, &mut table.types);
-        let details = details.entry(row.text(0)).or_default();
-        details.hides_writers = !row.flag(10);
-        details.unreadable.extend((!row.flag(11)).then(|| row.text(4)));
-        details.numbered.extend(row.flag(12).then(|| row.text(4)));
-        details.orders.extend(types.order(row.number(5)?).map(|order| (row.text(4), order)));
-        details.large_objects.extend(types.holds_oids(row.number(5)?).then(|| row.text(4)));
+    // This is read again and again, beside the last reading. So each answer is dropped once it has been taken in.
+    let by_table = || columns.rows.chunk_by(|left, right| left.cell(0) == right.cell(0));
+    let (mut found, mut places) = (Vec::with_capacity(by_table().count()), HashMap::new());
+    for rows in by_table() {
+        places.insert(rows[0].number::<u32>(0)?, found.len());
+        found.push(table_of(rows, &types)?);
     }
+    drop(columns);
+    let place_of = |row: &TextRow, cell| places.get(&row.number(cell).ok()?).copied();
 
     // A unique index that is no B-tree is that of a key WITHOUT OVERLAPS.
     let indexes = session
@@ -92,8 +71,8 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
              ORDER BY i.indisprimary DESC, x.relname"
         ))
         .await?;
-    for row in &indexes.rows {
-        let Some(table) = by_oid.get_mut(&row.text(0)) else { continue };
+    for row in indexes.rows {
+        let Some((table, _)) = place_of(&row, 0).map(|place| &mut found[place]) else { continue };
         let (unique, numbers, directions) = (row.flag(2), row.text(5), row.text(6));
         // Past a change of direction, an index gives no order that a page can use.
         let same_direction = directions.split(' ').take_while(|direction| directions.starts_with(direction)).count();
@@ -101,6 +80,7 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
         let named =
             |number: &str| Some(table.columns.iter().find(|column| column.id == number.parse().ok())?.name.clone());
         if let Some(columns) = numbers.split(' ').take(length).map(named).collect() {
+            table.indexes.reserve_exact(1);
             table.indexes.push(Index { name: row.text(1), columns, unique, primary: row.flag(3) });
         }
     }
@@ -120,9 +100,9 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
         )
         .await?;
     for row in &rest.rows {
-        match (row.text(0).as_str(), details.get_mut(&row.text(1))) {
+        match (row.text(0).as_str(), place_of(row, 1).map(|place| &mut found[place].1)) {
             ("encoding", _) => {
-                catalog.details.encoding = match known.encoding.clone().filter(|(name, _)| *name == row.text(1)) {
+                catalog.details.encoding = match known.clone().filter(|(name, _)| *name == row.text(1)) {
                     None => Some((row.text(1), encoding::limits(session, &row.text(1)).await?.map(Arc::new))),
                     known => known,
                 };
@@ -142,17 +122,51 @@ pub(super) async fn read(session: &mut Session, known: &CatalogDetails) -> Resul
         }
     }
     let encoding = catalog.details.encoding.as_ref().and_then(|(_, limits)| limits.clone());
-    for (oid, table) in by_oid {
-        let mut details = TableDetails { encoding: encoding.clone(), ..details.remove(&oid).unwrap_or_default() };
-        // With no grant at all, reading it fails and names the grant.
-        if details.unreadable.len() == table.columns.len() {
-            details.unreadable.clear();
-        }
-        catalog.details.tables.insert(table.name.clone(), Arc::new(details));
+    catalog.listing.tables.reserve_exact(found.len());
+    catalog.details.tables.reserve(found.len());
+    for (table, details) in found {
+        let details = Arc::new(TableDetails { encoding: encoding.clone(), ..details });
+        catalog.details.tables.insert(table.name.clone(), details);
         catalog.listing.tables.push(table);
     }
-    catalog.listing.tables.sort_by(|left, right| left.name.cmp(&right.name));
+    catalog.listing.tables.sort_unstable_by(|left, right| left.name.cmp(&right.name));
     Ok(catalog)
+}
+
+/// `rows` are those of one table's columns.
+fn table_of(rows: &[TextRow], types: &Types) -> Result<(TableInfo, TableDetails)> {
+    let first = &rows[0];
+    let mut table = TableInfo {
+        name: TableName { schema: first.text(1), name: first.text(2) },
+        id: first.text(0),
+        engine: POSTGRES.engine().into(),
+        is_view: !matches!(first.cell(3), Some(b"r" | b"p")),
+        is_partitioned: first.cell(3) == Some(b"p"),
+        columns: Vec::with_capacity(rows.len()),
+        indexes: Vec::new(),
+        types: Vec::new(),
+    };
+    let mut details = TableDetails { hides_writers: !first.flag(10), ..TableDetails::default() };
+    for row in rows {
+        let type_oid = row.number(5)?;
+        table.columns.push(Column {
+            name: row.text(4),
+            kind: types.kind(type_oid, row.number(6)?),
+            declared: row.text(7),
+            nullable: !row.flag(8),
+            id: Some(row.number(9)?),
+        });
+        types.collect_user_types(type_oid, &mut table.types);
+        details.unreadable.extend((!row.flag(11)).then(|| row.text(4)));
+        details.numbered.extend(row.flag(12).then(|| row.text(4)));
+        details.orders.extend(types.order(type_oid).map(|order| (row.text(4), order)));
+        details.large_objects.extend(types.holds_oids(type_oid).then(|| row.text(4)));
+    }
+    // With no grant at all, reading it fails and names the grant.
+    if details.unreadable.len() == table.columns.len() {
+        details.unreadable.clear();
+    }
+    Ok((table, details))
 }
 
 /// SQL for the oids of the tables whose rows are read as `table`'s.

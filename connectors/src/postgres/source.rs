@@ -10,7 +10,7 @@ use rowtide_schemas::{Column, Number, TableName};
 use super::types::Types;
 use super::{POSTGRES, Postgres, catalog, lineage, sample, server};
 use crate::source::{
-    Catalog, CatalogDetails, Described, SourceFlavor, TableDetails, TransactionVisibility, enclosed, foreign_key_change,
+    Catalog, Described, NamedEncoding, SourceFlavor, TableDetails, TransactionVisibility, enclosed, foreign_key_change,
 };
 use crate::sql::{Facts, Session, TextRow, list};
 
@@ -28,7 +28,7 @@ impl SourceFlavor for Postgres {
         lineage::lineage(session, catalog).await
     }
 
-    async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog> {
+    async fn catalog(&self, session: &mut Session, known: Option<NamedEncoding>) -> Result<Catalog> {
         catalog::read(session, known).await
     }
 

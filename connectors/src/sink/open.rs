@@ -8,7 +8,7 @@ use super::SqlSink;
 use super::assessment::{Assessment, assess, require_safe};
 use super::evolve::TableDesign;
 use super::mapping::{Mapping, Names};
-use super::table::{ReadBack, SqlTable};
+use super::table::{ReadBack, SqlTable, definition_of};
 use super::table_lock::{self, TableLock};
 use super::upsert::Upsert;
 use crate::claim::{Claim, Origin, identity, not_set_up};
@@ -57,7 +57,7 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         Some(Origin::Created) => ReadBack::AfterBackfill,
         _ => ReadBack::Always,
     };
-    let identity = identity(claim, format!("{:016x}", xxhash_rust::xxh3::xxh3_64(existing.signature.as_bytes())));
+    let identity = identity(claim, definition_of(&existing.signature));
     Ok(SqlTable {
         sink: sink.clone(),
         upsert: Upsert::new(&session.facts, &mapping, &existing, &names.key),
@@ -67,7 +67,6 @@ pub(super) async fn open(sink: &SqlSink, spec: Arc<TableSpec>, access: Access<'_
         identity,
         is_overwritten,
         name: names.place,
-        signature: existing.signature,
         indexes,
         bulk_backoff: Default::default(),
         has_warned: Default::default(),

@@ -34,6 +34,11 @@ pub(super) enum ReadBack {
     Always,
 }
 
+/// What stands for a table's signature in its identity.
+pub(super) fn definition_of(signature: &str) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(signature.as_bytes()))
+}
+
 pub(super) struct SqlTable {
     pub sink: SqlSink,
     pub spec: Arc<TableSpec>,
@@ -59,7 +64,6 @@ pub(super) struct SqlTable {
     /// Taken before `lock`, in the same mode, so that this process's writers queue here and not under the server's lock
     /// timeout.
     pub local_lock: RwLock<()>,
-    pub signature: String,
     /// Statements that are due once the rows are in.
     pub indexes: Vec<String>,
     /// Held exclusively while an index build blocks writes, for the same reason.
@@ -146,7 +150,8 @@ impl SinkTable for SqlTable {
 
     async fn witnesses(&self) -> Result<Vec<Key>> {
         let (session, mapping) = (&mut self.session().await?, &self.mapping);
-        if self.sink.flavor.signature(session, &self.name).await?.as_ref() != Some(&self.signature) {
+        let signature = self.sink.flavor.signature(session, &self.name).await?;
+        if signature.is_none_or(|signature| definition_of(&signature) != self.identity.definition) {
             return Err(dropped_or_altered());
         }
         let end = |direction| {

@@ -16,10 +16,12 @@ pub(crate) struct Catalog {
     pub details: CatalogDetails,
 }
 
+/// A database's encoding, by name, with its limits if it has any.
+pub(crate) type NamedEncoding = (String, Option<Arc<Encoding>>);
+
 #[derive(Clone, Default)]
 pub(crate) struct CatalogDetails {
-    /// The database's encoding, by name, with its limits if it has any.
-    pub encoding: Option<(String, Option<Arc<Encoding>>)>,
+    pub encoding: Option<NamedEncoding>,
     pub tables: HashMap<TableName, Arc<TableDetails>>,
 }
 

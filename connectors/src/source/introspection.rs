@@ -22,9 +22,9 @@ pub(crate) fn foreign_key_change(name: &str, on_delete: &str, on_update: &str) -
 #[async_trait]
 impl Introspection for SqlSource {
     async fn list_tables(&self) -> Result<Listing> {
-        let known = self.details.read().clone();
+        let known = self.details.read().encoding.clone();
         let session = &mut self.control.session().await?;
-        let catalog = self.flavor.catalog(session, &known).await?;
+        let catalog = self.flavor.catalog(session, known).await?;
         self.pin.check(session).await?;
         let mut details = self.details.write();
         details.encoding = catalog.details.encoding;

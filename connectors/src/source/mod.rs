@@ -30,7 +30,8 @@ use rowtide_pipeline::{
 use rowtide_schemas::{Column, SourceTime, TableName, Window};
 use tokio::sync::OnceCell;
 
-pub(crate) use catalog::{Catalog, CatalogDetails, TableDetails};
+use catalog::CatalogDetails;
+pub(crate) use catalog::{Catalog, NamedEncoding, TableDetails};
 pub(crate) use change_log::{LogAccess, LogReading, UNKNOWN_ENTRY, UNREADABLE_KEY, hindrance, untested_key};
 pub(crate) use chunks::ChunkBuilder;
 pub(crate) use encoding::Encoding;
@@ -53,7 +54,7 @@ pub(crate) trait SourceFlavor: Reading + TypeGrammar + Send + Sync {
     /// A query for the table's columns in order: each one's name, and the table's id, or NULL if it has none.
     fn column_names(&self, session: &Session, table: &TableName) -> String;
     async fn describe(&self, session: &mut Session) -> Result<Described>;
-    async fn catalog(&self, session: &mut Session, known: &CatalogDetails) -> Result<Catalog>;
+    async fn catalog(&self, session: &mut Session, known: Option<NamedEncoding>) -> Result<Catalog>;
     async fn untracked_changes(&self, session: &mut Session, table: &TableSpec) -> Result<Vec<UntrackedChange>>;
     /// What is not copied, besides the columns that may not be read.
     async fn omissions(&self, session: &mut Session, table: &TableSpec, details: &TableDetails)

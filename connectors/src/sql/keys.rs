@@ -13,7 +13,7 @@ use super::{Dialect, Ident, list};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum CustomOrder {
     /// The SQL for `<`, `<=`, `=`, `>=` and `>`.
-    Operators([String; 5]),
+    Operators(Box<[String; 5]>),
     /// The type has no operators that the user may name, so it is sorted and compared as this other type.
     Cast(String),
 }

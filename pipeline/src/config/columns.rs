@@ -76,6 +76,8 @@ pub(super) fn columns_of(
         }
         column.apply_mask(settings, mask_key, (key.contains(name), version == Some(name)), before, &table.engine)?;
     }
+    // A process may hold thousands of tables.
+    columns.shrink_to_fit();
     Ok(columns)
 }
 

@@ -43,7 +43,6 @@ impl TableGroup {
         let mut failures = Failures::default();
         loop {
             let claims = self.claim(feed).await?;
-            let names = self.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             let opened_at = Instant::now();
             let own_retry = retry.under(retry.stop.child_token()).on_behalf_of(&self.tables);
             let error = match self.attempt(feed, &claims, &own_retry, catalog_after).await {
@@ -51,6 +50,7 @@ impl TableGroup {
                 outcome => return outcome,
             };
             let stop = failures.stop_after(&error, opened_at.elapsed());
+            let names = self.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             match stop {
                 None => tracing::info!(table = %names, reason = error.cause, "opening the table again"),
                 Some(Stop { is_news: true, .. }) => match &self.name {
@@ -82,7 +82,7 @@ impl TableGroup {
         if let Some((name, feed)) = self.name.as_ref().zip(feed.together()) {
             return feed.claim_all(name, &mut self.tables).await;
         }
-        let mut claims = Vec::new();
+        let mut claims = Vec::with_capacity(self.tables.len());
         for table in &self.tables {
             claims.extend(feed.claim(table).await?);
         }
@@ -104,7 +104,7 @@ impl TableGroup {
             // A round leaves no row that waits, so there is nothing left to finish.
             return feed.run_all(name, claims, retry, catalog_after).await.map(|()| Vec::new());
         }
-        let mut runs = Vec::new();
+        let mut runs = Vec::with_capacity(claims.len());
         for claim in claims {
             runs.push(feed.run(claim, retry, catalog_after).inspect_err(|_| retry.stop.cancel()));
         }

@@ -28,33 +28,41 @@ pub(super) fn usual_cost(took: Duration, rows: u64) -> Duration {
 
 #[derive(Default)]
 pub(super) struct Audits {
-    /// The number of the last request, and of the last that was for whole rows.
-    requested: watch::Sender<(u64, u64)>,
-    /// The number of the last request that was met, and the source's time that this took.
-    done: watch::Sender<(u64, Duration)>,
+    requests: watch::Sender<Requests>,
     has_looked: AtomicBool,
     expects_request: AtomicBool,
+}
+
+/// Requests are numbered from 1.
+#[derive(Clone, Copy, Default)]
+struct Requests {
+    last: u64,
+    last_for_rows: u64,
+    done: u64,
+    /// The source's time that the last one that was done took.
+    cost: Duration,
 }
 
 impl Audits {
     /// `scope` is that of the manifest which needs it. Gives the request's number.
     pub fn request(&self, scope: Option<Scope>) -> u64 {
-        self.requested.send_modify(|(last, of_rows)| {
-            *last += 1;
+        self.requests.send_modify(|requests| {
+            requests.last += 1;
             if scope == Some(Scope::Rows) {
-                *of_rows = *last;
+                requests.last_for_rows = requests.last;
             }
         });
-        self.requested.borrow().0
+        self.requests.borrow().last
     }
 
     pub fn is_done(&self, request: u64) -> bool {
-        self.done.borrow().0 >= request
+        self.requests.borrow().done >= request
     }
 
     /// Gives the source's time that it took.
     pub async fn until_done(&self, request: u64) -> Duration {
-        self.done.subscribe().wait_for(|(done, _)| *done >= request).await.map_or(Duration::ZERO, |done| done.1)
+        let mut requests = self.requests.subscribe();
+        requests.wait_for(|requests| requests.done >= request).await.map_or(Duration::ZERO, |requests| requests.cost)
     }
 
     /// A manifest's first look ends with a request, so an audit by the timer before that would be wasted.
@@ -80,7 +88,7 @@ impl TableRunner<'_> {
 
     pub(super) async fn keep_auditing(&self) -> Result<()> {
         let (table, rules) = (&self.table, &self.table.spec.rules);
-        let mut requested = self.audits.requested.subscribe();
+        let mut requests = self.audits.requests.subscribe();
         let mut background = table.load.budget.pace(Priority::Background);
         let (mut last_audit, mut cost, mut done) = (Instant::now(), Duration::ZERO, 0);
         let (mut last_chores, mut purged) = (Instant::now(), None::<Instant>);
@@ -89,7 +97,7 @@ impl TableRunner<'_> {
             let tick = self.lease.keeper.spaced(per_table, rules.sweep_every.max(self.shared.poller.every));
             let is_owed = self.audit_scope() == Some(Scope::Rows) && self.lease.read(|state| state.owes_comparison());
             let wait = if is_owed { Duration::ZERO } else { tick.saturating_sub(last_chores.elapsed()) };
-            let request = async { requested.wait_for(|(last, _)| *last > done).await.is_ok() };
+            let request = async { requests.wait_for(|requests| requests.last > done).await.is_ok() };
             let pay = async {
                 background.settle().await;
                 std::future::pending().await
@@ -98,17 +106,17 @@ impl TableRunner<'_> {
                 tokio::select! { biased; is_requested = request => is_requested, never = pay => never }
             };
             let is_requested = table.retry.unless_stopped(timeout(wait, request)).await?.is_ok();
-            let (last, of_rows) = *requested.borrow();
+            let Requests { last, last_for_rows, .. } = *requests.borrow();
             if is_requested || is_owed {
                 let mut pace = table.load.budget.burst();
                 // To a sweep, a row that a killed process may have sent to a log is there. No offset would send it again.
                 let may_be_unsent = done == 0 && table.spec.is_keyless();
-                let scope = if of_rows > done || may_be_unsent { Some(Scope::Rows) } else { self.audit_scope() };
+                let scope = if last_for_rows > done || may_be_unsent { Some(Scope::Rows) } else { self.audit_scope() };
                 let delivered_before = self.delivered();
                 let rows = Box::pin(self.audit(scope, &mut pace)).await?;
                 (last_audit, cost, done) = (Instant::now(), usual_cost(pace.spent(), rows), last);
                 tracing::debug!(table = %table.name(), ?scope, rows, "audited the table");
-                self.audits.done.send_replace((done, cost));
+                self.audits.requests.send_modify(|requests| (requests.done, requests.cost) = (done, cost));
                 if done == 1 {
                     // Every table has one at the start, and looks must not wait until all those are paid for.
                     background.assume_debt(&mut pace);

@@ -38,27 +38,30 @@ pub(crate) struct Look<'a> {
 
 /// Lets another process's request to catch up have a look made at once, and without rests.
 #[derive(Default)]
-pub(crate) struct Hurry {
-    wanted: watch::Sender<Option<Instant>>,
+pub(crate) struct Hurry(watch::Sender<Looks>);
+
+#[derive(Default)]
+struct Looks {
+    wanted: Option<Instant>,
     /// When the last complete look began.
-    made: watch::Sender<Option<Instant>>,
+    made: Option<Instant>,
 }
 
 impl Hurry {
     /// Returns once a look that began at `asked` or later has ended.
     pub async fn look_since(&self, asked: Instant) {
-        self.wanted.send_replace(Some(asked));
-        self.made.subscribe().wait_for(|made| *made >= Some(asked)).await.ok();
+        self.0.send_modify(|looks| looks.wanted = Some(asked));
+        self.0.subscribe().wait_for(|looks| looks.made >= Some(asked)).await.ok();
     }
 
     pub fn note_look(&self, began: Instant) {
-        self.made.send_replace(Some(began));
+        self.0.send_modify(|looks| looks.made = Some(began));
     }
 
     /// `None` if a look is wanted before `wait` ends.
     pub async fn unless_wanted<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
-        let (mut wanted, made) = (self.wanted.subscribe(), *self.made.borrow());
-        let until_wanted = async { drop(wanted.wait_for(|wanted| *wanted > made).await) };
+        let (mut looks, made) = (self.0.subscribe(), self.0.borrow().made);
+        let until_wanted = async { drop(looks.wait_for(|looks| looks.wanted > made).await) };
         tokio::select! { biased; done = wait => Some(done), () = until_wanted => None }
     }
 }
