@@ -17,6 +17,16 @@ async fn wait_for_share(consumer: &mut Process, partitions: u32) {
     .await;
 }
 
+/// Takes the transactional id under which `items` is sent.
+fn fence_producer(route: &Route) -> FutureProducer {
+    let number = xxhash_rust::xxh3::xxh3_64(route.topics.name("items").as_bytes()) % 4;
+    let mut config = route.topics.client();
+    config.set("transactional.id", route.topics.name(&format!("rowtide.default.{number}")));
+    let rival: FutureProducer = config.set("transaction.timeout.ms", "600000").create().expect("a producer");
+    rival.init_transactions(PATIENCE).expect("the id");
+    rival
+}
+
 #[tokio::test]
 async fn two_targets_converge_while_the_producer_a_consumer_and_the_broker_are_killed() {
     let (mut broker, world) = (Broker::new(), World::new().await);
@@ -113,16 +123,35 @@ async fn a_consumer_that_is_stopped_hands_its_partitions_over() {
     wait_for_share(&mut staying, 4).await;
 }
 
+/// The state is locked meanwhile, so that the backfill cannot end before it is fenced.
+#[tokio::test]
+async fn a_backfill_that_is_fenced_with_several_batches_under_way_loses_none() {
+    let route = Route::to(Flavor::MySql).await;
+    let state = route.other_target(Flavor::Postgres).await;
+    create_items(&route.world, 200_000).await;
+    route.world.source.execute("ANALYZE items").await;
+    let with_state = |job: &str| route.producer(&format!("{job} --state {}", state.target_url));
+    let producer = with_state("backfill --batch-rows 1000").spawn();
+    state.target.wait_count("(SELECT FROM _rowtide_sent LIMIT 1 OFFSET 5000) more", 1).await;
+
+    let lock = state.target_session().await;
+    lock.execute("BEGIN; SELECT FROM _rowtide_topics FOR UPDATE").await;
+    let _rival = fence_producer(&route);
+    lock.execute("COMMIT").await;
+
+    producer.wait().await.succeeds().logs("retrying");
+    with_state("verify").run().await.succeeds();
+    route.consume("sync --once").await.succeeds();
+    route.world.assert_equal("items").await;
+}
+
 #[tokio::test]
 async fn the_open_transaction_of_a_dead_producer_holds_nobody_up_and_is_never_applied() {
     let route = Route::synced(Flavor::MySql, "partitions=1", 3).await;
     route.world.source.execute("INSERT INTO items VALUES (4, 'before')").await;
     route.send().await;
-    let number = xxhash_rust::xxh3::xxh3_64(route.topics.name("items").as_bytes()) % 4;
-    let mut config = route.topics.client();
-    config.set("transactional.id", route.topics.name(&format!("rowtide.default.{number}")));
-    let dead: FutureProducer = config.set("transaction.timeout.ms", "600000").create().expect("a producer");
-    dead.init_transactions(PATIENCE).and_then(|()| dead.begin_transaction()).expect("a transaction");
+    let dead = fence_producer(&route);
+    dead.begin_transaction().expect("a transaction");
     route.topics.publish_by(&dead, "items", Some(b"never committed")).await;
 
     route.consume("sync --once").await.succeeds().logs("left a transaction open");

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rowtide_pipeline::{Batch, Outcome, Rejection, Result, TargetIdentity};
-use rowtide_schemas::{Positions, Record, Version};
+use rowtide_schemas::{Record, Version};
 
 use super::sent::{Entry, Sent};
 
@@ -14,8 +14,6 @@ pub(crate) struct Admitted {
     /// The counts and refusals to report once the batch is confirmed.
     pub outcome: Outcome,
     pub number: i64,
-    /// Where the partitions ended after the last confirmed batch.
-    pub known_ends: Positions,
 }
 
 enum Admission {
@@ -39,7 +37,7 @@ impl Sent {
     /// Calls `queue` for each record that must be sent, with its position in the batch and the version to send it under.
     /// If that fails, the record is rejected for that reason. `hashes` are the [hashes](super::hash_of) of the rows.
     ///
-    /// The caller must keep other batches of the stream from being admitted until it has sent this one.
+    /// The caller must send a stream's batches in the order in which they were admitted.
     pub async fn admit(
         &self,
         target: &TargetIdentity,
@@ -49,7 +47,6 @@ impl Sent {
     ) -> Result<Admitted> {
         let mut session = self.pool.session().await?;
         let purged_below = self.lock(&mut session, &target.id).await?;
-        let known_ends = self.ends(&mut session).await?;
         let entries = self.entries(&mut session, batch.records.iter().map(|record| &record.key)).await?;
         let replaces: HashMap<_, _> = batch.replaces.iter().map(|(key, seen)| (key, *seen)).collect();
         let mut outcome = Outcome::default();
@@ -88,6 +85,6 @@ impl Sent {
                 },
             }
         }
-        Ok(Admitted { outcome, number: self.enter(session, &entered).await?, known_ends })
+        Ok(Admitted { outcome, number: self.enter(session, &entered).await? })
     }
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::{Key, Positions, Row, TableName, Version};
 
-use crate::sql::{self, Dialect, Pool, Session, TextRow, existing, list, own_tables};
+use crate::sql::{self, Dialect, Insert, Parameter, Pool, Session, TextRow, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
 /// A longer key is indexed by its hash.
@@ -270,24 +270,20 @@ impl Sent {
         let renew =
             list(["version", "row_hash", "batch"].map(|column| format!("{column} = {}", dialect.incoming(column))));
         session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, {batch})")).await?;
+        let tail = format!("{} {renew}", dialect.on_conflict("topic_id, key_id"));
+        let row = |&(key, Version(version), hash): &(&Key, Version, Option<i64>)| {
+            let long_key = (key.packed().len() > SHORT_KEY_BYTES).then(|| hex::encode(key.packed()));
+            [
+                Parameter::Text(id.trim_matches('\'').to_owned()),
+                Parameter::Text(id_of(key)),
+                long_key.map_or(Parameter::Null, Parameter::Text),
+                Parameter::Integer(version),
+                hash.map_or(Parameter::Null, Parameter::Integer),
+                Parameter::Integer(batch),
+            ]
+        };
         for entries in entries.chunks(KEYS_AT_ONCE) {
-            let rows = entries.iter().map(|(key, Version(version), hash)| {
-                let long_key = dialect.optional_text(
-                    (key.packed().len() > SHORT_KEY_BYTES).then(|| hex::encode(key.packed())).as_deref(),
-                );
-                format!(
-                    "({id},'{}',{long_key},{version},{},{batch})",
-                    id_of(key),
-                    hash.map_or("NULL".into(), |hash| hash.to_string())
-                )
-            });
-            session
-                .run(format!(
-                    "INSERT INTO _rowtide_sent VALUES {} {} {renew}",
-                    list(rows),
-                    dialect.on_conflict("topic_id, key_id")
-                ))
-                .await?;
+            session.insert(Insert::new("INSERT INTO _rowtide_sent VALUES", entries.iter().map(row), &tail)).await?;
         }
         session.commit().await?;
         Ok(batch)

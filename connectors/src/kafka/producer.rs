@@ -2,16 +2,21 @@
 //!
 //! A compacted topic keeps a key's last message, so messages must arrive in the order of their
 //! versions. A batch is admitted only after its producer has fenced every other with its id, and
-//! can be sent only while no other has fenced it. So nothing gets in between the two.
+//! can be sent only while no other has fenced it. So no other producer gets in between the two.
+//!
+//! One producer sends its batches in the order in which they were admitted. During a backfill, the next is admitted
+//! while one is being sent.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, FutureProducer, FutureRecord, Producer};
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rowtide_pipeline::{Class, Error, Result};
+use scopeguard::ScopeGuard;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use super::client::{Acknowledged, Context, Detached, HEARING, REQUEST_TIMEOUT};
@@ -29,21 +34,38 @@ const WITHIN: Duration = Duration::from_secs(30);
 struct Client {
     producer: Detached<BaseProducer<Context>>,
     batch_bytes: usize,
+    /// A send has failed or was dropped, and may still be under way. Only a new producer can fence it.
+    is_spent: AtomicBool,
+}
+
+/// One transactional id. A batch takes the second lock before it gives up the first, so none overtakes another.
+#[derive(Default)]
+struct Queue {
+    admitting: Mutex<Option<Arc<Client>>>,
+    sending: Mutex<()>,
 }
 
 pub(super) struct Producers {
     cluster: Arc<Cluster>,
     pipeline: String,
-    clients: [Mutex<Option<Client>>; IDS],
+    queues: [Queue; IDS],
     publisher: OnceCell<Detached<FutureProducer<Context>>>,
 }
 
-/// The right to send one batch. The next waits until this is dropped, and so sees what this one has stored.
+/// The right to admit one batch, which leads to its turn.
+pub(super) struct Admission<'a> {
+    client: Arc<Client>,
+    queue: &'a Queue,
+    admitting: MutexGuard<'a, Option<Arc<Client>>>,
+    /// Set if the batch overlaps with no other.
+    sending: Option<MutexGuard<'a, ()>>,
+}
+
+/// The right to send one batch. The next waits until this is dropped, and so sees the ends that this one has stored.
 pub(super) struct Turn<'a> {
-    /// Taken out of its slot until the batch is sent. After a failure or a drop the slot is empty, so a new producer is
-    /// made, which fences this one.
-    client: Option<Client>,
-    place: MutexGuard<'a, Option<Client>>,
+    client: Arc<Client>,
+    _sending: MutexGuard<'a, ()>,
+    _admitting: Option<MutexGuard<'a, Option<Arc<Client>>>>,
 }
 
 /// Where a message's key and value are.
@@ -58,19 +80,29 @@ pub(super) struct Messages {
 
 impl Producers {
     pub fn new(cluster: Arc<Cluster>, pipeline: &str) -> Self {
-        Self { cluster, pipeline: pipeline.to_owned(), clients: Default::default(), publisher: OnceCell::new() }
+        Self { cluster, pipeline: pipeline.to_owned(), queues: Default::default(), publisher: OnceCell::new() }
     }
 
     /// `limit` is the most bytes that the topic takes in one batch of messages.
-    pub async fn turn(&self, topic: &str, limit: usize) -> Result<Turn<'_>> {
+    ///
+    /// Only a backfill's batches overlap, as they share no key. A batch that met an unconfirmed entry of the one before it
+    /// would have to read that row again.
+    pub async fn admission(&self, topic: &str, limit: usize, is_backfill: bool) -> Result<Admission<'_>> {
         let number = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) as usize % IDS;
-        let mut place = self.clients[number].lock().await;
+        let queue = &self.queues[number];
+        let mut admitting = queue.admitting.lock().await;
         let wanted = BATCH_BYTES.min(limit / 2).max(1);
-        let client = match place.take() {
-            Some(client) if client.batch_bytes <= wanted => client,
-            _ => self.start(number, wanted).await?,
+        let will_do = |client: &Arc<Client>| client.batch_bytes <= wanted && !client.is_spent.load(Ordering::Relaxed);
+        if let Some(client) = admitting.clone().filter(|client| is_backfill && will_do(client)) {
+            return Ok(Admission { client, queue, admitting, sending: None });
+        }
+        let sending = Some(queue.sending.lock().await);
+        let client = match admitting.take().filter(will_do) {
+            Some(client) => client,
+            None => Arc::new(self.start(number, wanted).await?),
         };
-        Ok(Turn { client: Some(client), place })
+        *admitting = Some(client.clone());
+        Ok(Admission { client, queue, admitting, sending })
     }
 
     /// Sends one message outside any transaction, so that no open one can hide it from consumers.
@@ -113,21 +145,38 @@ impl Producers {
                 }
             })
         };
-        producer.call(init).await.map(|()| Client { producer, batch_bytes })
+        producer.call(init).await.map(|()| Client { producer, batch_bytes, is_spent: AtomicBool::new(false) })
     }
 }
 
 /// The offsets that the broker gave to messages, and whether it then committed them all.
 type Answer = (Offsets, Result<()>);
 
+impl<'a> Admission<'a> {
+    /// Waits until the batch before this one has ended.
+    pub async fn turn(self) -> Turn<'a> {
+        let Self { client, queue, admitting, sending } = self;
+        match sending {
+            Some(sending) => Turn { client, _sending: sending, _admitting: Some(admitting) },
+            None => Turn { client, _sending: queue.sending.lock().await, _admitting: None },
+        }
+    }
+}
+
 impl Turn<'_> {
     /// Sends `messages` in one transaction. Commits nothing in another cluster than the one with `cluster_id`.
     pub async fn send(&mut self, cluster_id: &str, topic: &str, messages: Messages) -> Result<Answer> {
         let (cluster_id, topic) = (cluster_id.to_owned(), topic.to_owned());
         let send = move |producer: &BaseProducer<Context>| transact(producer, &cluster_id, &topic, &messages);
-        let client = self.client.take().ok_or_else(|| Error::bug("a turn was used twice"))?;
-        let (offsets, committed) = client.producer.call(send).await?;
-        *self.place = committed.is_ok().then_some(client);
+        let Client { producer, is_spent, .. } = &*self.client;
+        if is_spent.load(Ordering::Relaxed) {
+            return Err(Error::new(Class::Transient, "the batch before this one was not sent"));
+        }
+        let spend = scopeguard::guard((), |()| is_spent.store(true, Ordering::Relaxed));
+        let (offsets, committed) = producer.call(send).await?;
+        if committed.is_ok() {
+            ScopeGuard::into_inner(spend);
+        }
         Ok((offsets, committed))
     }
 }

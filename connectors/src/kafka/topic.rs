@@ -56,13 +56,13 @@ impl SinkTable for Topic {
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
         let (backfilled, now) = (batch.purpose == Purpose::Backfill, jiff::Timestamp::now().as_millisecond());
-        // Encode before taking the turn, which serialises the topic's batches.
+        // Encode first, as a topic's batches are admitted one at a time.
         let mut messages = Messages::default();
         let spans: Vec<_> =
             batch.records.iter().map(|record| self.encode(record, backfilled, now, &mut messages)).collect();
         let hashes: Vec<_> = batch.records.iter().map(|record| record.row.as_ref().map(hash_of)).collect();
 
-        let mut turn = self.producers.turn(&self.name, self.limit).await?;
+        let admission = self.producers.admission(&self.name, self.limit, backfilled).await?;
         let queue = |position: usize, version| {
             let record = &batch.records[position];
             let span = if version == record.version {
@@ -73,7 +73,9 @@ impl SinkTable for Topic {
             messages.spans.push(span);
             Ok(())
         };
-        let Admitted { outcome, number, known_ends } = self.sent.admit(&self.identity, batch, &hashes, queue).await?;
+        let Admitted { outcome, number } = self.sent.admit(&self.identity, batch, &hashes, queue).await?;
+        let mut turn = admission.turn().await;
+        let known_ends = self.sent.ends(&mut self.sent.pool.session().await?).await?;
         let (offsets, committed) = turn.send(&self.cluster_id, &self.name, messages).await?;
         let starts: Positions = offsets.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();
         self.require_appended(&known_ends, &starts).await?;

@@ -12,7 +12,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::time_limit::TimeLimit;
-use super::{Dialect, Failure, IDLE_SECONDS, Reply, Session};
+use super::{Dialect, Failure, IDLE_SECONDS, Insert, Reply, Session};
 use crate::source::ChunkBuilder;
 use crate::{Address, Options};
 
@@ -69,6 +69,12 @@ pub(crate) trait Connection: Send {
             [whole] => self.run(whole, context).await,
             _ => self.run(&parts.concat(), context).await,
         }
+    }
+
+    /// Runs `insert` within a transaction. A connection that binds the values saves the parsing of each row.
+    async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
+        let sql = insert.with_literals(self.facts().dialect);
+        self.run(sql.as_bytes(), Context::InTransaction).await.map(drop)
     }
 
     /// Set for a server that can be a source.

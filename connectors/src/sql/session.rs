@@ -13,7 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
 use super::time_limit::GRACE;
-use super::{Condition, Connection, Context, Dialect, Facts, Failure, Pool, Reply, TextRow};
+use super::{Condition, Connection, Context, Dialect, Facts, Failure, Insert, Pool, Reply, TextRow};
 use crate::source::ChunkBuilder;
 
 pub(crate) struct Session {
@@ -153,6 +153,14 @@ impl Session {
     pub async fn number_if_allowed(&mut self, sql: &str) -> Result<u64> {
         let rows = self.run_if_allowed(sql).await?.unwrap_or_default();
         Ok(rows.first().and_then(|row| row.number(0).ok()).unwrap_or_default())
+    }
+
+    /// Only within a transaction.
+    pub async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
+        let (mut connection, began) = (self.take().await?, Instant::now());
+        let outcome = self.within_deadline(connection.insert(insert)).await?;
+        self.ended(connection, began, outcome.as_ref().err());
+        outcome
     }
 
     pub async fn load(&mut self, sql: &str, data: bytes::Bytes) -> Result<Reply, Failure> {

@@ -11,13 +11,15 @@ use rowtide_schemas::RowBuilder;
 use rusqlite::Batch;
 use rusqlite::config::DbConfig;
 use rusqlite::fallible_iterator::FallibleIterator;
-use rusqlite::types::ValueRef;
+use rusqlite::types::{ToSqlOutput, ValueRef};
 use tokio::sync::OwnedMutexGuard;
 
 use super::errors::classify;
 use super::file::{DatabaseFile, LogWriter, Schema};
 use super::{SQLITE, functions, log};
-use crate::sql::{BulkLoad, Connection, Context, Driver, Facts, Failure, History, Reply, Scan, TextRow, Usage};
+use crate::sql::{
+    BulkLoad, Connection, Context, Driver, Facts, Failure, History, Insert, Parameter, Reply, Scan, TextRow, Usage,
+};
 use crate::{Address, blocking};
 
 /// Foreign keys are off, as they are for any connection that does not ask for them. So rows can arrive in any order,
@@ -92,6 +94,8 @@ enum Call {
     Query(Option<Turn>),
     Write(Turn),
     InTransaction,
+    /// Within a transaction, the statement is run for each of these rows.
+    ForEach(Insert),
 }
 
 #[async_trait]
@@ -117,6 +121,11 @@ impl Connection for FileConnection {
         let deadline = Instant::now().checked_add(self.limit).filter(|_| !self.limit.is_zero());
         let handle = self.handle.clone();
         blocking(move || handle.lock().call(call, &sql, deadline)).await?
+    }
+
+    async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
+        let (handle, sql) = (self.handle.clone(), insert.with_placeholders());
+        blocking(move || handle.lock().call(Call::ForEach(insert), &sql, None).map(drop)).await?
     }
 
     fn scanner(&mut self) -> Option<&mut dyn Scan> {
@@ -152,12 +161,13 @@ impl From<rusqlite::Error> for Stop {
 
 impl Handle {
     fn call(&mut self, call: Call, sql: &str, deadline: Option<Instant>) -> Result<Reply, Failure> {
-        let was_in_transaction = matches!(call, Call::InTransaction);
+        let was_in_transaction = matches!(call, Call::InTransaction | Call::ForEach(_));
         self.require_same_file()?;
         let outcome = match call {
             Call::Query(turn) => self.query(turn, sql, deadline),
             Call::Write(turn) => self.write(turn, sql, deadline),
             Call::InTransaction => self.continue_transaction(sql, deadline),
+            Call::ForEach(insert) => self.transaction().and_then(|connection| Ok(run_bound(connection, sql, &insert)?)),
         };
         // A commit to a file that has just left its path must not count.
         self.require_same_file()?;
@@ -235,12 +245,16 @@ impl Handle {
         outcome
     }
 
+    fn transaction(&self) -> Result<&rusqlite::Connection, Stop> {
+        let rolled_back = || Stop::Other(Error::new(Class::Transient, "SQLite has rolled the transaction back"));
+        self.open.as_ref().filter(|connection| !connection.is_autocommit()).ok_or_else(rolled_back)
+    }
+
     fn continue_transaction(&mut self, sql: &str, deadline: Option<Instant>) -> Result<Reply, Stop> {
-        match (self.open.as_ref().filter(|connection| !connection.is_autocommit()), sql) {
-            (None, "ROLLBACK") => Ok(Reply::default()),
-            (None, _) => Err(Stop::Other(Error::new(Class::Transient, "SQLite has rolled the transaction back"))),
-            (Some(connection), "COMMIT") => commit(connection, &self.file).map(|()| Reply::default()),
-            (Some(connection), _) => Ok(run(connection, sql, deadline)?),
+        match (self.transaction(), sql) {
+            (Err(_), "ROLLBACK") => Ok(Reply::default()),
+            (connection, "COMMIT") => commit(connection?, &self.file).map(|()| Reply::default()),
+            (connection, _) => Ok(run(connection?, sql, deadline)?),
         }
     }
 }
@@ -304,6 +318,24 @@ fn run_each(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Re
     }
     reply.affected = reply.earlier.pop().map_or(0, |last| last.affected);
     Ok(reply)
+}
+
+fn run_bound(connection: &rusqlite::Connection, sql: &str, insert: &Insert) -> rusqlite::Result<Reply> {
+    let mut statement = connection.prepare_cached(sql)?;
+    for row in insert.rows() {
+        statement.execute(rusqlite::params_from_iter(row))?;
+    }
+    Ok(Reply::default())
+}
+
+impl rusqlite::ToSql for Parameter {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(match self {
+            Self::Null => ValueRef::Null,
+            Self::Integer(number) => ValueRef::Integer(*number),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+        }))
+    }
 }
 
 fn push_value(buffer: &mut RowBuilder, value: ValueRef<'_>) {
