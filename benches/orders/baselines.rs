@@ -62,6 +62,11 @@ fn ready_file(bed: &Bed, name: usize, query: &str) -> PathBuf {
     path
 }
 
+/// A file with a line for each row, in the order of their keys.
+pub fn ready_rows(bed: &Bed) -> PathBuf {
+    ready_file(bed, 0, &copy("true"))
+}
+
 /// A client that is fed multi-row statements of the rows that meet `condition`, each row followed by `extra`.
 fn feeding(bed: &Bed, name: usize, condition: &str, columns: &str, extra: &str, tail: &str) -> Command {
     let query = format!(

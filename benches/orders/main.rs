@@ -9,6 +9,7 @@ mod cpu;
 mod cutover;
 mod debezium;
 mod idle;
+mod kafka;
 mod live;
 mod measure;
 mod report;

@@ -2,14 +2,14 @@
 //!
 //! To add one: a variant, its arm in `run`, and its baseline.
 
-use std::{env, fmt, process::Command, time::Duration};
+use std::{fmt, process::Command, time::Duration};
 
 use clap::ValueEnum;
 
 use crate::{
     baselines,
     bed::{Bed, Variant},
-    busy, change_log, clickhouse, cutover, debezium, idle, live,
+    busy, change_log, clickhouse, cutover, debezium, idle, kafka, live,
     measure::{self, Sample},
     rounds, sizes, sling,
     support::{Flavor, Proxy},
@@ -89,6 +89,8 @@ pub enum Scenario {
     CutoverLog,
     /// The same with --trust-log
     CutoverTrustedLog,
+    /// Bare clients on the route through Kafka, with ready rows
+    KafkaBound,
     /// rowtide backfill into Kafka, and then from Kafka into the target
     Kafka,
     /// psql's COPY piped into ClickHouse's own insert
@@ -200,7 +202,9 @@ impl Scenario {
             Self::Backfill => &[Self::Floor, Self::Bound, Self::Pipe],
             Self::InsertsBound => &[Self::Inserts],
             Self::BackfillNoInfile => &[Self::Inserts, Self::InsertsBound],
-            Self::Verify | Self::Sweep | Self::Kafka | Self::Sling => &[Self::Backfill],
+            Self::Verify | Self::Sweep | Self::Sling => &[Self::Backfill],
+            Self::KafkaBound => &[Self::Backfill, Self::Bound],
+            Self::Kafka => &[Self::Backfill, Self::KafkaBound],
             Self::BoundPostgres | Self::BoundReverse | Self::BinaryPipes => &[Self::FloorPostgres],
             Self::BackfillPostgres => &[Self::FloorPostgres, Self::BoundPostgres],
             Self::BackfillReverse => &[Self::FloorPostgres, Self::BoundReverse],
@@ -355,7 +359,8 @@ impl Scenario {
                 change_rows(bed).await;
                 sling::catch_up(bed)
             }
-            Self::Kafka => through_kafka(bed).await,
+            Self::KafkaBound => kafka::bound(bed).await,
+            Self::Kafka => kafka::route(bed, BACKFILL).await,
             Self::Verify | Self::VerifyUuid | Self::VerifyText => verify(bed).await,
             Self::Sweep | Self::SweepUuid | Self::SweepText => {
                 catch_up(bed).await;
@@ -394,15 +399,6 @@ async fn verify(bed: &Bed) -> Sample {
     measure::rowtide(world.rowtide("verify").source(&source.url).target(&target.url));
     let moved = 100.0 * (source.bytes() + target.bytes()) as f64 / bed.table_bytes().await;
     Sample { figures: vec![(moved, "% of the table's bytes moved")], ..timed }
-}
-
-async fn through_kafka(bed: &Bed) -> Sample {
-    let (world, run) = (&bed.world, fastrand::u32(..));
-    let topics = format!("{}/bench{run}", env::var("ROWTIDE_TEST_KAFKA").expect("scripts/bench starts a broker"));
-    bed.reset_target(true).await;
-    let produced = measure::rowtide(world.rowtide(&format!("{BACKFILL} --state sqlite:{run}.sqlite")).target(&topics));
-    let figures = vec![(produced.seconds, "s into Kafka")];
-    Sample { figures, ..produced.then(measure::rowtide(world.rowtide(BACKFILL).source(&topics))) }
 }
 
 /// The table's stamp is not taken for a cursor, so the pipeline is another than that of the other scenarios.
