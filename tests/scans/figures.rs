@@ -43,6 +43,17 @@ async fn check_estimates_each_delay_from_the_size_and_the_budget(world: World) {
 }
 
 #[tokio::test]
+async fn check_expects_no_look_to_find_an_unstamped_change_under_a_key_that_no_index_backs() {
+    let world = World::new().await;
+    create_items(&world, 10).await;
+    world.source.execute("CREATE TABLE child () INHERITS (items); ANALYZE").await;
+
+    let estimate = report(&world, "check --exclude child").await["contract"]["estimate"].clone();
+
+    assert!(estimate["unstamped"]["lone_seconds"].as_f64() >= Some(3_600.0), "{estimate}");
+}
+
+#[tokio::test]
 async fn a_budget_is_a_percentage_with_its_sign() {
     let world = World::new().await;
     create_plain(&world, 1).await;

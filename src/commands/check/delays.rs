@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_pipeline::{Engine, Estimate, Result, TableSpec, Tracking, UntrackedChange};
+use rowtide_pipeline::{DigestOf, Engine, Estimate, Result, Scope, TableSpec, Tracking, UntrackedChange};
 use serde::Serialize;
 
 use crate::terminal::{counted, span};
@@ -45,9 +45,13 @@ impl Delays {
         let by_comparison =
             spec.rules.compare_every.map(|every| every + paced(hash_rows)).map(|time| delay(time, time));
 
+        let is_hashed_as_small = tracking.by_hash_if_small
+            && rows <= Tracking::SMALL_ROWS
+            && spec.key_is_enforced()
+            && scans.can_digest_ranges(spec, DigestOf { scope: Scope::Rows, salt: 0 }).await?;
         let hashes_rows = !tracking.by_cursor && !tracking.by_xmin
             || untracked.iter().any(|change| change.updates)
-            || tracking.by_hash_if_small && rows <= Tracking::SMALL_ROWS;
+            || is_hashed_as_small;
         let (deletes, unstamped) = if hashes_rows {
             (Some(by_look(hash_rows)), Some(by_look(hash_rows)))
         } else {
