@@ -1,4 +1,4 @@
-//! The route through Kafka, and the same route for bare clients that do no work of their own.
+//! The route through Kafka, and the same route for bare clients that neither parse nor check a row.
 
 use std::{
     env, fs,
@@ -40,8 +40,10 @@ pub async fn route(bed: &Bed, command: &str) -> Sample {
     Sample { figures, ..produced.then(measure::rowtide(world.rowtide(command).source(&topics))) }
 }
 
-/// First the source prints the rows, while ready ones are sent and their keys are stored. Then the floor runs, while
-/// the messages are read and dropped. No part waits for another, and each has a single transaction.
+/// Bounds a tool that gives rowtide's guarantees, and runs in two steps as in `route`.
+///
+/// First the source prints the rows, while ready ones are sent and their keys are stored, each in a single transaction.
+/// Then the floor runs, while the messages are read and dropped. Within a step, no part waits for another.
 pub async fn bound(bed: &Bed) -> Sample {
     let topic = format!("bound{}", fastrand::u32(..));
     let mut config = ClientConfig::new();
@@ -88,13 +90,14 @@ fn send(mut config: ClientConfig, topic: &str, rows: &[(&str, &str)]) {
     producer.commit_transaction(PATIENCE).expect("the commit");
 }
 
-/// The least that a producer must keep to find hard deletes and changed rows: a hash for each key.
+/// The least that a producer that polls must keep to find hard deletes and changed rows: a hash for each key.
 fn store_keys(file: &Path, rows: &[(&str, &str)]) {
     let state = rusqlite::Connection::open(file).expect("a file");
     state.execute_batch("BEGIN; CREATE TABLE sent (id INTEGER PRIMARY KEY, hash INTEGER)").expect("a table");
     let mut insert = state.prepare("INSERT INTO sent VALUES (?, ?)").expect("a statement");
     for (key, line) in rows {
-        insert.execute((key, xxhash_rust::xxh3::xxh3_64(line.as_bytes()).cast_signed())).expect("a row");
+        let id: i64 = key.parse().expect("a number");
+        insert.execute((id, xxhash_rust::xxh3::xxh3_64(line.as_bytes()).cast_signed())).expect("a row");
     }
     state.execute_batch("COMMIT").expect("the commit");
 }

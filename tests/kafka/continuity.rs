@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Route, Topics, broker::Broker};
-use crate::items::create_items;
+use crate::items::{CAPTURE_ONLY, create_items};
 use crate::support::{Flavor, Signal, World, eventually};
 
 /// No comparison may hide a row that was lost.
@@ -53,6 +53,71 @@ async fn a_topic_that_has_lost_its_last_messages_is_filled_again() {
     route.topics.append("items", &backup).await;
     route.sync().await;
     world.assert_equal("items").await;
+}
+
+const SENT_TABLES: [&str; 2] = ["_rowtide_sent", "_rowtide_sending"];
+
+async fn back_up_entries(state: &World) {
+    let copies = SENT_TABLES.map(|table| format!("CREATE TABLE backup{table} AS TABLE {table};")).concat();
+    state.target.execute(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {copies} COMMIT")).await;
+}
+
+/// The leases stay, so only the entries themselves can show the restore.
+fn restore_of_entries() -> String {
+    SENT_TABLES.map(|table| format!("DELETE FROM {table}; INSERT INTO {table} TABLE backup{table};")).concat()
+}
+
+#[tokio::test]
+async fn a_state_that_is_restored_while_a_batch_is_sent_loses_no_delete() {
+    let route = Route::to(Flavor::MySql).await;
+    let (world, state) = (&route.world, route.other_target(Flavor::Postgres).await);
+    let send = async || route.produce(&format!("sync --once --lag 0s --state {}", state.target_url)).await;
+    create_items(world, 20).await;
+    send().await.succeeds();
+    back_up_entries(&state).await;
+    world.source.execute("INSERT INTO items SELECT generate_series(21, 60), 'after the backup'").await;
+    // The restore lands as the batch's own entries are committed, and leaves the ends as they were.
+    let trigger = format!(
+        "CREATE SEQUENCE restores;
+         CREATE FUNCTION restore() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN IF nextval('restores') = 1 THEN {} END IF; RETURN NULL; END $$;
+         CREATE CONSTRAINT TRIGGER restore AFTER INSERT ON _rowtide_sending INITIALLY DEFERRED
+             FOR EACH ROW EXECUTE FUNCTION restore()",
+        restore_of_entries()
+    );
+    state.target.execute(&trigger).await;
+    let capture = format!("sync --once {CAPTURE_ONLY} --state {}", state.target_url);
+    route.produce(&capture).await.succeeds().logs("did not know of some messages");
+
+    world.source.execute("DELETE FROM items WHERE id % 2 = 0").await;
+    send().await.succeeds();
+    route.consume("sync --once").await.succeeds();
+    world.assert_equal("items").await;
+}
+
+#[tokio::test]
+async fn a_delete_that_meets_a_restored_state_is_still_sent() {
+    let route = Route::to(Flavor::MySql).await;
+    let (world, state) = (&route.world, route.other_target(Flavor::Postgres).await);
+    create_items(world, 20).await;
+    // Capture sends a delete for a row that stops meeting the filter, without first asking what was sent.
+    world.config("[tables.items]\nfilter = \"note <> 'gone'\"");
+    let with_state = |job: &str| route.producer(&format!("{job} --lag 0s --state {}", state.target_url));
+    let copy = route.other_target(Flavor::MySql).await;
+    with_state("sync --once").run().await.succeeds();
+    back_up_entries(&state).await;
+    let _running =
+        [with_state("sync --capture cursor --compare-every off").spawn(), route.consumer_for(&copy, "sync").spawn()];
+    world.source.execute("INSERT INTO items SELECT generate_series(21, 60), 'after the backup'").await;
+    copy.wait_equal("items").await;
+    state.target.wait_count("_rowtide_sending", 0).await;
+
+    state
+        .target
+        .execute(&format!("BEGIN; SELECT FROM _rowtide_topics FOR UPDATE; {} COMMIT", restore_of_entries()))
+        .await;
+    world.source.execute("UPDATE items SET note = 'gone', updated_at = now() WHERE id = 30").await;
+    copy.target.wait_count("items WHERE id = 30", 0).await;
 }
 
 #[tokio::test]

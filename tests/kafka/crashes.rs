@@ -139,7 +139,7 @@ async fn a_backfill_that_is_fenced_with_several_batches_under_way_loses_none() {
     let _rival = fence_producer(&route);
     lock.execute("COMMIT").await;
 
-    producer.wait().await.succeeds().logs("retrying");
+    producer.wait().await.succeeds().logs("retrying error=the target");
     with_state("verify").run().await.succeeds();
     route.consume("sync --once").await.succeeds();
     route.world.assert_equal("items").await;

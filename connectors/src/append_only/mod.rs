@@ -13,4 +13,4 @@ mod comparison;
 mod sent;
 
 pub(crate) use admission::Admitted;
-pub(crate) use sent::{Claim, Sent, definitions, hash_of, removal, removal_of};
+pub(crate) use sent::{Claim, Sent, definitions, hash_of, removal, removal_of, require_not_restored};

@@ -53,6 +53,16 @@ impl Entry {
     }
 }
 
+/// Fails if any of the `stored` ends is below one that the state had `before`.
+pub(crate) fn require_not_restored(before: &Positions, stored: &Positions) -> Result<()> {
+    let is_kept = |(partition, end)| stored.get(partition).unwrap_or(&0) >= end;
+    if before.iter().all(is_kept) { Ok(()) } else { Err(restored()) }
+}
+
+fn restored() -> Error {
+    Error::new(Class::Changed, "the state has lost some of what was sent, as after a restore")
+}
+
 pub(crate) fn hash_of(row: &Row) -> i64 {
     xxhash_rust::xxh3::xxh3_64(row.packed()).cast_signed()
 }
@@ -194,9 +204,48 @@ impl Sent {
         session.run(query).await?.rows.iter().map(|row| Ok((row.number(0)?, row.number(1)?))).collect()
     }
 
-    /// Does nothing if the claim is no longer `instance`.
-    pub async fn raise_ends(&self, instance: &str, ends: &Positions) -> Result<()> {
-        self.confirm(instance, None, ends).await
+    /// Raises the ends from `known` over messages that the `batches` have entered. Does nothing if the claim is no
+    /// longer `instance`.
+    pub async fn raise_ends(&self, instance: &str, batches: &[i64], known: &Positions, ends: &Positions) -> Result<()> {
+        let mut session = self.pool.session().await?;
+        if self.lock_claim(&mut session, instance).await? {
+            self.require_stored(&mut session, batches, known).await?;
+            self.raise_ends_in(&mut session, ends).await?;
+        }
+        Ok(session.commit().await?)
+    }
+
+    /// The same for one batch that was just sent, which is then confirmed.
+    pub async fn confirm(&self, instance: &str, batch: i64, known: &Positions, ends: &Positions) -> Result<()> {
+        let (mut session, id) = (self.pool.session().await?, &self.id);
+        if self.lock_claim(&mut session, instance).await? {
+            // A batch without messages moves no end, and may have been purged for having no entries.
+            if !ends.is_empty() {
+                self.require_stored(&mut session, &[batch], known).await?;
+            }
+            session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND batch = {batch}")).await?;
+            self.raise_ends_in(&mut session, ends).await?;
+        }
+        Ok(session.commit().await?)
+    }
+
+    /// Begins a transaction, and says whether the claim is still `instance`.
+    async fn lock_claim(&self, session: &mut Session, instance: &str) -> Result<bool> {
+        let (id, for_update) = (&self.id, session.dialect().for_update());
+        let claim = session.begin(&format!("SELECT instance FROM _rowtide_topics WHERE id = {id}{for_update}")).await?;
+        Ok(claim.rows.first().is_some_and(|row| row.text(0) == instance))
+    }
+
+    /// Ends that were raised in a restored state would hide the messages whose entries it has lost.
+    async fn require_stored(&self, session: &mut Session, batches: &[i64], known: &Positions) -> Result<()> {
+        if !batches.is_empty() {
+            let (id, numbers) = (&self.id, list(batches));
+            let count = format!("SELECT COUNT(*) FROM _rowtide_sending WHERE topic_id = {id} AND batch IN ({numbers})");
+            if session.run(count).await?.only_row()?.number::<usize>(0)? < batches.len() {
+                return Err(restored());
+            }
+        }
+        require_not_restored(known, &self.ends(session).await?)
     }
 
     async fn raise_ends_in(&self, session: &mut Session, ends: &Positions) -> Result<()> {
@@ -287,19 +336,6 @@ impl Sent {
         }
         session.commit().await?;
         Ok(batch)
-    }
-
-    /// Confirms `batch` and raises the ends, unless the claim is no longer `instance`.
-    pub async fn confirm(&self, instance: &str, batch: Option<i64>, ends: &Positions) -> Result<()> {
-        let (mut session, id) = (self.pool.session().await?, &self.id);
-        let claim = format!("SELECT instance FROM _rowtide_topics WHERE id = {id}{}", session.dialect().for_update());
-        if session.begin(&claim).await?.rows.first().is_some_and(|row| row.text(0) == instance) {
-            if let Some(batch) = batch {
-                session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND batch = {batch}")).await?;
-            }
-            self.raise_ends_in(&mut session, ends).await?;
-        }
-        Ok(session.commit().await?)
     }
 
     /// Forgets the deletes below `version`, and the failed batches whose keys have all been sent since.

@@ -11,18 +11,25 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use rowtide_pipeline::{Class, Error, Result};
-use rowtide_schemas::{Key, Positions, RowBuilder, Shape, Version, decode};
+use rowtide_schemas::{Key, Positions, Record, RowBuilder, Shape, Version, decode};
 
 use super::client::Detached;
 use super::reader;
 use super::shapes::Histories;
 use super::topic::Topic;
+use crate::append_only::require_not_restored;
 
 /// The offsets of some messages, by partition.
 pub(super) type Offsets = BTreeMap<i32, Range<i64>>;
 
 /// The mark that ends a transaction takes an offset too.
 const MARKER: i64 = 1;
+
+/// What a key's messages have left in the topic.
+struct Found {
+    version: Version,
+    is_live: bool,
+}
 
 pub(super) fn has_lost_messages(known: &Positions, ends: &Positions) -> bool {
     known.iter().any(|(partition, known)| ends.get(partition).copied().unwrap_or_default() < *known)
@@ -60,6 +67,13 @@ impl Topic {
         Ok(())
     }
 
+    /// The stored ends. Fails as `Changed` if they are behind this process's last batch, as the state then cannot be
+    /// trusted to keep the next one in order.
+    pub(super) async fn known_ends(&self) -> Result<Positions> {
+        let known = self.sent.ends(&mut self.sent.pool.session().await?).await?;
+        require_not_restored(&self.confirmed_ends.lock(), &known).map(|()| known)
+    }
+
     /// Fails as `Changed` if new messages began at `starts`, below the `known` ends. That is stored, as the
     /// topic's ends no longer show it once the topic has grown.
     pub(super) async fn require_appended(&self, known: &Positions, starts: &Positions) -> Result<()> {
@@ -67,17 +81,17 @@ impl Topic {
             return Ok(());
         }
         // An end that no topic can reach, so that every later opening finds the loss too.
-        self.sent.raise_ends(&self.identity.id, &Positions::from([(0, i64::MAX)])).await?;
+        self.sent.raise_ends(&self.identity.id, &[], &Positions::new(), &Positions::from([(0, i64::MAX)])).await?;
         Err(messages_lost())
     }
 
     /// Brings the state up to the topic's ends. A state that has no ends yet is taken to know every message.
     pub(super) async fn align(&self) -> Result<()> {
-        let known = self.sent.ends(&mut self.sent.pool.session().await?).await?;
+        let known = self.known_ends().await?;
         let extents = self.cluster.extents(&self.name).await?;
         let ends = extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect();
         if known.is_empty() {
-            return self.sent.raise_ends(&self.identity.id, &ends).await;
+            return self.sent.raise_ends(&self.identity.id, &[], &known, &ends).await;
         }
         self.catch_up(&known, &ends).await
     }
@@ -92,8 +106,9 @@ impl Topic {
         if gaps.is_empty() {
             return Ok(());
         }
+        let mut batches = Vec::new();
         match self.shapes.if_readable().await? {
-            Some(histories) => match self.enter_unknown(&histories, gaps).await? {
+            Some(histories) => match self.enter_unknown(&histories, gaps, &mut batches).await? {
                 0 => {}
                 keys => tracing::warn!(
                     topic = self.name,
@@ -107,11 +122,11 @@ impl Topic {
                  If the state was restored, run `rowtide verify --repair` for each target"
             ),
         }
-        self.sent.raise_ends(&self.identity.id, until).await
+        self.sent.raise_ends(&self.identity.id, &batches, known, until).await
     }
 
-    /// Gives the number of keys that the state did not know at so high a version.
-    async fn enter_unknown(&self, histories: &Histories, mut gaps: Offsets) -> Result<usize> {
+    /// Gives the number of keys that the state did not know as they were sent, and notes the `batches` that enter them.
+    async fn enter_unknown(&self, histories: &Histories, mut gaps: Offsets, batches: &mut Vec<i64>) -> Result<usize> {
         let history = histories.values().find(|history| history.latest.topic == self.name);
         let key_names = |shape: &Shape| -> Vec<_> { shape.key_columns().map(|column| column.name.clone()).collect() };
         let mut shapes = history.map(|history| history.shapes.clone()).unwrap_or_default();
@@ -128,27 +143,38 @@ impl Topic {
         while !unread.is_done() {
             let raws;
             (unread, raws) = reader.call(move |reader| unread.poll(reader).map(|raws| (unread, raws))).await?;
-            let mut newest = HashMap::<Key, Version>::new();
+            let mut newest = HashMap::new();
             for value in raws.iter().filter_map(|raw| raw.value.as_ref()) {
                 if let Ok((_, envelope)) = decode(value, |fingerprint| shapes.get(&fingerprint), &mut buffer) {
-                    let version = newest.entry(envelope.record.key).or_insert(envelope.record.version);
-                    *version = envelope.record.version.max(*version);
+                    let Record { key, version, row } = envelope.record;
+                    let found = newest.entry(key).or_insert(Found { version, is_live: false });
+                    *found = Found { version: version.max(found.version), is_live: row.is_some() };
                 }
             }
-            entered += self.enter_if_newer(newest).await?;
+            entered += self.enter_found(newest, batches).await?;
         }
         Ok(entered)
     }
 
-    async fn enter_if_newer(&self, mut found: HashMap<Key, Version>) -> Result<usize> {
+    async fn enter_found(&self, found: HashMap<Key, Found>, batches: &mut Vec<i64>) -> Result<usize> {
         if found.is_empty() {
             return Ok(0);
         }
         let mut session = self.sent.pool.session().await?;
         self.sent.lock(&mut session, &self.identity.id).await?;
         let entries = self.sent.entries(&mut session, found.keys()).await?;
-        found.retain(|key, version| entries.get(key).is_none_or(|entry| entry.version < *version));
-        let unknown: Vec<_> = found.iter().map(|(key, version)| (key, *version, None)).collect();
-        self.sent.enter(session, &unknown).await.map(|_| unknown.len())
+        let version_to_enter = |key, found: &Found| match entries.get(key) {
+            // A delete that was entered while the state did not know the row has not been sent.
+            Some(entry) if entry.version > found.version && entry.hash.is_none() && found.is_live => {
+                Some(entry.version)
+            }
+            Some(entry) if entry.version >= found.version => None,
+            _ => Some(found.version),
+        };
+        let unknown: Vec<_> =
+            found.iter().filter_map(|(key, found)| Some((key, version_to_enter(key, found)?, None))).collect();
+        let batch = self.sent.enter(session, &unknown).await?;
+        batches.extend((!unknown.is_empty()).then_some(batch));
+        Ok(unknown.len())
     }
 }

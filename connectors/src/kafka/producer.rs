@@ -9,7 +9,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -32,10 +31,10 @@ const BATCH_BYTES: usize = 256 << 10;
 const WITHIN: Duration = Duration::from_secs(30);
 
 struct Client {
-    producer: Detached<BaseProducer<Context>>,
+    /// After a send has failed or was dropped, the error for the batches that wait. That send may still be under way, and
+    /// only a new producer can fence it.
+    producer: parking_lot::Mutex<Result<Arc<Detached<BaseProducer<Context>>>>>,
     batch_bytes: usize,
-    /// A send has failed or was dropped, and may still be under way. Only a new producer can fence it.
-    is_spent: AtomicBool,
 }
 
 /// One transactional id. A batch takes the second lock before it gives up the first, so none overtakes another.
@@ -52,12 +51,12 @@ pub(super) struct Producers {
     publisher: OnceCell<Detached<FutureProducer<Context>>>,
 }
 
-/// The right to admit one batch, which leads to its turn.
-pub(super) struct Admission<'a> {
+/// A place in a queue. It gives the right to admit one batch, and leads to that batch's turn.
+pub(super) struct Place<'a> {
     client: Arc<Client>,
     queue: &'a Queue,
     admitting: MutexGuard<'a, Option<Arc<Client>>>,
-    /// Set if the batch overlaps with no other.
+    /// Set if the batch overlaps with no other: it is no backfill's, or the first of a new producer.
     sending: Option<MutexGuard<'a, ()>>,
 }
 
@@ -65,6 +64,7 @@ pub(super) struct Admission<'a> {
 pub(super) struct Turn<'a> {
     client: Arc<Client>,
     _sending: MutexGuard<'a, ()>,
+    /// Keeps the next batch from being admitted meanwhile.
     _admitting: Option<MutexGuard<'a, Option<Arc<Client>>>>,
 }
 
@@ -85,16 +85,16 @@ impl Producers {
 
     /// `limit` is the most bytes that the topic takes in one batch of messages.
     ///
-    /// Only a backfill's batches overlap, as they share no key. A batch that met an unconfirmed entry of the one before it
-    /// would have to read that row again.
-    pub async fn admission(&self, topic: &str, limit: usize, is_backfill: bool) -> Result<Admission<'_>> {
+    /// Only a backfill's batches overlap, as they rarely share a key. To share one is safe, but the later batch would
+    /// meet an unconfirmed entry, and might have to read that row again.
+    pub async fn place(&self, topic: &str, limit: usize, is_backfill: bool) -> Result<Place<'_>> {
         let number = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) as usize % IDS;
         let queue = &self.queues[number];
         let mut admitting = queue.admitting.lock().await;
         let wanted = BATCH_BYTES.min(limit / 2).max(1);
-        let will_do = |client: &Arc<Client>| client.batch_bytes <= wanted && !client.is_spent.load(Ordering::Relaxed);
+        let will_do = |client: &Arc<Client>| client.batch_bytes <= wanted && client.producer.lock().is_ok();
         if let Some(client) = admitting.clone().filter(|client| is_backfill && will_do(client)) {
-            return Ok(Admission { client, queue, admitting, sending: None });
+            return Ok(Place { client, queue, admitting, sending: None });
         }
         let sending = Some(queue.sending.lock().await);
         let client = match admitting.take().filter(will_do) {
@@ -102,7 +102,7 @@ impl Producers {
             None => Arc::new(self.start(number, wanted).await?),
         };
         *admitting = Some(client.clone());
-        Ok(Admission { client, queue, admitting, sending })
+        Ok(Place { client, queue, admitting, sending })
     }
 
     /// Sends one message outside any transaction, so that no open one can hide it from consumers.
@@ -145,14 +145,14 @@ impl Producers {
                 }
             })
         };
-        producer.call(init).await.map(|()| Client { producer, batch_bytes, is_spent: AtomicBool::new(false) })
+        producer.call(init).await.map(|()| Client { producer: Ok(Arc::new(producer)).into(), batch_bytes })
     }
 }
 
 /// The offsets that the broker gave to messages, and whether it then committed them all.
 type Answer = (Offsets, Result<()>);
 
-impl<'a> Admission<'a> {
+impl<'a> Place<'a> {
     /// Waits until the batch before this one has ended.
     pub async fn turn(self) -> Turn<'a> {
         let Self { client, queue, admitting, sending } = self;
@@ -168,14 +168,15 @@ impl Turn<'_> {
     pub async fn send(&mut self, cluster_id: &str, topic: &str, messages: Messages) -> Result<Answer> {
         let (cluster_id, topic) = (cluster_id.to_owned(), topic.to_owned());
         let send = move |producer: &BaseProducer<Context>| transact(producer, &cluster_id, &topic, &messages);
-        let Client { producer, is_spent, .. } = &*self.client;
-        if is_spent.load(Ordering::Relaxed) {
-            return Err(Error::new(Class::Transient, "the batch before this one was not sent"));
-        }
-        let spend = scopeguard::guard((), |()| is_spent.store(true, Ordering::Relaxed));
+        let producer = self.client.producer.lock().clone()?;
+        let unconfirmed = Error::new(Class::Transient, "Kafka has not confirmed an earlier batch").next("Run it again");
+        let mut failure = scopeguard::guard(unconfirmed, |error| *self.client.producer.lock() = Err(error));
         let (offsets, committed) = producer.call(send).await?;
-        if committed.is_ok() {
-            ScopeGuard::into_inner(spend);
+        match &committed {
+            Ok(()) => drop(ScopeGuard::into_inner(failure)),
+            Err(error) if error.class == Class::Transient => *failure = error.clone(),
+            // It may concern this topic alone.
+            Err(_) => {}
         }
         Ok((offsets, committed))
     }

@@ -253,6 +253,7 @@ impl Sink for KafkaSink {
             sent: status.sent,
             shape,
             limit,
+            confirmed_ends: Mutex::default(),
         };
         if !matches!(access, Access::Read) {
             topic.align().await?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rowtide_pipeline::{Batch, Class, Difference, Error, Outcome, Purpose, Result, SinkTable, TargetIdentity};
 use rowtide_schemas::{Key, KeyRange, MAX_MESSAGE_BYTES, Positions, Record, Row, Shape, Version};
 
@@ -27,6 +28,8 @@ pub(super) struct Topic {
     pub shape: Shape,
     /// The topic's `max.message.bytes`.
     pub limit: usize,
+    /// Where the partitions ended after the batches that were confirmed here.
+    pub confirmed_ends: Mutex<Positions>,
 }
 
 impl Topic {
@@ -62,7 +65,7 @@ impl SinkTable for Topic {
             batch.records.iter().map(|record| self.encode(record, backfilled, now, &mut messages)).collect();
         let hashes: Vec<_> = batch.records.iter().map(|record| record.row.as_ref().map(hash_of)).collect();
 
-        let admission = self.producers.admission(&self.name, self.limit, backfilled).await?;
+        let place = self.producers.place(&self.name, self.limit, backfilled).await?;
         let queue = |position: usize, version| {
             let record = &batch.records[position];
             let span = if version == record.version {
@@ -74,15 +77,17 @@ impl SinkTable for Topic {
             Ok(())
         };
         let Admitted { outcome, number } = self.sent.admit(&self.identity, batch, &hashes, queue).await?;
-        let mut turn = admission.turn().await;
-        let known_ends = self.sent.ends(&mut self.sent.pool.session().await?).await?;
+        let mut turn = place.turn().await;
+        let known_ends = self.known_ends().await?;
         let (offsets, committed) = turn.send(&self.cluster_id, &self.name, messages).await?;
         let starts: Positions = offsets.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();
         self.require_appended(&known_ends, &starts).await?;
         committed?;
         self.catch_up(&known_ends, &starts).await?;
         let ends = offsets.into_iter().map(|(partition, offsets)| (partition, offsets.end)).collect();
-        self.sent.confirm(&self.identity.id, Some(number), &ends).await.map(|()| outcome)
+        self.sent.confirm(&self.identity.id, number, &known_ends, &ends).await?;
+        self.confirmed_ends.lock().extend(ends);
+        Ok(outcome)
     }
 
     async fn versions(&self, keys: &[Key]) -> Result<HashMap<Key, Version>> {

@@ -39,7 +39,7 @@ struct Requests {
     last: u64,
     last_for_rows: u64,
     done: u64,
-    /// The source's time that the last one that was done took.
+    /// The source's time spent on request `done`.
     cost: Duration,
 }
 
