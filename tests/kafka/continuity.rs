@@ -110,7 +110,7 @@ async fn a_delete_that_meets_a_restored_state_is_still_sent() {
         [with_state("sync --capture cursor --compare-every off").spawn(), route.consumer_for(&copy, "sync").spawn()];
     world.source.execute("INSERT INTO items SELECT generate_series(21, 60), 'after the backup'").await;
     copy.wait_equal("items").await;
-    state.target.wait_count("_rowtide_sending", 0).await;
+    state.target.wait_count("_rowtide_sent JOIN _rowtide_sending USING (topic_id, batch)", 0).await;
 
     state
         .target
@@ -118,6 +118,26 @@ async fn a_delete_that_meets_a_restored_state_is_still_sent() {
         .await;
     world.source.execute("UPDATE items SET note = 'gone', updated_at = now() WHERE id = 30").await;
     copy.target.wait_count("items WHERE id = 30", 0).await;
+}
+
+#[tokio::test]
+async fn a_delete_that_was_only_entered_is_sent_once_the_row_is_found_in_the_topic() {
+    let route = Route::to(Flavor::MySql).await;
+    let (world, state) = (&route.world, route.other_target(Flavor::Postgres).await);
+    let send = async || route.produce(&format!("sync --once --lag 0s --state {}", state.target_url)).await;
+    create_items(world, 5).await;
+    send().await.succeeds();
+
+    // What a process leaves that deletes row 1 while a restored state knows none of the messages.
+    world.source.execute("DELETE FROM items WHERE id = 1").await;
+    let unaware = "UPDATE _rowtide_sent SET version = 0 WHERE topic_id LIKE '%ends';
+        UPDATE _rowtide_sent SET row_hash = NULL, version = version + 1
+        WHERE row_hash IS NOT NULL AND key_id = (SELECT min(key_id) FROM _rowtide_sent WHERE row_hash IS NOT NULL)";
+    state.target.execute(unaware).await;
+
+    send().await.succeeds();
+    route.consume("sync --once").await.succeeds();
+    world.assert_equal("items").await;
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use jiff::{SignedDuration, Timestamp};
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::{Key, Positions, Row, TableName, Version};
 
@@ -13,6 +14,10 @@ use crate::sql::{self, Dialect, Insert, Parameter, Pool, Session, TextRow, exist
 const KEYS_AT_ONCE: usize = 1_000;
 /// A longer key is indexed by its hash.
 const SHORT_KEY_BYTES: usize = 96;
+/// A batch's number is its time in milliseconds, followed by this many random bits.
+const RANDOM_BITS: u32 = 20;
+/// A younger batch may still be under way, and its row shows that the state was not restored meanwhile.
+const KEEP_BATCHES: SignedDuration = SignedDuration::from_hours(24);
 
 pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
     let text = dialect.long_text();
@@ -65,6 +70,10 @@ fn restored() -> Error {
 
 pub(crate) fn hash_of(row: &Row) -> i64 {
     xxhash_rust::xxh3::xxh3_64(row.packed()).cast_signed()
+}
+
+fn first_number_at(time: Timestamp) -> i64 {
+    time.as_millisecond() << RANDOM_BITS
 }
 
 /// Short keys keep their order, so that a backfill appends to the index.
@@ -204,8 +213,8 @@ impl Sent {
         session.run(query).await?.rows.iter().map(|row| Ok((row.number(0)?, row.number(1)?))).collect()
     }
 
-    /// Raises the ends from `known` over messages that the `batches` have entered. Does nothing if the claim is no
-    /// longer `instance`.
+    /// Raises the ends from `known` over messages that the `batches` have entered. Fails as `Changed` if the state
+    /// has lost either since. Does nothing if the claim is no longer `instance`.
     pub async fn raise_ends(&self, instance: &str, batches: &[i64], known: &Positions, ends: &Positions) -> Result<()> {
         let mut session = self.pool.session().await?;
         if self.lock_claim(&mut session, instance).await? {
@@ -219,10 +228,7 @@ impl Sent {
     pub async fn confirm(&self, instance: &str, batch: i64, known: &Positions, ends: &Positions) -> Result<()> {
         let (mut session, id) = (self.pool.session().await?, &self.id);
         if self.lock_claim(&mut session, instance).await? {
-            // A batch without messages moves no end, and may have been purged for having no entries.
-            if !ends.is_empty() {
-                self.require_stored(&mut session, &[batch], known).await?;
-            }
+            self.require_stored(&mut session, &[batch], known).await?;
             session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND batch = {batch}")).await?;
             self.raise_ends_in(&mut session, ends).await?;
         }
@@ -315,7 +321,8 @@ impl Sent {
 
     /// Enters a batch as unconfirmed, and commits. Gives its number.
     pub async fn enter(&self, mut session: Session, entries: &[(&Key, Version, Option<i64>)]) -> Result<i64> {
-        let (id, dialect, batch) = (&self.id, session.dialect(), fastrand::i64(1..1 << 47));
+        let (id, dialect, batch) =
+            (&self.id, session.dialect(), first_number_at(Timestamp::now()) + fastrand::i64(0..1 << RANDOM_BITS));
         let renew =
             list(["version", "row_hash", "batch"].map(|column| format!("{column} = {}", dialect.incoming(column))));
         session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, {batch})")).await?;
@@ -338,7 +345,7 @@ impl Sent {
         Ok(batch)
     }
 
-    /// Forgets the deletes below `version`, and the failed batches whose keys have all been sent since.
+    /// Forgets the deletes below `version`, and the old batches whose keys have all been sent since.
     pub async fn purge(&self, Version(below): Version) -> Result<()> {
         let (mut session, id) = (self.pool.session().await?, &self.id);
         let old = format!(
@@ -351,7 +358,9 @@ impl Sent {
             session.run(format!("DELETE {old} AND version <= {newest}")).await?;
             session.commit().await?;
         }
-        let unused = format!("batch NOT IN (SELECT batch FROM _rowtide_sent WHERE topic_id = {id})");
+        let young = first_number_at(Timestamp::now() - KEEP_BATCHES);
+        let unused =
+            format!("batch < {young} AND batch NOT IN (SELECT batch FROM _rowtide_sent WHERE topic_id = {id})");
         Ok(session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND {unused}")).await.map(drop)?)
     }
 }

@@ -52,7 +52,7 @@ impl Topic {
     /// Fails as `Changed` if this is no longer the topic that was opened, or no longer this pipeline's.
     pub(super) async fn require_continuity(&self) -> Result<()> {
         // In this order, as a batch may be confirmed meanwhile.
-        let known = self.sent.ends(&mut self.sent.pool.session().await?).await?;
+        let known = self.known_ends().await?;
         let ends = self.cluster.written_ends(&self.name).await?;
         if self.cluster.last_id().await? != self.cluster_id {
             return Err(other_cluster());
@@ -67,11 +67,11 @@ impl Topic {
         Ok(())
     }
 
-    /// The stored ends. Fails as `Changed` if they are behind this process's last batch, as the state then cannot be
-    /// trusted to keep the next one in order.
+    /// The stored ends. Fails as `Changed` if they have gone back, as the state then lacks some of what was sent.
     pub(super) async fn known_ends(&self) -> Result<Positions> {
+        let before = self.seen_ends.lock().clone();
         let known = self.sent.ends(&mut self.sent.pool.session().await?).await?;
-        require_not_restored(&self.confirmed_ends.lock(), &known).map(|()| known)
+        require_not_restored(&before, &known).map(|()| known)
     }
 
     /// Fails as `Changed` if new messages began at `starts`, below the `known` ends. That is stored, as the
@@ -91,9 +91,11 @@ impl Topic {
         let extents = self.cluster.extents(&self.name).await?;
         let ends = extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect();
         if known.is_empty() {
-            return self.sent.raise_ends(&self.identity.id, &[], &known, &ends).await;
+            self.sent.raise_ends(&self.identity.id, &[], &known, &ends).await?;
+        } else {
+            self.catch_up(&known, &ends).await?;
         }
-        self.catch_up(&known, &ends).await
+        self.known_ends().await.map(|known| *self.seen_ends.lock() = known)
     }
 
     /// Enters the messages between the `known` ends and `until`, if there are any.
@@ -106,7 +108,10 @@ impl Topic {
         if gaps.is_empty() {
             return Ok(());
         }
-        let mut batches = Vec::new();
+        // An empty batch, whose loss would show a restore even if every key is found to be known.
+        let mut session = self.sent.pool.session().await?;
+        self.sent.lock(&mut session, &self.identity.id).await?;
+        let mut batches = vec![self.sent.enter(session, &[]).await?];
         match self.shapes.if_readable().await? {
             Some(histories) => match self.enter_unknown(&histories, gaps, &mut batches).await? {
                 0 => {}
@@ -125,7 +130,7 @@ impl Topic {
         self.sent.raise_ends(&self.identity.id, &batches, known, until).await
     }
 
-    /// Gives the number of keys that the state did not know as they were sent, and notes the `batches` that enter them.
+    /// Gives the number of keys that it entered, and adds their batches to `batches`.
     async fn enter_unknown(&self, histories: &Histories, mut gaps: Offsets, batches: &mut Vec<i64>) -> Result<usize> {
         let history = histories.values().find(|history| history.latest.topic == self.name);
         let key_names = |shape: &Shape| -> Vec<_> { shape.key_columns().map(|column| column.name.clone()).collect() };
@@ -164,7 +169,7 @@ impl Topic {
         self.sent.lock(&mut session, &self.identity.id).await?;
         let entries = self.sent.entries(&mut session, found.keys()).await?;
         let version_to_enter = |key, found: &Found| match entries.get(key) {
-            // A delete that was entered while the state did not know the row has not been sent.
+            // A delete that was entered while the state did not know the row may not have been sent.
             Some(entry) if entry.version > found.version && entry.hash.is_none() && found.is_live => {
                 Some(entry.version)
             }
@@ -173,8 +178,7 @@ impl Topic {
         };
         let unknown: Vec<_> =
             found.iter().filter_map(|(key, found)| Some((key, version_to_enter(key, found)?, None))).collect();
-        let batch = self.sent.enter(session, &unknown).await?;
-        batches.extend((!unknown.is_empty()).then_some(batch));
+        batches.push(self.sent.enter(session, &unknown).await?);
         Ok(unknown.len())
     }
 }

@@ -31,8 +31,8 @@ const BATCH_BYTES: usize = 256 << 10;
 const WITHIN: Duration = Duration::from_secs(30);
 
 struct Client {
-    /// After a send has failed or was dropped, the error for the batches that wait. That send may still be under way, and
-    /// only a new producer can fence it.
+    /// Replaced by an error for the waiting batches when a send fails or is dropped. That send may still be under way,
+    /// and only a new producer can fence it.
     producer: parking_lot::Mutex<Result<Arc<Detached<BaseProducer<Context>>>>>,
     batch_bytes: usize,
 }

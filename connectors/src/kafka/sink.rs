@@ -253,7 +253,7 @@ impl Sink for KafkaSink {
             sent: status.sent,
             shape,
             limit,
-            confirmed_ends: Mutex::default(),
+            seen_ends: Mutex::default(),
         };
         if !matches!(access, Access::Read) {
             topic.align().await?;

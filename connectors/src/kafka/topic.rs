@@ -28,8 +28,8 @@ pub(super) struct Topic {
     pub shape: Shape,
     /// The topic's `max.message.bytes`.
     pub limit: usize,
-    /// Where the partitions ended after the batches that were confirmed here.
-    pub confirmed_ends: Mutex<Positions>,
+    /// The ends that the state had when the topic was opened, raised by the batches that were confirmed here.
+    pub seen_ends: Mutex<Positions>,
 }
 
 impl Topic {
@@ -86,7 +86,7 @@ impl SinkTable for Topic {
         self.catch_up(&known_ends, &starts).await?;
         let ends = offsets.into_iter().map(|(partition, offsets)| (partition, offsets.end)).collect();
         self.sent.confirm(&self.identity.id, number, &known_ends, &ends).await?;
-        self.confirmed_ends.lock().extend(ends);
+        self.seen_ends.lock().extend(ends);
         Ok(outcome)
     }
 
