@@ -21,12 +21,16 @@ mod sling;
 mod support;
 mod unstamped;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+};
 
 use clap::{Parser, ValueEnum, value_parser};
 
 use crate::{
     bed::{Bed, Variant},
+    kafka::BareClient,
     scenarios::Scenario,
 };
 
@@ -49,6 +53,9 @@ struct Options {
 
 #[tokio::main]
 async fn main() {
+    if env::var_os(BareClient::VARIABLE).is_some() {
+        return BareClient::parse().run();
+    }
     let options = Options::parse();
     let chosen = |scenario: &&Scenario| {
         options.scenarios.is_empty() && scenario.runs_by_default() || options.scenarios.contains(scenario)
