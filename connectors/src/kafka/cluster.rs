@@ -16,6 +16,7 @@ use rowtide_schemas::Positions;
 use tokio::sync::OnceCell;
 
 use super::client::{Context, Detached, HEARING, REQUEST_TIMEOUT};
+use super::errors::code_of;
 use super::settings::Settings;
 use crate::Address;
 
@@ -86,7 +87,9 @@ impl Cluster {
         let asker = asker.get_or_try_init(|| async { self.consumer(isolation, &[]).map(Detached::new) }).await?;
         let asking = |asker: &BaseConsumer<Context>| {
             let answer = question(asker);
-            let until = Instant::now() + if answer.is_ok() { Duration::ZERO } else { HEARING };
+            // A new topic is without a leader for a moment. The broker says so itself, so there is no more to hear.
+            let is_answered = answer.as_ref().err().is_none_or(|error| code_of(error) == Code::NotLeaderForPartition);
+            let until = Instant::now() + if is_answered { Duration::ZERO } else { HEARING };
             while asker.poll(until.saturating_duration_since(Instant::now())).is_some() {}
             answer.inspect(|_| asker.context().forget_cause()).map_err(|error| asker.context().failure(&error))
         };

@@ -133,7 +133,11 @@ impl Producers {
         config.set("acks", "all").set("enable.idempotence", "true").set("transactional.id", id);
         config.set("delivery.report.only.error", "false");
         let producer = Detached::new(Context::new(&settings.address).create::<BaseProducer<_>>(&config)?);
-        let init = |producer: &BaseProducer<Context>| {
+        let topic = settings.shapes_topic();
+        let init = move |producer: &BaseProducer<Context>| {
+            // With no broker connected, the driver would wait 500 ms before it looks for the coordinator again. The first
+            // answer only names the brokers. A failure is left for the next call to report.
+            (0..2).try_for_each(|_| producer.client().fetch_metadata(Some(&topic), HEARING).map(drop)).ok();
             producer.init_transactions(REQUEST_TIMEOUT * 2).map_err(|error| {
                 producer.poll(HEARING);
                 match producer.context().failure(&error) {
