@@ -290,16 +290,11 @@ impl Sent {
         let mut ids: Vec<_> = keys.into_iter().map(id_of).collect();
         ids.sort_unstable();
         let mut entries = HashMap::new();
+        if ids.len() > KEYS_AT_ONCE && self.has_none_around(session, &ids).await? {
+            return Ok(entries);
+        }
         for ids in ids.chunks(KEYS_AT_ONCE) {
-            // A backfill's keys lie where there are no entries yet, which one probe shows.
-            if let [first, _, .., last] = ids
-                && session.dialect().sorts_text_by_bytes()
-                && session
-                    .run(self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1")))
-                    .await?
-                    .rows
-                    .is_empty()
-            {
+            if self.has_none_around(session, ids).await? {
                 continue;
             }
             for row in session.run(self.select(&format!("key_id IN ('{}')", ids.join("','")))).await?.rows {
@@ -308,6 +303,13 @@ impl Sent {
             }
         }
         Ok(entries)
+    }
+
+    /// A backfill's keys lie where there are no entries yet, which one probe shows. `ids` are sorted.
+    async fn has_none_around(&self, session: &mut Session, ids: &[String]) -> Result<bool> {
+        let [first, _, .., last] = ids else { return Ok(false) };
+        let probe = self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1"));
+        Ok(session.dialect().sorts_text_by_bytes() && session.run(probe).await?.rows.is_empty())
     }
 
     /// The first `limit` live entries past `after`, in an order of their own.
@@ -338,9 +340,7 @@ impl Sent {
                 Parameter::Integer(batch),
             ]
         };
-        for entries in entries.chunks(KEYS_AT_ONCE) {
-            session.insert(Insert::new("INSERT INTO _rowtide_sent VALUES", entries.iter().map(row), &tail)).await?;
-        }
+        session.insert(Insert::new("INSERT INTO _rowtide_sent VALUES", entries.iter().map(row), &tail)).await?;
         session.commit().await?;
         Ok(batch)
     }

@@ -2,6 +2,8 @@
 
 use super::{Dialect, list};
 
+const ROWS_IN_A_STATEMENT: usize = 1_000;
+
 pub(crate) enum Parameter {
     Null,
     Integer(i64),
@@ -35,14 +37,17 @@ impl Insert {
         format!("{} ({}) {}", self.head, list(vec!["?"; self.columns]), self.tail)
     }
 
-    /// The statement for all rows.
-    pub fn with_literals(&self, dialect: Dialect) -> String {
+    /// The statements for all rows.
+    pub fn with_literals(&self, dialect: Dialect) -> Vec<String> {
         let literal = |value: &Parameter| match value {
             Parameter::Null => "NULL".to_owned(),
             Parameter::Integer(number) => number.to_string(),
             Parameter::Text(text) => dialect.text(text),
         };
         let row = |values: &[Parameter]| format!("({})", values.iter().map(literal).collect::<Vec<_>>().join(","));
-        format!("{} {} {}", self.head, list(self.rows().map(row)), self.tail)
+        let statement = |values: &[Parameter]| {
+            format!("{} {} {}", self.head, list(values.chunks(self.columns).map(row)), self.tail)
+        };
+        self.values.chunks(ROWS_IN_A_STATEMENT * self.columns).map(statement).collect()
     }
 }

@@ -73,8 +73,10 @@ pub(crate) trait Connection: Send {
 
     /// Runs `insert` within a transaction. A connection that binds the values saves the parsing of each row.
     async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
-        let sql = insert.with_literals(self.facts().dialect);
-        self.run(sql.as_bytes(), Context::InTransaction).await.map(drop)
+        for sql in insert.with_literals(self.facts().dialect) {
+            self.run(sql.as_bytes(), Context::InTransaction).await?;
+        }
+        Ok(())
     }
 
     /// Set for a server that can be a source.
