@@ -16,7 +16,8 @@ const KEYS_AT_ONCE: usize = 1_000;
 const SHORT_KEY_BYTES: usize = 96;
 /// A batch's number is its time in milliseconds, followed by this many random bits.
 const RANDOM_BITS: u32 = 20;
-/// A younger batch may still be under way, and its row shows that the state was not restored meanwhile.
+/// How long `purge` spares a batch without entries. It may still be under way, and its row shows
+/// that the state was not restored meanwhile.
 const KEEP_BATCHES: SignedDuration = SignedDuration::from_hours(24);
 
 pub(crate) fn definitions(dialect: Dialect) -> Vec<(&'static str, String)> {
@@ -65,7 +66,10 @@ pub(crate) fn require_not_restored(before: &Positions, stored: &Positions) -> Re
 }
 
 fn restored() -> Error {
-    Error::new(Class::Changed, "the state has lost some of what was sent, as after a restore")
+    Error::new(
+        Class::Changed,
+        "the state has lost some of what was sent, as when it is restored or the topic is claimed anew",
+    )
 }
 
 pub(crate) fn hash_of(row: &Row) -> i64 {
@@ -214,7 +218,8 @@ impl Sent {
     }
 
     /// Raises the ends from `known` over messages that the `batches` have entered. Fails as `Changed` if the state
-    /// has lost either since. Does nothing if the claim is no longer `instance`.
+    /// has lost one of the `batches`, or its ends are below `known`.
+    /// Does nothing if the claim is no longer `instance`.
     pub async fn raise_ends(&self, instance: &str, batches: &[i64], known: &Positions, ends: &Positions) -> Result<()> {
         let mut session = self.pool.session().await?;
         if self.lock_claim(&mut session, instance).await? {
@@ -306,6 +311,7 @@ impl Sent {
     }
 
     /// A backfill's keys lie where there are no entries yet, which one probe shows. `ids` are sorted.
+    /// Also false where no probe can be made.
     async fn has_none_around(&self, session: &mut Session, ids: &[String]) -> Result<bool> {
         let [first, _, .., last] = ids else { return Ok(false) };
         let probe = self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1"));

@@ -20,6 +20,9 @@ use super::errors::code_of;
 use super::settings::Settings;
 use crate::Address;
 
+/// How long a new topic's partitions may take to get their leaders.
+const LEADERS_WITHIN: Duration = Duration::from_secs(30);
+
 pub(super) struct Cluster {
     pub settings: Settings,
     asker: OnceCell<Detached<BaseConsumer<Context>>>,
@@ -87,7 +90,7 @@ impl Cluster {
         let asker = asker.get_or_try_init(|| async { self.consumer(isolation, &[]).map(Detached::new) }).await?;
         let asking = |asker: &BaseConsumer<Context>| {
             let answer = question(asker);
-            // A new topic is without a leader for a moment. The broker says so itself, so there is no more to hear.
+            // A broker may not yet know that it leads a new partition. It says so itself, so there is no more to hear.
             let is_answered = answer.as_ref().err().is_none_or(|error| code_of(error) == Code::NotLeaderForPartition);
             let until = Instant::now() + if is_answered { Duration::ZERO } else { HEARING };
             while asker.poll(until.saturating_duration_since(Instant::now())).is_some() {}
@@ -255,7 +258,8 @@ impl Cluster {
                 }
             }
         }
-        for _ in 0..250 {
+        let began = Instant::now();
+        while began.elapsed() < LEADERS_WITHIN {
             if self.extents(topic).await.is_ok_and(|extents| !extents.is_empty()) {
                 return Ok(());
             }

@@ -95,7 +95,11 @@ impl Topic {
         } else {
             self.catch_up(&known, &ends).await?;
         }
-        self.known_ends().await.map(|known| *self.seen_ends.lock() = known)
+        // The stored ends are now at least these. To read them again could take a restored state for the true one.
+        let stored =
+            |(partition, end): (i32, i64)| (partition, (end - MARKER).max(*known.get(&partition).unwrap_or(&0)));
+        *self.seen_ends.lock() = ends.into_iter().map(stored).collect();
+        Ok(())
     }
 
     /// Enters the messages between the `known` ends and `until`, if there are any.

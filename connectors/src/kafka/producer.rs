@@ -27,6 +27,8 @@ use super::errors::{code_of, is_fenced};
 const IDS: usize = 4;
 
 const BATCH_BYTES: usize = 256 << 10;
+/// How long a new producer waits for its connections before it goes on without them.
+const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 /// For sending a batch, and again for its commit.
 const WITHIN: Duration = Duration::from_secs(30);
 
@@ -136,8 +138,8 @@ impl Producers {
         let topic = settings.shapes_topic();
         let init = move |producer: &BaseProducer<Context>| {
             // With no broker connected, the driver would wait 500 ms before it looks for the coordinator again. The first
-            // answer only names the brokers. A failure is left for the next call to report.
-            (0..2).try_for_each(|_| producer.client().fetch_metadata(Some(&topic), HEARING).map(drop)).ok();
+            // answer only names the brokers. If this fails, the next call meets the same cause and reports it.
+            (0..2).try_for_each(|_| producer.client().fetch_metadata(Some(&topic), CONNECT_WITHIN).map(drop)).ok();
             producer.init_transactions(REQUEST_TIMEOUT * 2).map_err(|error| {
                 producer.poll(HEARING);
                 match producer.context().failure(&error) {

@@ -24,7 +24,7 @@ pub(crate) use inexact::{INEXACT_MARK, Inexact};
 pub(crate) use insert::{Insert, Parameter};
 pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};
 pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
-pub(crate) use pool::{BulkLoad, Connection, Context, Driver, Facts, History, Pool, Scan, Usage};
+pub(crate) use pool::{Bind, BulkLoad, Connection, Context, Driver, Facts, History, Pool, Scan, Usage};
 pub(crate) use removal::{Execution, removal, run_removal};
 pub(crate) use reply::{
     Code, Condition, Failure, Fault, RAISE_TIME_LIMIT, Reply, TextRow, is_tls_refusal, unreachable_server,

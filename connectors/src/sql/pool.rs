@@ -71,12 +71,9 @@ pub(crate) trait Connection: Send {
         }
     }
 
-    /// Runs `insert` within a transaction. A connection that binds the values saves the parsing of each row.
-    async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
-        for sql in insert.with_literals(self.facts().dialect) {
-            self.run(sql.as_bytes(), Context::InTransaction).await?;
-        }
-        Ok(())
+    /// Set for a connection that binds values, which saves the parsing of each row.
+    fn binder(&mut self) -> Option<&mut dyn Bind> {
+        None
     }
 
     /// Set for a server that can be a source.
@@ -94,6 +91,12 @@ pub(crate) trait Scan: Send {
         context: Context,
         builder: &'a mut ChunkBuilder,
     ) -> BoxStream<'a, Result<Chunk, Failure>>;
+}
+
+#[async_trait]
+pub(crate) trait Bind: Send {
+    /// Runs `insert` within a transaction.
+    async fn insert(&mut self, insert: Insert) -> Result<(), Failure>;
 }
 
 #[async_trait]

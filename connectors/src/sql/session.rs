@@ -158,7 +158,14 @@ impl Session {
     /// Only within a transaction.
     pub async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
         let (mut connection, began) = (self.take().await?, Instant::now());
-        let outcome = self.within_deadline(connection.insert(insert)).await?;
+        let Some(binder) = connection.binder() else {
+            self.ended(connection, began, None);
+            for sql in insert.with_literals(self.dialect()) {
+                self.run(sql).await?;
+            }
+            return Ok(());
+        };
+        let outcome = self.within_deadline(binder.insert(insert)).await?;
         self.ended(connection, began, outcome.as_ref().err());
         outcome
     }

@@ -18,7 +18,8 @@ use super::errors::classify;
 use super::file::{DatabaseFile, LogWriter, Schema};
 use super::{SQLITE, functions, log};
 use crate::sql::{
-    BulkLoad, Connection, Context, Driver, Facts, Failure, History, Insert, Parameter, Reply, Scan, TextRow, Usage,
+    Bind, BulkLoad, Connection, Context, Driver, Facts, Failure, History, Insert, Parameter, Reply, Scan, TextRow,
+    Usage,
 };
 use crate::{Address, blocking};
 
@@ -123,9 +124,8 @@ impl Connection for FileConnection {
         blocking(move || handle.lock().call(call, &sql, deadline)).await?
     }
 
-    async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
-        let (handle, sql) = (self.handle.clone(), insert.with_placeholders());
-        blocking(move || handle.lock().call(Call::ForEach(insert), &sql, None).map(drop)).await?
+    fn binder(&mut self) -> Option<&mut dyn Bind> {
+        Some(self)
     }
 
     fn scanner(&mut self) -> Option<&mut dyn Scan> {
@@ -134,6 +134,14 @@ impl Connection for FileConnection {
 
     fn loader(&mut self) -> Option<&mut dyn BulkLoad> {
         None
+    }
+}
+
+#[async_trait]
+impl Bind for FileConnection {
+    async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
+        let (handle, sql) = (self.handle.clone(), insert.with_placeholders());
+        blocking(move || handle.lock().call(Call::ForEach(insert), &sql, None).map(drop)).await?
     }
 }
 
