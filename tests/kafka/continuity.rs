@@ -69,10 +69,9 @@ fn restore_of_entries() -> String {
 
 #[tokio::test]
 async fn a_state_that_is_restored_while_a_batch_is_sent_loses_no_delete() {
-    let route = Route::to(Flavor::MySql).await;
-    let (world, state) = (&route.world, route.other_target(Flavor::Postgres).await);
-    let send = async || route.produce(&format!("sync --once --lag 0s --state {}", state.target_url)).await;
-    create_items(world, 20).await;
+    let (route, state) = Route::with_state_in_postgres(20).await;
+    let world = &route.world;
+    let send = async || route.producer_with(&state, "sync --once --lag 0s").run().await;
     send().await.succeeds();
     back_up_entries(&state).await;
     world.source.execute("INSERT INTO items SELECT generate_series(21, 60), 'after the backup'").await;
@@ -86,8 +85,8 @@ async fn a_state_that_is_restored_while_a_batch_is_sent_loses_no_delete() {
         restore_of_entries()
     );
     state.target.execute(&trigger).await;
-    let capture = format!("sync --once {CAPTURE_ONLY} --state {}", state.target_url);
-    route.produce(&capture).await.succeeds().logs("did not know of some messages");
+    let capture = route.producer_with(&state, &format!("sync --once {CAPTURE_ONLY}"));
+    capture.run().await.succeeds().logs("did not know of some messages");
 
     world.source.execute("DELETE FROM items WHERE id % 2 = 0").await;
     send().await.succeeds();
@@ -97,12 +96,11 @@ async fn a_state_that_is_restored_while_a_batch_is_sent_loses_no_delete() {
 
 #[tokio::test]
 async fn a_delete_that_meets_a_restored_state_is_still_sent() {
-    let route = Route::to(Flavor::MySql).await;
-    let (world, state) = (&route.world, route.other_target(Flavor::Postgres).await);
-    create_items(world, 20).await;
+    let (route, state) = Route::with_state_in_postgres(20).await;
+    let world = &route.world;
     // Capture sends a delete for a row that stops meeting the filter, without first asking what was sent.
     world.config("[tables.items]\nfilter = \"note <> 'gone'\"");
-    let with_state = |job: &str| route.producer(&format!("{job} --lag 0s --state {}", state.target_url));
+    let with_state = |job: &str| route.producer_with(&state, &format!("{job} --lag 0s"));
     let copy = route.other_target(Flavor::MySql).await;
     with_state("sync --once").run().await.succeeds();
     back_up_entries(&state).await;
@@ -122,10 +120,9 @@ async fn a_delete_that_meets_a_restored_state_is_still_sent() {
 
 #[tokio::test]
 async fn a_delete_that_was_only_entered_is_sent_once_the_row_is_found_in_the_topic() {
-    let route = Route::to(Flavor::MySql).await;
-    let (world, state) = (&route.world, route.other_target(Flavor::Postgres).await);
-    let send = async || route.produce(&format!("sync --once --lag 0s --state {}", state.target_url)).await;
-    create_items(world, 5).await;
+    let (route, state) = Route::with_state_in_postgres(5).await;
+    let world = &route.world;
+    let send = async || route.producer_with(&state, "sync --once --lag 0s").run().await;
     send().await.succeeds();
 
     // What a process leaves that deletes row 1 while a restored state knows none of the messages.

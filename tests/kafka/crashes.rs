@@ -126,12 +126,9 @@ async fn a_consumer_that_is_stopped_hands_its_partitions_over() {
 /// The state is locked meanwhile, so that the backfill cannot end before it is fenced.
 #[tokio::test]
 async fn a_backfill_that_is_fenced_with_several_batches_under_way_loses_none() {
-    let route = Route::to(Flavor::MySql).await;
-    let state = route.other_target(Flavor::Postgres).await;
-    create_items(&route.world, 200_000).await;
+    let (route, state) = Route::with_state_in_postgres(200_000).await;
     route.world.source.execute("ANALYZE items").await;
-    let with_state = |job: &str| route.producer(&format!("{job} --state {}", state.target_url));
-    let producer = with_state("backfill --batch-rows 1000").spawn();
+    let producer = route.producer_with(&state, "backfill --batch-rows 1000").spawn();
     state.target.wait_count("(SELECT FROM _rowtide_sent LIMIT 1 OFFSET 5000) more", 1).await;
 
     let lock = state.target_session().await;
@@ -140,7 +137,7 @@ async fn a_backfill_that_is_fenced_with_several_batches_under_way_loses_none() {
     lock.execute("COMMIT").await;
 
     producer.wait().await.succeeds().logs("retrying error=the target");
-    with_state("verify").run().await.succeeds();
+    route.producer_with(&state, "verify").run().await.succeeds();
     route.consume("sync --once").await.succeeds();
     route.world.assert_equal("items").await;
 }

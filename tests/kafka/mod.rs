@@ -52,6 +52,14 @@ impl Route {
         route
     }
 
+    /// With `items` created, and a PostgreSQL database for the producer's state.
+    async fn with_state_in_postgres(rows: u32) -> (Self, World) {
+        let route = Self::to(Flavor::MySql).await;
+        create_items(&route.world, rows).await;
+        let state = route.other_target(Flavor::Postgres).await;
+        (route, state)
+    }
+
     /// Sets the URL's parameters.
     fn with(mut self, parameters: &str) -> Self {
         self.topics.url.set_query(Some(parameters));
@@ -60,6 +68,10 @@ impl Route {
 
     fn producer(&self, arguments: &str) -> Invocation {
         self.world.rowtide(arguments).target(&self.topics.url)
+    }
+
+    fn producer_with(&self, state: &World, arguments: &str) -> Invocation {
+        self.producer(&format!("{arguments} --state {}", state.target_url))
     }
 
     fn consumer(&self, arguments: &str) -> Invocation {

@@ -10,7 +10,9 @@
 
 mod admission;
 mod comparison;
+mod ends;
 mod sent;
 
 pub(crate) use admission::Admitted;
-pub(crate) use sent::{Claim, Sent, definitions, hash_of, removal, removal_of, require_not_restored};
+pub(crate) use ends::{has_gone_back, require_not_restored};
+pub(crate) use sent::{Claim, Sent, definitions, hash_of, removal, removal_of};

@@ -1,7 +1,4 @@
 //! The tables that hold what was sent, and their statements. They call a stream a topic, as the first stored format did.
-//!
-//! Where a stream's partitions end is kept among its entries, under an id of its own: a row for each partition, with the
-//! offset as its version.
 
 use std::collections::HashMap;
 
@@ -59,19 +56,6 @@ impl Entry {
     }
 }
 
-/// Fails if any of the `stored` ends is below one that the state had `before`.
-pub(crate) fn require_not_restored(before: &Positions, stored: &Positions) -> Result<()> {
-    let is_kept = |(partition, end)| stored.get(partition).unwrap_or(&0) >= end;
-    if before.iter().all(is_kept) { Ok(()) } else { Err(restored()) }
-}
-
-fn restored() -> Error {
-    Error::new(
-        Class::Changed,
-        "the state has lost some of what was sent, as when it is restored or the topic is claimed anew",
-    )
-}
-
 pub(crate) fn hash_of(row: &Row) -> i64 {
     xxhash_rust::xxh3::xxh3_64(row.packed()).cast_signed()
 }
@@ -80,9 +64,13 @@ fn first_number_at(time: Timestamp) -> i64 {
     time.as_millisecond() << RANDOM_BITS
 }
 
+fn is_long(key: &Key) -> bool {
+    key.packed().len() > SHORT_KEY_BYTES
+}
+
 /// Short keys keep their order, so that a backfill appends to the index.
 fn id_of(key: &Key) -> String {
-    if key.packed().len() > SHORT_KEY_BYTES {
+    if is_long(key) {
         return format!("x{}", key.id());
     }
     // `hex::encode` collects one character at a time, which shows in a backfill's profile.
@@ -122,9 +110,9 @@ pub(crate) async fn removal_of(session: &mut Session, pipeline: &str, table: &Ta
 pub(crate) struct Sent {
     pub pool: Pool,
     /// As a literal.
-    id: String,
+    pub(super) id: String,
     /// The same for the rows that hold the partitions' ends.
-    ends_id: String,
+    pub(super) ends_id: String,
     /// What the target calls a stream, for messages.
     noun: &'static str,
 }
@@ -211,69 +199,6 @@ impl Sent {
         }
     }
 
-    /// Where the partitions ended after the last confirmed batch. Empty if an older rowtide made the claim.
-    pub async fn ends(&self, session: &mut Session) -> Result<Positions> {
-        let query = format!("SELECT key_id, version FROM _rowtide_sent WHERE topic_id = {}", self.ends_id);
-        session.run(query).await?.rows.iter().map(|row| Ok((row.number(0)?, row.number(1)?))).collect()
-    }
-
-    /// Raises the ends from `known` over messages that the `batches` have entered. Fails as `Changed` if the state
-    /// has lost one of the `batches`, or its ends are below `known`.
-    /// Does nothing if the claim is no longer `instance`.
-    pub async fn raise_ends(&self, instance: &str, batches: &[i64], known: &Positions, ends: &Positions) -> Result<()> {
-        let mut session = self.pool.session().await?;
-        if self.lock_claim(&mut session, instance).await? {
-            self.require_stored(&mut session, batches, known).await?;
-            self.raise_ends_in(&mut session, ends).await?;
-        }
-        Ok(session.commit().await?)
-    }
-
-    /// The same for one batch that was just sent, which is then confirmed.
-    pub async fn confirm(&self, instance: &str, batch: i64, known: &Positions, ends: &Positions) -> Result<()> {
-        let (mut session, id) = (self.pool.session().await?, &self.id);
-        if self.lock_claim(&mut session, instance).await? {
-            self.require_stored(&mut session, &[batch], known).await?;
-            session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND batch = {batch}")).await?;
-            self.raise_ends_in(&mut session, ends).await?;
-        }
-        Ok(session.commit().await?)
-    }
-
-    /// Begins a transaction, and says whether the claim is still `instance`.
-    async fn lock_claim(&self, session: &mut Session, instance: &str) -> Result<bool> {
-        let (id, for_update) = (&self.id, session.dialect().for_update());
-        let claim = session.begin(&format!("SELECT instance FROM _rowtide_topics WHERE id = {id}{for_update}")).await?;
-        Ok(claim.rows.first().is_some_and(|row| row.text(0) == instance))
-    }
-
-    /// Ends that were raised in a restored state would hide the messages whose entries it has lost.
-    async fn require_stored(&self, session: &mut Session, batches: &[i64], known: &Positions) -> Result<()> {
-        if !batches.is_empty() {
-            let (id, numbers) = (&self.id, list(batches));
-            let count = format!("SELECT COUNT(*) FROM _rowtide_sending WHERE topic_id = {id} AND batch IN ({numbers})");
-            if session.run(count).await?.only_row()?.number::<usize>(0)? < batches.len() {
-                return Err(restored());
-            }
-        }
-        require_not_restored(known, &self.ends(session).await?)
-    }
-
-    async fn raise_ends_in(&self, session: &mut Session, ends: &Positions) -> Result<()> {
-        if ends.is_empty() {
-            return Ok(());
-        }
-        let (dialect, id) = (session.dialect(), &self.ends_id);
-        let rows = list(ends.iter().map(|(partition, end)| format!("({id}, '{partition}', {end}, 0)")));
-        let (old, new) = ("_rowtide_sent.version", dialect.incoming("version"));
-        let statement = format!(
-            "INSERT INTO _rowtide_sent (topic_id, key_id, version, batch) VALUES {rows} {} \
-             version = CASE WHEN {old} < {new} THEN {new} ELSE {old} END",
-            dialect.on_conflict("topic_id, key_id")
-        );
-        Ok(session.run(statement).await.map(drop)?)
-    }
-
     fn is_unconfirmed(&self) -> String {
         format!("batch IN (SELECT batch FROM _rowtide_sending WHERE topic_id = {})", self.id)
     }
@@ -292,16 +217,17 @@ impl Sent {
         session: &mut Session,
         keys: impl IntoIterator<Item = &'k Key>,
     ) -> Result<HashMap<Key, Entry>> {
-        let mut ids: Vec<_> = keys.into_iter().map(id_of).collect();
-        ids.sort_unstable();
+        let mut keys: Vec<_> = keys.into_iter().collect();
+        keys.sort_unstable_by_key(|key| (is_long(key), key.packed()));
         let mut entries = HashMap::new();
-        if ids.len() > KEYS_AT_ONCE && self.has_none_around(session, &ids).await? {
+        if keys.len() > KEYS_AT_ONCE && self.has_none_around(session, &keys).await? {
             return Ok(entries);
         }
-        for ids in ids.chunks(KEYS_AT_ONCE) {
-            if self.has_none_around(session, ids).await? {
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            if self.has_none_around(session, keys).await? {
                 continue;
             }
+            let ids: Vec<_> = keys.iter().copied().map(id_of).collect();
             for row in session.run(self.select(&format!("key_id IN ('{}')", ids.join("','")))).await?.rows {
                 let (key, found) = entry(&row)?;
                 entries.insert(key, found);
@@ -310,10 +236,13 @@ impl Sent {
         Ok(entries)
     }
 
-    /// A backfill's keys lie where there are no entries yet, which one probe shows. `ids` are sorted.
+    /// A backfill's keys lie where there are no entries yet, which one probe shows. `keys` are sorted, with long ones last.
     /// Also false where no probe can be made.
-    async fn has_none_around(&self, session: &mut Session, ids: &[String]) -> Result<bool> {
-        let [first, _, .., last] = ids else { return Ok(false) };
+    async fn has_none_around(&self, session: &mut Session, keys: &[&Key]) -> Result<bool> {
+        let [first, _, .., last] = keys else { return Ok(false) };
+        // The ids of long keys have no order, but all lie between these letters, and above those of short keys.
+        let bound = |key, if_long: &str| if is_long(key) { if_long.to_owned() } else { id_of(key) };
+        let (first, last) = (bound(first, "x"), bound(last, "y"));
         let probe = self.select(&format!("key_id BETWEEN '{first}' AND '{last}' LIMIT 1"));
         Ok(session.dialect().sorts_text_by_bytes() && session.run(probe).await?.rows.is_empty())
     }
@@ -336,17 +265,16 @@ impl Sent {
         session.run(format!("INSERT INTO _rowtide_sending VALUES ({id}, {batch})")).await?;
         let tail = format!("{} {renew}", dialect.on_conflict("topic_id, key_id"));
         let row = |&(key, Version(version), hash): &(&Key, Version, Option<i64>)| {
-            let long_key = (key.packed().len() > SHORT_KEY_BYTES).then(|| hex::encode(key.packed()));
+            let long_key = is_long(key).then(|| hex::encode(key.packed()));
             [
-                Parameter::Text(id.trim_matches('\'').to_owned()),
                 Parameter::Text(id_of(key)),
                 long_key.map_or(Parameter::Null, Parameter::Text),
                 Parameter::Integer(version),
                 hash.map_or(Parameter::Null, Parameter::Integer),
-                Parameter::Integer(batch),
             ]
         };
-        session.insert(Insert::new("INSERT INTO _rowtide_sent VALUES", entries.iter().map(row), &tail)).await?;
+        let head = "INSERT INTO _rowtide_sent (topic_id, batch, key_id, long_key, version, row_hash) VALUES";
+        session.insert(Insert::new(head, format!("{id}, {batch}"), entries.iter().map(row), &tail)).await?;
         session.commit().await?;
         Ok(batch)
     }

@@ -17,7 +17,7 @@ use super::client::Detached;
 use super::reader;
 use super::shapes::Histories;
 use super::topic::Topic;
-use crate::append_only::require_not_restored;
+use crate::append_only::{has_gone_back, require_not_restored};
 
 /// The offsets of some messages, by partition.
 pub(super) type Offsets = BTreeMap<i32, Range<i64>>;
@@ -29,10 +29,6 @@ const MARKER: i64 = 1;
 struct Found {
     version: Version,
     is_live: bool,
-}
-
-pub(super) fn has_lost_messages(known: &Positions, ends: &Positions) -> bool {
-    known.iter().any(|(partition, known)| ends.get(partition).copied().unwrap_or_default() < *known)
 }
 
 fn messages_lost() -> Error {
@@ -57,7 +53,7 @@ impl Topic {
         if self.cluster.last_id().await? != self.cluster_id {
             return Err(other_cluster());
         }
-        if ends.is_empty() || has_lost_messages(&known, &ends) {
+        if ends.is_empty() || has_gone_back(&known, &ends) {
             return Err(messages_lost());
         }
         let histories = self.shapes.if_readable().await?;
@@ -81,7 +77,7 @@ impl Topic {
             return Ok(());
         }
         // An end that no topic can reach, so that every later opening finds the loss too.
-        self.sent.raise_ends(&self.identity.id, &[], &Positions::new(), &Positions::from([(0, i64::MAX)])).await?;
+        self.sent.raise_ends(&self.identity.id, &Positions::from([(0, i64::MAX)])).await?;
         Err(messages_lost())
     }
 
@@ -91,7 +87,7 @@ impl Topic {
         let extents = self.cluster.extents(&self.name).await?;
         let ends = extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect();
         if known.is_empty() {
-            self.sent.raise_ends(&self.identity.id, &[], &known, &ends).await?;
+            self.sent.raise_ends(&self.identity.id, &ends).await?;
         } else {
             self.catch_up(&known, &ends).await?;
         }
@@ -131,7 +127,7 @@ impl Topic {
                  If the state was restored, run `rowtide verify --repair` for each target"
             ),
         }
-        self.sent.raise_ends(&self.identity.id, &batches, known, until).await
+        self.sent.note_found(&self.identity.id, &batches, known, until).await
     }
 
     /// Gives the number of keys that it entered, and adds their batches to `batches`.

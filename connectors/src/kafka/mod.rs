@@ -8,6 +8,7 @@ mod errors;
 mod grammar;
 mod group;
 mod history;
+mod merge;
 mod producer;
 mod reader;
 mod review;

@@ -124,7 +124,7 @@ impl Producers {
         let settings = &self.cluster.settings;
         let mut config = settings.client(&[
             ("compression.codec", "lz4"),
-            ("linger.ms", "5"),
+            ("linger.ms", "2"),
             ("batch.size", &batch_bytes.to_string()),
             ("message.max.bytes", "1000000000"),
             ("partitioner", "murmur2_random"),
@@ -171,7 +171,7 @@ impl<'a> Place<'a> {
 
 impl Turn<'_> {
     /// Sends `messages` in one transaction. Commits nothing in another cluster than the one with `cluster_id`.
-    pub async fn send(&mut self, cluster_id: &str, topic: &str, messages: Messages) -> Result<Answer> {
+    pub async fn send(&self, cluster_id: &str, topic: &str, messages: Messages) -> Result<Answer> {
         let (cluster_id, topic) = (cluster_id.to_owned(), topic.to_owned());
         let send = move |producer: &BaseProducer<Context>| transact(producer, &cluster_id, &topic, &messages);
         let producer = self.client.producer.lock().clone()?;

@@ -1,6 +1,6 @@
 //! Reading topics from given offsets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -15,16 +15,18 @@ use super::continuity::Offsets;
 use super::errors::is_about_a_group;
 
 /// How long to wait for a first message, and for each that follows.
-const FIRST_WAIT: Duration = Duration::from_millis(50);
-const NEXT_WAIT: Duration = Duration::from_millis(2);
+pub(super) const FIRST_WAIT: Duration = Duration::from_millis(50);
+pub(super) const NEXT_WAIT: Duration = Duration::from_millis(2);
 /// What a message costs besides its bytes, which are held twice.
 const MESSAGE_BYTES: usize = 200;
 
-/// They bound a reader's memory. The last is `MAX_MESSAGE_BYTES` and a MiB.
-pub(super) const LIMITS: [(&str, &str); 4] = [
+/// They bound a reader's memory. One fetch has room for several partitions, so that they can be [merged](super::merge).
+/// The last is `MAX_MESSAGE_BYTES` and a MiB.
+pub(super) const LIMITS: [(&str, &str); 5] = [
     ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "20000"),
     ("fetch.max.bytes", "1048576"),
+    ("max.partition.fetch.bytes", "262144"),
     ("receive.message.max.bytes", "537919488"),
 ];
 const _: () = assert!(MAX_MESSAGE_BYTES + (1 << 20) == 537_919_488);
@@ -37,8 +39,33 @@ pub(super) struct Raw {
     pub value: Option<bytes::Bytes>,
 }
 
+/// A number of messages, and the memory that they take.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Amount {
+    pub fn add(&mut self, raw: &Raw) {
+        self.rows += 1;
+        self.bytes += raw.value.as_ref().map_or(0, |value| value.len()) + MESSAGE_BYTES;
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self { rows: self.rows.saturating_sub(other.rows), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+
+    pub fn is_below(self, most: Self) -> bool {
+        self.rows < most.rows && self.bytes < most.bytes
+    }
+}
+
+/// What has come for each table that has moved: its place, its messages, and its new positions.
+pub(super) type Polled = Vec<(usize, Vec<Raw>, Positions)>;
+
 /// Each topic's place in what was asked for, and where its partitions stand.
-pub(super) type Assignment = HashMap<String, (usize, Positions)>;
+pub(super) type Assignment = BTreeMap<String, (usize, Positions)>;
 
 pub(super) fn assign(reader: &BaseConsumer<Context>, assignment: &Assignment) -> Result<()> {
     let each = assignment.iter().flat_map(|(topic, (_, positions))| {
@@ -49,17 +76,16 @@ pub(super) fn assign(reader: &BaseConsumer<Context>, assignment: &Assignment) ->
         .map_err(|error| reader.context().failure(&error))
 }
 
-/// What has come for each table that has moved: its place, its messages, and its new positions.
 pub(super) fn poll(
     reader: &BaseConsumer<Context>,
     assignment: &mut Assignment,
-    rows: usize,
-    bytes: usize,
-) -> Result<Vec<(usize, Vec<Raw>, Positions)>> {
-    let (mut read, mut buffer) = (HashMap::<usize, Vec<Raw>>::new(), BytesMut::new());
-    let (mut count, mut size, began) = (0, 0, Instant::now());
-    while count < rows && size < bytes && began.elapsed() < FIRST_WAIT * 2 {
-        let message = match reader.poll(if count == 0 { FIRST_WAIT } else { NEXT_WAIT }) {
+    most: Amount,
+    first_wait: Duration,
+) -> Result<Polled> {
+    let (mut read, mut buffer) = (BTreeMap::<usize, Vec<Raw>>::new(), BytesMut::new());
+    let (mut amount, began) = (Amount::default(), Instant::now());
+    while amount.is_below(most) && began.elapsed() < FIRST_WAIT * 2 {
+        let message = match reader.poll(if amount.rows == 0 { first_wait } else { NEXT_WAIT }) {
             None => break,
             Some(Ok(message)) => message,
             Some(Err(error)) if is_about_a_group(&error) => continue,
@@ -76,15 +102,11 @@ pub(super) fn poll(
             buffer.extend_from_slice(value);
             buffer.split().freeze()
         });
-        (count, size) = (count + 1, size + message.payload_len() + MESSAGE_BYTES);
         let sent_at = SourceTime(message.timestamp().to_millis().unwrap_or_default().saturating_mul(1_000));
+        let raw = Raw { partition: message.partition(), offset: message.offset(), sent_at, value };
+        amount.add(&raw);
         if let Some((table, _)) = assignment.get(message.topic()) {
-            read.entry(*table).or_default().push(Raw {
-                partition: message.partition(),
-                offset: message.offset(),
-                sent_at,
-                value,
-            });
+            read.entry(*table).or_default().push(raw);
         }
     }
     // A position also moves over the marks that end transactions.
@@ -123,7 +145,8 @@ impl Bounded {
             assign(reader, &self.assignment)?;
         }
         let moved = *self.moved.get_or_insert_with(Instant::now);
-        let Some((_, mut raws, reached)) = poll(reader, &mut self.assignment, 10_000, 4 << 20)?.pop() else {
+        let most = Amount { rows: 10_000, bytes: 4 << 20 };
+        let Some((_, mut raws, reached)) = poll(reader, &mut self.assignment, most, FIRST_WAIT)?.pop() else {
             let has_stalled = moved.elapsed() > REQUEST_TIMEOUT * 2;
             return if has_stalled {
                 Err(reader.context().failure_of(Code::OperationTimedOut))

@@ -13,13 +13,13 @@ use rowtide_schemas::{Key, Positions, TableName};
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
-use super::continuity::{announced, has_lost_messages};
+use super::continuity::announced;
 use super::history::{Announcement, shape_of};
 use super::producer::Producers;
 use super::review;
 use super::shapes::Shapes;
 use super::topic::Topic;
-use crate::append_only::{self, Claim, Sent};
+use crate::append_only::{self, Claim, Sent, has_gone_back};
 use crate::sql::{Execution, Pool, create_missing, run_removal};
 use crate::{Address, Options};
 
@@ -124,7 +124,7 @@ impl KafkaSink {
                 under_this_process: claim.is_some_and(|claim| self.announced.lock().contains(&claim.instance)),
             },
             None => Ownership::Free,
-            Some(_) if has_lost_messages(&known, &ends) || has_sent && !has_messages => Ownership::Free,
+            Some(_) if has_gone_back(&known, &ends) || has_sent && !has_messages => Ownership::Free,
             Some(claim) => Ownership::Own(claim.clone()),
         };
         Ok((ends, ownership))

@@ -21,7 +21,8 @@ use super::client::{Detached, REQUEST_TIMEOUT};
 use super::cluster::{Cluster, is_other_cluster};
 use super::decoder::Decoder;
 use super::group::KafkaGroup;
-use super::reader::{Assignment, LIMITS, Raw, assign, poll};
+use super::merge::Merge;
+use super::reader::{Amount, Assignment, FIRST_WAIT, LIMITS, NEXT_WAIT, Raw, assign, poll};
 use super::review;
 use super::shapes::{Histories, Shapes};
 use crate::{Address, Options};
@@ -200,13 +201,15 @@ impl Log for KafkaSource {
             let reader = Detached::new(source.cluster.reader(&LIMITS)?);
             let assigned = assignment.clone();
             reader.call(move |reader| assign(reader, &assigned.lock())).await?;
+            let mut merge = Merge::new(Amount { rows, bytes });
             loop {
                 let (assignment, mut stretches) = (assignment.clone(), Vec::new());
-                let polled = reader.call(move |reader| poll(reader, &mut assignment.lock(), rows, bytes)).await?;
+                let (room, wait) = (merge.room(), if merge.is_empty() { FIRST_WAIT } else { NEXT_WAIT });
+                merge.add(reader.call(move |reader| poll(reader, &mut assignment.lock(), room, wait)).await?);
                 if source.cluster_id.get().is_some_and(|id| is_other_cluster(reader.get().client(), id)) {
                     Err(source.other_cluster())?;
                 }
-                for (table, raws, reached) in polled {
+                for (table, raws, reached) in merge.take() {
                     stretches.push(source.decode(&mut decoders[table], table, &raws, &reached).await?);
                 }
                 yield stretches;

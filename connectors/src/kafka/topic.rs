@@ -77,7 +77,7 @@ impl SinkTable for Topic {
             Ok(())
         };
         let Admitted { outcome, number } = self.sent.admit(&self.identity, batch, &hashes, queue).await?;
-        let mut turn = place.turn().await;
+        let turn = place.turn().await;
         let known_ends = self.known_ends().await?;
         let (offsets, committed) = turn.send(&self.cluster_id, &self.name, messages).await?;
         let starts: Positions = offsets.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();

@@ -1,8 +1,12 @@
 //! An `INSERT` of many rows whose values are kept apart from its text, for a connection that can bind them.
 
+use std::slice::Chunks;
+
 use super::{Dialect, list};
 
 const ROWS_IN_A_STATEMENT: usize = 1_000;
+/// A bound statement of several rows saves most of what it costs to start one. More than these gain nothing.
+const ROWS_IN_A_BOUND_STATEMENT: usize = 50;
 
 pub(crate) enum Parameter {
     Null,
@@ -14,6 +18,8 @@ pub(crate) struct Insert {
     /// What stands before the rows, and after them.
     head: String,
     tail: String,
+    /// The literals with which every row begins.
+    shared: String,
     columns: usize,
     values: Vec<Parameter>,
 }
@@ -21,20 +27,22 @@ pub(crate) struct Insert {
 impl Insert {
     pub fn new<const COLUMNS: usize>(
         head: &str,
+        shared: String,
         rows: impl IntoIterator<Item = [Parameter; COLUMNS]>,
         tail: &str,
     ) -> Self {
         let values = rows.into_iter().collect::<Vec<_>>().into_flattened();
-        Self { head: head.to_owned(), tail: tail.to_owned(), columns: COLUMNS, values }
+        Self { head: head.to_owned(), tail: tail.to_owned(), shared, columns: COLUMNS, values }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &[Parameter]> {
-        self.values.chunks(self.columns)
-    }
-
-    /// The statement for one row, with `?` for each value.
-    pub fn with_placeholders(&self) -> String {
-        format!("{} ({}) {}", self.head, list(vec!["?"; self.columns]), self.tail)
+    /// Each statement with `?` for its values, and the sets of values to run it with.
+    pub fn with_placeholders(&self) -> impl Iterator<Item = (String, Chunks<'_, Parameter>)> {
+        let in_full = ROWS_IN_A_BOUND_STATEMENT * self.columns;
+        let (full, rest) = self.values.split_at(self.values.len() / in_full * in_full);
+        [full, rest].into_iter().filter(|values| !values.is_empty()).map(move |values| {
+            let each = in_full.min(values.len());
+            (self.statement(&values[..each], |_| "?".to_owned()), values.chunks(each))
+        })
     }
 
     /// The statements for all rows.
@@ -44,10 +52,11 @@ impl Insert {
             Parameter::Integer(number) => number.to_string(),
             Parameter::Text(text) => dialect.text(text),
         };
-        let row = |values: &[Parameter]| format!("({})", values.iter().map(literal).collect::<Vec<_>>().join(","));
-        let statement = |values: &[Parameter]| {
-            format!("{} {} {}", self.head, list(values.chunks(self.columns).map(row)), self.tail)
-        };
-        self.values.chunks(ROWS_IN_A_STATEMENT * self.columns).map(statement).collect()
+        self.values.chunks(ROWS_IN_A_STATEMENT * self.columns).map(|values| self.statement(values, literal)).collect()
+    }
+
+    fn statement(&self, values: &[Parameter], spell: impl Fn(&Parameter) -> String) -> String {
+        let row = |values: &[Parameter]| format!("({}, {})", self.shared, list(values.iter().map(&spell)));
+        format!("{} {} {}", self.head, list(values.chunks(self.columns).map(row)), self.tail)
     }
 }

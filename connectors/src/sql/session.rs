@@ -157,14 +157,14 @@ impl Session {
 
     /// Only within a transaction.
     pub async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
-        let (mut connection, began) = (self.take().await?, Instant::now());
-        let Some(binder) = connection.binder() else {
-            self.ended(connection, began, None);
+        if self.connection.as_mut().is_some_and(|connection| connection.binder().is_none()) {
             for sql in insert.with_literals(self.dialect()) {
                 self.run(sql).await?;
             }
             return Ok(());
-        };
+        }
+        let (mut connection, began) = (self.take().await?, Instant::now());
+        let binder = connection.binder().ok_or_else(|| Error::bug("this connection binds no values"))?;
         let outcome = self.within_deadline(binder.insert(insert)).await?;
         self.ended(connection, began, outcome.as_ref().err());
         outcome

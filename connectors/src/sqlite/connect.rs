@@ -95,8 +95,8 @@ enum Call {
     Query(Option<Turn>),
     Write(Turn),
     InTransaction,
-    /// Within a transaction, the statement is run for each of these rows.
-    ForEach(Insert),
+    /// Within a transaction, and with statements of its own.
+    Insert(Insert),
 }
 
 #[async_trait]
@@ -140,8 +140,8 @@ impl Connection for FileConnection {
 #[async_trait]
 impl Bind for FileConnection {
     async fn insert(&mut self, insert: Insert) -> Result<(), Failure> {
-        let (handle, sql) = (self.handle.clone(), insert.with_placeholders());
-        blocking(move || handle.lock().call(Call::ForEach(insert), &sql, None).map(drop)).await?
+        let handle = self.handle.clone();
+        blocking(move || handle.lock().call(Call::Insert(insert), "", None).map(drop)).await?
     }
 }
 
@@ -169,13 +169,13 @@ impl From<rusqlite::Error> for Stop {
 
 impl Handle {
     fn call(&mut self, call: Call, sql: &str, deadline: Option<Instant>) -> Result<Reply, Failure> {
-        let was_in_transaction = matches!(call, Call::InTransaction | Call::ForEach(_));
+        let was_in_transaction = matches!(call, Call::InTransaction | Call::Insert(_));
         self.require_same_file()?;
         let outcome = match call {
             Call::Query(turn) => self.query(turn, sql, deadline),
             Call::Write(turn) => self.write(turn, sql, deadline),
             Call::InTransaction => self.continue_transaction(sql, deadline),
-            Call::ForEach(insert) => self.transaction().and_then(|connection| Ok(run_bound(connection, sql, &insert)?)),
+            Call::Insert(insert) => self.transaction().and_then(|connection| Ok(run_bound(connection, &insert)?)),
         };
         // A commit to a file that has just left its path must not count.
         self.require_same_file()?;
@@ -328,10 +328,12 @@ fn run_each(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Re
     Ok(reply)
 }
 
-fn run_bound(connection: &rusqlite::Connection, sql: &str, insert: &Insert) -> rusqlite::Result<Reply> {
-    let mut statement = connection.prepare_cached(sql)?;
-    for row in insert.rows() {
-        statement.execute(rusqlite::params_from_iter(row))?;
+fn run_bound(connection: &rusqlite::Connection, insert: &Insert) -> rusqlite::Result<Reply> {
+    for (sql, sets) in insert.with_placeholders() {
+        let mut statement = connection.prepare(&sql)?;
+        for values in sets {
+            statement.execute(rusqlite::params_from_iter(values))?;
+        }
     }
     Ok(Reply::default())
 }

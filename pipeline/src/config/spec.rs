@@ -179,6 +179,11 @@ impl TableSpec {
         self.rules.sweep || self.rules.deletes && self.version_column.is_none()
     }
 
+    /// Whether a scan can keep a manifest of its rows. Two rows under one key would hide each other there.
+    pub(crate) fn can_have_manifest(&self) -> bool {
+        self.key_is_enforced() && !self.is_read_whole()
+    }
+
     /// Whether the key is sure to be unique and never NULL.
     pub fn key_is_enforced(&self) -> bool {
         if self.is_read_whole() {

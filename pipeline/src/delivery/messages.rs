@@ -1,10 +1,8 @@
 //! Turns a log's messages, which bring their own versions, into batches.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use rowtide_schemas::{Key, Record, Version};
+use rowtide_schemas::{Key, Version};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::channel::{Ack, PendingBatch, send};
@@ -22,16 +20,13 @@ pub(crate) fn send_messages(
     memory: Option<OwnedSemaphorePermit>,
 ) -> Ack {
     let (read, mut all_backfilled) = (messages.len() as u64, true);
-    let (mut newest, mut refused) = (HashMap::<Key, (Record, _)>::with_capacity(messages.len()), Vec::new());
+    let (mut newest, mut refused) = (Vec::with_capacity(messages.len()), Vec::new());
     for Message { payload, content, .. } in messages {
         match content {
             Ok(None) => {}
             Ok(Some(envelope)) => {
                 all_backfilled &= envelope.backfilled;
-                match newest.entry(envelope.record.key.clone()) {
-                    Entry::Occupied(known) if known.get().0.version > envelope.record.version => {}
-                    entry => drop(entry.insert_entry((envelope.record, payload))),
-                }
+                newest.push((envelope.record, payload));
             }
             Err(why) => refused.push(Rejection {
                 key: Key::new(&[format!("partition {}", payload.partition), format!("offset {}", payload.offset)]),
@@ -43,11 +38,18 @@ pub(crate) fn send_messages(
             }),
         }
     }
+    // Of two messages with one key and version, the later one stays.
+    newest.sort_by(|(left, _), (right, _)| (left.key.packed(), left.version).cmp(&(right.key.packed(), right.version)));
+    newest.dedup_by(|later, earlier| {
+        let is_same_key = later.0.key == earlier.0.key;
+        if is_same_key {
+            std::mem::swap(later, earlier);
+        }
+        is_same_key
+    });
     table.count(Tally { read, stale: read - (newest.len() + refused.len()) as u64, ..Tally::default() });
-    let mut newest: Vec<_> = newest.into_values().collect();
-    newest.sort_unstable_by(|(left, _), (right, _)| left.key.packed().cmp(right.key.packed()));
-    let (records, payloads) =
-        newest.into_iter().map(|(record, payload)| (record.clone(), (record.key, payload))).unzip();
+    let (payloads, records) =
+        newest.into_iter().map(|(record, payload)| ((record.key.clone(), payload), record)).unzip();
     let purpose = purpose.unwrap_or(if all_backfilled { Purpose::Backfill } else { Purpose::Change });
     send(
         table,

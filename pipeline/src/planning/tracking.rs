@@ -75,7 +75,11 @@ impl Planner {
             by_log: false,
             by_cursor: has_cursor && matches!(capture, Capture::Auto | Capture::Cursor),
             by_xmin,
-            by_hash_if_small: is_auto && has_cursor && !by_xmin && spec.rules.compare_every.is_some(),
+            by_hash_if_small: is_auto
+                && has_cursor
+                && !by_xmin
+                && spec.rules.compare_every.is_some()
+                && spec.can_have_manifest(),
             is_compared_in_each_run: is_auto && !has_cursor && spec.rules.compare_every.is_some(),
             has_fixed_interval: options.sweep_every.is_some(),
         })

@@ -47,7 +47,6 @@ impl Delays {
 
         let is_hashed_as_small = tracking.by_hash_if_small
             && rows <= Tracking::SMALL_ROWS
-            && spec.key_is_enforced()
             && scans.can_digest_ranges(spec, DigestOf { scope: Scope::Rows, salt: 0 }).await?;
         let hashes_rows = !tracking.by_cursor && !tracking.by_xmin
             || untracked.iter().any(|change| change.updates)

@@ -71,8 +71,7 @@ impl<'a> Scanner<'a> {
         let table = self.table;
         let spec = &*table.spec;
         self.set_manifest(None);
-        // Two rows under one key would hide each other.
-        if !spec.key_is_enforced() || spec.is_read_whole() {
+        if !spec.can_have_manifest() {
             return Ok(());
         }
         let manifest = if table.relies_on_comparison() {

@@ -1,0 +1,103 @@
+//! Puts the messages of several partitions back into about the order in which they were sent.
+//!
+//! A broker gives a long run of one partition, and then one of the next. A backfill's keys are spread over all of them, so
+//! each run has every few keys of the same range. Batches of those would have the target fill the same pages several times.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+
+use rowtide_schemas::{Positions, SourceTime};
+
+use super::reader::{Amount, Polled, Raw};
+
+/// How many batches are read ahead. Partitions that drift further apart than this are no longer put in order.
+const WINDOW: usize = 4;
+/// A message that has waited for so many batches goes first. So no backlog, and no wrong clock, holds it for long.
+const LONGEST_WAIT: usize = 2 * WINDOW;
+
+pub(super) struct Merge {
+    batch: Amount,
+    window: Amount,
+    held: Amount,
+    /// By table and partition. Only those that have moved since they were last reported.
+    queues: BTreeMap<(usize, i32), Queue>,
+    batches_taken: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each with the number of batches that had been taken when it came.
+    messages: VecDeque<(usize, Raw)>,
+    /// Where the partition goes on from after all of them.
+    end: i64,
+}
+
+impl Queue {
+    /// The lowest goes first. `None` if it is empty.
+    fn rank(&self, batches_taken: usize) -> Option<SourceTime> {
+        let (came, raw) = self.messages.front()?;
+        Some(if came + LONGEST_WAIT <= batches_taken { SourceTime::BEGINNING } else { raw.sent_at })
+    }
+}
+
+impl Merge {
+    pub fn new(batch: Amount) -> Self {
+        let window = Amount { rows: batch.rows.saturating_mul(WINDOW), bytes: batch.bytes.saturating_mul(WINDOW) };
+        Self { batch, window, held: Amount::default(), queues: BTreeMap::new(), batches_taken: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
+
+    /// How much more to read before the next batch is taken.
+    pub fn room(&self) -> Amount {
+        self.window.without(self.held)
+    }
+
+    pub fn add(&mut self, polled: Polled) {
+        for (table, raws, reached) in polled {
+            for raw in raws {
+                self.held.add(&raw);
+                let queue = self.queues.entry((table, raw.partition)).or_default();
+                queue.end = raw.offset + 1;
+                queue.messages.push_back((self.batches_taken, raw));
+            }
+            for (partition, next) in reached {
+                self.queues.entry((table, partition)).or_default().end = next;
+            }
+        }
+    }
+
+    /// The next batch. Each partition keeps its order, and no position passes a message that is still held.
+    pub fn take(&mut self) -> Polled {
+        let now = self.batches_taken;
+        let ranked = self.queues.iter().filter_map(|(place, queue)| Some(Reverse((queue.rank(now)?, *place))));
+        let mut next: BinaryHeap<_> = ranked.collect();
+        let (mut taken, mut tables) = (Amount::default(), BTreeMap::<usize, (Vec<Raw>, Positions)>::new());
+        while taken.is_below(self.batch)
+            && let Some(Reverse((rank, place @ (table, partition)))) = next.pop()
+            && let Some(queue) = self.queues.get_mut(&place)
+        {
+            let (raws, reached) = tables.entry(table).or_default();
+            while taken.is_below(self.batch)
+                && queue.rank(now) == Some(rank)
+                && let Some((_, raw)) = queue.messages.pop_front()
+            {
+                taken.add(&raw);
+                raws.push(raw);
+            }
+            reached.extend(queue.messages.front().map(|(_, held)| (partition, held.offset)));
+            next.extend(queue.rank(now).map(|rank| Reverse((rank, place))));
+        }
+        for ((table, partition), queue) in self.queues.extract_if(.., |_, queue| queue.messages.is_empty()) {
+            tables.entry(table).or_default().1.insert(partition, queue.end);
+        }
+        self.held = self.held.without(taken);
+        self.batches_taken += 1;
+        tables.into_iter().map(|(table, (raws, reached))| (table, raws, reached)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;
