@@ -18,6 +18,16 @@ async fn every_compression_is_written_and_read() {
 }
 
 #[tokio::test]
+async fn messages_larger_than_a_fetch_arrive_from_every_partition() {
+    let route = Route::synced(Flavor::Postgres, "compression.type=none", 2_000).await;
+    let grow =
+        "UPDATE items SET note = repeat('x', CASE WHEN id % 100 = 0 THEN 600000 ELSE 500 END), updated_at = now()";
+    route.world.source.execute(grow).await;
+    route.sync().await;
+    route.world.assert_equal("items").await;
+}
+
+#[tokio::test]
 async fn a_consumer_follows_in_a_group_that_the_broker_runs() {
     let route = Route::synced(Flavor::MySql, "group.protocol=consumer", 20).await;
     let consumer = route.consumer("sync").spawn();

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use rowtide_pipeline::{Batch, Outcome, Rejection, Result, TargetIdentity};
+use rowtide_pipeline::{Batch, Outcome, Purpose, Rejection, Result, TargetIdentity};
 use rowtide_schemas::{Record, Version};
 
 use super::sent::{Entry, Sent};
+use crate::sql::Locality;
 
 const READ_AGAIN: &str = "it was read before a later message that may not have been sent, and must be read again";
 
@@ -85,6 +86,7 @@ impl Sent {
                 },
             }
         }
-        Ok(Admitted { outcome, number: self.enter(session, &entered).await? })
+        let locality = if batch.purpose == Purpose::Backfill { Locality::Neighbours } else { Locality::Scattered };
+        Ok(Admitted { outcome, number: self.enter(session, &entered, locality).await? })
     }
 }

@@ -39,7 +39,7 @@ impl Sent {
         self.under_claim(instance, async |session| self.raise_ends_in(session, ends).await).await
     }
 
-    /// Raises the ends from `known` over messages that were found in the stream, and entered as the `batches`.
+    /// Raises the ends from `known` over messages that were found in the stream, and entered as one or more `batches`.
     pub async fn note_found(&self, instance: &str, batches: &[i64], known: &Positions, ends: &Positions) -> Result<()> {
         self.under_claim(instance, async |session| self.raise_over(session, batches, known, ends).await).await
     }

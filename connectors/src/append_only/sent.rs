@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use rowtide_pipeline::{Class, Error, Result};
 use rowtide_schemas::{Key, Positions, Row, TableName, Version};
 
-use crate::sql::{self, Dialect, Insert, Parameter, Pool, Session, TextRow, existing, list, own_tables};
+use crate::sql::{self, Dialect, Insert, Locality, Parameter, Pool, Session, TextRow, existing, list, own_tables};
 
 const KEYS_AT_ONCE: usize = 1_000;
 /// A longer key is indexed by its hash.
@@ -257,7 +257,12 @@ impl Sent {
     }
 
     /// Enters a batch as unconfirmed, and commits. Gives its number.
-    pub async fn enter(&self, mut session: Session, entries: &[(&Key, Version, Option<i64>)]) -> Result<i64> {
+    pub async fn enter(
+        &self,
+        mut session: Session,
+        entries: &[(&Key, Version, Option<i64>)],
+        locality: Locality,
+    ) -> Result<i64> {
         let (id, dialect, batch) =
             (&self.id, session.dialect(), first_number_at(Timestamp::now()) + fastrand::i64(0..1 << RANDOM_BITS));
         let renew =
@@ -274,7 +279,7 @@ impl Sent {
             ]
         };
         let head = "INSERT INTO _rowtide_sent (topic_id, batch, key_id, long_key, version, row_hash) VALUES";
-        session.insert(Insert::new(head, format!("{id}, {batch}"), entries.iter().map(row), &tail)).await?;
+        session.insert(Insert::new(head, format!("{id}, {batch}"), entries.iter().map(row), &tail, locality)).await?;
         session.commit().await?;
         Ok(batch)
     }

@@ -18,6 +18,7 @@ use super::reader;
 use super::shapes::Histories;
 use super::topic::Topic;
 use crate::append_only::{has_gone_back, require_not_restored};
+use crate::sql::Locality;
 
 /// The offsets of some messages, by partition.
 pub(super) type Offsets = BTreeMap<i32, Range<i64>>;
@@ -111,7 +112,7 @@ impl Topic {
         // An empty batch, whose loss would show a restore even if every key is found to be known.
         let mut session = self.sent.pool.session().await?;
         self.sent.lock(&mut session, &self.identity.id).await?;
-        let mut batches = vec![self.sent.enter(session, &[]).await?];
+        let mut batches = vec![self.sent.enter(session, &[], Locality::Scattered).await?];
         match self.shapes.if_readable().await? {
             Some(histories) => match self.enter_unknown(&histories, gaps, &mut batches).await? {
                 0 => {}
@@ -178,7 +179,7 @@ impl Topic {
         };
         let unknown: Vec<_> =
             found.iter().filter_map(|(key, found)| Some((key, version_to_enter(key, found)?, None))).collect();
-        batches.push(self.sent.enter(session, &unknown).await?);
+        batches.push(self.sent.enter(session, &unknown, Locality::Scattered).await?);
         Ok(unknown.len())
     }
 }

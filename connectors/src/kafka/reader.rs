@@ -20,13 +20,14 @@ pub(super) const NEXT_WAIT: Duration = Duration::from_millis(2);
 /// What a message costs besides its bytes, which are held twice.
 const MESSAGE_BYTES: usize = 200;
 
-/// They bound a reader's memory. One fetch has room for several partitions, so that they can be [merged](super::merge).
-/// The last is `MAX_MESSAGE_BYTES` and a MiB.
+/// They bound a reader's memory.
 pub(super) const LIMITS: [(&str, &str); 5] = [
     ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "20000"),
     ("fetch.max.bytes", "1048576"),
+    // So that one fetch brings several partitions, which can then be merged.
     ("max.partition.fetch.bytes", "262144"),
+    // `MAX_MESSAGE_BYTES` and a MiB.
     ("receive.message.max.bytes", "537919488"),
 ];
 const _: () = assert!(MAX_MESSAGE_BYTES + (1 << 20) == 537_919_488);

@@ -133,6 +133,7 @@ impl Settings {
             let name = match name.as_str() {
                 "sasl.mechanism" => "sasl.mechanisms",
                 "compression.type" => "compression.codec",
+                "fetch.message.max.bytes" => "max.partition.fetch.bytes",
                 "metadata.broker.list" => "bootstrap.servers",
                 "queue.buffering.max.ms" => "linger.ms",
                 name => name,

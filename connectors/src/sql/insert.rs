@@ -6,7 +6,15 @@ use super::{Dialect, list};
 
 const ROWS_IN_A_STATEMENT: usize = 1_000;
 /// A bound statement of several rows saves most of what it costs to start one. More than these gain nothing.
-const ROWS_IN_A_BOUND_STATEMENT: usize = 50;
+const NEIGHBOURS_IN_A_BOUND_STATEMENT: usize = 50;
+
+/// Where the rows lie in the table's index.
+#[derive(Clone, Copy)]
+pub(crate) enum Locality {
+    Neighbours,
+    /// These are bound one at a time, as SQLite first copies each page that a statement of several rows changes.
+    Scattered,
+}
 
 pub(crate) enum Parameter {
     Null,
@@ -22,6 +30,7 @@ pub(crate) struct Insert {
     shared: String,
     columns: usize,
     values: Vec<Parameter>,
+    locality: Locality,
 }
 
 impl Insert {
@@ -30,14 +39,18 @@ impl Insert {
         shared: String,
         rows: impl IntoIterator<Item = [Parameter; COLUMNS]>,
         tail: &str,
+        locality: Locality,
     ) -> Self {
         let values = rows.into_iter().collect::<Vec<_>>().into_flattened();
-        Self { head: head.to_owned(), tail: tail.to_owned(), shared, columns: COLUMNS, values }
+        Self { head: head.to_owned(), tail: tail.to_owned(), shared, columns: COLUMNS, values, locality }
     }
 
     /// Each statement with `?` for its values, and the sets of values to run it with.
     pub fn with_placeholders(&self) -> impl Iterator<Item = (String, Chunks<'_, Parameter>)> {
-        let in_full = ROWS_IN_A_BOUND_STATEMENT * self.columns;
+        let in_full = match self.locality {
+            Locality::Neighbours => NEIGHBOURS_IN_A_BOUND_STATEMENT * self.columns,
+            Locality::Scattered => self.columns,
+        };
         let (full, rest) = self.values.split_at(self.values.len() / in_full * in_full);
         [full, rest].into_iter().filter(|values| !values.is_empty()).map(move |values| {
             let each = in_full.min(values.len());

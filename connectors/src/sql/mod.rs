@@ -21,7 +21,7 @@ pub(crate) use dialect::{Dialect, Escapes, Ident, Syntax, push_hex, push_quoted}
 pub(crate) use digest::{Digested, Digests, digest_query, plain_key_digest, read_digest, row_hash};
 pub(crate) use grammar::TypeGrammar;
 pub(crate) use inexact::{INEXACT_MARK, Inexact};
-pub(crate) use insert::{Insert, Parameter};
+pub(crate) use insert::{Insert, Locality, Parameter};
 pub(crate) use keys::{CustomOrder, KeyColumn, all_of, any_key, in_statements, key_bound};
 pub(crate) use own_tables::{create_missing, existing, own_tables, seal};
 pub(crate) use pool::{Bind, BulkLoad, Connection, Context, Driver, Facts, History, Pool, Scan, Usage};

@@ -95,7 +95,7 @@ enum Call {
     Query(Option<Turn>),
     Write(Turn),
     InTransaction,
-    /// Within a transaction, and with statements of its own.
+    /// Within a transaction, and in place of the call's SQL.
     Insert(Insert),
 }
 

@@ -1,7 +1,7 @@
 //! Puts the messages of several partitions back into about the order in which they were sent.
 //!
 //! A broker gives a long run of one partition, and then one of the next. A backfill's keys are spread over all of them, so
-//! each run has every few keys of the same range. Batches of those would have the target fill the same pages several times.
+//! each run holds scattered keys from the same range. Batches of those would have the target fill the same pages several times.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
@@ -12,7 +12,7 @@ use super::reader::{Amount, Polled, Raw};
 
 /// How many batches are read ahead. Partitions that drift further apart than this are no longer put in order.
 const WINDOW: usize = 4;
-/// A message that has waited for so many batches goes first. So no backlog, and no wrong clock, holds it for long.
+/// A message that has waited for this many batches goes first in its table. So no backlog or wrong clock holds it for long.
 const LONGEST_WAIT: usize = 2 * WINDOW;
 
 pub(super) struct Merge {
@@ -22,6 +22,8 @@ pub(super) struct Merge {
     /// By table and partition. Only those that have moved since they were last reported.
     queues: BTreeMap<(usize, i32), Queue>,
     batches_taken: usize,
+    /// Tables take turns, from this one on, so that none waits behind another's backlog.
+    next_table: usize,
 }
 
 #[derive(Default)]
@@ -43,7 +45,7 @@ impl Queue {
 impl Merge {
     pub fn new(batch: Amount) -> Self {
         let window = Amount { rows: batch.rows.saturating_mul(WINDOW), bytes: batch.bytes.saturating_mul(WINDOW) };
-        Self { batch, window, held: Amount::default(), queues: BTreeMap::new(), batches_taken: 0 }
+        Self { batch, window, held: Amount::default(), queues: BTreeMap::new(), batches_taken: 0, next_table: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,13 +73,15 @@ impl Merge {
 
     /// The next batch. Each partition keeps its order, and no position passes a message that is still held.
     pub fn take(&mut self) -> Polled {
-        let now = self.batches_taken;
-        let ranked = self.queues.iter().filter_map(|(place, queue)| Some(Reverse((queue.rank(now)?, *place))));
-        let mut next: BinaryHeap<_> = ranked.collect();
+        let (now, first_table) = (self.batches_taken, self.next_table);
+        let in_line = |(table, partition), queue: &Queue| {
+            Some(Reverse((table < first_table, table, queue.rank(now)?, partition)))
+        };
+        let mut next: BinaryHeap<_> = self.queues.iter().filter_map(|(place, queue)| in_line(*place, queue)).collect();
         let (mut taken, mut tables) = (Amount::default(), BTreeMap::<usize, (Vec<Raw>, Positions)>::new());
         while taken.is_below(self.batch)
-            && let Some(Reverse((rank, place @ (table, partition)))) = next.pop()
-            && let Some(queue) = self.queues.get_mut(&place)
+            && let Some(Reverse((_, table, rank, partition))) = next.pop()
+            && let Some(queue) = self.queues.get_mut(&(table, partition))
         {
             let (raws, reached) = tables.entry(table).or_default();
             while taken.is_below(self.batch)
@@ -88,7 +92,8 @@ impl Merge {
                 raws.push(raw);
             }
             reached.extend(queue.messages.front().map(|(_, held)| (partition, held.offset)));
-            next.extend(queue.rank(now).map(|rank| Reverse((rank, place))));
+            next.extend(in_line((table, partition), queue));
+            self.next_table = table + 1;
         }
         for ((table, partition), queue) in self.queues.extract_if(.., |_, queue| queue.messages.is_empty()) {
             tables.entry(table).or_default().1.insert(partition, queue.end);

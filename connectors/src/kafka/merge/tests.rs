@@ -25,15 +25,24 @@ fn runs_of_partitions_come_out_in_the_order_of_sending() {
     assert!(merge.is_empty());
 }
 
-#[test]
-fn an_older_backlog_holds_a_message_only_for_a_while() {
+/// The batch in which a message comes out that is newer than an endless backlog in table 0, partition 0.
+fn batch_beside_backlog(table: usize, partition: i32) -> Option<usize> {
     let mut merge = Merge::new(BATCH);
-    merge.add(run(1, 0, 0..1, |_| i64::MAX));
-    let came_out = (0..100).position(|batch| {
+    merge.add(run(table, partition, 0..1, |_| i64::MAX));
+    (0..100).position(|batch| {
         merge.add(run(0, 0, batch * 10..batch * 10 + 10, |offset| offset));
-        merge.take().iter().any(|(table, ..)| *table == 1)
-    });
-    assert_eq!(came_out, Some(LONGEST_WAIT));
+        merge.take().iter().flat_map(|(_, raws, _)| raws).any(|raw| raw.sent_at.0 == i64::MAX)
+    })
+}
+
+#[test]
+fn a_backlog_holds_up_another_partition_only_for_a_while() {
+    assert_eq!(batch_beside_backlog(0, 1), Some(LONGEST_WAIT));
+}
+
+#[test]
+fn a_backlog_holds_up_another_table_for_one_batch() {
+    assert_eq!(batch_beside_backlog(1, 0), Some(1));
 }
 
 #[test]
