@@ -74,7 +74,6 @@ pub(super) struct Turn<'a> {
 pub(super) type Span = (Range<usize>, Range<usize>);
 
 /// Keys and values in one buffer. Only those that `spans` lists are sent.
-#[derive(Default)]
 pub(super) struct Messages {
     pub bytes: Vec<u8>,
     pub spans: Vec<Span>,

@@ -15,6 +15,8 @@ use crate::append_only::{Admitted, Sent, hash_of};
 
 /// A batch's header and a message's own, and what compression may add.
 const OVERHEAD_BYTES: usize = 512;
+/// About what a binary message has besides its row. Reserving that saves copying the buffer as it grows.
+const USUAL_ENVELOPE_BYTES: usize = 64;
 
 pub(super) struct Topic {
     pub identity: TargetIdentity,
@@ -60,7 +62,11 @@ impl SinkTable for Topic {
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
         let (backfilled, now) = (batch.purpose == Purpose::Backfill, jiff::Timestamp::now().as_millisecond());
         // Encode first, as a topic's batches are admitted one at a time.
-        let mut messages = Messages::default();
+        let size = |record: &Record| record.row.as_ref().map_or(0, |row| row.packed().len()) + USUAL_ENVELOPE_BYTES;
+        let mut messages = Messages {
+            bytes: Vec::with_capacity(batch.records.iter().map(size).sum()),
+            spans: Vec::with_capacity(batch.records.len()),
+        };
         let spans: Vec<_> =
             batch.records.iter().map(|record| self.encode(record, backfilled, now, &mut messages)).collect();
         let hashes: Vec<_> = batch.records.iter().map(|record| record.row.as_ref().map(hash_of)).collect();
