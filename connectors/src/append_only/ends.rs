@@ -44,13 +44,12 @@ impl Sent {
         self.under_claim(instance, async |session| self.raise_over(session, batches, known, ends).await).await
     }
 
-    /// The same for one batch that was just sent, which is then confirmed.
-    pub async fn confirm(&self, instance: &str, batch: i64, known: &Positions, ends: &Positions) -> Result<()> {
+    /// The same for `batches` that were just sent, which are then confirmed.
+    pub async fn confirm(&self, instance: &str, batches: &[i64], known: &Positions, ends: &Positions) -> Result<()> {
         let confirm = async |session: &mut Session| {
-            self.raise_over(session, &[batch], known, ends).await?;
-            session
-                .run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {} AND batch = {batch}", self.id))
-                .await?;
+            self.raise_over(session, batches, known, ends).await?;
+            let (id, numbers) = (&self.id, list(batches));
+            session.run(format!("DELETE FROM _rowtide_sending WHERE topic_id = {id} AND batch IN ({numbers})")).await?;
             Ok(())
         };
         self.under_claim(instance, confirm).await

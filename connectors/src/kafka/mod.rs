@@ -10,6 +10,7 @@ mod group;
 mod history;
 mod merge;
 mod producer;
+mod queue;
 mod reader;
 mod review;
 mod settings;

@@ -3,9 +3,7 @@
 //! A compacted topic keeps a key's last message, so messages must arrive in the order of their
 //! versions. A batch is admitted only after its producer has fenced every other with its id, and
 //! can be sent only while no other has fenced it. So no other producer gets in between the two.
-//!
-//! One producer sends its batches in the order in which they were admitted. During a backfill, the next is admitted
-//! while one is being sent.
+//! Within one producer, its [queue](super::queue) keeps the order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,12 +14,13 @@ use rdkafka::producer::{BaseProducer, BaseRecord, FutureProducer, FutureRecord, 
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rowtide_pipeline::{Class, Error, Result};
 use scopeguard::ScopeGuard;
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
+use tokio::sync::OnceCell;
 
 use super::client::{Acknowledged, Context, Detached, HEARING, REQUEST_TIMEOUT};
 use super::cluster::{Cluster, is_other_cluster};
 use super::continuity::{Offsets, other_cluster};
 use super::errors::{code_of, is_fenced};
+use super::queue::{Place, Queue, unconfirmed};
 
 /// Topics are spread over this many ids. Every process of a pipeline must use the same number.
 const IDS: usize = 4;
@@ -32,51 +31,35 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 /// For sending a batch, and again for its commit.
 const WITHIN: Duration = Duration::from_secs(30);
 
-struct Client {
+pub(super) struct Client {
     /// Replaced by an error for the waiting batches when a send fails or is dropped. That send may still be under way,
     /// and only a new producer can fence it.
     producer: parking_lot::Mutex<Result<Arc<Detached<BaseProducer<Context>>>>>,
     batch_bytes: usize,
 }
 
-/// One transactional id. A batch takes the second lock before it gives up the first, so none overtakes another.
-#[derive(Default)]
-struct Queue {
-    admitting: Mutex<Option<Arc<Client>>>,
-    sending: Mutex<()>,
-}
-
 pub(super) struct Producers {
     cluster: Arc<Cluster>,
     pipeline: String,
-    queues: [Queue; IDS],
+    queues: [Queue<Arc<Client>, Messages>; IDS],
     publisher: OnceCell<Detached<FutureProducer<Context>>>,
-}
-
-/// A place in a queue. It gives the right to admit one batch, and leads to that batch's turn.
-pub(super) struct Place<'a> {
-    client: Arc<Client>,
-    queue: &'a Queue,
-    admitting: MutexGuard<'a, Option<Arc<Client>>>,
-    /// Set if the batch overlaps with no other: it is no backfill's, or the first of a new producer.
-    sending: Option<MutexGuard<'a, ()>>,
-}
-
-/// The right to send one batch. The next waits until this is dropped, and so sees the ends that this one has stored.
-pub(super) struct Turn<'a> {
-    client: Arc<Client>,
-    _sending: MutexGuard<'a, ()>,
-    /// Keeps the next batch from being admitted meanwhile.
-    _admitting: Option<MutexGuard<'a, Option<Arc<Client>>>>,
 }
 
 /// Where a message's key and value are.
 pub(super) type Span = (Range<usize>, Range<usize>);
 
-/// Keys and values in one buffer. Only those that `spans` lists are sent.
+/// A batch's keys and values in one buffer. Only those that `spans` lists are sent.
 pub(super) struct Messages {
+    /// The batch's number in the state, once it is admitted.
+    pub number: i64,
     pub bytes: Vec<u8>,
     pub spans: Vec<Span>,
+}
+
+impl Messages {
+    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.spans.iter().map(|(key, value)| (&self.bytes[key.clone()], &self.bytes[value.clone()]))
+    }
 }
 
 impl Producers {
@@ -88,22 +71,16 @@ impl Producers {
     ///
     /// Only a backfill's batches overlap, as they rarely share a key. To share one is safe, but the later batch would
     /// meet an unconfirmed entry, and might have to read that row again.
-    pub async fn place(&self, topic: &str, limit: usize, is_backfill: bool) -> Result<Place<'_>> {
+    pub async fn place(
+        &self,
+        topic: &str,
+        limit: usize,
+        is_backfill: bool,
+    ) -> Result<Place<'_, Arc<Client>, Messages>> {
         let number = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) as usize % IDS;
-        let queue = &self.queues[number];
-        let mut admitting = queue.admitting.lock().await;
         let wanted = BATCH_BYTES.min(limit / 2).max(1);
-        let will_do = |client: &Arc<Client>| client.batch_bytes <= wanted && client.producer.lock().is_ok();
-        if let Some(client) = admitting.clone().filter(|client| is_backfill && will_do(client)) {
-            return Ok(Place { client, queue, admitting, sending: None });
-        }
-        let sending = Some(queue.sending.lock().await);
-        let client = match admitting.take().filter(will_do) {
-            Some(client) => client,
-            None => Arc::new(self.start(number, wanted).await?),
-        };
-        *admitting = Some(client.clone());
-        Ok(Place { client, queue, admitting, sending })
+        let usable = |client: &Arc<Client>| client.batch_bytes <= wanted && client.producer.lock().is_ok();
+        self.queues[number].place(is_backfill, usable, async { self.start(number, wanted).await.map(Arc::new) }).await
     }
 
     /// Sends one message outside any transaction, so that no open one can hide it from consumers.
@@ -157,25 +134,13 @@ impl Producers {
 /// The offsets that the broker gave to messages, and whether it then committed them all.
 type Answer = (Offsets, Result<()>);
 
-impl<'a> Place<'a> {
-    /// Waits until the batch before this one has ended.
-    pub async fn turn(self) -> Turn<'a> {
-        let Self { client, queue, admitting, sending } = self;
-        match sending {
-            Some(sending) => Turn { client, _sending: sending, _admitting: Some(admitting) },
-            None => Turn { client, _sending: queue.sending.lock().await, _admitting: None },
-        }
-    }
-}
-
-impl Turn<'_> {
-    /// Sends `messages` in one transaction. Commits nothing in another cluster than the one with `cluster_id`.
-    pub async fn send(&self, cluster_id: &str, topic: &str, messages: Messages) -> Result<Answer> {
+impl Client {
+    /// Sends `batches` in one transaction. Commits nothing in another cluster than the one with `cluster_id`.
+    pub async fn send(&self, cluster_id: &str, topic: &str, batches: Vec<Messages>) -> Result<Answer> {
         let (cluster_id, topic) = (cluster_id.to_owned(), topic.to_owned());
-        let send = move |producer: &BaseProducer<Context>| transact(producer, &cluster_id, &topic, &messages);
-        let producer = self.client.producer.lock().clone()?;
-        let unconfirmed = Error::new(Class::Transient, "Kafka has not confirmed an earlier batch").next("Run it again");
-        let mut failure = scopeguard::guard(unconfirmed, |error| *self.client.producer.lock() = Err(error));
+        let send = move |producer: &BaseProducer<Context>| transact(producer, &cluster_id, &topic, &batches);
+        let producer = self.producer.lock().clone()?;
+        let mut failure = scopeguard::guard(unconfirmed(), |error| *self.producer.lock() = Err(error));
         let (offsets, committed) = producer.call(send).await?;
         match &committed {
             Ok(()) => drop(ScopeGuard::into_inner(failure)),
@@ -187,14 +152,15 @@ impl Turn<'_> {
     }
 }
 
-fn transact(producer: &BaseProducer<Context>, cluster_id: &str, topic: &str, messages: &Messages) -> Result<Answer> {
-    if messages.spans.is_empty() {
+fn transact(producer: &BaseProducer<Context>, cluster_id: &str, topic: &str, batches: &[Messages]) -> Result<Answer> {
+    let messages: usize = batches.iter().map(|batch| batch.spans.len()).sum();
+    if messages == 0 {
         return Ok((Offsets::new(), Ok(())));
     }
     let require_same_cluster =
         || if is_other_cluster(producer.client(), cluster_id) { Err(other_cluster()) } else { Ok(()) };
     require_same_cluster()?;
-    let sent = send_all(producer, topic, messages);
+    let sent = send_all(producer, topic, batches);
     require_same_cluster()?;
     let committed = sent.and_then(|()| producer.commit_transaction(WITHIN)).map_err(|error| {
         if is_fenced(code_of(&error)) || producer.client().fatal_error().is_some_and(|(code, _)| is_fenced(code)) {
@@ -205,24 +171,23 @@ fn transact(producer: &BaseProducer<Context>, cluster_id: &str, topic: &str, mes
     });
     let Acknowledged { messages: acknowledged, offsets } = producer.context().take_acknowledged();
     // The driver refuses to commit after a failed message, but a record counts only by the broker's own answer.
-    if committed.is_ok() && acknowledged != messages.spans.len() {
-        let cause = format!("the broker acknowledged {acknowledged} of {} messages", messages.spans.len());
+    if committed.is_ok() && acknowledged != messages {
+        let cause = format!("the broker acknowledged {acknowledged} of {messages} messages");
         return Ok((offsets, Err(Error::new(Class::Transient, cause).next("Run it again"))));
     }
     Ok((offsets, committed))
 }
 
 /// Begins a transaction, and returns once the broker has answered for every message.
-fn send_all(producer: &BaseProducer<Context>, topic: &str, messages: &Messages) -> KafkaResult<()> {
+fn send_all(producer: &BaseProducer<Context>, topic: &str, batches: &[Messages]) -> KafkaResult<()> {
     let began = Instant::now();
     let wait = || {
         producer.poll(Duration::from_millis(1));
         if began.elapsed() < WITHIN { Ok(()) } else { Err(KafkaError::Flush(Code::OperationTimedOut)) }
     };
     producer.begin_transaction()?;
-    for (key, value) in &messages.spans {
-        let mut record =
-            BaseRecord::to(topic).key(&messages.bytes[key.clone()]).payload(&messages.bytes[value.clone()]);
+    for (key, value) in batches.iter().flat_map(Messages::iter) {
+        let mut record = BaseRecord::to(topic).key(key).payload(value);
         while let Err((error, unsent)) = producer.send(record) {
             if code_of(&error) == Code::QueueFull {
                 wait()?

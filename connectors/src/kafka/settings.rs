@@ -113,6 +113,8 @@ impl Settings {
             ("allow.auto.create.topics", "false"),
             ("socket.nagle.disable", "true"),
             ("socket.keepalive.enable", "true"),
+            // The driver waits half of this between two connections, also at each client's start.
+            ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "1000"),
             ("enable.metrics.push", "false"),
         ];

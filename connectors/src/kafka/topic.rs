@@ -9,7 +9,7 @@ use rowtide_pipeline::{Batch, Class, Difference, Error, Outcome, Purpose, Result
 use rowtide_schemas::{Key, KeyRange, MAX_MESSAGE_BYTES, Positions, Record, Row, Shape, Version};
 
 use super::cluster::Cluster;
-use super::producer::{Messages, Producers, Span};
+use super::producer::{Client, Messages, Producers, Span};
 use super::shapes::Shapes;
 use crate::append_only::{Admitted, Sent, hash_of};
 
@@ -51,6 +51,21 @@ impl Topic {
         }
         Ok((start..middle, middle..end))
     }
+
+    /// Sends admitted `batches`, and confirms them. The next transaction waits, and so sees the ends that this one stores.
+    async fn send(&self, client: Arc<Client>, batches: Vec<Messages>) -> Result<()> {
+        let numbers: Vec<_> = batches.iter().map(|batch| batch.number).collect();
+        let known_ends = self.known_ends().await?;
+        let (offsets, committed) = client.send(&self.cluster_id, &self.name, batches).await?;
+        let starts: Positions = offsets.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();
+        self.require_appended(&known_ends, &starts).await?;
+        committed?;
+        self.catch_up(&known_ends, &starts).await?;
+        let ends = offsets.into_iter().map(|(partition, offsets)| (partition, offsets.end)).collect();
+        self.sent.confirm(&self.identity.id, &numbers, &known_ends, &ends).await?;
+        self.seen_ends.lock().extend(ends);
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -61,12 +76,13 @@ impl SinkTable for Topic {
 
     async fn write(&self, batch: &Batch) -> Result<Outcome> {
         let (backfilled, now) = (batch.purpose == Purpose::Backfill, jiff::Timestamp::now().as_millisecond());
-        // Encode first, as a topic's batches are admitted one at a time.
         let size = |record: &Record| record.row.as_ref().map_or(0, |row| row.packed().len()) + USUAL_ENVELOPE_BYTES;
         let mut messages = Messages {
+            number: 0,
             bytes: Vec::with_capacity(batch.records.iter().map(size).sum()),
             spans: Vec::with_capacity(batch.records.len()),
         };
+        // Encode first, as a topic's batches are admitted one at a time.
         let spans: Vec<_> =
             batch.records.iter().map(|record| self.encode(record, backfilled, now, &mut messages)).collect();
         let hashes: Vec<_> = batch.records.iter().map(|record| record.row.as_ref().map(hash_of)).collect();
@@ -83,16 +99,8 @@ impl SinkTable for Topic {
             Ok(())
         };
         let Admitted { outcome, number } = self.sent.admit(&self.identity, batch, &hashes, queue).await?;
-        let turn = place.turn().await;
-        let known_ends = self.known_ends().await?;
-        let (offsets, committed) = turn.send(&self.cluster_id, &self.name, messages).await?;
-        let starts: Positions = offsets.iter().map(|(partition, offsets)| (*partition, offsets.start)).collect();
-        self.require_appended(&known_ends, &starts).await?;
-        committed?;
-        self.catch_up(&known_ends, &starts).await?;
-        let ends = offsets.into_iter().map(|(partition, offsets)| (partition, offsets.end)).collect();
-        self.sent.confirm(&self.identity.id, number, &known_ends, &ends).await?;
-        self.seen_ends.lock().extend(ends);
+        let id = std::ptr::from_ref(self).addr();
+        place.send(id, Messages { number, ..messages }, |client, batches| self.send(client, batches)).await?;
         Ok(outcome)
     }
 

@@ -13,11 +13,11 @@ use super::reader::{Amount, Polled, Raw};
 /// How many batches are read ahead. Partitions that drift further apart than this are no longer put in order.
 const WINDOW: usize = 4;
 /// A message that has waited for this many batches goes first in its table. So no backlog or wrong clock holds it for long.
-const LONGEST_WAIT: usize = 2 * WINDOW;
+/// It is twice what a full window takes to go out in batches that are half full.
+const LONGEST_WAIT: usize = 4 * WINDOW;
 
 pub(super) struct Merge {
     batch: Amount,
-    window: Amount,
     held: Amount,
     /// By table and partition. Only those that have moved since they were last reported.
     queues: BTreeMap<(usize, i32), Queue>,
@@ -44,8 +44,7 @@ impl Queue {
 
 impl Merge {
     pub fn new(batch: Amount) -> Self {
-        let window = Amount { rows: batch.rows.saturating_mul(WINDOW), bytes: batch.bytes.saturating_mul(WINDOW) };
-        Self { batch, window, held: Amount::default(), queues: BTreeMap::new(), batches_taken: 0, next_table: 0 }
+        Self { batch, held: Amount::default(), queues: BTreeMap::new(), batches_taken: 0, next_table: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,7 +53,8 @@ impl Merge {
 
     /// How much more to read before the next batch is taken.
     pub fn room(&self) -> Amount {
-        self.window.without(self.held)
+        let Amount { rows, bytes } = self.batch;
+        Amount { rows: rows.saturating_mul(WINDOW), bytes: bytes.saturating_mul(WINDOW) }.without(self.held)
     }
 
     pub fn add(&mut self, polled: Polled) {
@@ -79,10 +79,16 @@ impl Merge {
         };
         let mut next: BinaryHeap<_> = self.queues.iter().filter_map(|(place, queue)| in_line(*place, queue)).collect();
         let (mut taken, mut tables) = (Amount::default(), BTreeMap::<usize, (Vec<Raw>, Positions)>::new());
+        let (half, mut last) = (Amount { rows: self.batch.rows / 2, bytes: self.batch.bytes / 2 }, None);
         while taken.is_below(self.batch)
             && let Some(Reverse((_, table, rank, partition))) = next.pop()
             && let Some(queue) = self.queues.get_mut(&(table, partition))
         {
+            // One millisecond has thousands of a backfill's keys, in no order between partitions. So a batch that is
+            // half full ends before the next millisecond, and not somewhere within it.
+            if last.replace(rank).is_some_and(|last| last != rank) && !taken.is_below(half) {
+                break;
+            }
             let (raws, reached) = tables.entry(table).or_default();
             while taken.is_below(self.batch)
                 && queue.rank(now) == Some(rank)
