@@ -50,6 +50,16 @@ async fn the_state_can_be_in_mysql() {
 }
 
 #[tokio::test]
+async fn a_backfill_of_many_batches_at_once_confirms_them_all() {
+    let (route, state) = Route::with_state_in_postgres(20_000).await;
+    route.producer_with(&state, "backfill --workers 8 --batch-rows 100").run().await.succeeds();
+    assert_eq!(state.target.value("SELECT count(*) FROM _rowtide_sending").await, "0");
+    assert_eq!(route.topics.messages("items").len(), 20_000);
+    route.consume("sync --once").await.succeeds();
+    route.world.assert_equal("items").await;
+}
+
+#[tokio::test]
 async fn each_key_stays_in_version_order_while_other_processes_send_too() {
     let route = Route::synced(Flavor::MySql, "format=json&topic-config.cleanup.policy=delete", 200).await;
     let producer = route.producer("sync --compare-every off").spawn();

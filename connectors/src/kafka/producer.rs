@@ -28,7 +28,7 @@ const IDS: usize = 4;
 const BATCH_BYTES: usize = 256 << 10;
 /// How long a new producer waits for its connections before it goes on without them.
 const CONNECT_WITHIN: Duration = Duration::from_secs(1);
-/// For sending a batch, and again for its commit.
+/// For sending a transaction, and again for its commit.
 const WITHIN: Duration = Duration::from_secs(30);
 
 pub(super) struct Client {

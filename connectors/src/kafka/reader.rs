@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
-use rowtide_pipeline::{Class, Result};
+use rowtide_pipeline::{Class, Payload, Result};
 use rowtide_schemas::{MAX_MESSAGE_BYTES, Positions, SourceTime};
 
 use super::client::{Context, REQUEST_TIMEOUT};
@@ -17,8 +17,6 @@ use super::errors::is_about_a_group;
 /// How long to wait for a first message, and for each that follows.
 pub(super) const FIRST_WAIT: Duration = Duration::from_millis(50);
 pub(super) const NEXT_WAIT: Duration = Duration::from_millis(2);
-/// What a message costs besides its bytes, which are held twice.
-const MESSAGE_BYTES: usize = 200;
 
 /// They bound a reader's memory.
 pub(super) const LIMITS: [(&str, &str); 5] = [
@@ -50,7 +48,7 @@ pub(super) struct Amount {
 impl Amount {
     pub fn add(&mut self, raw: &Raw) {
         self.rows += 1;
-        self.bytes += raw.value.as_ref().map_or(0, |value| value.len()) + MESSAGE_BYTES;
+        self.bytes += raw.value.as_ref().map_or(0, |value| value.len()) + Payload::OVERHEAD_BYTES;
     }
 
     pub fn without(self, other: Self) -> Self {

@@ -99,6 +99,7 @@ impl SinkTable for Topic {
             Ok(())
         };
         let Admitted { outcome, number } = self.sent.admit(&self.identity, batch, &hashes, queue).await?;
+        // No other open topic has this address while a batch of this one is waiting.
         let id = std::ptr::from_ref(self).addr();
         place.send(id, Messages { number, ..messages }, |client, batches| self.send(client, batches)).await?;
         Ok(outcome)

@@ -35,6 +35,7 @@ pub trait Log: Send + Sync {
     async fn positions_at(&self, table: &TableName, time: SourceTime) -> Result<Positions>;
 
     /// Reads the given partitions without end, yielding a few times a second even if nothing comes.
+    /// While it has a backlog, it yields at least half of `rows` or of `bytes`, with each message's overhead.
     /// A message of a shape newer than its table's spec, or a position that is gone, ends it with `Changed`.
     fn read(
         &self,
@@ -102,5 +103,7 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// What a message costs besides its bytes, which are held twice.
+    pub const OVERHEAD_BYTES: usize = 200;
     pub const MOST_BYTES: usize = 256 << 10;
 }

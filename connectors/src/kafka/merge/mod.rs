@@ -82,13 +82,14 @@ impl Merge {
         let (half, mut last) = (Amount { rows: self.batch.rows / 2, bytes: self.batch.bytes / 2 }, None);
         while taken.is_below(self.batch)
             && let Some(Reverse((_, table, rank, partition))) = next.pop()
-            && let Some(queue) = self.queues.get_mut(&(table, partition))
         {
-            // One millisecond has thousands of a backfill's keys, in no order between partitions. So a batch that is
-            // half full ends before the next millisecond, and not somewhere within it.
-            if last.replace(rank).is_some_and(|last| last != rank) && !taken.is_below(half) {
+            // One millisecond can have thousands of a backfill's keys, in no order between partitions. So a batch that
+            // is half full does not begin a millisecond that it cannot finish.
+            let is_new = last.replace((table, rank)) != Some((table, rank));
+            if is_new && !taken.is_below(half) && !self.has_room_for(taken, table, rank) {
                 break;
             }
+            let Some(queue) = self.queues.get_mut(&(table, partition)) else { continue };
             let (raws, reached) = tables.entry(table).or_default();
             while taken.is_below(self.batch)
                 && queue.rank(now) == Some(rank)
@@ -107,6 +108,17 @@ impl Merge {
         self.held = self.held.without(taken);
         self.batches_taken += 1;
         tables.into_iter().map(|(table, (raws, reached))| (table, raws, reached)).collect()
+    }
+
+    /// Whether a batch that has `taken` can also take the messages of `table` that are next and were sent at `time`.
+    fn has_room_for(&self, mut taken: Amount, table: usize, time: SourceTime) -> bool {
+        let queues = self.queues.range((table, i32::MIN)..=(table, i32::MAX));
+        let mut next = queues.flat_map(|(_, queue)| queue.messages.iter().take_while(|(_, raw)| raw.sent_at == time));
+        next.all(|(_, raw)| {
+            let has_room = taken.is_below(self.batch);
+            taken.add(raw);
+            has_room
+        })
     }
 }
 

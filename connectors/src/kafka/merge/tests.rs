@@ -20,7 +20,7 @@ fn runs_of_partitions_come_out_in_the_order_of_sending() {
     for partition in 0..4 {
         merge.add(run(0, partition, 0..10, |offset| offset * 4 + i64::from(partition)));
     }
-    let times: Vec<_> = (0..8).flat_map(|_| merge.take().remove(0).1).map(|raw| raw.sent_at.0).collect();
+    let times: Vec<_> = (0..4).flat_map(|_| merge.take().remove(0).1).map(|raw| raw.sent_at.0).collect();
     assert_eq!(times, Vec::from_iter(0..40));
     assert!(merge.is_empty());
 }
@@ -33,6 +33,13 @@ fn a_batch_ends_between_two_times_of_sending() {
     }
     let mut times = || Vec::from_iter(merge.take().remove(0).1.iter().map(|raw| raw.sent_at.0));
     assert_eq!([times(), times()], [[0, 0, 0, 0, 1, 1, 1, 1], [2, 2, 2, 2, 3, 3, 3, 3]]);
+}
+
+#[test]
+fn a_time_with_more_messages_than_a_batch_leaves_no_batch_under_half_full() {
+    let mut merge = Merge::new(BATCH);
+    merge.add(run(0, 0, 0..30, |offset| offset.min(2)));
+    assert_eq!([(); 3].map(|()| merge.take()[0].1.len()), [BATCH.rows; 3]);
 }
 
 /// The batch in which a message comes out that is newer than an endless backlog in table 0, partition 0.

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, MutexGuard, oneshot};
 use tokio::task::unconstrained;
 
 /// The most batches in one transaction, so that it still ends in time on a slow network.
-const GROUP_BATCHES: usize = 3;
+const MOST_BATCHES: usize = 3;
 
 pub(super) struct Queue<Client, Batch> {
     admitting: Mutex<Admitting<Client, Batch>>,
@@ -20,21 +20,21 @@ pub(super) struct Queue<Client, Batch> {
 
 struct Admitting<Client, Batch> {
     client: Option<Client>,
-    /// The group of the batch that was admitted last. To join any other would overtake that batch.
-    last: Weak<Group<Batch>>,
+    /// The transaction of the batch that was admitted last. To join any other would overtake that batch.
+    last: Weak<Transaction<Batch>>,
 }
 
 /// It lives as long as the call that sends its first batch.
-struct Group<Batch> {
-    topic: TopicId,
-    /// The further batches, and where to tell each how it ended. `None` once the group is being sent.
+struct Transaction<Batch> {
+    topic: OpenTopic,
+    /// The further batches, and where to tell each how it ended. `None` once it is being sent.
     followers: parking_lot::Mutex<Option<Vec<Follower<Batch>>>>,
 }
 
 type Follower<Batch> = (Batch, oneshot::Sender<Result<()>>);
 
 /// Tells apart the topics that are open at one time, and also two openings of one topic.
-pub(super) type TopicId = usize;
+pub(super) type OpenTopic = usize;
 
 /// The right to admit one batch, and then to send it.
 pub(super) struct Place<'a, Client, Batch> {
@@ -52,8 +52,8 @@ impl<Client, Batch> Default for Queue<Client, Batch> {
 }
 
 impl<Client: Clone, Batch> Queue<Client, Batch> {
-    /// Unless the batch `may_overlap`, waits until all earlier ones have ended. So it does before it replaces a client
-    /// that is not `usable` by one from `start`.
+    /// Waits until all earlier batches have ended, unless this one `may_overlap` and the client is `usable`.
+    /// A client that is not is then replaced by the one from `start`.
     pub async fn place(
         &self,
         may_overlap: bool,
@@ -75,11 +75,11 @@ impl<Client: Clone, Batch> Queue<Client, Batch> {
 }
 
 impl<Client, Batch> Place<'_, Client, Batch> {
-    /// Returns once `batch` has been given to `send`, or to that of an earlier batch for `topic`, and with its result.
+    /// Sends `batch`, with `send` or in an earlier batch's transaction, and returns that transaction's result.
     /// The queue runs one `send` at a time.
     pub async fn send<Sending: Future<Output = Result<()>>>(
         self,
-        topic: TopicId,
+        topic: OpenTopic,
         batch: Batch,
         send: impl FnOnce(Client, Vec<Batch>) -> Sending,
     ) -> Result<()> {
@@ -94,11 +94,11 @@ impl<Client, Batch> Place<'_, Client, Batch> {
             }
             Err(batch) => batch,
         };
-        let group = Arc::new(Group { topic, followers: Some(Vec::new()).into() });
-        admitting.last = Arc::downgrade(&group);
-        // It must be among the waiters before the next batch is admitted. Tokio's cooperative yield could prevent that.
+        let transaction = Arc::new(Transaction { topic, followers: Some(Vec::new()).into() });
+        admitting.last = Arc::downgrade(&transaction);
+        // This call must be waiting for `sending` before the next batch is admitted, so it must not yield to tokio first.
         let (_sending, ()) = tokio::join!(biased; unconstrained(queue.sending.lock()), async { drop(admitting) });
-        let (batches, waiting): (Vec<_>, Vec<_>) = group.followers.lock().take().into_iter().flatten().unzip();
+        let (batches, waiting): (Vec<_>, Vec<_>) = transaction.followers.lock().take().into_iter().flatten().unzip();
         let result = send(client, [batch].into_iter().chain(batches).collect()).await;
         waiting.into_iter().for_each(|follower| drop(follower.send(result.clone())));
         result
@@ -106,11 +106,11 @@ impl<Client, Batch> Place<'_, Client, Batch> {
 }
 
 impl<Client, Batch> Admitting<Client, Batch> {
-    /// Gives `batch` back if it cannot join the last group.
-    fn join(&self, topic: TopicId, batch: Batch) -> Result<oneshot::Receiver<Result<()>>, Batch> {
-        let Some(group) = self.last.upgrade().filter(|group| group.topic == topic) else { return Err(batch) };
-        match &mut *group.followers.lock() {
-            Some(followers) if 1 + followers.len() < GROUP_BATCHES => {
+    /// Gives `batch` back if it cannot join the last transaction.
+    fn join(&self, topic: OpenTopic, batch: Batch) -> Result<oneshot::Receiver<Result<()>>, Batch> {
+        let Some(transaction) = self.last.upgrade().filter(|last| last.topic == topic) else { return Err(batch) };
+        match &mut *transaction.followers.lock() {
+            Some(followers) if 1 + followers.len() < MOST_BATCHES => {
                 let (sender, result) = oneshot::channel();
                 followers.push((batch, sender));
                 Ok(result)

@@ -13,6 +13,8 @@ struct Broker {
     client: Cell<u32>,
     admitted: RefCell<Vec<u32>>,
     transactions: RefCell<Vec<Vec<u32>>>,
+    /// The client that sent each transaction.
+    senders: RefCell<Vec<u32>>,
     open: RefCell<Option<oneshot::Sender<Result<()>>>>,
 }
 
@@ -20,22 +22,23 @@ type Write<'a> = LocalBoxFuture<'a, Result<()>>;
 
 impl Broker {
     /// Runs it until it waits.
-    fn write(&self, topic: TopicId, batch: u32, may_overlap: bool) -> Write<'_> {
+    fn write(&self, topic: OpenTopic, batch: u32, may_overlap: bool) -> Write<'_> {
         let write = async move {
             let usable = |client: &u32| *client == self.client.get();
             let place = self.queue.place(may_overlap, usable, async { Ok(self.client.get()) }).await?;
             self.admitted.borrow_mut().push(batch);
-            place.send(topic, batch, |_, batches| self.transact(batches)).await
+            place.send(topic, batch, |client, batches| self.transact(client, batches)).await
         };
         let mut write = write.boxed_local();
         assert!(has_ended(&mut write).is_none());
         write
     }
 
-    async fn transact(&self, batches: Vec<u32>) -> Result<()> {
+    async fn transact(&self, client: u32, batches: Vec<u32>) -> Result<()> {
         let (end, ended) = oneshot::channel();
         assert!(self.open.replace(Some(end)).is_none_or(|earlier| earlier.is_closed()), "two at once");
         self.transactions.borrow_mut().push(batches);
+        self.senders.borrow_mut().push(client);
         ended.await.expect("an end")
     }
 
@@ -57,6 +60,7 @@ impl Broker {
     fn busy(&self) -> Write<'_> {
         self.finish(vec![self.write(0, 0, true)]);
         self.transactions.take();
+        self.senders.take();
         self.write(0, 1, true)
     }
 }
@@ -73,7 +77,7 @@ fn waiting_batches_share_a_transaction_up_to_the_limit() {
 }
 
 #[test]
-fn no_batch_joins_a_group_past_another_topic() {
+fn no_batch_joins_a_transaction_past_another_topic() {
     let broker = Broker::default();
     broker.finish(vec![broker.busy(), broker.write(0, 2, true), broker.write(1, 3, true), broker.write(0, 4, true)]);
     assert_eq!(broker.transactions.take(), [[1], [2], [3], [4]]);
@@ -89,6 +93,26 @@ fn a_change_is_admitted_only_when_all_earlier_batches_have_ended() {
 }
 
 #[test]
+fn no_batch_is_admitted_while_a_change_is_being_sent() {
+    let broker = Broker::default();
+    let writes = vec![broker.write(0, 1, false), broker.write(0, 2, true)];
+    assert_eq!(*broker.admitted.borrow(), [1]);
+    broker.finish(writes);
+}
+
+#[tokio::test]
+async fn a_task_that_tokio_would_pause_is_not_overtaken() {
+    let broker = Broker::default();
+    let first = broker.busy();
+    let place = broker.queue.place(true, |_| true, async { Ok(0) }).await.unwrap();
+    while tokio::task::coop::consume_budget().now_or_never().is_some() {}
+    let mut paused = place.send(0, 2, |client, batches| broker.transact(client, batches)).boxed_local();
+    assert!(has_ended(&mut paused).is_none());
+    unconstrained(async { broker.finish(vec![first, paused, broker.write(1, 3, true)]) }).await;
+    assert_eq!(broker.transactions.take(), [[1], [2], [3]]);
+}
+
+#[test]
 fn a_client_is_replaced_only_when_its_batches_have_ended() {
     let broker = Broker::default();
     let mut writes = vec![broker.busy(), broker.write(0, 2, true)];
@@ -97,6 +121,7 @@ fn a_client_is_replaced_only_when_its_batches_have_ended() {
     assert_eq!(*broker.admitted.borrow(), [0, 1, 2]);
     broker.finish(writes);
     assert_eq!(broker.transactions.take(), [[1], [2], [3]]);
+    assert_eq!(broker.senders.take(), [0, 0, 1]);
 }
 
 #[test]
@@ -112,7 +137,7 @@ fn every_batch_of_a_failed_transaction_fails() {
 }
 
 #[test]
-fn a_batch_fails_when_the_first_of_its_group_is_dropped() {
+fn a_batch_fails_when_the_first_of_its_transaction_is_dropped() {
     for is_being_sent in [false, true] {
         let broker = Broker::default();
         let (first, mut leader, mut follower) = (broker.busy(), broker.write(0, 2, true), broker.write(0, 3, true));

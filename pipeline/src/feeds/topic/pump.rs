@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::stream::TableStream;
 use crate::delivery::{Lane, LoadControl, PAGE_BYTES};
 use crate::error::{Class, Error, Result};
-use crate::ports::{Log, Message, Stretch};
+use crate::ports::{Log, Message, Payload, Stretch};
 use crate::retry::Retry;
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
@@ -93,7 +93,9 @@ impl Pump<'_> {
 /// Whether a read has brought something, but far less than it may. The reader has then caught up.
 fn is_small(stretches: &[Stretch], most_rows: usize, most_bytes: usize) -> bool {
     let messages = || stretches.iter().flat_map(|stretch| &stretch.messages);
-    let size = |message: &Message| message.payload.bytes.as_ref().map_or(most_bytes, |bytes| bytes.len());
+    let size = |message: &Message| {
+        message.payload.bytes.as_ref().map_or(most_bytes, |bytes| bytes.len() + Payload::OVERHEAD_BYTES)
+    };
     (1..most_rows / 2).contains(&messages().count()) && messages().map(size).sum::<usize>() < most_bytes / 2
 }
 
@@ -106,4 +108,22 @@ fn set_stall_time(streams: &mut [TableStream], tables: usize) -> Duration {
         stream.stall_after = is_shared.then_some(stall_after);
     }
     stall_after
+}
+
+#[cfg(test)]
+mod tests {
+    use rowtide_schemas::SourceTime;
+
+    use super::*;
+
+    #[test]
+    fn a_read_that_is_half_full_with_its_overhead_has_not_caught_up() {
+        let message = |offset| Message {
+            payload: Payload { partition: 0, offset, bytes: Some(vec![0; 1_000 - Payload::OVERHEAD_BYTES].into()) },
+            sent_at: SourceTime::BEGINNING,
+            content: Ok(None),
+        };
+        let read = |rows| [Stretch { table: 0, messages: (0..rows).map(message).collect(), reached: [].into() }];
+        assert_eq!([49, 50].map(|rows| is_small(&read(rows), 10_000, 100_000)), [true, false]);
+    }
 }
