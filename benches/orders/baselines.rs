@@ -126,6 +126,25 @@ pub async fn floor(bed: &Bed) -> Vec<Command> {
     halves(bed).iter().enumerate().map(client).collect()
 }
 
+/// The clients at both ends of a pipe, from the source's answer to `query` into `target`.
+fn piped(bed: &Bed, query: &str, mut target: Command) -> [Command; 2] {
+    let ((output, input), mut source) = (std::io::pipe().expect("a pipe"), bed.world.psql());
+    source.args(["--command", query]).stdout(input);
+    target.stdin(output);
+    [source, target]
+}
+
+/// As `floor`, but straight from the source: the rows are moved, and nothing looks at them.
+pub async fn two_pipes(bed: &Bed) -> Vec<Command> {
+    empty_table(bed).await;
+    let ends = |half: &String| {
+        let mut client = mysql(&bed.world.target_url);
+        client.args(["--execute", &load("/dev/stdin", "orders")]);
+        piped(bed, &copy(half), client)
+    };
+    halves(bed).iter().flat_map(ends).collect()
+}
+
 async fn empty_postgres_table(bed: &Bed) {
     let definition = include_str!("orders.sql").split_once("INSERT INTO").expect("the table and its rows").0;
     bed.world.reset_target().await;
@@ -160,12 +179,8 @@ pub async fn copy_floor(bed: &Bed) -> Vec<Command> {
 pub async fn binary_pipes(bed: &Bed) -> Vec<Command> {
     empty_postgres_table(bed).await;
     let ends = |half: &String| {
-        let (output, input) = std::io::pipe().expect("a pipe");
-        let (mut from, mut into) = (bed.world.psql(), copy_into_target(bed, "FORMAT binary"));
-        from.args(["--command", &format!("COPY (SELECT * FROM orders WHERE {half}) TO STDOUT (FORMAT binary)")]);
-        from.stdout(input);
-        into.stdin(output);
-        [from, into]
+        let query = format!("COPY (SELECT * FROM orders WHERE {half}) TO STDOUT (FORMAT binary)");
+        piped(bed, &query, copy_into_target(bed, "FORMAT binary"))
     };
     halves(bed).iter().flat_map(ends).collect()
 }

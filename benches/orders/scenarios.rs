@@ -24,6 +24,8 @@ pub enum Scenario {
     Floor,
     /// The floor, while the source prints the same rows
     Bound,
+    /// Two pipes from psql into mysql at once, with half of the rows each
+    TwoPipes,
     /// rowtide backfill, with local_infile on
     Backfill,
     /// rowtide verify, on equal tables
@@ -198,8 +200,8 @@ impl Scenario {
     /// The scenarios whose times this one's is divided by.
     pub fn baselines(self) -> &'static [Self] {
         match self {
-            Self::Bound => &[Self::Floor],
-            Self::Backfill => &[Self::Floor, Self::Bound, Self::Pipe],
+            Self::Bound | Self::TwoPipes => &[Self::Floor],
+            Self::Backfill => &[Self::Floor, Self::Bound, Self::TwoPipes, Self::Pipe],
             Self::InsertsBound => &[Self::Inserts],
             Self::BackfillNoInfile => &[Self::Inserts, Self::InsertsBound],
             Self::Verify | Self::Sweep | Self::Sling => &[Self::Backfill],
@@ -319,6 +321,7 @@ impl Scenario {
             Self::Pipe | Self::PipeWide | Self::PipeUuid => baselines::pipe(bed).await,
             Self::Floor | Self::FloorTenfold => measure::together(baselines::floor(bed).await),
             Self::Bound => beside_printing(bed, "true", baselines::floor(bed).await),
+            Self::TwoPipes => measure::together(baselines::two_pipes(bed).await),
             Self::Inserts => measure::together(baselines::inserts(bed).await),
             Self::InsertsBound => beside_printing(bed, "true", baselines::inserts(bed).await),
             Self::Backfill
