@@ -80,12 +80,23 @@ fn feeding(bed: &Bed, name: usize, condition: &str, columns: &str, extra: &str, 
     client
 }
 
-fn pipe_into(bed: &Bed, mut client: Command) -> Sample {
+/// The clients at both ends of a pipe, from the source's answer to `query` into `target`.
+fn piped(bed: &Bed, query: &str, mut target: Command) -> [Command; 2] {
+    let ((output, input), mut source) = (std::io::pipe().expect("a pipe"), bed.world.psql());
+    source.args(["--command", query]).stdout(input);
+    target.stdin(output);
+    [source, target]
+}
+
+/// A pipe from the source's answer to `query` into MySQL's `client`.
+fn piped_into_mysql(bed: &Bed, query: &str, mut client: Command) -> [Command; 2] {
+    client.args(["--execute", &load("/dev/stdin", "orders")]);
+    piped(bed, query, client)
+}
+
+fn pipe_into(bed: &Bed, client: Command) -> Sample {
     let copy = format!("COPY (SELECT {VALUES} FROM orders) TO STDOUT");
-    measure::pipe(
-        bed.world.psql().args(["--command", &copy]),
-        client.args(["--execute", &load("/dev/stdin", "orders")]),
-    )
+    measure::together(piped_into_mysql(bed, &copy, client).into())
 }
 
 pub async fn pipe(bed: &Bed) -> Sample {
@@ -126,23 +137,10 @@ pub async fn floor(bed: &Bed) -> Vec<Command> {
     halves(bed).iter().enumerate().map(client).collect()
 }
 
-/// The clients at both ends of a pipe, from the source's answer to `query` into `target`.
-fn piped(bed: &Bed, query: &str, mut target: Command) -> [Command; 2] {
-    let ((output, input), mut source) = (std::io::pipe().expect("a pipe"), bed.world.psql());
-    source.args(["--command", query]).stdout(input);
-    target.stdin(output);
-    [source, target]
-}
-
 /// As `floor`, but straight from the source: the rows are moved, and nothing looks at them.
 pub async fn two_pipes(bed: &Bed) -> Vec<Command> {
     empty_table(bed).await;
-    let ends = |half: &String| {
-        let mut client = mysql(&bed.world.target_url);
-        client.args(["--execute", &load("/dev/stdin", "orders")]);
-        piped(bed, &copy(half), client)
-    };
-    halves(bed).iter().flat_map(ends).collect()
+    halves(bed).iter().flat_map(|half| piped_into_mysql(bed, &copy(half), mysql(&bed.world.target_url))).collect()
 }
 
 async fn empty_postgres_table(bed: &Bed) {

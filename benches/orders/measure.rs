@@ -50,18 +50,6 @@ pub fn program(mut command: Command) -> Sample {
     }
 }
 
-/// Times `from | into`.
-pub fn pipe(from: &mut Command, into: &mut Command) -> Sample {
-    let began = Instant::now();
-    let mut reader = from.stdout(Stdio::piped()).spawn().expect("the first client is on PATH");
-    let written = into.stdin(reader.stdout.take().expect("a pipe")).status();
-    // `into` still holds the pipe, and would leave the reader blocked if the writer failed.
-    into.stdin(Stdio::null());
-    let read = reader.wait().expect("the first client's status");
-    assert!(written.expect("the second client is on PATH").success() && read.success(), "the pipe failed");
-    Sample { seconds: began.elapsed().as_secs_f64(), ..Sample::default() }
-}
-
 /// Times clients that run at once.
 pub fn together(clients: Vec<Command>) -> Sample {
     let began = Instant::now();
